@@ -1,0 +1,44 @@
+"""Record an LLM client's calls once and replay them in tests and notebooks."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .errors import CassetteError, CassetteMiss
+
+if TYPE_CHECKING:
+    from .bridge.registration import register
+    from .cassette import use
+    from .conversion import convert
+    from .patterns import DATE, TIME, UUID
+    from .store import load
+
+__all__ = ["DATE", "TIME", "UUID", "CassetteError", "CassetteMiss", "convert", "load", "register", "use"]
+
+# pytest imports this package in every run, so each name is loaded on first use.
+_HOMES = {
+    "DATE": "patterns",
+    "TIME": "patterns",
+    "UUID": "patterns",
+    "convert": "conversion",
+    "load": "store",
+    "register": "bridge.registration",
+    "use": "cassette",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f".{_HOMES[name]}", __name__), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return list(__all__)
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """Called by `%load_ext llmcassette`."""
+    from .notebook import install
+
+    install(shell)

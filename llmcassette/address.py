@@ -1,0 +1,44 @@
+"""A URL, taken apart for comparison."""
+
+import ipaddress
+from functools import lru_cache
+from typing import NamedTuple
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from .providers import endpoint_for
+from .providers.base import Endpoint
+
+LOOPBACK = "localhost"
+
+
+class Address(NamedTuple):
+    scheme: str
+    host: str
+    port: int | None
+    site: str  # host and port, with every loopback name and port as one
+    path: str
+    query: tuple[tuple[str, str], ...]  # sorted by name; values of one name keep their order
+    endpoint: Endpoint | None
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        ip = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
+    return ip.is_loopback or ip.is_unspecified
+
+
+@lru_cache(maxsize=2048)
+def address_of(url: str) -> Address:
+    """Raises ValueError for what is no URL."""
+    parts = urlsplit(url)
+    host = parts.hostname or ""
+    default_port = {"http": 80, "https": 443}.get(parts.scheme)
+    port = parts.port or default_port
+    site = LOOPBACK if is_loopback(host) else host if port == default_port else f"{host}:{port}"
+    # `%3A` and `:` are one path, but `%2F` and `/` are not.
+    segments = (unquote(segment, errors="surrogateescape") for segment in parts.path.split("/"))
+    path = "/".join(segment.replace("%", "%25").replace("/", "%2F") for segment in segments) or "/"
+    query = sorted(parse_qsl(parts.query, keep_blank_values=True, errors="surrogateescape"), key=lambda pair: pair[0])
+    return Address(parts.scheme, host, port, site, path, tuple(query), endpoint_for(path))

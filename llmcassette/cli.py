@@ -1,0 +1,180 @@
+"""The `llmcassette` command."""
+
+import argparse
+import io
+import math
+import os
+import shutil
+import sys
+from collections.abc import Iterable, Sequence
+from typing import NoReturn
+
+from . import check, compare, store, transcript
+from .conversion import Conversion
+from .errors import CassetteError
+from .recording import Recording
+from .schema.reader import NotARecording
+from .store import file, tree
+from .worddiff import printable
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {printable(message)} (see --help)\n")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="llmcassette", description="Convert, read, check and serve cassettes of LLM calls.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(function: object, summary: str) -> argparse.ArgumentParser:
+        subparser = commands.add_parser(function.__name__.strip("_"), help=summary, description=summary)  # type: ignore[attr-defined]
+        subparser.set_defaults(run=function)
+        return subparser
+
+    convert = command(_convert, "convert a cassette, or a tree of them, from or to vcrpy's format")
+    convert.add_argument("source")
+    convert.add_argument("destination")
+    convert.add_argument("--to", choices=("llmcassette", "vcrpy"), default="llmcassette", help="the format to write")
+    convert.add_argument("--split", action="store_true", help="write folder cassettes, with one file per recording")
+    convert.add_argument("--normalize", action="store_true", help="take out ids, timestamps and idle headers")
+    convert.add_argument("--dry-run", action="store_true", help="report, and write nothing")
+    convert.add_argument("--force", action="store_true", help="overwrite destinations that exist")
+
+    command(_show, "print a cassette as a transcript").add_argument("path")
+
+    diff = command(_diff, "show the words that changed; exit with 0 if none did, 1 if some did, 2 on trouble")
+    diff.add_argument("a")
+    diff.add_argument("b")
+
+    checker = command(_check, "find invalid files, secrets and stale previews")
+    checker.add_argument("paths", nargs="+", metavar="path")
+    checker.add_argument("--fix", action="store_true", help="scrub secrets and renew previews")
+
+    serve = command(_serve, "replay cassettes over HTTP")
+    serve.add_argument("paths", nargs="+", metavar="path")
+    serve.add_argument("--host", default="127.0.0.1", help="default: %(default)s")
+    serve.add_argument("--port", type=int, default=0, help="default: 0, which picks a free one")
+    serve.add_argument("--chunk-delay", type=float, default=0.0, metavar="S", help="seconds between chunks")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    arguments = _parser().parse_args(argv)
+    try:
+        status: int = arguments.run(arguments)
+        sys.stdout.flush()
+    except CassetteError as error:
+        _complain(str(error))
+        return 2 if arguments.run is _diff else 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # as with `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return status
+
+
+def _complain(message: str) -> None:
+    print(f"llmcassette: {printable(message)}".replace("\n", "\\n"), file=sys.stderr)
+
+
+def _has_colour() -> bool:
+    return sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def _print(lines: Iterable[str]) -> bool:
+    printed = False
+    for line in lines:
+        print(line)
+        printed = True
+    return printed
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _progress(done: int, total: int, path: str) -> None:
+    if sys.stderr.isatty():
+        line = f"[{done + 1}/{total}] {printable(os.path.basename(path))}"
+        print(f"\r\x1b[K{line[: shutil.get_terminal_size().columns - 1]}", end="", file=sys.stderr, flush=True)
+
+
+def _convert(given: argparse.Namespace) -> int:
+    conversion = Conversion(
+        given.source, given.destination, given.to, given.split, given.normalize, given.dry_run, given.force
+    )
+    report = conversion.run(_progress)
+    if sys.stderr.isatty():
+        print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+    if given.dry_run:
+        _print(printable(f"{source} -> {destination}") for source, destination in report.converted)
+    _print(printable(f"skipped {cause}") for cause in report.skipped)
+    for cause in report.failed:
+        _complain(cause)
+    print(
+        f"{'Would convert' if given.dry_run else 'Converted'} {_counted(len(report.converted), 'cassette')} "
+        f"({_counted(report.recordings, 'recording')}); {_counted(report.secrets, 'secret')} removed; "
+        f"{len(report.skipped):,} skipped; {len(report.failed):,} failed."
+    )
+    return 1 if report.failed else 0
+
+
+def _show(given: argparse.Namespace) -> int:
+    _print(transcript.lines(store.load(given.path), colour=_has_colour()))
+    return 0
+
+
+def _diff(given: argparse.Namespace) -> int:
+    return int(_print(compare.lines(store.load(given.a), store.load(given.b), colour=_has_colour())))
+
+
+def _check(given: argparse.Namespace) -> int:
+    files = fixed = left = 0
+    for root in given.paths:
+        for path in tree.files_under(root) if os.path.isdir(root) else [root]:
+            files += 1
+            for finding in check.findings(path, fix=given.fix, in_tree=path != root):
+                print(printable(finding.message) + " (fixed)" * finding.fixed)
+                fixed, left = fixed + finding.fixed, left + (not finding.fixed)
+    print(f"Checked {_counted(files, 'file')}: {_counted(left, 'problem')}" + (f", {fixed:,} fixed." if fixed else "."))
+    return 1 if left else 0
+
+
+def _served(root: str) -> list[Recording]:
+    if not os.path.isdir(root):
+        return store.load(root)
+    recordings: list[Recording] = []
+    for path in tree.files_under(root):
+        try:
+            recordings += file.read(path).recordings
+        except NotARecording:
+            continue
+    return recordings
+
+
+def _serve(given: argparse.Namespace) -> int:
+    from .server import Server
+
+    if not 0 <= given.chunk_delay < math.inf:
+        raise CassetteError("--chunk-delay must be a number of seconds, 0 or more")
+    recordings = [recording for root in given.paths for recording in _served(root)]
+    name = ", ".join(given.paths)
+    if not recordings:
+        raise CassetteError(f"{name}: there are no recordings to serve")
+    try:
+        server = Server(name, recordings, given.host, given.port, given.chunk_delay)
+    except (OSError, OverflowError, TypeError, ValueError) as error:
+        raise CassetteError(f"cannot listen on {given.host}, port {given.port}: {error}") from None
+    with server:
+        print(f"Serving {_counted(len(recordings), 'recording')} at {server.url}", flush=True)
+        if not server.is_private:
+            _complain("this is not a loopback address: anyone who can reach it can read the recordings")
+        try:
+            server.serve_forever()
+        except KeyboardInterrupt:
+            return 0
+    return 0

@@ -1,0 +1,125 @@
+"""httpx and httpx2, at their transports. ASGI and WSGI transports run the code under test, so they are left alone."""
+
+import sys
+from collections.abc import AsyncIterator, Iterator
+from functools import cache, partial
+from typing import Any
+
+from ..exchange import header_bytes, reason_of
+from ..recording import Break
+from ..session import Replay, Session
+from ..takes import LiveCall
+from . import active, playback, tee
+from .patching import Function, Target, past_vcrpy
+
+_READ_ERRORS = ("ReadError", "ReadTimeout", "RemoteProtocolError", "LocalProtocolError", "CloseError")
+
+
+@cache
+def _library(request_class: type) -> tuple[Any, Any]:
+    """The module that a request comes from, and a stream class that it accepts."""
+    names = (base.__module__.partition(".")[0] for base in request_class.__mro__)
+    httpx: Any = sys.modules[next(name for name in names if name in ("httpx", "httpx2"))]
+
+    class Stream(httpx.SyncByteStream, httpx.AsyncByteStream):  # type: ignore[misc]
+        def __init__(self, pieces: Any) -> None:
+            self._pieces: Any = pieces
+
+        def __iter__(self) -> Iterator[bytes]:
+            return iter(self._pieces)  # type: ignore[no-any-return]
+
+        def __aiter__(self) -> AsyncIterator[bytes]:
+            return aiter(self._pieces)  # type: ignore[no-any-return]
+
+        def close(self) -> None:
+            if isinstance(self._pieces, tee.BaseTee):
+                self._pieces.drain_now()
+
+        async def aclose(self) -> None:
+            await self._pieces.aclose()
+
+    return httpx, Stream
+
+
+def _error(httpx: Any, error: Break) -> Any:
+    usual = "ReadTimeout" if error.kind == "timeout" else "RemoteProtocolError"
+    return getattr(httpx, error.type if error.type in _READ_ERRORS else usual)(error.message)
+
+
+def _replayed(request: Any, session: Session, replay: Replay, pieces: Function) -> Any:
+    httpx, stream_class = _library(request.__class__)
+    if isinstance(replay.body, bytes):
+        stream = httpx.ByteStream(replay.body)
+    else:
+        stream = stream_class(pieces(session, replay, partial(_error, httpx)))
+    headers = [(header_bytes(name), header_bytes(value)) for name, value in replay.headers]
+    extensions = {"http_version": b"HTTP/1.1", "reason_phrase": header_bytes(reason_of(replay.response))}
+    return httpx.Response(replay.response.status, headers=headers, stream=stream, extensions=extensions)
+
+
+def _live(session: Session, call: LiveCall, transport: object, response: Any) -> tee.Live:
+    headers = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in response.headers.raw]
+    return tee.Live(session, call, transport, response.status_code, response.reason_phrase, headers)
+
+
+def _teed(request: Any, response: Any, pieces: tee.BaseTee) -> Any:
+    httpx, stream_class = _library(request.__class__)
+    stream = stream_class(pieces)
+    return httpx.Response(response.status_code, headers=response.headers, stream=stream, extensions=response.extensions)
+
+
+def _handle_request(below: Function) -> Function:
+    def handle_request(transport: Any, request: Any) -> Any:
+        if (session := active.current()) is None:
+            active.check_outside(lambda: (request.url, *request.headers.values()))
+            return below(transport, request)
+        outcome = session.handle(request.method, str(request.url), request.headers, request.read())
+        if isinstance(outcome, Replay):
+            return _replayed(request, session, outcome, playback.pieces)
+        with active.sending(session, outcome):
+            response = past_vcrpy(below)(transport, request)
+        if outcome is None or active.is_upgrade(session, outcome, response.status_code):
+            return response
+        live = _live(session, outcome, transport, response)
+        return _teed(request, response, tee.Tee(live, iter(response.stream), response.stream.close))
+
+    return handle_request
+
+
+def _handle_async_request(below: Function) -> Function:
+    async def handle_async_request(transport: Any, request: Any) -> Any:
+        if (session := active.current()) is None:
+            active.check_outside(lambda: (request.url, *request.headers.values()))
+            return await below(transport, request)
+        outcome = session.handle(request.method, str(request.url), request.headers, await request.aread())
+        if isinstance(outcome, Replay):
+            return _replayed(request, session, outcome, playback.async_pieces)
+        with active.sending(session, outcome):
+            response = await past_vcrpy(below)(transport, request)
+        if outcome is None or active.is_upgrade(session, outcome, response.status_code):
+            return response
+        from .async_tee import AsyncTee
+
+        live = _live(session, outcome, transport, response)
+        return _teed(request, response, AsyncTee(live, aiter(response.stream), response.stream.aclose))
+
+    return handle_async_request
+
+
+def _targets(module: str, sync_transport: str, async_transport: str) -> list[Target]:
+    return [
+        Target(module, sync_transport, "handle_request", _handle_request),
+        Target(module, async_transport, "handle_async_request", _handle_async_request),
+        *(Target(module, sync_transport, name, tee.draining_first) for name in ("close", "__exit__")),
+        *(Target(module, async_transport, name, tee.draining_first_async) for name in ("aclose", "__aexit__")),
+    ]
+
+
+TARGETS = [
+    *_targets("httpx", "HTTPTransport", "AsyncHTTPTransport"),
+    *_targets("httpx2", "HTTPTransport", "AsyncHTTPTransport"),
+    *_targets("httpx", "MockTransport", "MockTransport")[:2],
+    *_targets("httpx2", "MockTransport", "MockTransport")[:2],
+    *_targets("httpx_curl_cffi", "CurlTransport", "AsyncCurlTransport"),
+    *_targets("pyreqwest.compatibility.httpx", "SyncHttpxTransport", "HttpxTransport"),
+]

@@ -1,0 +1,17 @@
+"""Limits on input, each well above real use. docs/files.md states them to users."""
+
+MIB = 1024 * 1024
+
+FILE_BYTES = 512 * MIB
+DECOMPRESSED_BYTES = 256 * MIB
+NESTING = 200
+# A recording wraps a body in a few more levels, and must stay readable.
+BODY_NESTING = NESTING - 10
+ALIAS_NODES = 1_000_000
+ALIAS_BYTES = 64 * MIB
+
+# How much more is read of a response that the caller has left.
+DRAIN_SECONDS = 20.0
+DRAIN_BYTES = 16 * MIB
+
+SERVED_REQUEST_BYTES = 64 * MIB

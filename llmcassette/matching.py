@@ -1,0 +1,156 @@
+"""When two requests are the same request."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+from urllib.parse import parse_qsl
+
+from . import fields, jsontext
+from .address import Address
+from .providers.base import ToolIds
+from .recording import Request
+from .scrub.signs import is_masked_secret
+
+Key = tuple[bytes, ...]  # method and URL, kind of body, body, and whatever else is compared
+
+# "site" is the host and port of traffic that is not to an LLM API. The others are vcrpy's matchers.
+DEFAULT_ASPECTS = ("method", "site", "path", "query", "body")
+ASPECTS = {
+    "llmcassette": DEFAULT_ASPECTS,
+    **dict.fromkeys(("uri", "url"), ("scheme", "host", "port", "path", "query")),
+    **{name: (name,) for name in ("method", "scheme", "host", "port", "path", "query", "headers", "body", "raw_body")},
+}
+_IGNORED = "\N{OBJECT REPLACEMENT CHARACTER}"
+_DEFAULTS = {"stream": False}
+
+
+@dataclass(frozen=True)
+class Matcher:
+    aspects: tuple[str, ...] = DEFAULT_ASPECTS
+    ignored_paths: tuple[str, ...] = ()
+    ignored_patterns: tuple[re.Pattern[str], ...] = ()
+
+    def key(self, request: Request) -> Key:
+        body = self._body(request) if "body" in self.aspects else None
+        kind = b"" if body is None else _kind(request).encode()
+        key = _head_key(self, request.method, request.url), kind, jsontext.canonical(body)
+        if "headers" in self.aspects or "raw_body" in self.aspects:
+            return *key, jsontext.canonical(self._vcrpy_aspects(request))
+        return key
+
+    def comparable(self, request: Request) -> dict[str, Any]:
+        """All that counts of a request, as JSON."""
+        view = self.head(request.method, request.address) | self._vcrpy_aspects(request)
+        if "body" in self.aspects and (body := self._body(request)) is not None:
+            view |= {"body": body, "body encoding": _kind(request)}
+        return view
+
+    def head(self, method: str, address: Address) -> dict[str, Any]:
+        view = {
+            "method": method.upper(),
+            "scheme": address.scheme,
+            "host": address.host,
+            "port": address.port,
+            "site": None if address.endpoint else address.site,
+            "path": self._masked(address.path),
+            "query": self._without_ignored(_without_masked_secrets(_by_name(address.query))),
+        }
+        return {aspect: view[aspect] for aspect in self.aspects if aspect in view}
+
+    def _vcrpy_aspects(self, request: Request) -> dict[str, Any]:
+        view: dict[str, Any] = {}
+        if "headers" in self.aspects:
+            view["headers"] = request.headers
+        if "raw_body" in self.aspects:
+            view["raw_body"] = jsontext.dumps(request.body).decode()
+        return view
+
+    def _body(self, request: Request) -> Any:
+        if not request.json:
+            return None
+        body = jsontext.loads_comparable(request.json)
+        if request.encoding == "form":
+            pairs = parse_qsl(body, keep_blank_values=True, errors="surrogateescape")
+            body = _by_name(pairs)
+        elif request.encoding == "multipart":
+            body = _by_name((part.pop("name", ""), part["text"] if list(part) == ["text"] else part) for part in body)
+        if isinstance(body, dict):
+            endpoint = request.address.endpoint
+            body = _without_masked_secrets(body)
+            for name, default in (endpoint.request_defaults if endpoint else _DEFAULTS).items():
+                if name in body and type(body[name]) is type(default) and body[name] == default:
+                    del body[name]
+            if endpoint and endpoint.request_tool_ids:
+                _number_tool_ids(body, endpoint.request_tool_ids)
+        return body if request.encoding == "base64" else self._without_ignored(body)
+
+    def _without_ignored(self, value: Any) -> Any:
+        for path in self.ignored_paths:
+            for parent, key in fields.places(value, path):
+                if isinstance(parent, dict):
+                    del parent[key]
+                else:
+                    parent[key] = None
+            top = path.partition(".")[0]
+            if isinstance(value, dict) and value.get(top) == {}:
+                del value[top]
+        return fields.map_strings(value, self._masked) if self.ignored_patterns else value
+
+    def _masked(self, text: str) -> str:
+        for pattern in self.ignored_patterns:
+            text = pattern.sub(_IGNORED, text)
+        return text
+
+
+DEFAULT = Matcher()
+
+
+@lru_cache(maxsize=2048)
+def _head_key(matcher: Matcher, method: str, url: str) -> bytes:
+    return jsontext.canonical(matcher.head(method, Request(method, url).address))
+
+
+def _kind(request: Request) -> str:
+    return "json" if request.encoding == "mapping" else request.encoding
+
+
+def _by_name(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    groups: dict[str, list[Any]] = {}
+    for name, value in pairs:
+        groups.setdefault(name, []).append(value)
+    return {name: values[0] if len(values) == 1 else values for name, values in groups.items()}
+
+
+def _without_masked_secrets(value: dict[str, Any]) -> dict[str, Any]:
+    """Drops nulls too. A credential that one recorder masks, another leaves out, so neither counts."""
+    return {name: item for name, item in value.items() if item is not None and not is_masked_secret(name, item)}
+
+
+def _number_tool_ids(body: dict[str, Any], where: ToolIds) -> None:
+    """Gives each call a number, and each result that of its call."""
+    numbers: dict[str, str] = {}
+    count = 0
+    paths = [(path.partition(".")[0], path, path in where.calls) for path in (*where.calls, *where.results)]
+    for item in fields.objects(body, where.items):
+        for head, path, is_call in paths:
+            if head not in item:
+                continue
+            if where.stateful and str(item.get("type")).endswith("_call"):
+                is_call = True
+                item.pop("id", None)
+            for parent, key in [(item, head)] if head == path else fields.places(item, path):
+                real = parent[key]
+                if not isinstance(real, str):
+                    continue
+                if is_call or not (real in numbers or where.stateful):
+                    count += 1
+                    numbers[real] = f"<tool call {count}>"
+                parent[key] = numbers.get(real, real)
+
+
+def digest(request: Request) -> str:
+    """For stored ids and file names. Nothing is ever looked up by it, so matching rules are free to change."""
+    return hashlib.sha256(jsontext.dumps(DEFAULT.comparable(request), sort_keys=True)).hexdigest()

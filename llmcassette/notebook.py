@@ -1,0 +1,125 @@
+"""IPython: the `%llmcassette` and `%%llmcassette` magics, and cassettes that stay open across cells."""
+
+import ast
+import shlex
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from . import patterns
+from .cassette import Cassette
+from .errors import CassetteError, CassetteMiss
+from .session import Session
+
+_USAGE = (
+    "usage: %llmcassette start PATH [option=value ...], %llmcassette stop, or %%llmcassette PATH [option=value ...]"
+)
+_CELL = "%%llmcassette"
+
+
+def follow_cells(shell: Any, session: Session) -> Callable[[], None]:
+    """Lets each cell replay from the start, so that running one again is free. Returns what ends that."""
+
+    def before(_info: Any = None) -> None:
+        session.rewind()
+
+    def after(result: Any) -> None:
+        try:
+            session.raise_swallowed(getattr(result, "error_in_exec", None))
+        except (CassetteMiss, Exception) as error:
+            _fail_cell(shell, result, error)
+        session.failures.clear()  # the cell has shown them
+
+    def stop() -> None:
+        shell.events.unregister("pre_run_cell", before)
+        shell.events.unregister("post_run_cell", after)
+
+    shell.events.register("pre_run_cell", before)
+    shell.events.register("post_run_cell", after)
+    return stop
+
+
+def _fail_cell(shell: Any, result: Any, error: BaseException) -> None:
+    shell.showtraceback((type(error), error, error.__traceback__), tb_offset=0)
+    if result is not None:
+        result.error_in_exec = error
+
+
+def install(shell: Any) -> None:
+    magics = _Magics(shell)
+    shell.register_magic_function(magics.llmcassette, "line_cell", "llmcassette")
+    if _as_line_magic not in shell.input_transformers_cleanup:
+        shell.input_transformers_cleanup.append(_as_line_magic)
+
+
+def _as_line_magic(lines: list[str]) -> list[str]:
+    """The cell then runs as any other: with top-level await, its last value shown, and its own line numbers."""
+    if lines and lines[0].split()[:1] == [_CELL]:
+        line = f"--cell {lines[0].strip().removeprefix(_CELL)}"
+        return [f"get_ipython().run_line_magic('llmcassette', {line!r})\n", *lines[1:]]
+    return lines
+
+
+class _Magics:
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
+        self._held: Cassette | None = None
+
+    def llmcassette(self, line: str, cell: str | None = None) -> Cassette | None:
+        """Records and replays LLM calls.
+
+        %llmcassette start PATH [option=value ...]   from here on
+        %llmcassette stop                            until here; shows the transcript
+        %llmcassette                                 shows the transcript so far
+        %%llmcassette PATH [option=value ...]        in this cell
+        """
+        try:
+            words = shlex.split(line.replace("\\", "\\\\"))
+        except ValueError as error:
+            raise CassetteError(f"{error}; {_USAGE}") from None
+        if cell is not None:  # through `run_cell_magic`
+            with _cassette(words):
+                self._shell.run_cell(cell).raise_error()
+        elif words[:1] == ["--cell"]:
+            self._for_this_cell(_cassette(words[1:]))
+        elif words in ([], ["stop"]):
+            if self._held is None:
+                raise CassetteError(f"no cassette is open; {_USAGE}")
+            return self._stop() if words else self._held
+        else:
+            cassette = _cassette(words[1:] if words[0] == "start" else words)
+            self._stop()
+            self._held = cassette.start()
+        return None
+
+    def _stop(self) -> Cassette | None:
+        held, self._held = self._held, None
+        if held:
+            held.stop()
+        return held
+
+    def _for_this_cell(self, cassette: Cassette) -> None:
+        def after(result: Any) -> None:
+            self._shell.events.unregister("post_run_cell", after)
+            try:
+                cassette._close(getattr(result, "error_in_exec", None))
+            except (CassetteMiss, Exception) as error:
+                _fail_cell(self._shell, result, error)
+
+        cassette._open(held=True)
+        self._shell.events.register("post_run_cell", after)
+
+
+def _cassette(words: list[str]) -> Cassette:
+    if not words or not all("=" in word for word in words[1:]):
+        raise CassetteError(_USAGE)
+    pairs = (word.partition("=") for word in words[1:])
+    return Cassette(words[0], {name.lstrip("-").replace("-", "_"): _value(text) for name, _, text in pairs})
+
+
+def _value(text: str) -> Any:
+    """A Python literal, a word, or words with commas between them."""
+    with suppress(ValueError, SyntaxError):
+        return ast.literal_eval(text)
+    values = [patterns.BY_NAME.get(word.strip(), word.strip()) for word in text.strip("[]").split(",")]
+    return values if len(values) > 1 else values[0]

@@ -1,0 +1,119 @@
+"""The pytest plugin. Every suite loads it, so it imports the rest of the package only when a test needs it."""
+
+from collections.abc import Generator, Iterator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from .. import run
+from . import import_keys, settings
+from .tracker import Tracker
+
+if TYPE_CHECKING:
+    from ..cassette import Cassette
+
+_TRACKER = "llmcassette-tracker"
+_CONFIG = "llmcassette_config"
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    settings.declare(parser)
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, Any, None]:
+    import_keys.hold_if_needed(early_config, early_config.known_args_namespace)
+    yield
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "llmcassette(path=None, **options): record and replay a test and its fixtures")
+    previous = run.current
+    run.current = run.Run(
+        settings.flag_mode(config.option), config.getoption("--record-mode", None) == "rewrite", closed=[]
+    )
+    config.add_cleanup(lambda: setattr(run, "current", previous))
+    options = settings.ini_options(config)
+    run.current.suite_options = lambda: options
+    config.pluginmanager.register(Tracker(config, options), _TRACKER)
+
+
+def pytest_collectstart(collector: pytest.Collector) -> None:
+    if isinstance(collector, pytest.Module):
+        import_keys.hold_if_needed(collector.config, collector.config.option, [collector.path])
+
+
+def pytest_collection_finish(session: pytest.Session) -> None:
+    import_keys.release(session.config)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    """Our fixtures go first, whatever the scope of the others, so that they cover them."""
+    if not isinstance(item, pytest.Function):
+        return
+    ours = [_CONFIG]
+    if item.get_closest_marker("llmcassette") or "llm_cassette" in item.fixturenames:
+        ours.append("llm_cassette")
+    elif hasattr(item.function, "_llmcassette") and item.fixturenames:
+        ours.append("_llmcassette_keys")
+    # A new list, since the cases of a parametrized test share theirs.
+    item.fixturenames = ours + [name for name in item.fixturenames if name not in ours]
+
+
+@pytest.fixture(scope="session")
+def llmcassette_config() -> dict[str, Any]:
+    """Override this to give options to every cassette."""
+    return {}
+
+
+@pytest.fixture
+def llm_cassette(request: pytest.FixtureRequest) -> "Iterator[Cassette]":
+    """The test's cassette, open for the test and its fixtures."""
+    from .covering import cassette_of
+
+    tracker: Any = request.config.pluginmanager.get_plugin(_TRACKER)
+    cassette = cassette_of(request.node)
+    run.current.covering = cassette._open(held=True)
+    yield cassette
+    run.current.covering = None
+    cassette._close(failed=not tracker.has_passed(request.node.nodeid))
+
+
+@pytest.fixture
+def _llmcassette_keys(request: pytest.FixtureRequest) -> Iterator[None]:
+    """The decorator does not cover fixtures, but a client that one of them builds needs no key either."""
+    from .covering import keys_of
+
+    release = keys_of(request.node)
+    yield
+    release()
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_fixture_setup(fixturedef: Any, request: pytest.FixtureRequest) -> Generator[None, Any, None]:
+    if fixturedef.scope == "function":
+        yield
+        return
+    # What a shared fixture records belongs to no one test.
+    test_id, run.current.test_id = run.current.test_id, None
+    try:
+        if run.current.covering:
+            from .covering import shared_fixture
+
+            yield from shared_fixture(fixturedef, request)
+        else:
+            yield
+    finally:
+        run.current.test_id = test_id
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_call() -> Generator[None, Any, None]:
+    """A swallowed miss fails the test itself, not its teardown."""
+    outcome = yield
+    if session := run.current.covering:
+        try:
+            session.raise_swallowed(outcome.exception)
+        except BaseException as error:
+            outcome.force_exception(error)

@@ -1,0 +1,52 @@
+"""Placeholder keys while test modules are imported, for clients that are built at import time."""
+
+import argparse
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from .. import keys, modes
+from ..errors import CassetteError
+from . import settings
+
+_RELEASE = pytest.StashKey[Callable[[], None]]()
+
+
+def hold_if_needed(config: pytest.Config, arguments: argparse.Namespace, modules: Iterable[Path] | None = None) -> None:
+    """In mode `none`. Where only `CI` implies it, a suite must be seen to use us before its environment is touched."""
+    if _RELEASE in config.stash:
+        return
+    options = settings.ini_options(config)
+    with suppress(CassetteError):  # the first cassette reports a bad variable
+        asked = settings.flag_mode(arguments) or modes.mode_from_environment() or options.get("record_mode")
+        if (asked or modes.default_mode()) != "none" or not options.get("placeholder_keys", True):
+            return
+        if asked or any(map(_mentions_us, _nearby(config, arguments) if modules is None else modules)):
+            config.stash[_RELEASE] = keys.hold(keys.main_variables())
+            config.add_cleanup(config.stash[_RELEASE])
+
+
+def release(config: pytest.Config) -> None:
+    if _RELEASE in config.stash:
+        config.stash[_RELEASE]()
+        from ..intercept import install
+
+        install()  # so that such a client cannot go live, even outside a cassette
+
+
+def _nearby(config: pytest.Config, arguments: argparse.Namespace) -> Iterable[Path]:
+    """The test files beside the conftest files that pytest loads first."""
+    given = [config.invocation_params.dir / name.partition("::")[0] for name in arguments.file_or_dir]
+    for path in given or [config.rootpath / name for name in config.getini("testpaths") or [".", "tests", "test"]]:
+        with suppress(OSError):
+            yield from [*path.glob("*test*.py"), *path.glob("test*/*.py")] if path.is_dir() else [path]
+
+
+def _mentions_us(path: Path) -> bool:
+    try:
+        source = path.read_bytes()
+    except OSError:
+        return False
+    return b"llmcassette" in source or b"llm_cassette" in source

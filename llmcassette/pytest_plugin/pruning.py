@@ -1,0 +1,100 @@
+"""`--llm-prune`. Whatever is in doubt stays."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from .. import naming
+from ..errors import CassetteError
+from ..store import Location, disk
+from .tracker import Children
+from .usage import Unplayed, identities
+
+
+def orphans(
+    config: pytest.Config, folders: Iterable[str], libraries: Iterable[Any], children: Children
+) -> Iterator[str]:
+    """Files that have the name we give to the test they were recorded by, which no longer exists."""
+    asked_for = [config.invocation_params.dir / argument for argument in config.args]
+    searched = [Path(os.path.abspath(path)) for path in asked_for if "::" not in path.name and path.is_dir()]
+    homes = [(Path(folder, "cassettes"), Path(folder)) for folder in folders] + [
+        (Path(each), None) for each in libraries
+    ]
+    for home, beside in homes:
+        for path in home.glob("*/*.json"):
+            if not (test_id := _recorded_by(path)):
+                continue
+            file, names, parameters = naming.split_test_id(test_id)
+            source = beside / Path(file).name if beside else config.rootpath / file
+            if source.stem != path.parent.name or path.name not in naming.file_names(names, parameters):
+                continue
+            if source.exists():
+                if _is_gone(str(source), names, parameters, children):
+                    yield str(path)
+            elif (
+                source == config.rootpath / file
+                and source.parent.is_dir()
+                and any(map(source.is_relative_to, searched))
+            ):
+                yield str(path)
+
+
+def _recorded_by(path: Path) -> str | None:
+    with suppress(CassetteError):
+        owners = {recording.test_id for recording in Location(str(path)).read().recordings}
+        if len(owners) == 1 and not path.is_symlink():
+            return owners.pop()
+    return None
+
+
+def _is_gone(source: str, names: list[str], parameters: str, children: Children) -> bool:
+    for depth, name in enumerate(names):
+        found = children.get((source, *names[:depth]))
+        if found is None:  # not collected
+            return False
+        if name + (parameters if depth == len(names) - 1 else "") not in found:
+            if cases := [each for each in found if each.partition("[")[0] == name]:
+                return not any("NOTSET" in case for case in cases)  # which is how pytest skips an empty list of cases
+            return ".".join(names[: depth + 1]) not in naming.defined_in(source)
+    return False
+
+
+def delete_files(paths: Iterable[str]) -> Iterator[str]:
+    for path in sorted(paths):
+        try:
+            _delete(path)
+        except CassetteError as error:
+            yield str(error)
+        else:
+            yield f"deleted {path}: its test no longer exists"
+
+
+def _delete(path: str) -> None:
+    with disk.naming(path, "delete"):
+        os.unlink(path)
+    with suppress(OSError):
+        os.rmdir(os.path.dirname(path))
+
+
+def delete_recordings(unplayed: list[Unplayed]) -> tuple[list[str], list[Unplayed]]:
+    """What was done, and the recordings that stay."""
+    lines, left = [], [each for each in unplayed if not each.prunable]
+    for path, group in groupby((each for each in unplayed if each.prunable), lambda each: each.path):
+        doomed = {each.identity: each for each in group}
+        try:
+            before = Location(path).read().recordings
+            if after := [recording for identity, recording in identities(before) if identity not in doomed]:
+                Location(path).save(before, after)
+            else:
+                _delete(path)
+        except CassetteError as error:
+            lines.append(str(error))
+            left += doomed.values()
+        else:
+            lines += [f"deleted from {path}: {each.title}" for each in doomed.values()]
+    return lines, left

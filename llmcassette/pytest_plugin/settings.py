@@ -1,0 +1,76 @@
+"""The plugin's flags and ini options."""
+
+import argparse
+import re
+from typing import Any
+
+import pytest
+
+from .. import modes
+from ..errors import CassetteError
+
+_FLAGS = (
+    "normalize",
+    "record_errors",
+    "placeholder_keys",
+    "allow_playback_repeats",
+    "drop_unused_requests",
+    "ignore_localhost",
+)
+_LISTS = (
+    "keep_headers",
+    "match_on",
+    "ignore_hosts",
+    "filter_headers",
+    "filter_query_parameters",
+    "filter_post_data_parameters",
+)
+_OTHERS = ("record_mode", "chunk_delay", "cassette_library_dir", "ignore")
+
+
+def declare(parser: pytest.Parser) -> None:
+    group = parser.getgroup("llmcassette")
+    group.addoption("--llm-record", metavar="MODE", help="the record mode: once, none, new_episodes, all or off")
+    group.addoption("--llm-strict", action="store_true", help="fail if a passing test left recordings unplayed")
+    group.addoption("--llm-prune", action="store_true", help="delete cassettes and recordings that no test uses")
+    for name in _FLAGS + _LISTS + _OTHERS:
+        kind: Any = "bool" if name in _FLAGS else "linelist" if name in (*_LISTS, "ignore") else "string"
+        parser.addini(f"llmcassette_{name}", f"the {name} option of every cassette", type=kind, default=None)
+
+
+def flag_mode(arguments: argparse.Namespace) -> modes.Mode | None:
+    try:
+        return modes.parse_mode(arguments.llm_record, "--llm-record mode") if arguments.llm_record else None
+    except CassetteError as error:
+        raise pytest.UsageError(str(error)) from None
+
+
+def ini_options(config: pytest.Config) -> dict[str, Any]:
+    options = {}
+    for name in _FLAGS + _LISTS + _OTHERS:
+        try:
+            if (value := config.getini(f"llmcassette_{name}")) not in (None, "", []):
+                options[name] = _value(config, name, value)
+        except (CassetteError, ValueError, TypeError, re.error) as error:
+            raise pytest.UsageError(f"llmcassette_{name}: {error}") from None
+    return options
+
+
+def _value(config: pytest.Config, name: str, value: Any) -> Any:
+    if name == "record_mode":
+        return modes.parse_mode(value)
+    if name == "chunk_delay":
+        return float(value)
+    if name == "cassette_library_dir":
+        return str(config.rootpath / value)
+    if name in _FLAGS:
+        return value
+    from ..patterns import BY_NAME
+
+    items: list[Any] = []
+    for line in value:
+        words = re.split(r"[,\s]+", line)
+        items += (
+            [re.compile(line[3:])] if line.startswith("re:") else [BY_NAME.get(word, word) for word in words if word]
+        )
+    return items

@@ -1,0 +1,115 @@
+"""Follows the run, in each xdist worker too, and ends it with the summary."""
+
+import os
+from collections.abc import Generator, Mapping
+from typing import Any
+
+import pytest
+
+from .. import run
+
+Children = dict[tuple[str, ...], set[str]]  # by a module's path and the names of classes in it
+
+
+class Tracker:
+    def __init__(self, config: pytest.Config, ini_options: Mapping[str, Any]) -> None:
+        self._config = config
+        self._ini_options = ini_options
+        self._children: Children = {}
+        self._folders: set[str] = set()
+        self._passed: set[str] = set()
+        self._not_passed: set[str] = set()
+        self._uses: list[dict[str, Any]] = []
+        self._orphans: set[str] = set()
+        self._lines: list[str] = []
+
+    def has_passed(self, test_id: str | None) -> bool:
+        return test_id in self._passed and test_id not in self._not_passed
+
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, None]:
+        """This sees all of a module's tests, before any is deselected."""
+        outcome = yield
+        if outcome.excinfo or not (report := outcome.get_result()).passed:
+            return
+        run.current.test_ids.update(node.nodeid for node in report.result if isinstance(node, pytest.Item))
+        if isinstance(collector, pytest.Module | pytest.Class):
+            classes = (node.name for node in collector.listchain() if isinstance(node, pytest.Class))
+            self._children[(str(collector.path), *classes)] = {node.name for node in report.result}
+        self._folders.add(str(collector.path if collector.path.is_dir() else collector.path.parent))
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
+        current = run.current
+        outside = current.suite_options
+        current.item, current.test_id = item, item.nodeid
+        current.suite_options = lambda: self._options_of(item)
+        yield
+        self._note_uses(item)
+        current.item, current.test_id, current.suite_options = None, None, outside
+
+    def _options_of(self, item: pytest.Item) -> Mapping[str, Any]:
+        from ..errors import CassetteError
+
+        given = (getattr(item, "funcargs", None) or {}).get("llmcassette_config") or {}
+        if not isinstance(given, Mapping):
+            raise CassetteError(f"the llmcassette_config fixture must return a dict, not a {type(given).__name__}")
+        return {**self._ini_options, **given}
+
+    def _note_uses(self, item: pytest.Item | None) -> None:
+        while run.current.closed:
+            from .usage import use_of
+
+            self._uses.append(use_of(run.current.closed.pop(0), item))
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if not report.passed or hasattr(report, "wasxfail"):
+            self._not_passed.add(report.nodeid)
+        elif report.when == "call":
+            self._passed.add(report.nodeid)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        output = getattr(node, "workeroutput", {}).get("llmcassette", {})
+        self._uses += output.get("uses", ())
+        self._orphans.update(output.get("orphans", ()))
+        run.current.test_ids.update(output.get("test_ids", ()))
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        option = self._config.option
+        self._note_uses(None)
+        prune = option.llm_prune and not option.collectonly and session.exitstatus in (0, 1, 5)
+        if prune and not getattr(option, "lf", False):  # --lf reports modules as empty
+            from .pruning import orphans
+
+            libraries = {self._ini_options.get("cassette_library_dir"), *(use["library"] for use in self._uses)}
+            self._orphans.update(orphans(self._config, self._folders, libraries - {None}, self._children))
+        if hasattr(self._config, "workeroutput"):
+            ids = list(run.current.test_ids) if self._uses else []
+            self._config.workeroutput["llmcassette"] = {
+                "uses": self._uses,
+                "orphans": list(self._orphans),
+                "test_ids": ids,
+            }
+        elif self._uses or prune:
+            self._conclude(session, prune)
+
+    def _conclude(self, session: pytest.Session, prune: bool) -> None:
+        from . import pruning, usage
+
+        unplayed = usage.unplayed(self._uses, self.has_passed, str(self._config.rootpath))
+        if prune:
+            self._lines += pruning.delete_files(self._orphans - {use["path"] for use in self._uses})
+            deleted, unplayed = pruning.delete_recordings(unplayed)
+            self._lines += deleted
+        self._lines += [f"never played: {each.path}: {each.title} ({each.test_id})" for each in unplayed]
+        if unplayed and self._config.option.llm_strict:
+            self._lines.append("--llm-strict fails this run, because of the recordings that were never played")
+            session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
+        self._lines.append(usage.totals(self._uses))
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        here = os.path.join(self._config.invocation_params.dir, "")
+        for line in self._lines:
+            terminalreporter.write_line(f"llmcassette: {line.replace(f' {here}', ' ')}")

@@ -1,0 +1,1 @@
+"""Between recordings and the text of files: our schema, as we and OGX write it, and vcrpy's."""

@@ -1,0 +1,44 @@
+"""Tells a file's format by its content, and reads it."""
+
+import re
+from typing import Any, NamedTuple
+
+from ..errors import CassetteError
+from ..recording import Recording
+from . import reader
+from .interactions import recordings_from
+from .text import as_utf8, parse_json, refuse_conflict
+
+_JSON = re.compile(rb"\s*(?:\[|\{(?!\s*(?:interactions|version|metadata):))")
+
+
+class Contents(NamedTuple):
+    recordings: list[Recording]
+    is_vcrpy: bool = False  # and so not scrubbed
+    is_blank: bool = False
+
+
+def read(data: bytes) -> Contents:
+    data = as_utf8(data)
+    if not data or data.isspace():
+        return Contents([], is_blank=True)
+    if not _JSON.match(data):
+        from .yamltext import parse_yaml
+
+        return _vcrpy(parse_yaml(data), data)
+    try:
+        return Contents(reader.read(data))
+    except reader.NotARecording:
+        document = parse_json(data)
+        if isinstance(document, dict) and "interactions" in document:
+            return _vcrpy(document, data)
+        raise
+
+
+def _vcrpy(document: Any, data: bytes) -> Contents:
+    if isinstance(document, dict) and "interactions" in document:
+        return Contents(recordings_from(document), is_vcrpy=True)
+    refuse_conflict(data)
+    if isinstance(document, list) and document and isinstance(document[0], dict) and "request" in document[0]:
+        raise CassetteError("it has the format of vcrpy before 1.0: run `python -m vcr.migration` on it first")
+    raise reader.NotARecording("it is not a cassette: neither JSON recordings nor vcrpy's `interactions`")

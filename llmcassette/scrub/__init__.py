@@ -1,0 +1,196 @@
+"""Takes secrets out of requests and responses. docs/secrets.md lists the rules."""
+
+import base64
+import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any
+from urllib.parse import unquote, unquote_plus, urlsplit
+
+from msgspec.structs import replace
+
+from .. import fields, jsontext
+from ..recording import Recording, Request, Response, changed
+from . import signs
+from .rewrite import Rewriter, content_of, literals, with_content
+from .signs import MARKER, Span
+
+_USER_INFO = re.compile(r"^([A-Za-z][\w+.-]{0,30}://)[^/?#]*@")
+_PAIR = re.compile(r"(?:^|(?<=[?&#]))([^?&#=]++)=([^&#]++)")
+_LINK = re.compile(r"https?://\S++")
+_LOGIN = re.compile(r"token|login|signin|auth|credential|session", re.IGNORECASE)
+
+
+def credentials_in(url: str, headers: Iterable[tuple[str, str]]) -> set[str]:
+    """What a message authenticates with, so that echoes of it can be found."""
+    found = {unquote(urlsplit(url).password or "")}
+    for name, value in headers:
+        name = name.lower()
+        # Google's project is part of Vertex AI's URLs, which must still match when the header is absent.
+        if not signs.is_secret_header(name) or name == "x-goog-user-project":
+            continue
+        if "cookie" in name:
+            cookies = value.split(";")[: 1 if name.startswith("set-") else None]
+            found.update(cookie.partition("=")[2].strip('" ') for cookie in cookies)
+        elif value.startswith("AWS4-"):
+            found.update(re.findall(r"(?:Credential|Signature)=([^/, ]+)", value))
+        else:
+            token = value.strip().rpartition(" ")[2]
+            found.add(token)
+            if value.startswith("Basic "):
+                with suppress(ValueError):
+                    found.add(base64.b64decode(token).decode().partition(":")[2])
+    return found
+
+
+class Scrubber:
+    """For one exchange: its request, then its response. `count` says how many secrets were replaced."""
+
+    def __init__(self, credentials: Iterable[str] = ()) -> None:
+        self._credentials: dict[str, str] = {}
+        self._find_credentials = literals(self._credentials)
+        self._rewriter = Rewriter(self._find)
+        self._by_name = 0
+        self.learn(credentials)
+
+    @property
+    def count(self) -> int:
+        return self._by_name + self._rewriter.count
+
+    def learn(self, credentials: Iterable[str]) -> None:
+        for credential in credentials:
+            if len(credential) >= signs.MIN_CREDENTIAL and not signs.is_masked(credential) and credential not in MARKER:
+                self._credentials[credential] = MARKER
+
+    def _find(self, text: str) -> list[Span]:
+        if len(text) < signs.MIN_CREDENTIAL:
+            return []
+        spans = signs.shaped_like_keys(text) + self._find_credentials(text)
+        if text.startswith("http") and _LINK.fullmatch(text):
+            spans += [(*match.span(2), MARKER) for match in _secret_pairs(text, signs.is_secret_in_link)]
+        return spans
+
+    def _hidden(self, secret: str) -> str:
+        if signs.is_masked(secret):
+            return secret
+        self._by_name += 1
+        self.learn([secret])
+        return MARKER
+
+    def _pairs(self, text: str, **context: bool) -> str:
+        pieces, position = [], 0
+        for match in _secret_pairs(text, lambda name, value: signs.is_secret_parameter(name, value, **context)):
+            pieces += [text[position : match.start(2)], self._hidden(unquote_plus(match[2]))]
+            position = match.end()
+        return "".join(pieces) + text[position:]
+
+    def _url(self, url: str, *, to_llm: bool = False) -> str:
+        url, users = _USER_INFO.subn(r"\1", url)
+        self._by_name += users
+        base, mark, query = url.partition("?")
+        return base + mark + self._pairs(query, to_llm=to_llm)
+
+    def _without_secret_headers(self, headers: dict[str, Any], keep: Iterable[str] = ()) -> dict[str, Any]:
+        kept = {}
+        for name, value in headers.items():
+            if name in keep or not signs.is_secret_header(name.lower()):
+                kept[name] = value
+            else:
+                self._by_name += not signs.is_masked("".join(value).removeprefix("Bearer "))
+        return kept
+
+    def value(self, value: Any) -> Any:
+        """For JSON that is no HTTP message."""
+        return self._rewriter.value(value)
+
+    def request(self, request: Request) -> Request:
+        count = self.count
+        body = self._named_in_body(request)
+        if self.count > count:
+            request = replace(request, json=jsontext.raw(body))
+        url = self._url(request.url, to_llm=request.address.endpoint is not None)
+        headers = self._without_secret_headers(request.headers)
+        if url != request.url or headers != request.headers:
+            request = replace(request, url=url, headers=headers)
+        return self._rewriter.request(request)
+
+    def _named_in_body(self, request: Request) -> Any:
+        body, endpoint = request.body, request.address.endpoint
+        if request.encoding == "form" or (request.encoding == "text" and re.fullmatch(r"[\w.%-]++=\S*+", body)):
+            return self._pairs(body, in_grant="grant_type=" in body)
+        if request.encoding == "multipart":
+            places = [
+                (part.get("name", ""), part, "text") for part in body if "text" in part and "filename" not in part
+            ]
+        else:
+            places = [(name, body, name) for name in body] if isinstance(body, dict) else []
+        in_grant = any(name == "grant_type" for name, _, _ in places)
+        for name, parent, key in places:
+            # JSON fields named `key` or `token` are mostly content, so only the plain names count there.
+            if isinstance(parent[key], str) and signs.is_secret_parameter(name, "", in_grant=in_grant):
+                parent[key] = self._hidden(parent[key])
+        for path in endpoint.request_secrets if endpoint else ():
+            for parent, key in fields.places(body, path):
+                if isinstance(parent[key], str) and (path[-1] != "*" or signs.is_secret_header(str(key).lower())):
+                    parent[key] = self._hidden(parent[key])
+        return body
+
+    def response(self, request: Request, response: Response, keep_headers: Iterable[str] = ()) -> Response:
+        headers = self._without_secret_headers(response.headers, keep_headers)
+        dropped = (
+            (name, value) for name, values in response.headers.items() if name not in headers for value in values
+        )
+        self.learn(credentials_in("", (header for header in dropped if "cookie" in header[0])))
+        if "location" in headers:
+            headers["location"] = [self._url(url) for url in headers["location"]]
+        if headers != response.headers:
+            response = replace(response, headers=headers)
+        count = self.count
+        content = _with_issued_tokens(request, response, self._hidden)
+        if self.count > count:
+            response = replace(response, payloads=(with_content(response.payloads[0], content),))
+        return self._rewriter.response(response)
+
+    def recording(self, recording: Recording) -> Recording:
+        self.learn(credentials_in(recording.request.url, recording.request.headers.items()))
+        request = self.request(recording.request)
+        response = self.response(request, recording.response)
+        if request is recording.request and response is recording.response:
+            return recording
+        return changed(
+            recording, request=request, response=response, aliases=tuple(map(Scrubber().request, recording.aliases))
+        )
+
+
+def _secret_pairs(text: str, is_secret: Callable[[str, str], bool]) -> list[re.Match[str]]:
+    pairs = ((match, unquote_plus(match[2])) for match in _PAIR.finditer(text))
+    return [match for match, value in pairs if is_secret(unquote_plus(match[1]), value) and not signs.is_masked(value)]
+
+
+def _with_issued_tokens(request: Request, response: Response, change: Callable[[str], str]) -> Any:
+    """The body of a token exchange's reply, with each token in it changed."""
+    if request.address.endpoint or response.is_streaming or len(response.payloads) != 1:
+        return None
+    content = content_of(response.payloads[0])
+    if isinstance(content, str):
+        return signs.ISSUED_IN_TEXT.sub(
+            lambda match: match[0].removesuffix(match["token"]) + change(match["token"]), content
+        )
+    if isinstance(content, dict):
+        at_login = _LOGIN.search(request.endpoint) is not None
+        for parent, key in fields.places(content, "*") + fields.places(content, "*.*"):
+            if isinstance(parent[key], str) and parent[key] and signs.is_issued_token(str(key), at_login=at_login):
+                parent[key] = change(parent[key])
+    return content
+
+
+def issues_token(recording: Recording) -> bool:
+    """Whether replay would hand the client a token that no server accepts."""
+    tokens: list[str] = []
+
+    def note(token: str) -> str:
+        tokens.append(token)
+        return token
+
+    _with_issued_tokens(recording.request, recording.response, note)
+    return any(map(signs.is_masked, tokens))

@@ -1,0 +1,98 @@
+"""Reading, locking and replacing files."""
+
+import hashlib
+import os
+import stat
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from .. import limits
+from ..errors import CassetteError
+
+
+@contextmanager
+def naming(path: str | os.PathLike[str], action: str = "read") -> Iterator[None]:
+    """Turns a failure into a `CassetteError` that starts with the path."""
+    try:
+        yield
+    except CassetteError as error:
+        raise type(error)(f"{os.fspath(path)}: {error}") from None
+    except OSError as error:
+        raise CassetteError(f"{os.fspath(path)}: cannot {action} it: {error.strerror or error}") from None
+
+
+def read_bytes(path: str) -> bytes:
+    status = os.stat(path)
+    if not stat.S_ISREG(status.st_mode):
+        raise CassetteError("it is not a regular file")
+    if status.st_size > limits.FILE_BYTES:
+        raise CassetteError(f"its size is past the limit of {limits.FILE_BYTES // limits.MIB} MiB")
+    with open(path, "rb", buffering=0) as file:
+        return file.read()
+
+
+def short_hash(text: str) -> str:
+    return hashlib.sha256(text.encode("utf-8", "backslashreplace")).hexdigest()[:10]
+
+
+def write_new(path: str, data: bytes, *, like: str) -> None:
+    """Writes a file that is to replace `like`, with its permissions."""
+    with suppress(FileNotFoundError):
+        os.unlink(path)
+    with open(path, "xb") as file:
+        with suppress(FileNotFoundError):
+            os.chmod(path, stat.S_IMODE(os.stat(like).st_mode))
+        file.write(data)
+
+
+def write_atomically(path: str, data: bytes) -> None:
+    """The caller holds the lock, so one name beside the file will do, and a killed save's leftover is reused."""
+    target = os.path.realpath(path)
+    folder, name = os.path.split(target)
+    temporary = os.path.join(folder, f".llmcassette-{short_hash(name)}.tmp")
+    try:
+        write_new(temporary, data, like=target)
+        sync(temporary)
+        os.replace(temporary, target)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(temporary)
+        raise
+
+
+def sync(path: str) -> None:
+    descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def locked(folder: str, *, shared: bool = False) -> Iterator[None]:
+    """Locks the folder itself, which needs no file. Where that cannot be done, a file outside the tree stands in."""
+    with ExitStack() as stack:
+        if sys.platform == "win32":
+            from filelock import FileLock
+
+            stack.enter_context(FileLock(_stand_in(folder)))
+        else:
+            import fcntl
+
+            def hold(path: str, flags: int) -> None:
+                descriptor = os.open(path, flags, 0o666)
+                stack.callback(os.close, descriptor)
+                fcntl.flock(descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
+                stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # a forked child would keep it otherwise
+
+            try:
+                hold(folder, os.O_RDONLY)
+            except OSError:  # NFS locks only what is open for writing
+                hold(_stand_in(folder), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW)
+        yield
+
+
+def _stand_in(folder: str) -> str:
+    return os.path.join(tempfile.gettempdir(), f"llmcassette-{short_hash(os.path.realpath(folder))}.lock")

@@ -1,0 +1,1 @@
+"""Codecs between bytes and chunks. Each `decode` returns None for bytes that it cannot represent."""

@@ -1,0 +1,91 @@
+"""The words in which two texts differ, found in time linear in their length."""
+
+import re
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+from itertools import accumulate
+from typing import NamedTuple
+
+_WORDS = re.compile(r"\w+(?:[-'.:/]\w+)*|\s+|.", re.DOTALL)
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# difflib is quadratic. Past these sizes, a stretch is reported as one change.
+_MOST_WORDS = 1500
+_MOST_LINES = 3000
+_LONGEST_WORD = 60
+
+
+class Change(NamedTuple):
+    start: int  # `old[start:end]` became `new`
+    end: int
+    new: str
+
+
+def printable(text: str) -> str:
+    """Escapes what could drive a terminal. Newlines and tabs stay."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def one_line(text: str, limit: int) -> str:
+    if len(text) > limit:
+        text = f"{text[: limit * 2 // 3]} … {text[-(limit // 3) :]}"
+    return printable(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def common_prefix(a: str | bytes, b: str | bytes) -> int:
+    low, high = 0, min(len(a), len(b))
+    while low < high:
+        middle = (low + high + 1) // 2
+        low, high = (middle, high) if a[low:middle] == b[low:middle] else (low, middle - 1)
+    return low
+
+
+def changes(old: str, new: str) -> list[Change]:
+    start = common_prefix(old, new)
+    end = common_prefix(old[start:][::-1], new[start:][::-1])
+    # Widened to whole words.
+    start -= len(re.split(r"\s", old[max(0, start - _LONGEST_WORD) : start])[-1])
+    end -= len(re.split(r"\s", old[len(old) - end :][:_LONGEST_WORD])[0])
+    return list(_changes(old[start : len(old) - end], new[start : len(new) - end], start)) if old != new else []
+
+
+def _changes(old: str, new: str, offset: int, by_line: bool = True) -> Iterator[Change]:
+    if len(old) + len(new) < 40 * _MOST_WORDS:
+        a, b = _WORDS.findall(old), _WORDS.findall(new)
+        if max(len(a), len(b)) <= _MOST_WORDS and (not by_line or max(len(a), len(b)) <= 200 or "\n" not in old):
+            yield from _merged(old, offset, _differing(a, b, offset))
+            return
+    a, b = old.splitlines(keepends=True), new.splitlines(keepends=True)
+    if by_line and max(len(a), len(b)) <= _MOST_LINES:
+        for start, end, text in _differing(a, b, offset):
+            yield from _changes(old[start - offset : end - offset], text, start, by_line=False)
+    else:
+        yield Change(offset, offset + len(old), new)
+
+
+def _differing(a: list[str], b: list[str], offset: int) -> Iterator[Change]:
+    starts = list(accumulate(map(len, a), initial=offset))
+    for tag, a_start, a_end, b_start, b_end in SequenceMatcher(str.isspace, a, b, autojunk=len(b) > 400).get_opcodes():
+        if tag != "equal":
+            yield Change(starts[a_start], starts[a_end], "".join(b[b_start:b_end]))
+
+
+def _merged(old: str, offset: int, found: Iterator[Change]) -> list[Change]:
+    """Changes with only a space between them read better as one."""
+    merged: list[Change] = []
+    for change in found:
+        if merged and old[merged[-1].end - offset : change.start - offset] == " ":
+            last = merged.pop()
+            change = Change(last.start, change.end, f"{last.new} {change.new}")
+        merged.append(change)
+    return merged
+
+
+def in_context(old: str, change: Change, *, limit: int = 100, colour: bool = False) -> str:
+    """One line, marked as `git diff --word-diff` does."""
+    before, after = old[max(0, change.start - 30) : change.start], old[change.end : change.end + 30]
+    removed, added = one_line(old[change.start : change.end], limit), one_line(change.new, limit)
+    removed, added = removed and f"[-{removed}-]", added and f"{{+{added}+}}"
+    if colour:
+        removed, added = f"\x1b[31m{removed}\x1b[0m", f"\x1b[32m{added}\x1b[0m"
+    lead, trail = "…" * (change.start > 30), "…" * (change.end + 30 < len(old))
+    return f"{lead}{one_line(before, 99)}{removed}{added}{one_line(after, 99)}{trail}"
