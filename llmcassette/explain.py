@@ -75,7 +75,7 @@ def _shared(a: bytes, b: bytes) -> float:
 
 
 def _likeness(a: Key, b: Key) -> float:
-    return (1.5 if a[0] == b[0] else _shared(a[0], b[0])) + _shared(a[2], b[2])
+    return (1.5 if a[0] == b[0] else worddiff.common_prefix(a[0], b[0]) / len(a[0])) + _shared(a[2], b[2])
 
 
 def _words(body: bytes) -> set[bytes]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from .address import Address
 
+MARKER = "llmcassette-redacted"  # what a scrubbed secret becomes
 _PREFIX = "llmcassette-placeholder-for-"
 _PLACEHOLDER = re.compile(f"{_PREFIX}([A-Z_]+)")
 
@@ -44,7 +45,6 @@ _ALTERNATIVES = {
 
 _lock = threading.RLock()
 _held: dict[str, tuple[int, str | None]] = {}  # how many hold a variable, and what it was before
-ever_issued = False
 
 
 def variables_for(addresses: "Iterable[Address]", *, may_record: bool) -> set[str]:
@@ -76,14 +76,12 @@ def _has_aws_profile() -> bool:
 
 def hold(names: Iterable[str]) -> Callable[[], None]:
     """Puts a placeholder in each variable that is missing, until the function returned is called."""
-    global ever_issued
     with _lock:
         missing = [name for name in names if not any(map(_is_real, (name, *_ALTERNATIVES.get(name, ()))))]
         for name in missing:
             holders, before = _held.get(name) or (0, os.environ.get(name))
             _held[name] = holders + 1, before
             os.environ[name] = _PREFIX + name
-            ever_issued = True
 
     def release() -> None:
         with _lock:
@@ -103,12 +101,17 @@ def _is_real(name: str) -> bool:
     return os.environ.get(name, "") not in ("", _PREFIX + name)
 
 
-def refusal(*texts: str) -> str | None:
-    """Why a live call with these parts may not be sent, if it may not."""
-    for text in texts:
-        if match := _PLACEHOLDER.search(text):
-            return (
-                f"this call would go live with a placeholder key, because {match[1]} is not set. Set it and build the "
-                "client again, or pass placeholder_keys=False if the client finds its credentials elsewhere."
-            )
+def refusal(head: Iterable[object], content: bytes = b"") -> str | None:
+    """Why a live call with this URL, these header values and this body may not be sent, if it may not."""
+    text = " ".join(map(str, head))
+    if match := _PLACEHOLDER.search(text) or _PLACEHOLDER.search(content.decode("latin-1")):
+        return (
+            f"this call would go live with a placeholder key, because {match[1]} is not set. Set it and build the "
+            "client again, or pass placeholder_keys=False if the client finds its credentials elsewhere."
+        )
+    if MARKER in text:
+        return (
+            "this call would go live with a scrubbed token from a replayed response. "
+            "Build the client again, or record again with record_mode='all'."
+        )
     return None

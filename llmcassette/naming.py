@@ -8,6 +8,7 @@ from functools import lru_cache
 
 from . import store
 from .errors import CassetteError
+from .scrub import without_keys
 from .store.disk import short_hash
 
 _LONGEST = 90
@@ -33,10 +34,10 @@ def folder_for(source: str, library: str | None) -> str:
 def file_names(names: Sequence[str], parameters: str) -> tuple[str, str]:
     """The usual name, and the one for a test whose name differs from another's only by case."""
     name = ".".join(names) + parameters
-    hashed = f"{_UNSAFE.sub('-', name)[: _LONGEST - 11]}~{short_hash(name)}.json"
+    hashed = f"{_UNSAFE.sub('-', without_keys(name))[: _LONGEST - 11]}~{short_hash(name)}.json"
     if _RESERVED.fullmatch(name):
         hashed = f"_{hashed}"
-    elif _PLAIN.fullmatch(name) and len(name) <= _LONGEST:
+    elif _PLAIN.fullmatch(name) and len(name) <= _LONGEST and without_keys(name) == name:
         return f"{name}.json", hashed
     return hashed, hashed
 

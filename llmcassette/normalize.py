@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -102,13 +103,16 @@ def _id_places(data: Any, paths: tuple[str, ...]) -> list[fields.Place]:
     return [(parent, key) for parent, key in places if isinstance(parent[key], str) and parent[key]]
 
 
+def _whole(names: Mapping[str, str], text: str) -> str:
+    return names.get(text, text) if len(text) > 4 and not text.isdigit() else text
+
+
 def renamed(request: Request, names: Mapping[str, str]) -> Request:
     """With other ids where it quotes earlier responses."""
     if not names:
         return request
 
-    def whole(text: str) -> str:
-        return names.get(text, text) if len(text) > 4 and not text.isdigit() else text
+    whole = partial(_whole, names)
 
     def anywhere(text: str) -> str:
         if text in names or len(text) < 12:
@@ -123,6 +127,14 @@ def renamed(request: Request, names: Mapping[str, str]) -> Request:
     if new_body == body:
         return replace(request, url=url)
     return replace(request, url=url, json=jsontext.raw(new_body))
+
+
+def renamed_response(response: Response, names: Mapping[str, str]) -> Response:
+    payloads = list(response.payloads)
+    for position, payload in enumerate(payloads if names else ()):
+        if payload.json and (new := fields.map_strings(payload.data, partial(_whole, names))) != payload.data:
+            payloads[position] = replace(payload, json=jsontext.raw(new))
+    return replace(response, payloads=tuple(payloads))
 
 
 def fingerprint(recording: Recording) -> tuple[bytes, list[str]]:

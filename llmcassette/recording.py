@@ -1,8 +1,8 @@
 """Recordings as frozen values. JSON stays unparsed text until it is asked for, so that replay need not parse it."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Raw, Struct, field
+from msgspec import Meta, Raw, Struct, field
 from msgspec.structs import replace
 
 from . import answer, fields, jsontext
@@ -27,7 +27,7 @@ class Payload(Struct, frozen=True, forbid_unknown_fields=True, gc=False, repr_om
     before: str = ""  # SSE lines that dispatch nothing: comments, `retry`
     headers: dict[str, str] | None = None  # of an event-stream message, unless they are the usual three
     envelope: dict[str, Any] | None = None  # Bedrock wraps a model's JSON as base64 under "bytes", beside these
-    indent: int = -1  # as in `jsontext.reformat`
+    indent: Annotated[int, Meta(ge=-1, le=8)] = -1  # as in `jsontext.reformat`
     end: str | None = None  # what follows the JSON, unless it is the usual
     extra: dict[str, Any] | None = field(default=None, name="__extra__")  # unknown keys
 

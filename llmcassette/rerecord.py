@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from . import exchange
 from .matching import Key, Matcher
-from .normalize import fingerprint, renamed
+from .normalize import fingerprint, renamed, renamed_response
 from .playlist import index_of
 from .recording import Recording, changed
 
@@ -38,7 +38,11 @@ def rerecorded(
     asked: dict[Key, set[bytes]] = {}
     old_ids: dict[str, str] = {}
     for recording, rank, concurrent in takes:
-        recording = changed(recording, request=renamed(recording.request, old_ids))
+        recording = changed(
+            recording,
+            request=renamed(recording.request, old_ids),
+            response=renamed_response(recording.response, old_ids),
+        )
         key = matcher.key(recording.request)
         answer, ids = answers.of(recording)
         asked.setdefault(key, set()).add(answer)

@@ -16,8 +16,7 @@ from .options import Options
 from .playlist import Playlist
 from .recording import Break, Recording, Request, Response, changed
 from .rerecord import rerecorded
-from .scrub import Scrubber, credentials_in, issues_token
-from .scrub.signs import MARKER
+from .scrub import Scrubber, credentials_in, issues_token, without_keys
 from .store import Location
 from .store.snapshot import Snapshot
 from .takes import LiveCall, Takes
@@ -40,7 +39,7 @@ class Session:
         self.location = location
         self.options = options
         self.mode = mode
-        self.test_id = test_id
+        self.test_id = test_id and without_keys(test_id)
         self.saves_each_call = False
         self.has_default_path = False
         self.played: set[int] = set()  # positions among the loaded recordings
@@ -61,6 +60,7 @@ class Session:
             from .bridge.hooks import Hooks as VcrpyHooks
 
             self._hooks = VcrpyHooks(options)
+        self._is_forked = False
         self._resumed = any(each.unfinished and self._is_own(each) for each in self.loaded)
         self.may_record = self._may_record()
         self._playlist = self._new_playlist(() if mode == "all" else self.loaded)
@@ -156,13 +156,8 @@ class Session:
             raise
 
     def _going_live(self, url: str, headers: Mapping[str, str], content: bytes) -> None:
-        if keys.ever_issued and (refusal := keys.refusal(url, *headers.values(), content.decode("latin-1"))):
+        if refusal := keys.refusal([url, *headers.values()], content):
             self.fail(refusal)
-        if any(MARKER in text for text in (url, *headers.values())):
-            self.fail(
-                "this call would go live with a scrubbed token from a replayed response. "
-                "Build the client again, or record again with record_mode='all'."
-            )
         with self._lock:
             self.calls_made += 1
 
@@ -269,7 +264,7 @@ class Session:
         self._lock = threading.RLock()
         self._takes = Takes(self.options.matcher, self._playlist.index, normalize=self.options.normalize)
         self._base = self._saved
-        self.saves_each_call = True
+        self._is_forked = self.saves_each_call = True
 
     def close(self, *, succeeded: bool) -> None:
         with self._lock:
@@ -328,7 +323,7 @@ class Session:
             ]
         if complete and (self.mode == "once" or self.calls_stored):
             kept = self._finished(kept)
-        return [*kept, *self._new(unfinished=self.mode == "once" and not complete)]
+        return [*kept, *self._new(unfinished=self.mode == "once" and not complete and not self._is_forked)]
 
     def _finished(self, recordings: Sequence[Recording]) -> list[Recording]:
         return [

@@ -12,7 +12,7 @@ from ..difference import described, differences
 from ..normalize import Normalizer, with_few_headers
 from ..recording import Recording, Request
 from ..schema import detect, interactions, writer
-from ..scrub import Scrubber, credentials_in
+from ..scrub import Scrubber, credentials_in, without_keys
 from .hooks import from_vcr, to_vcr
 
 NAME = "llmcassette"
@@ -29,7 +29,9 @@ def register(my_vcr: Any) -> Any:
     my_vcr.register_serializer(NAME, Serializer())
     my_vcr.register_matcher(NAME, llmcassette)
     my_vcr.serializer = NAME
-    my_vcr.match_on = (NAME,)
+    # vcrpy explains a miss only by recordings that some matcher accepts, so one that accepts most comes along.
+    my_vcr.register_matcher(f"{NAME}_method", llmcassette_method)
+    my_vcr.match_on = (f"{NAME}_method", NAME)
     if run.current.rewrites:  # pytest-recording has deleted the .yaml file, which is not the one that we read
         my_vcr.record_mode, my_vcr.drop_unused_requests = "all", True
     return my_vcr
@@ -47,14 +49,16 @@ def _with_json_suffix(transformer: Callable[[str], str]) -> Callable[[str], str]
 
 def _stored(recordings: Iterable[Recording]) -> list[Recording]:
     """Scrubbed and normalized, as `use` stores them."""
-    normalizer = Normalizer()
+    normalizer, test_id = Normalizer(), run.test_id()
     stored = []
     for recording in recordings:
         if not recording.source:
             scrubber = Scrubber(credentials_in(recording.request.url, recording.request.headers.items()))
             request = _bare(recording.request, scrubber)
             response = with_few_headers(request, scrubber.response(request, recording.response))
-            recording = normalizer(Recording(request, response, run.test_id(), extra=recording.extra))
+            recording = normalizer(
+                Recording(request, response, test_id and without_keys(test_id), extra=recording.extra)
+            )
         stored.append(recording)
     return stored
 
@@ -145,6 +149,10 @@ def _key_and_request(stored: dict[str, Any]) -> tuple[matching.Key, Request]:
         return _keyed(stored)
     headers = tuple((name, values[0]) for name, values in stored["headers"].items())
     return _keyed_once(stored["method"], stored["uri"], stored["body"], headers)
+
+
+def llmcassette_method(live: Any, stored: Any) -> bool:
+    return bool(live.method.upper() == stored.method.upper())
 
 
 def llmcassette(live: Any, stored: Any) -> None:

@@ -97,10 +97,10 @@ def _refuse(sessions: list[Session]) -> None:
 
 
 def check_outside(headers: Callable[[], Iterable[object]]) -> None:
-    """A client that was built within a cassette may still hold its placeholder key."""
-    if not keys.ever_issued or _below.get() or hasattr(http.client.HTTPConnection, "cassette"):
+    """A client that was built within a cassette may still hold a placeholder key or a scrubbed token."""
+    if _below.get() or hasattr(http.client.HTTPConnection, "cassette"):
         return
-    if refusal := keys.refusal(*map(str, headers())):
+    if refusal := keys.refusal(headers()):
         raise CassetteMiss(refusal)
 
 

@@ -24,6 +24,11 @@ def _converse_parts(data: Any) -> Iterator[Part]:
         yield from tool_call(first(data, "start.toolUse.name"), first(data, "delta.toolUse.input"), slot)
 
 
+def _event_shape(_data: Any, event: str | None) -> str | None:
+    name = "ConverseStreamMetadata" if event == "metadata" else event
+    return name and f"{_SHAPES}{name[0].upper()}{name[1:]}Event"
+
+
 def _invoke_parts(data: Any) -> Iterator[Part]:
     """InvokeModel passes on each model's own format."""
     yield from anthropic.parts(data)
@@ -38,7 +43,7 @@ ENDPOINTS = (
         "/model/.+/converse(?:-stream)?",
         "bedrock",
         label=f"{_SHAPES}ConverseResponse",
-        chunk_label=lambda _, event: event and f"{_SHAPES}{event[0].upper()}{event[1:]}Event",
+        chunk_label=_event_shape,
         parts=_converse_parts,
         input_tokens=("usage.inputTokens",),
         output_tokens=("usage.outputTokens",),

@@ -144,7 +144,7 @@ ENDPOINTS = (
         output_tokens=_whole_or_streamed("usage.output_tokens"),
         constants={"obfuscation": "", **dict.fromkeys(_whole_or_streamed("created_at", "completed_at"), 0)},
         server_ids=(
-            *_whole_or_streamed("id", *(f"output.*.{name}" for name in _ITEM_IDS)),
+            *_whole_or_streamed("id", "previous_response_id", *(f"output.*.{name}" for name in _ITEM_IDS)),
             *(f"item.{name}" for name in _ITEM_IDS),
             "item_id",
         ),
@@ -195,7 +195,7 @@ ENDPOINTS = (
         f"{_ROOT}/(?:files|batches|uploads|threads|assistants|vector_stores|conversations|fine_tuning)(?:/.*)?",
         "openai",
         label=_by_object,
-        server_ids=("id", "output_file_id", "error_file_id"),
+        server_ids=("id", "input_file_id", "output_file_id", "error_file_id"),
         incidental=_TIMES,
     ),
 )

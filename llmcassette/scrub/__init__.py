@@ -10,15 +10,21 @@ from urllib.parse import unquote, unquote_plus, urlsplit
 from msgspec.structs import replace
 
 from .. import fields, jsontext
+from ..keys import MARKER
 from ..recording import Recording, Request, Response, changed
 from . import signs
 from .rewrite import Rewriter, content_of, literals, with_content
-from .signs import MARKER, Span
+from .signs import Span
 
 _USER_INFO = re.compile(r"^([A-Za-z][\w+.-]{0,30}://)[^/?#]*@")
 _PAIR = re.compile(r"(?:^|(?<=[?&#]))([^?&#=]++)=([^&#]++)")
 _LINK = re.compile(r"https?://\S++")
 _LOGIN = re.compile(r"token|login|signin|auth|credential|session", re.IGNORECASE)
+
+
+def without_keys(text: str) -> str:
+    """For the names of tests, whose parameters may be keys."""
+    return Rewriter(signs.shaped_like_keys).text(text)
 
 
 def credentials_in(url: str, headers: Iterable[tuple[str, str]]) -> set[str]:

@@ -2,15 +2,16 @@
 
 import re
 
-MARKER = "llmcassette-redacted"
+from ..keys import MARKER
+
 # Shorter values, such as the key "ollama", are too likely to be ordinary words.
 MIN_CREDENTIAL = 12
 
 Span = tuple[int, int, str]  # start, end, and what replaces that text
 
-# Quantifiers are possessive, and no shape starts inside a word, so the search is linear.
+# Quantifiers are possessive or bounded, so the search is linear.
 _SHAPE = re.compile(
-    r"""(?=[sgxpAhfnrecjtoy-])(?:(?<![A-Za-z0-9_-])|(?<=\\[nrt])|(?<=%[23][0-9A-F]))(?:
+    r"""(?=[sgxpAhfnrecjtoy-])(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[23][0-9A-F]))(?:
         (?:sk|csk|xai|pplx|nvapi|tvly)-(?P<dashed>[A-Za-z0-9_-]{20,}+)
       | (?:gsk|hf|fw|r8|ek|gh[pousr])_[A-Za-z0-9]{24,}+
       | (?:github_pat|lsv2_pt|lsv2_sk|tgp_v1|pcsk|jina)_[A-Za-z0-9_-]{30,}+
@@ -24,7 +25,7 @@ _SHAPE = re.compile(
     re.VERBOSE,
 )
 _BLOB = re.compile(r"(?:data:[^,]{0,100},)?+[A-Za-z0-9+/=_-]{512,}+")
-_RANDOM = re.compile(r"[A-Za-z0-9]{16}|\d[A-Z]|[A-Z]\d|[a-z][A-Z]|\d{6}")
+_RANDOM = re.compile(r"[A-Za-z0-9]{16}|[A-Z][a-z]?\d|\d[A-Z]|[a-z][A-Z]|\d{6}|^(?:proj|ant|svcacct|admin|or)-")
 _MASK = re.compile(rf"{MARKER}|<[^<>]*>|\[\w+\]|scrubbed|redacted|filtered|dummy|\*+|x+|", re.IGNORECASE)
 
 _HEADER = re.compile(
@@ -49,9 +50,12 @@ ISSUED_IN_TEXT = re.compile(
 def shaped_like_keys(text: str) -> list[Span]:
     if len(text) < 20 or _BLOB.fullmatch(text):
         return []
-    # "sk-learn-is-a-library" is words, not a key.
-    matches = (match for match in _SHAPE.finditer(text) if not match["dashed"] or _RANDOM.search(match["dashed"]))
-    return [(*match.span(), MARKER) for match in matches]
+    return [(*match.span(), MARKER) for match in _SHAPE.finditer(text) if _is_key(match["dashed"])]
+
+
+def _is_key(dashed: str | None) -> bool:
+    """Neither "sk-learn-is-a-library" nor a stretch of URL-safe base64 is one."""
+    return dashed is None or (len(dashed) <= 400 and _RANDOM.search(dashed) is not None)
 
 
 def is_masked(value: str) -> bool:

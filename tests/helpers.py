@@ -1,0 +1,79 @@
+import importlib
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import llmcassette
+
+ROOT = Path(__file__).parent.parent
+DATA = ROOT.parent / "shared" / "data"
+KEY = "sk-" + "proj-A1b2C3d4E5f6G7h8I9j0K1l2M3n4"  # in two parts, so that secret scanners pass over it
+SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}}
+TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": SCHEMA}}]
+
+
+def shared(pattern):
+    """Parameters for the public test files, which are not part of this repository."""
+    files = sorted(DATA.glob(pattern))
+    if files or os.environ.get("LLMCASSETTE_REQUIRE_DATA"):
+        assert files, f"no {pattern} in {DATA}"
+        return [pytest.param(file, id=file.name[-40:]) for file in files]
+    return [pytest.param(None, marks=pytest.mark.skip(reason="../shared/data is absent"))]
+
+
+def user(text):
+    return [{"role": "user", "content": text}]
+
+
+def ask(client, text, **options):
+    answer = client.chat.completions.create(model="m", messages=user(text), **options)
+    if options.get("stream"):
+        return "".join(chunk.choices[0].delta.content or "" for chunk in answer)
+    return answer.choices[0].message.content
+
+
+def stored(path):
+    document = json.loads(Path(path).read_bytes())
+    return document if isinstance(document, list) else [document]
+
+
+def texts(path):
+    return [recording.text for recording in llmcassette.load(path)]
+
+
+def round_trip(server, path, calls, **options):
+    """Makes the calls live and then from the cassette, and returns what both gave."""
+    with llmcassette.use(path, **options):
+        live = calls()
+    seen, written = len(server.seen), path.read_bytes()
+    assert seen
+    with llmcassette.use(path, **options | {"record_mode": "none"}) as cassette:
+        assert calls() == live
+    assert cassette.all_played
+    assert (len(server.seen), path.read_bytes()) == (seen, written)
+    return live
+
+
+def validate_labels(path):
+    """Each `__data__` that names an SDK class is valid as that class. Returns the names."""
+    names = set()
+    for recording in stored(path):
+        body = recording["response"]["body"]
+        for payload in body if isinstance(body, list) else [body]:
+            module, _, name = payload["__type__"].rpartition(".")
+            getattr(importlib.import_module(module), name).model_validate(payload["__data__"])
+            names.add(name)
+    return names
+
+
+def python(*arguments, **options):
+    options.setdefault("timeout", 120)
+    return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, **options)
+
+
+def command(*arguments, **options):
+    return python("-m", "llmcassette", *arguments, **options)

@@ -1,0 +1,222 @@
+"""Any HTTP call, through each client library."""
+
+import asyncio
+import gzip
+import http.client
+import io
+import json
+import sys
+import urllib.request
+import zlib
+
+import aiohttp
+import brotli
+import httplib2
+import httpx
+import httpx2
+import pytest
+import requests
+import tornado.httpclient
+import trio
+import urllib3
+import zstandard
+from fake import Reply
+from helpers import round_trip, stored
+
+import llmcassette
+
+
+def by_httpx(library):
+    def call(method, url, body):
+        answer = library.request(method, url, content=body, follow_redirects=True)
+        return answer.status_code, answer.headers, answer.content
+
+    return call
+
+
+def by_async_httpx(run):
+    async def call(method, url, body):
+        async with httpx2.AsyncClient(follow_redirects=True) as client:
+            answer = await client.request(method, url, content=body)
+        return answer.status_code, answer.headers, answer.content
+
+    return lambda *arguments: run(call, *arguments)
+
+
+def by_requests(method, url, body):
+    answer = requests.request(method, url, data=body)
+    return answer.status_code, answer.headers, answer.content
+
+
+def by_urllib3(method, url, body):
+    answer = urllib3.PoolManager().request(method, url, body=body)
+    return answer.status, answer.headers, answer.data
+
+
+def by_urllib(method, url, body):
+    with urllib.request.urlopen(urllib.request.Request(url, body, method=method)) as answer:
+        return answer.status, answer.headers, answer.read()
+
+
+def by_httplib2(method, url, body):
+    answer, content = httplib2.Http().request(url, method, body)
+    return answer.status, answer, content
+
+
+async def by_aiohttp(method, url, body):
+    async with aiohttp.request(method, url, data=body) as answer:
+        return answer.status, answer.headers, await answer.read()
+
+
+async def by_tornado(method, url, body):
+    answer = await tornado.httpclient.AsyncHTTPClient().fetch(url, method=method, body=body)
+    return answer.code, answer.headers, answer.body
+
+
+CLIENTS = {
+    "httpx": by_httpx(httpx),
+    "httpx2": by_httpx(httpx2),
+    "httpx2 on asyncio": by_async_httpx(lambda call, *arguments: asyncio.run(call(*arguments))),
+    "httpx2 on trio": by_async_httpx(trio.run),
+    "requests": by_requests,
+    "urllib3": by_urllib3,
+    "urllib": by_urllib,
+    "httplib2": by_httplib2,
+    "aiohttp": lambda *arguments: asyncio.run(by_aiohttp(*arguments)),
+    "tornado": lambda *arguments: asyncio.run(by_tornado(*arguments)),
+}
+each_client = pytest.mark.parametrize("send", CLIENTS.values(), ids=CLIENTS)
+BODIES = [
+    ("application/json", b'{"a":1.50,"b":"\\u00e9"}'),
+    ("application/json", b'{\n  "a": [\n    1,\n    2\n  ]\n}\n'),
+    ("application/json", b'{ "odd" :1}'),
+    ("application/json", b'[NaN,-Infinity,"\\ud800",123456789012345678901234567890]'),
+    ("application/json", b'{"__data__":1,"__type__":"x"}'),
+    ("application/json", b"[" * 5000 + b"]" * 5000),
+    ("application/json", b"null"),
+    ("text/html; charset=latin-1", "é".encode("latin-1")),
+    ("application/x-ndjson", b'{"a": 1}\n\nnot json\n{"b": 2}'),
+    ("text/event-stream", b": hi\r\n\r\nevent: e\r\nid: 1\r\ndata: a\r\ndata: b\r\n\r\ndata: cut"),
+    (None, bytes(range(256))),
+    ("text/plain", b""),
+]
+
+
+@each_client
+def test_bodies_replay_byte_for_byte(server, path, send):
+    server.routes = {f"/{n}": Reply(body, content_type=kind) for n, (kind, body) in enumerate(BODIES)}
+
+    def calls():
+        answers = [send("POST", f"{server.url}/{n}", body) for n, (_, body) in enumerate(BODIES)]
+        return [(headers.get("content-type"), content) for _, headers, content in answers]
+
+    assert round_trip(server, path, calls) == BODIES
+
+
+@each_client
+def test_redirects_chunked_bodies_head_and_no_content(server, path, send):
+    server.routes["/old"] = Reply(status=302, headers={"location": "/new?a=1"})
+    server.routes["/new"] = Reply([b"a", b"b"], content_type="text/plain")
+    server.routes["/none"] = Reply(status=204, content_type=None)
+
+    def calls():
+        return (
+            send("GET", f"{server.url}/old", None)[::2],
+            send("HEAD", f"{server.url}/head", None)[1]["content-length"],
+            send("DELETE", f"{server.url}/none", None)[::2],
+        )
+
+    assert round_trip(server, path, calls) == ((200, b"ab"), "11", (204, b""))
+
+
+@each_client
+def test_a_miss_reaches_no_server(server, path, send):
+    with pytest.raises(llmcassette.CassetteMiss), llmcassette.use(path, record_mode="none"):
+        send("GET", f"{server.url}/x", None)
+    assert not server.seen
+    assert send("GET", f"{server.url}/x", None)[2] == b"GET /x "
+
+
+@each_client
+def test_https_replays_with_no_connection(path, send):
+    path.write_text(
+        json.dumps({"request": {"method": "GET", "url": "https://localhost/x"}, "response": {"body": "ok"}})
+    )
+    with llmcassette.use(path):
+        assert send("GET", "https://127.0.0.1:9/x", None)[2] == b"ok"
+
+
+@each_client
+def test_a_refused_connection_is_the_clients_own_error(path, send):
+    with pytest.raises(Exception) as outside:
+        send("GET", "http://127.0.0.1:9/x", None)
+    with llmcassette.use(path), pytest.raises(outside.type):
+        send("GET", "http://127.0.0.1:9/x", None)
+    assert not path.exists()
+
+
+@pytest.mark.parametrize(
+    ("encoding", "compress"),
+    [("gzip", gzip.compress), ("deflate", zlib.compress), ("br", brotli.compress), ("zstd", zstandard.compress)],
+)
+def test_compressed_replies_replay_without_the_library(server, path, monkeypatch, encoding, compress):
+    body = b'{"text":"%b"}' % (b"word " * 50)
+    server.routes["/x"] = Reply(compress(body), headers={"content-encoding": encoding})
+    with llmcassette.use(path):
+        assert httpx.get(f"{server.url}/x").content == body
+    for name in ("brotli", "brotlicffi", "zstandard"):
+        monkeypatch.setitem(sys.modules, name, None)
+    path.write_text(path.read_text().replace("word word", "edited"))
+    with llmcassette.use(path):
+        answer = httpx.get(f"{server.url}/x")
+    assert "edited" in answer.json()["text"] and "content-encoding" not in answer.headers
+    assert int(answer.headers["content-length"]) == len(answer.content)
+
+
+@pytest.mark.parametrize("name", ["requests", "aiohttp"])
+def test_gzip_through_clients_that_decode_at_other_levels(server, path, name):
+    server.routes["/x"] = Reply(gzip.compress(b'{"a":1}'), headers={"content-encoding": "gzip"})
+    assert round_trip(server, path, lambda: CLIENTS[name]("GET", f"{server.url}/x", None)[2]) == b'{"a":1}'
+    assert stored(path)[0]["response"]["body"] == {"__data__": {"a": 1}}
+
+
+def test_uploads_from_files_generators_and_forms(server, path):
+    async def form():
+        data = aiohttp.FormData({"a": "1", "file": io.BytesIO(b"\xff\x00")})
+        return (await by_aiohttp("POST", f"{server.url}/form", data))[0]
+
+    def calls():
+        connection = http.client.HTTPConnection(server.url.removeprefix("http://"))
+        answers = []
+        for body in (iter([b"a", b"b"]), io.BytesIO(b"file")):
+            connection.request("PUT", "/raw", body)
+            answers.append(connection.getresponse().read())
+        connection.close()
+        answers.append(requests.put(f"{server.url}/raw", data=iter([b"c", b"d"])).content)
+        answers.append(httpx.put(f"{server.url}/raw", content=iter([b"e"])).content)
+        return answers, requests.post(f"{server.url}/form", files={"f": b"x"}).status_code, asyncio.run(form())
+
+    assert round_trip(server, path, calls)[0] == [b"PUT /raw " + body for body in (b"ab", b"file", b"cd", b"e")]
+
+
+def test_aiohttp_readline_advances(server, path):
+    server.routes["/x"] = Reply(b"a\nb\n", content_type="text/plain")
+
+    async def lines():
+        async with aiohttp.ClientSession() as session, session.get(f"{server.url}/x") as answer:
+            return [await answer.content.readline() for _ in range(3)]
+
+    assert round_trip(server, path, lambda: asyncio.run(lines())) == [b"a\n", b"b\n", b""]
+
+
+def test_an_application_under_test_runs_and_its_own_calls_are_recorded(server, path):
+    runs = []
+
+    def application(environ, start_response):
+        runs.append(1)
+        start_response("200 OK", [])
+        return [httpx.get(f"{server.url}/inner").content]
+
+    client = httpx.Client(transport=httpx.WSGITransport(application))
+    assert round_trip(server, path, lambda: client.get("http://localhost/").text) == "GET /inner "
+    assert len(runs) == 2 and len(stored(path)) == 1

@@ -1,0 +1,95 @@
+"""Cells run in a real ipykernel."""
+
+import shutil
+
+import nbclient
+import nbformat
+import pytest
+from helpers import KEY, ROOT, ask, texts
+from jupyter_client.manager import start_new_kernel
+
+import llmcassette
+
+
+@pytest.fixture
+def kernel(server, tmp_path, monkeypatch):
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
+    manager, client = start_new_kernel(cwd=tmp_path)
+
+    def run(cell, *, fails=False):
+        """The cell's last value, or the name of its error."""
+        results = []
+        reply = client.execute_interactive(
+            cell, output_hook=lambda message: results.append(message["content"]), timeout=60
+        )
+        assert reply["content"]["status"] == ("error" if fails else "ok"), results
+        return reply["content"]["ename"] if fails else next((each["data"] for each in results if "data" in each), {})
+
+    run.manager = manager
+    run(f"""
+import llmcassette, openai
+%load_ext llmcassette
+client = openai.AsyncOpenAI(base_url="{server.url}/v1", api_key="{KEY}")
+async def ask(text):
+    answer = await client.chat.completions.create(model="m", messages=[dict(role="user", content=text)])
+    return answer.choices[0].message.content
+""")
+    yield run
+    client.stop_channels()
+    manager.shutdown_kernel(now=True)
+
+
+@pytest.mark.parametrize(
+    ("first", "cell"),
+    [
+        ("", "with llmcassette.use('nb.json'):\n    answer = await ask('{}')\nanswer"),
+        ("", "%%llmcassette nb.json chunk_delay=0 ignore=DATE,UUID\nawait ask('{}')"),
+        ("%llmcassette start nb.json", "await ask('{}')"),
+        ("cassette = llmcassette.use('nb.json').start()", "await ask('{}')"),
+    ],
+    ids=["with", "cell magic", "line magic", "start"],
+)
+def test_running_again_replays_and_editing_records_only_that_call(kernel, server, tmp_path, first, cell):
+    kernel(first)
+    for prompt in ("a", "b", "a", "b", "edited", "edited"):
+        assert kernel(cell.format(prompt))["text/plain"] == f"'echo: {prompt}'"
+    kernel.manager.shutdown_kernel(now=True)  # SIGKILL
+    assert texts(tmp_path / "nb.json") == ["echo: a", "echo: b", "echo: edited"] and len(server.seen) == 3
+
+
+def test_stop_shows_the_transcript_and_ends_recording(kernel, tmp_path):
+    kernel("%llmcassette nb.json")
+    kernel("await ask('a')")
+    assert "echo: a" in kernel("%llmcassette stop")["text/html"]
+    kernel("await ask('b')")
+    assert texts(tmp_path / "nb.json") == ["echo: a"]
+    assert kernel("%llmcassette stop", fails=True) == "CassetteError"
+
+
+def test_a_miss_fails_the_cell_even_if_swallowed_and_the_kernel_lives_on(kernel, server):
+    swallow = "try: await ask('a')\nexcept BaseException: pass"
+    for body in ("await ask('a')", swallow):
+        assert kernel(f"%%llmcassette nb.json record_mode=none\n{body}", fails=True) == "CassetteMiss"
+    kernel("%llmcassette start nb.json record_mode=none")
+    assert kernel(swallow, fails=True) == "CassetteMiss"
+    kernel("%llmcassette stop")
+    assert not server.seen
+
+
+def test_html_escapes_recorded_text_and_loads_nothing(client, path):
+    with llmcassette.use(path) as cassette:
+        ask(client, "<script>x</script><img src=x>", user='"><a href=x>')
+    page = cassette._repr_html_()
+    assert "echo: &lt;script&gt;" in page
+    assert not any(markup in page for markup in ("<script", "<img", "<a ", "<link", "url("))
+
+
+def test_the_example_notebook_runs_with_no_key_and_no_server(tmp_path, monkeypatch):
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
+    for folder in ("examples", "cassettes"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    notebook = nbformat.read(tmp_path / "examples/notebook.ipynb", 4)
+    nbclient.NotebookClient(notebook, timeout=60).execute(cwd=tmp_path / "examples")
+    assert texts(ROOT / "cassettes/notebook.json")[0] in str(notebook.cells[2].outputs)
+    assert "text/html" in notebook.cells[-1].outputs[0]["data"]
+    assert (tmp_path / "cassettes/notebook.json").read_bytes() == (ROOT / "cassettes/notebook.json").read_bytes()

@@ -1,0 +1,80 @@
+"""Our serializer, matcher and persister in a plain `vcr.VCR`."""
+
+import json
+
+import openai
+import pytest
+import vcr
+from fake import COOKIE
+from helpers import KEY, ask, shared, stored, texts
+from vcr.errors import CannotOverwriteExistingCassetteException
+from vcr.persisters.filesystem import FilesystemPersister
+
+import llmcassette
+
+
+@pytest.fixture
+def my_vcr():
+    made = vcr.VCR()
+    llmcassette.register(made)
+    return made
+
+
+def test_it_writes_what_use_writes(server, client, my_vcr, tmp_path):
+    for cassette in (my_vcr.use_cassette(str(tmp_path / "a.json")), llmcassette.use(tmp_path / "b.json")):
+        with cassette:
+            ask(client, "one", stream=True), ask(client, KEY)
+    assert (tmp_path / "a.json").read_bytes() == (tmp_path / "b.json").read_bytes()
+    with my_vcr.use_cassette(str(tmp_path / "a.json")) as cassette:
+        assert (ask(client, KEY), ask(client, "one", stream=True)) == ("echo: llmcassette-redacted", "echo: one")
+    assert cassette.all_played and len(server.seen) == 4
+
+
+def test_a_changed_prompt_does_not_match(server, client, my_vcr, path):
+    with my_vcr.use_cassette(path):
+        ask(client, "red roses")
+    with my_vcr.use_cassette(path), pytest.raises(Exception) as error:
+        ask(client.with_options(max_retries=0), "blue roses")
+    cause = error.value if isinstance(error.value, CannotOverwriteExistingCassetteException) else error.value.__cause__
+    assert "[-red-]{+blue+}" in str(cause) and len(server.seen) == 1
+
+
+def test_new_episodes_and_metadata_leave_old_recordings_as_they_were(client, my_vcr, path):
+    with my_vcr.use_cassette(path) as cassette:
+        cassette.get_metadata("seed", 7)
+        ask(client, "a")
+    path.write_text(json.dumps(stored(path)[0] | {"reviewed": True}))
+    (first,) = stored(path)
+    with my_vcr.use_cassette(path, record_mode="new_episodes") as cassette:
+        assert cassette.get_metadata("seed", 8) == 7
+        ask(client, "b")
+    assert stored(path)[0] == first and texts(path) == ["echo: a", "echo: b"]
+
+
+def test_the_serializer_works_with_vcrpys_own_persister(server, client, my_vcr, path):
+    for _ in range(2):
+        with my_vcr.use_cassette(path, persister=FilesystemPersister):
+            assert ask(client, "a", stream=True) == "echo: a"
+    assert len(server.seen) == 1 and stored(path)[0]["response"]["preview"] == "echo: a"
+    assert KEY not in path.read_text() and COOKIE not in path.read_text()
+
+
+def test_other_serializers_still_work(client, my_vcr, tmp_path):
+    with my_vcr.use_cassette(tmp_path / "a.yaml", serializer="yaml"):
+        ask(client, "a")
+    assert (tmp_path / "a.yaml").read_text().startswith("interactions:")
+
+
+def test_a_damaged_file_is_an_error_and_stays(my_vcr, path):
+    path.write_bytes(b'{"request": \xff')
+    with pytest.raises(llmcassette.CassetteError, match="UTF-8"), my_vcr.use_cassette(path):
+        pass
+    assert path.read_bytes() == b'{"request": \xff'
+
+
+@pytest.mark.parametrize("file", shared("samples/*"))
+def test_samples_replay(server, my_vcr, file):
+    arguments = stored(file)[0]["request"]["body"]
+    with my_vcr.use_cassette(str(file), record_mode="none"):
+        answer = openai.OpenAI(base_url=f"{server.url}/v1", api_key="k").completions.create(**arguments)
+        assert "".join(each.choices[0].text for each in (answer if arguments["stream"] else [answer])) == texts(file)[0]

@@ -1,0 +1,89 @@
+"""The fake server gives fresh ids and times in every answer."""
+
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from helpers import TOOLS, ask, stored, texts, user
+
+import llmcassette
+
+
+def tool_loop(client):
+    def turn(messages):
+        return list(client.chat.completions.create(model="m", messages=messages, tools=TOOLS, stream=True))
+
+    call_id = turn(user("weather?"))[0].choices[0].delta.tool_calls[0].id
+    call = {"id": call_id, "type": "function", "function": {"name": "weather", "arguments": "{}"}}
+    result = {"role": "tool", "tool_call_id": call_id, "content": f"rain, for {call_id}"}
+    turn([*user("weather?"), {"role": "assistant", "tool_calls": [call]}, result, *user("so?")])
+
+
+def chain(client, prompts="abcd"):
+    previous = None
+    for prompt in prompts:
+        previous = client.responses.create(model="m", input=prompt, previous_response_id=previous).id
+
+
+def pool(client):
+    with ThreadPoolExecutor(6) as workers:
+        list(workers.map(lambda n: ask(client, f"question {n % 20}"), random.sample(range(24), 24)))
+
+
+def contents(tmp_path):
+    return {file.relative_to(tmp_path): file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()}
+
+
+@pytest.mark.parametrize("name", ["file.json", "folder/"])
+@pytest.mark.parametrize("scenario", [tool_loop, chain, pool])
+def test_the_same_answers_leave_the_bytes_as_they_were(server, client, tmp_path, scenario, name):
+    versions = []
+    for mode in ("once", "all", "all", "none"):
+        with llmcassette.use(f"{tmp_path}/{name}", record_mode=mode):
+            scenario(client)
+        versions.append(contents(tmp_path))
+    assert all(version == versions[0] for version in versions)
+    assert len(server.seen) == 3 * len(llmcassette.load(tmp_path / name))
+
+
+@pytest.mark.parametrize("scenario", [tool_loop, pool])
+def test_even_a_recording_from_scratch_is_the_same(server, client, tmp_path, scenario):
+    server.delay = 0.03
+    for name in "ab":
+        with llmcassette.use(tmp_path / name):
+            scenario(client)
+    assert (tmp_path / "a.json").read_bytes() == (tmp_path / "b.json").read_bytes()
+
+
+@pytest.mark.parametrize(("scenario", "prompt", "count"), [(pool, "question 7", 1), (chain, "c", 2)])
+def test_one_changed_answer_changes_that_recording_and_those_that_quote_it(
+    server, client, path, scenario, prompt, count
+):
+    with llmcassette.use(path):
+        scenario(client)
+    before = stored(path)
+    server.say = lambda text: "changed" if text == prompt else f"echo: {text}"
+    for mode in ("all", "none"):
+        with llmcassette.use(path, record_mode=mode):
+            scenario(client)
+    assert sum(old != new for old, new in zip(before, stored(path), strict=True)) == count
+    assert texts(path).count("changed") == 1
+
+
+def test_equal_requests_that_swap_answers_are_a_change(server, client, path):
+    for order in ("12", "21"):
+        server.say = lambda _, answers=iter(order): next(answers)  # noqa: B008
+        with llmcassette.use(path, record_mode="all"):
+            ask(client, "a"), ask(client, "a")
+        assert texts(path) == list(order)
+
+
+def test_a_replayed_chain_is_continued_live_with_the_servers_own_id(server, client, path):
+    with llmcassette.use(path):
+        real = client.responses.create(model="m", input="a").id
+    with llmcassette.use(path, record_mode="new_episodes"):
+        chain(client, "ab")
+    assert server.seen[-1].json["previous_response_id"] == real
+    with llmcassette.use(path, record_mode="none"):
+        chain(client, "ab")
+    assert len(server.seen) == 2

@@ -1,0 +1,153 @@
+import base64
+import json
+import os
+
+import httpx
+import pytest
+import requests
+from fake import Reply, as_json, as_sse, event
+from helpers import KEY, ask, round_trip, stored, texts, user
+
+import llmcassette
+
+OPAQUE = "9f8e7d6c5b4a39281706f5e4"
+SHAPES = [
+    KEY,
+    "sk-" + "ant-api03-" + "Ab1_" * 20,
+    "AIza" + "Sy" + "A1b2c" * 6 + "xyz",
+    "AKIA" + "IOSFODNN7EXAMPLE",
+    "gsk_" + "a1B2" * 13,
+    "hf_" + "aB" * 17,
+    "ya29." + "a0Af-H6_" * 6,
+]
+
+
+@pytest.mark.parametrize("secret", SHAPES)
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_key_in_a_prompt_and_its_answer_is_replaced(server, client, path, secret, stream):
+    for _ in range(2):
+        with llmcassette.use(path):
+            ask(client, f"my key:\n{secret} ok", stream=stream)
+    assert texts(path) == ["echo: my key:\nllmcassette-redacted ok"] and len(server.seen) == 1
+    assert secret[-12:] not in path.read_text()
+
+
+def test_a_key_split_over_interleaved_tool_arguments_and_logprobs(server, client, path):
+    arguments = json.dumps({"k": f"line\n{KEY}"})
+    chunks = []
+    for start in range(0, len(arguments), 5):
+        for index, piece in enumerate((arguments[start : start + 5], "..")):
+            call = {"index": index, "function": {"name": None if start else "f", "arguments": piece}}
+            logprobs = {"content": [{"token": piece, "bytes": list(piece.encode())}]}
+            chunks.append(event({"choices": [{"index": 0, "delta": {"tool_calls": [call]}, "logprobs": logprobs}]}))
+    server.routes["/v1/chat/completions"] = as_sse(chunks)
+    with llmcassette.use(path):
+        ask(client, "hi", stream=True)
+    assert stored(path)[0]["response"]["preview"].startswith('f({"k": "line\\nllmcassette-redacted"})')
+    assert "bytes" not in path.read_text()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda url, key: httpx.get(f"{url}/x?api_key={key}&q=1"),
+        lambda url, key: httpx.get(f"{url}/x?key={key}"),
+        lambda url, key: httpx.get(f"{url}/x?X-Amz-Signature={key}"),
+        lambda url, key: httpx.post(url.replace("//", f"//me:{key}@") + "/x", content=key),
+        lambda url, key: httpx.post(f"{url}/x", data={"client_secret": key, "a": "b"}),
+        lambda url, key: httpx.post(f"{url}/x", json={"api_key": key, "query": "q"}),
+        lambda url, key: httpx.post(f"{url}/x", data={"password": key}, files={"f": b"\xff" + key.encode()}),
+        lambda url, key: requests.post(f"{url}/x/{key}", json={key: [key]}, headers={"X-Api-Key": key}),
+        lambda url, key: requests.post(f"{url}/x", data=b"\xff" + key.encode(), cookies={"session": key}),
+    ],
+)
+def test_credentials_are_replaced_and_another_still_matches(server, path, call):
+    with llmcassette.use(path):
+        call(server.url, OPAQUE)
+    (recording,) = llmcassette.load(path)
+    parts = recording.request.body if recording.request.encoding == "multipart" else []
+    hidden = [base64.b64decode(part["base64"]) for part in parts if "base64" in part]
+    assert OPAQUE not in path.read_text() + repr([recording.response.body, hidden])
+    with llmcassette.use(path):
+        assert call(server.url, OPAQUE[::-1]).status_code == 200
+    assert len(server.seen) == 1
+
+
+def test_nothing_else_changes(server, path):
+    schema = {"properties": {"password": {"type": "string"}, "id": {"const": "abc"}, "api_key": {"default": "none"}}}
+    body = {"model": "m", "max_tokens": 5, "tools": [{"parameters": schema}], "token": "a-long-ordinary-value"}
+    body["messages"] = user("ollama, sk-learn-is-a-library-for-learning, a task-0123456789abcdefABCDEF0123")
+    answer = {"choices": [{"logprobs": {"content": [{"token": "secret"}]}, "message": {"id": "mine", "created": 5}}]}
+    server.routes["/v1/chat/completions"] = as_json(answer)
+    with llmcassette.use(path):
+        httpx.post(f"{server.url}/v1/chat/completions", json=body, headers={"authorization": "Bearer ollama"})
+    (recording,) = llmcassette.load(path)
+    assert (recording.request.body, recording.response.body) == (body, answer)
+
+
+def test_short_keys_of_a_store_are_not_one_request(server, path):
+    assert len(set(round_trip(server, path, lambda: [httpx.get(f"{server.url}/?key={k}").text for k in "ab"]))) == 2
+    with pytest.raises(llmcassette.CassetteMiss), llmcassette.use(path):
+        httpx.get(f"{server.url}/?key=c")
+
+
+def test_a_miss_shows_no_secret(client, path):
+    with llmcassette.use(path):
+        ask(client, "a")
+    with pytest.raises(llmcassette.CassetteMiss) as miss, llmcassette.use(path):
+        ask(client, f"a {KEY}")
+    assert KEY not in str(miss.value)
+
+
+@pytest.fixture
+def log_in(server):
+    tokens = (f"issued-token-number-{n}" for n in range(9))
+    server.routes["/token"] = lambda _: as_json({"access_token": next(tokens), "expires_in": 3600})
+
+    def call():
+        grant = {"grant_type": "jwt-bearer", "assertion": os.urandom(20).hex()}
+        return {"authorization": "Bearer " + requests.post(f"{server.url}/token", data=grant).json()["access_token"]}
+
+    return call
+
+
+def test_a_new_live_call_after_a_recorded_token_exchange_uses_a_fresh_token(server, path, log_in):
+    with llmcassette.use(path):
+        requests.get(f"{server.url}/a", headers=log_in())
+    with llmcassette.use(path, record_mode="new_episodes"):
+        headers = log_in()
+        requests.get(f"{server.url}/a", headers=headers)
+        requests.get(f"{server.url}/b", headers=headers)
+    assert server.seen[-1].headers["authorization"] == "Bearer issued-token-number-1"
+    assert [seen.path for seen in server.seen] == ["/token", "/a", "/token", "/b"]
+    assert "issued-token" not in path.read_text() and len(stored(path)) == 3
+
+
+def test_a_scrubbed_token_never_goes_live(server, path, log_in):
+    for _ in range(2):
+        with llmcassette.use(path):
+            headers = log_in()
+    with pytest.raises(llmcassette.CassetteMiss, match="scrubbed token"), llmcassette.use(path.with_name("next")):
+        requests.get(f"{server.url}/a", headers=headers)
+    with pytest.raises(llmcassette.CassetteMiss, match="scrubbed token"):
+        requests.get(f"{server.url}/a", headers=headers)
+    assert len(server.seen) == 1
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        Reply(f"access_token={OPAQUE}&scope=a".encode(), content_type="application/x-www-form-urlencoded"),
+        Reply(
+            f"<Credentials><SecretAccessKey>{OPAQUE}</SecretAccessKey></Credentials>".encode(), content_type="text/xml"
+        ),
+        Reply(f'{{ "data" : {{"accessToken":"{OPAQUE}"}}}}'.encode()),
+        Reply(status=302, headers={"location": f"http://localhost/f?sig={OPAQUE}"}),
+        as_json({"url": f"https://localhost/f?a=1&X-Goog-Signature={OPAQUE}"}),
+    ],
+)
+def test_other_ways_in_which_a_server_hands_out_a_credential(server, path, reply):
+    server.routes["/x"] = reply
+    with llmcassette.use(path):
+        httpx.get(f"{server.url}/x")
+    assert OPAQUE not in path.read_text() and "llmcassette-redacted" in path.read_text()

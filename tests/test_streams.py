@@ -1,0 +1,260 @@
+import asyncio
+import itertools
+import threading
+import time
+
+import aiohttp
+import httpx
+import httpx2
+import openai
+import pytest
+import requests
+import trio
+from fake import Reply, as_sse, event
+from helpers import KEY, round_trip, stored, texts, user
+
+import llmcassette
+from llmcassette import limits
+
+WORDS = [f"w{n} " for n in range(8)]
+
+
+@pytest.fixture
+def slow(server):
+    def chunks():
+        for word in WORDS:
+            yield event({"id": "x", "choices": [{"index": 0, "delta": {"content": word}}]})
+            time.sleep(0.02)
+        yield event("[DONE]")
+
+    server.routes["/v1/chat/completions"] = lambda _: as_sse(chunks())
+    return {"model": "m", "messages": user("hi"), "stream": True}
+
+
+def sync_pieces(library):
+    def read(url, got):
+        with library.stream("GET", url) as answer:
+            for piece in answer.iter_bytes():
+                got(piece)
+
+    return read
+
+
+def requests_pieces(url, got):
+    for piece in requests.get(url, stream=True).iter_content(None):
+        got(piece)
+
+
+async def async_pieces(url, got):
+    async with httpx.AsyncClient() as client, client.stream("GET", url) as answer:
+        async for piece in answer.aiter_bytes():
+            got(piece)
+
+
+async def aiohttp_pieces(url, got):
+    async with aiohttp.request("GET", url) as answer:
+        async for piece in answer.content.iter_any():
+            got(piece)
+
+
+READERS = {
+    "httpx": sync_pieces(httpx),
+    "httpx2": sync_pieces(httpx2),
+    "requests": requests_pieces,
+    "asyncio": lambda *arguments: asyncio.run(async_pieces(*arguments)),
+    "trio": lambda *arguments: trio.run(async_pieces, *arguments),
+    "aiohttp": lambda *arguments: asyncio.run(aiohttp_pieces(*arguments)),
+}
+each_reader = pytest.mark.parametrize("read", READERS.values(), ids=READERS)
+
+
+@each_reader
+def test_chunks_arrive_as_they_come_and_replay_one_at_a_time(server, path, read):
+    arrived, in_time, pieces = threading.Event(), [], []
+
+    def chunks():
+        yield event({"n": 1})
+        in_time.append(arrived.wait(5))
+        yield event({"n": 2}) + event({"n": 3})
+
+    server.routes["/s"] = lambda _: as_sse(chunks())
+    with llmcassette.use(path):
+        read(f"{server.url}/s", lambda _: arrived.set())
+    with llmcassette.use(path):
+        read(f"{server.url}/s", pieces.append)
+    assert in_time == [True]
+    assert pieces == [event({"n": n}) for n in (1, 2, 3)]
+
+
+@each_reader
+def test_a_broken_stream_replays_its_chunks_and_then_the_same_error(server, path, read):
+    def chunks():
+        yield event({"n": 1}) + b'data: {"n'
+        time.sleep(0.05)
+
+    server.routes["/s"] = lambda _: as_sse(chunks(), broken=True)
+
+    def call():
+        pieces = []
+        with pytest.raises(Exception) as error:
+            read(f"{server.url}/s", pieces.append)
+        return b"".join(pieces), error.type
+
+    assert round_trip(server, path, call)[0] == event({"n": 1}) + b'data: {"n'
+
+
+def test_a_timeout_within_a_stream_replays_as_one(server, path):
+    def chunks():
+        yield event({"n": 1})
+        time.sleep(1)
+
+    server.routes["/s"] = lambda _: as_sse(chunks())
+
+    def call():
+        with pytest.raises(httpx.ReadTimeout) as error:
+            httpx.get(f"{server.url}/s", timeout=0.2)
+        return str(error.value)
+
+    round_trip(server, path, call)
+    with llmcassette.use(path), pytest.raises(requests.ConnectionError, match="timed out"):
+        requests.get(f"{server.url}/s")
+
+
+def test_a_short_body_replays_as_an_error(server, path):
+    server.routes["/x"] = Reply(b'{"a', headers={"content-length": 50}, broken=True)
+
+    def call():
+        with pytest.raises(httpx.RemoteProtocolError):
+            httpx.get(f"{server.url}/x")
+
+    round_trip(server, path, call)
+
+
+@pytest.mark.parametrize("leave", ["close the stream", "close the client", "drop it", "keep it"])
+def test_leaving_early_stores_the_whole_answer(client, path, slow, leave):
+    with llmcassette.use(path):
+        stream = client.chat.completions.create(**slow)
+        next(stream)
+        if leave == "close the stream":
+            stream.close()
+        elif leave == "close the client":
+            client.close()
+        elif leave == "drop it":
+            del stream
+    assert texts(path) == ["".join(WORDS)]
+    assert list(stored(path)[0]["response"]) == ["preview", "body", "is_streaming"]
+    if leave == "keep it":
+        assert len(list(stream)) == len(WORDS) - 1
+
+
+@pytest.mark.parametrize("transport", ["httpx", "aiohttp"])
+@pytest.mark.parametrize("leave", ["close the stream", "close the client", "drop it"])
+@pytest.mark.parametrize("block", ["async with", "with, inside", "with, outside", "with, around a loop"])
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+def test_leaving_an_async_stream_early_stores_the_whole_answer(server, path, slow, transport, leave, block):
+    async def talk():
+        http_client = openai.DefaultAioHttpClient() if transport == "aiohttp" else None
+        client = openai.AsyncOpenAI(base_url=f"{server.url}/v1", api_key=KEY, http_client=http_client)
+        stream = await client.chat.completions.create(**slow)
+        async for _ in stream:
+            break
+        if leave != "drop it":
+            await (stream if leave == "close the stream" else client).close()
+
+    async def inside():
+        if block == "async with":
+            async with llmcassette.use(path):
+                await talk()
+            assert path.exists()
+        else:
+            with llmcassette.use(path):
+                await talk()
+
+    if block == "with, outside":
+        with llmcassette.use(path):
+            asyncio.run(talk())
+    elif block == "with, around a loop":
+        with asyncio.Runner() as runner, llmcassette.use(path):
+            runner.run(talk())
+    else:
+        asyncio.run(inside())
+    assert texts(path) == ["".join(WORDS)]
+    assert "error" not in stored(path)[0]["response"]
+
+
+def test_leaving_a_requests_stream_early_stores_the_whole_answer(server, path, slow):
+    with llmcassette.use(path), requests.post(f"{server.url}/v1/chat/completions", json=slow, stream=True) as answer:
+        next(answer.iter_lines())
+    assert texts(path) == ["".join(WORDS)]
+
+
+@pytest.mark.parametrize("pause", [0, 0.01, 3], ids=["fast", "steady", "silent"])
+@pytest.mark.parametrize("reader", ["httpx", "asyncio", "trio", "aiohttp"])
+def test_an_endless_stream_is_cut_with_a_warning(server, path, monkeypatch, pause, reader):
+    monkeypatch.setattr(limits, "DRAIN_SECONDS", 0.3 if pause else 60)
+    monkeypatch.setattr(limits, "DRAIN_BYTES", 50_000)
+
+    def chunks():
+        for n in itertools.count():
+            yield event({"n": n})
+            time.sleep(pause)
+
+    def leave(_):
+        raise ZeroDivisionError
+
+    server.routes["/s"] = lambda _: as_sse(chunks())
+    with pytest.warns(UserWarning, match="cut.*limit"), llmcassette.use(path), pytest.raises(ZeroDivisionError):
+        READERS[reader](f"{server.url}/s", leave)
+    assert stored(path)[0]["response"]["error"]["kind"] == "cut"
+    with llmcassette.use(path), pytest.raises(ZeroDivisionError):
+        READERS[reader](f"{server.url}/s", leave)
+    with pytest.raises(llmcassette.CassetteMiss, match="read past"), llmcassette.use(path):
+        httpx.get(f"{server.url}/s")
+
+
+def test_a_caller_that_gave_up_waiting_gives_up_again(server, path):
+    def chunks():
+        yield event({"n": 1})
+        time.sleep(2)
+
+    server.routes["/s"] = lambda _: as_sse(chunks())
+
+    async def impatient():
+        pieces = []
+        async with httpx.AsyncClient() as client, client.stream("GET", f"{server.url}/s") as answer:
+            with pytest.raises(TimeoutError):
+                async with asyncio.timeout(0.3):
+                    async for piece in answer.aiter_bytes():
+                        pieces.append(piece)
+        return pieces
+
+    assert round_trip(server, path, lambda: asyncio.run(impatient())) == [event({"n": 1})]
+
+
+def test_a_missing_done_is_not_invented(server, path):
+    server.routes["/v1/completions"] = as_sse([event("{}")])
+    assert "DONE" not in round_trip(server, path, lambda: httpx.post(f"{server.url}/v1/completions").text)
+
+
+def test_comments_and_retry_make_no_chunk(server, path):
+    body = b': wait\n\nretry: 50\n\ndata: {"n":1}\n\n'
+    server.routes["/s"] = as_sse([body])
+    assert round_trip(server, path, lambda: httpx.get(f"{server.url}/s").content) == body
+    assert [chunk["__data__"] for chunk in stored(path)[0]["response"]["body"]] == [{"n": 1}]
+
+
+def test_chunk_delay(server, path, monkeypatch):
+    server.routes["/s"] = as_sse([event({"n": n}) for n in range(3)])
+    with llmcassette.use(path):
+        httpx.get(f"{server.url}/s")
+    waits = []
+
+    async def sleep(seconds):
+        waits.append(seconds)
+
+    monkeypatch.setattr("time.sleep", waits.append)
+    monkeypatch.setattr("anyio.sleep", sleep)
+    for reader in ("httpx", "asyncio"):
+        with llmcassette.use(path, chunk_delay=7):
+            READERS[reader](f"{server.url}/s", len)
+    assert waits == [7] * 4
