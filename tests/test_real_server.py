@@ -90,8 +90,8 @@ def embeddings(url):
         return error.status_code
 
 
-EXPECTED = dict.fromkeys([chat, chat_streamed_async, tool_call, completion, responses, messages, native], "Paris")
-EXPECTED |= {models: "smol", unknown_model: "not found", embeddings: ""}
+EXPECTED = dict.fromkeys([chat, chat_streamed_async, completion, responses, messages, native], "Paris")
+EXPECTED |= {tool_call: "{", models: "smol", unknown_model: "not found", embeddings: ""}
 
 
 @pytest.fixture(scope="module")

@@ -201,7 +201,8 @@ def test_every_kind_of_function_can_be_decorated(server, client, tmp_path):
     for _ in range(2):
         assert asyncio.run(collect()) == ["echo: coroutine", "echo: coroutine", "echo: async generator"]
         assert (Thing().method(), Thing.static()) == ("echo: method", "echo: static")
-        assert next(running := generator()) == "echo: generator"
+        running = generator()
+        assert next(running) == "echo: generator"
         with pytest.raises(StopIteration, match="echo: sent"):
             running.send("sent")
     assert len(server.seen) == 7
