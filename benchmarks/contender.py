@@ -91,6 +91,8 @@ def main(action: str, contender: str, workload: str, client_name: str, folder: s
             sys.modules["llmcassette.store.folder"]._cache.clear()
         started = time.process_time()
         with cassette(contender, path, "once" if action == "record" else "none"):
+            if action == "record":  # cassetter sees a custom transport only if the client is built within
+                send = bare(answering(calls))
             got = [send(call) for call in calls]
         times.append(time.process_time() - started)
         assert got == expected

@@ -39,7 +39,9 @@ def compare(workload: str, folder: str, scaling: dict[tuple[str, str, str], dict
         best = {name: min((each[name] for each in rounds), key=lambda result: result["seconds"]) for name in names}
         ours = best["llmcassette"]["seconds"]
         cells = [milliseconds(ours), f"{ours / best['floor']['seconds']:.2f}x"]
-        cells += [f"{best[name]['seconds'] / ours:.1f}x" if name in best else "not run" for name in ("cassetter", "vcrpy")]
+        cells += [
+            f"{best[name]['seconds'] / ours:.1f}x" if name in best else "not run" for name in ("cassetter", "vcrpy")
+        ]
         cells.append(f"{best['llmcassette']['mib'] / best['floor']['mib']:.2f}x")
         print(f"| {workload} | {client} | {' | '.join(cells)} |", flush=True)
         if client == "httpx2":
@@ -48,7 +50,9 @@ def compare(workload: str, folder: str, scaling: dict[tuple[str, str, str], dict
 
 def main(workloads: list[str]) -> None:
     scaling: dict[tuple[str, str, str], dict[str, float]] = {}
-    print("| Workload | Client | llmcassette | Time / floor's | cassetter's / ours | vcrpy's / ours | Memory / floor's |")
+    print(
+        "| Workload | Client | llmcassette | Time / floor's | cassetter's / ours | vcrpy's / ours | Memory / floor's |"
+    )
     print("|---|---|--:|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as scratch:
         for position, workload in enumerate(workloads or WORKLOADS):

@@ -1,0 +1,149 @@
+"""Fuzzes our parsers with atheris: `python scripts/fuzz.py TARGET [SECONDS]`.
+
+Anything but a result or a `CassetteError` is a bug. The seeds are the cassettes in tests/formats and cassettes/.
+"""
+
+import json
+import random
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import atheris
+import yaml
+
+with atheris.instrument_imports(include=["llmcassette"]):
+    from llmcassette import CassetteError, compare, exchange, htmlview, load
+    from llmcassette.matching import DEFAULT
+    from llmcassette.normalize import Normalizer
+    from llmcassette.recording import Recording
+    from llmcassette.schema import detect, interactions, reader, writer, yamltext
+    from llmcassette.scrub import Scrubber
+
+ROOT = Path(__file__).parent.parent
+STREAM_TYPES = {
+    "sse": "text/event-stream",
+    "ndjson": "application/x-ndjson",
+    "eventstream": "application/vnd.amazon.eventstream",
+}
+MULTIPART = {"content-type": "multipart/form-data; boundary=b"}
+PATHS = [
+    "/x",
+    "/v1/chat/completions",
+    "/v1/responses",
+    "/v1/messages",
+    "/api/chat",
+    "/model/m/invoke",
+    "/m:generateContent",
+]
+ODD_VALUES = [
+    None,
+    True,
+    0,
+    -1,
+    1.5,
+    float("nan"),
+    2**70,
+    "",
+    "x",
+    "\ud800",
+    "\0",
+    "http://[",
+    [],
+    [None],
+    [{}],
+    {},
+    {"a": 1},
+]
+
+
+def exercise(recordings: list[Recording]) -> None:
+    """Whatever was read must then replay, show, and save as something that can be read again."""
+    htmlview.page("fuzz", recordings)
+    assert not list(compare.lines(recordings, recordings))
+    for recording in recordings:
+        DEFAULT.key(recording.request)
+        if recording.replayable:
+            interactions.document_of([recording])
+            reader.read(writer.text_of(Normalizer()(Scrubber().recording(recording))))
+
+
+def wire(target: str, data: bytes) -> None:
+    url = "http://localhost" + PATHS[len(data) % len(PATHS)]
+    request = exchange.capture_request("POST", url, MULTIPART, data if target == "multipart" else b"")
+    headers = {"content-type": [STREAM_TYPES.get(target, "text/plain")]}
+    recording = Recording(request, exchange.capture_response(request, 200, None, headers, data))
+    exercise([recording])
+    (loaded,) = reader.read(writer.text_of(recording))
+    assert DEFAULT.key(loaded.request) == DEFAULT.key(request)
+    body = exchange.render_whole(loaded.response)[1]
+    if url.endswith("/x") and target != "sse":
+        assert body == data
+    elif url.endswith("/x"):  # SSE keeps its events, not its spelling
+        assert (
+            exchange.capture_response(request, 200, None, headers, body).body == recording.response.body
+            or b"NaN" in data
+        )
+
+
+def cassette(data: bytes) -> None:
+    try:
+        recordings = detect.read(data).recordings
+    except CassetteError:
+        return
+    exercise(recordings)
+
+
+def mutated_structure(data: bytes, max_size: int, seed: int) -> bytes:
+    """Half of the time, changes one value and keeps the syntax, since random bytes seldom get past the parser."""
+    rng = random.Random(seed)
+    if rng.random() < 0.5:
+        with suppress(CassetteError, ValueError, TypeError, IndexError, RecursionError):
+            is_json = data.lstrip().startswith((b"{", b"["))
+            document = json.loads(data) if is_json else yamltext.parse_yaml(data)
+            places: list[tuple[Any, Any]] = []
+            nodes = [document]
+            for node in nodes:
+                for key in node if isinstance(node, dict) else range(len(node)) if isinstance(node, list) else ():
+                    places.append((node, key))
+                    nodes.append(node[key])
+            parent, key = rng.choice(places)
+            parent[key] = rng.choice(ODD_VALUES)
+            if rng.random() < 0.2:
+                del parent[key]
+            return (json.dumps(document) if is_json else yaml.safe_dump(document)).encode()[:max_size]
+    return atheris.Mutate(data, max_size)
+
+
+def seeds(target: str) -> list[bytes]:
+    files = [*ROOT.glob("tests/formats/*/*.json"), *ROOT.glob("cassettes/vcrpy/*")]
+    recordings = [recording for file in files for recording in load(file)]
+    if target == "schema":
+        return [*map(writer.text_of, recordings)]
+    if target == "vcrpy":
+        return [yamltext.dump_yaml(interactions.document_of([recording])) for recording in recordings]
+    if target == "multipart":
+        return [
+            b'--b\r\nContent-Disposition: form-data; name="a"; filename="f"\r\nContent-Type: a/b\r\n\r\nx\r\n--b--\r\n'
+        ]
+    return [exchange.render_whole(each.response)[1] for each in recordings if each.response.framing == target]
+
+
+def main(target: str, seconds: str = "180") -> None:
+    if target not in (*STREAM_TYPES, "multipart", "schema", "vcrpy"):
+        sys.exit(f"choose a target: {', '.join(STREAM_TYPES)}, multipart, schema or vcrpy")
+    with tempfile.TemporaryDirectory() as corpus:
+        for position, seed in enumerate(seeds(target)):
+            Path(corpus, str(position)).write_bytes(seed)
+        arguments = [sys.argv[0], corpus, f"-max_total_time={seconds}", "-max_len=6000", "-timeout=10"]
+        if target in ("schema", "vcrpy"):
+            atheris.Setup(arguments, cassette, custom_mutator=mutated_structure)
+        else:
+            atheris.Setup(arguments, lambda data: wire(target, data))
+        atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
