@@ -48,6 +48,7 @@ class Cassette:
         self._default: Callable[[str | None], store.Location] | None = None
         self._session: Session | None = None
         self._undo: ExitStack | None = None
+        self._subtest_failed: Callable[[], bool] = lambda: run.current.failing
 
     @property
     def recordings(self) -> list[Recording]:
@@ -101,42 +102,53 @@ class Cassette:
         intercept.install()
         if session.test_id:
             run.current.test_ids.add(session.test_id)
+            run.current.selected.add(session.test_id)
         self._session, self._undo = session, ExitStack()
         self._undo.callback(keys.hold(session.key_variables()))
         active.add(session, held=held)
         self._undo.callback(active.remove, session)
         if modes.ipython_shell():
-            session.saves_each_call = session.mode != "all"
+            from .notebook import adapt
+
+            adapt(session)
         return session
 
+    def _detach(self, error: BaseException | None = None) -> None:
+        """Ends interception, and leaves the saving to `_close`."""
+        if self._undo is not None and self._session:
+            self._undo.close()
+            pending = tee.pending(session=self._session)
+            for each in pending if isinstance(error, KeyboardInterrupt) else ():
+                each.discard()
+            tee.drain(pending)
+
     def _close(self, error: BaseException | None = None, *, failed: bool = False) -> None:
-        undo, session, self._undo = self._undo, self._session, None
-        if undo is None or session is None:
+        """`failed` is for a failure that has been reported elsewhere."""
+        __tracebackhide__ = True
+        if self._undo is None or (session := self._session) is None:
             return
-        undo.close()
-        if isinstance(error, GeneratorExit):
-            error = None
+        error = None if isinstance(error, GeneratorExit) else error
         try:
-            if isinstance(error, KeyboardInterrupt):
-                for each in tee.pending(session=session):
-                    each.cut("it was interrupted")
-            tee.drain(tee.pending(session=session))
+            self._detach(error)
         finally:
-            session.close(succeeded=error is None and not failed)
+            self._undo = None
+            session.close(succeeded=error is None and not failed and not self._subtest_failed())
         if not failed:
             session.raise_swallowed(error)
 
     def start(self) -> "Cassette":
         """Opens the cassette until `stop()`. Each call is saved as it finishes."""
-        session = self._open(held=True)
-        session.saves_each_call = True
+        shell = modes.ipython_shell()
+        if shell:
+            from . import notebook
+
+            notebook.stop_earlier(self)
+        self._open(held=True).saves_each_call = True
         assert self._undo
         atexit.register(self._close, failed=True)
         self._undo.callback(atexit.unregister, self._close)
-        if shell := modes.ipython_shell():
-            from .notebook import follow_cells
-
-            self._undo.callback(follow_cells(shell, session))
+        if shell:
+            self._undo.callback(notebook.follow_cells(shell, self))
         return self
 
     def stop(self) -> None:

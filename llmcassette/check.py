@@ -8,7 +8,9 @@ from . import jsontext
 from .errors import CassetteError
 from .recording import Recording, changed
 from .schema import detect, reader, writer
+from .schema.text import as_utf8
 from .scrub import Scrubber
+from .scrub.signs import shaped_like_keys
 from .store import Location, disk
 
 
@@ -21,7 +23,8 @@ def findings(path: str, *, fix: bool, in_tree: bool) -> Iterator[Finding]:
     """Secrets are counted, never shown."""
     try:
         with disk.naming(path):
-            recordings, is_vcrpy, _ = detect.read(disk.read_bytes(path))
+            data = disk.read_bytes(path)
+            recordings, is_vcrpy, _ = detect.read(data)
     except CassetteError as error:
         if not (in_tree and isinstance(error, reader.NotARecording)):
             yield Finding(str(error))
@@ -36,6 +39,8 @@ def findings(path: str, *, fix: bool, in_tree: bool) -> Iterator[Finding]:
             problems.append(f"{place}: stale preview: it is not the text of the chunks")
             clean = changed(clean)
         mended.append(clean)
+    if is_vcrpy and not problems and shaped_like_keys(as_utf8(data).decode()):
+        problems.append(f"{path}: a secret outside its requests and responses")
     if fix and problems and is_vcrpy:
         problems.append(f"{path}: a vcrpy cassette is never written to; `llmcassette convert` removes its secrets")
     elif fix and problems:

@@ -46,6 +46,7 @@ def _answer(recording: Recording, print_: bytes) -> dict[str, Any]:
     if choices := recording.choices:
         documents = recording.response.documents()
         answer["ending"] = sorted({ending for document in documents for ending in fields.strings(document, *_ENDINGS)})
+        answer["attachments"] = transcript.attachments(recording)
         return answer | vars(choices[0]) | {"other choices": [vars(choice) for choice in choices[1:]]}
     contents = [data for _, data in jsontext.loads(print_)[-1]]
     return (
@@ -56,8 +57,8 @@ def _answer(recording: Recording, print_: bytes) -> dict[str, Any]:
 
 
 def _pairs(old: list[_Call], new: list[_Call]) -> Iterator[tuple[_Call | None, _Call | None]]:
-    """Equal calls pair up first, wherever they stand; then equal requests; then calls to one endpoint, in order."""
-    identities: list[Callable[[_Call], Any]] = [lambda c: c.view, lambda c: c.view["request"], lambda c: c.title]
+    """Equal requests pair up first, wherever they stand; then calls to one endpoint. Both go in order."""
+    identities: list[Callable[[_Call], Any]] = [lambda call: call.view["request"], lambda call: call.title]
     for identity in identities:
         waiting: defaultdict[bytes, deque[_Call]] = defaultdict(deque)
         for call in old:

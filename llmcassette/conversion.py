@@ -1,5 +1,6 @@
 """Converts cassettes from and to vcrpy's format, one file at a time."""
 
+import gzip
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -168,6 +169,12 @@ class Conversion:
         is_file = os.path.isfile(destination)
         if (is_file and os.path.samefile(source, destination)) or (is_file and self._is_another_source(destination)):
             raise CassetteError(f"its destination {destination} is a source, and those are never changed")
+        if (
+            self.split
+            and not is_file
+            and not all(map(_SPLIT_FILE.fullmatch, filter(folder.is_member, os.listdir(destination))))
+        ):
+            raise CassetteError(f"{destination} holds other cassettes, which a folder cassette there would replace")
         if not self.force:
             raise CassetteError(f"{destination} exists already; use --force to overwrite it")
 
@@ -185,6 +192,7 @@ class Conversion:
             from .schema.yamltext import dump_yaml
 
             data = dump_yaml(interactions.document_of(recordings))
+            data = gzip.compress(data, mtime=0) if destination.lower().endswith(".gz") else data
         else:
             recordings = [*map(writer.sealed, recordings)]
         if self.dry_run:

@@ -4,8 +4,10 @@ import functools
 import inspect
 import os
 import sys
+import weakref
 from collections.abc import AsyncGenerator, Callable, Generator, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
 from . import naming, run
@@ -76,7 +78,10 @@ def _block(template: Cassette, target: Any, args: tuple[Any, ...]) -> Iterator[A
     previous = unittest_id.get()
     unittest_id.set(own_id or previous)
     try:
-        yield template._named(functools.partial(naming.default_location, source, names, parameters))
+        cassette = template._named(functools.partial(naming.default_location, source, names, parameters))
+        if outcome := getattr(args[0], "_outcome", None) if own_id and args else None:
+            cassette._subtest_failed = lambda: not outcome.success
+        yield cassette
     finally:
         unittest_id.set(previous)
 
@@ -94,21 +99,46 @@ Block = Callable[[tuple[Any, ...]], AbstractContextManager[Any]]
 def _function(block: Block, target: Any) -> Any:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
-        with block(args) as cassette, cassette:
+        with block(args) as manager, ExitStack() as stack:
+            cassette = stack.enter_context(manager)
             result = target(*args, **kwargs)
-            if not inspect.iscoroutine(result):
+            wrap = _LAZY.get(type(result))
+            if wrap is None or cassette is None:
                 return result
-            if isinstance(cassette, Cassette):
-                cassette._close(failed=True)  # so that mode `all` does not take it for a run without calls
-
-        async def awaited() -> Any:  # a plain wrapper around an async function: its calls are yet to come
-            with block(args) as cassette:
-                async with cassette:
-                    return await result
-
-        return awaited()
+            # Its calls are yet to come, so the cassette stays open until the result is used up or dropped.
+            stack.pop_all()
+            rest = _Rest(cassette)
+            continued = wrap(lambda _: nullcontext(rest), lambda: result)()
+            weakref.finalize(continued, rest.drop)
+            return continued
 
     return wrapper
+
+
+class _Rest:
+    """The rest of a block whose cassette is open already."""
+
+    def __init__(self, cassette: Cassette) -> None:
+        self._cassette = cassette
+        self._waiting = ExitStack()
+        self._waiting.enter_context(_suspended(cassette))
+
+    def drop(self) -> None:
+        self._waiting.close()
+        self._cassette._close(failed=True)
+
+    def __enter__(self) -> Cassette:
+        self._waiting.close()
+        return self._cassette
+
+    def __exit__(self, *error: Any) -> None:
+        self._cassette.__exit__(*error)
+
+    async def __aenter__(self) -> Cassette:
+        return self.__enter__()
+
+    async def __aexit__(self, *error: Any) -> None:
+        await self._cassette.__aexit__(*error)
 
 
 def _coroutine(block: Block, target: Any) -> Any:
@@ -162,3 +192,10 @@ def _async_generator(block: Block, target: Any) -> Any:
                         step, value = generator.athrow, error
 
     return wrapper
+
+
+_LAZY: dict[type, Callable[[Block, Any], Any]] = {
+    CoroutineType: _coroutine,
+    GeneratorType: _generator,
+    AsyncGeneratorType: _async_generator,
+}

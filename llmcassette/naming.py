@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 
-from . import store
+from . import run, store
 from .errors import CassetteError
 from .scrub import without_keys
 from .store.disk import short_hash
@@ -45,10 +45,23 @@ def file_names(names: Sequence[str], parameters: str) -> tuple[str, str]:
 def default_location(source: str, names: Sequence[str], parameters: str, library: str | None) -> store.Location:
     folder = folder_for(source, library)
     usual, hashed = file_names(names, parameters)
+    if library and _is_another_modules(os.path.join(folder, usual), source):
+        folder += f"~{short_hash(os.path.basename(os.path.dirname(os.path.abspath(source))))}"
     path = os.path.join(folder, hashed if _has_twin(source, names) else usual)
     if os.path.exists(path):
         return store.Location(path)
     return _inherited(folder, ".".join(names) + parameters) or store.Location(path)
+
+
+def _is_another_modules(path: str, source: str) -> bool:
+    """In a library folder, a/test_chat.py and b/test_chat.py would share their names."""
+    try:
+        with open(path, "rb") as file:
+            match = re.search(rb'"test_id": "([^":]+)::', file.read(500))
+        other = os.path.join(run.current.root, os.fsdecode(match[1])) if match else source
+        return not os.path.samefile(other, source)
+    except OSError:
+        return False
 
 
 def _inherited(folder: str, name: str) -> store.Location | None:
@@ -71,7 +84,7 @@ def _has_twin(source: str, names: Sequence[str]) -> bool:
 
 
 def defined_in(source: str) -> frozenset[str]:
-    """The dotted names of a module's classes and functions, whether or not an `if` around them holds."""
+    """The dotted names that a module and its classes define or import, whether or not an `if` around them holds."""
     try:
         return _defined_in(source, os.stat(source).st_mtime_ns)
     except (OSError, SyntaxError, ValueError):
@@ -88,6 +101,10 @@ def _defined_in(source: str, _modified: int) -> frozenset[str]:
                 names.add(prefix + child.name)
                 if isinstance(child, ast.ClassDef):
                     visit(child, f"{prefix}{child.name}.")
+            elif isinstance(child, ast.alias):
+                names.add(prefix + (child.asname or child.name))
+            elif isinstance(child, ast.Name) and isinstance(child.ctx, ast.Store):
+                names.add(prefix + child.id)
             elif not isinstance(child, ast.expr):
                 visit(child, prefix)
 

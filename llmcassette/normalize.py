@@ -58,10 +58,11 @@ class Normalizer:
             self._occurrences[digest] += 1
             # A stored completion can be fetched by its id.
             stored = fields.first(request.body, "store") is True
-            response = self._response(endpoint, response, seed, () if stored else endpoint.ids)
+            response = self._response(endpoint, recording, seed, () if stored else endpoint.ids)
         return changed(recording, request=request, response=response)
 
-    def _response(self, endpoint: Endpoint, response: Response, seed: str, id_paths: tuple[str, ...]) -> Response:
+    def _response(self, endpoint: Endpoint, recording: Recording, seed: str, id_paths: tuple[str, ...]) -> Response:
+        response, asked = recording.response, bytes(recording.request.json)
         own_id = f"rec-{_hex(seed)[:12]}"
         tool_ids: dict[str, str] = {}
         payloads = []
@@ -70,6 +71,8 @@ class Normalizer:
                 data = payload.data
                 changes = [(place, own_id) for place in _id_places(data, id_paths)]
                 for parent, key in _id_places(data, endpoint.tool_call_ids):
+                    if parent[key] not in self._renames and jsontext.dumps(parent[key]) in asked:
+                        continue  # not random: some servers use the function's name
                     stable = _tool_id(parent[key], f"{seed}:{len(tool_ids)}")
                     changes.append(((parent, key), tool_ids.setdefault(parent[key], stable)))
                 self._renames.update((parent[key], value) for (parent, key), value in changes)
@@ -115,9 +118,9 @@ def renamed(request: Request, names: Mapping[str, str]) -> Request:
     whole = partial(_whole, names)
 
     def anywhere(text: str) -> str:
-        if text in names or len(text) < 12:
+        if text in names or len(text) < 9:
             return whole(text)
-        return _WORD.sub(lambda word: names.get(word[0], word[0]) if len(word[0]) >= 12 else word[0], text)
+        return _WORD.sub(lambda word: names.get(word[0], word[0]) if len(word[0]) >= 9 else word[0], text)
 
     base, mark, query = request.url.partition("?")
     segments = base.split("/")

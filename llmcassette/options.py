@@ -44,6 +44,10 @@ class Options:
             tuple(item for item in self.ignore if not isinstance(item, str)),
         )
 
+    @property
+    def filters_requests(self) -> bool:
+        return bool(self.filter_query_parameters or self.filter_post_data_parameters or self.before_record_request)
+
     @cached_property
     def uses_vcrpy_hooks(self) -> bool:
         hooks = (getattr(self, name) for name in VCRPY_HOOKS)

@@ -43,6 +43,7 @@ class Playlist:
         self.matcher = matcher
         self.index = index_of(recordings, matcher) if index is None else index
         self.played: set[int] = set()
+        self.last_resort: set[int] = set()  # played only where no other recording answers
         self._repeats = repeats
         self._is_folder = is_folder
         self._test_id = test_id
@@ -81,7 +82,7 @@ class Playlist:
             return known
         if self._accepts:
             positions = [at for at in positions if self._accepts(request, self.recordings[at].request)]
-        ranks = {position: self._rank(self.recordings[position], request.address) for position in positions}
+        ranks = {at: (at in self.last_resort, *self._rank(self.recordings[at], request.address)) for at in positions}
         ranked = sorted(positions, key=ranks.__getitem__)
         if self._repeats or self._is_folder:
             ranked = [position for position in ranked if ranks[position] == ranks[ranked[0]]]

@@ -13,7 +13,7 @@ from .recording import Recording, changed
 class Take(NamedTuple):
     recording: Recording
     rank: int  # its place among the run's calls in the file
-    concurrent: bool
+    concurrent: bool  # whether an equal request ran beside it
 
 
 def rerecorded(

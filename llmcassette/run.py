@@ -17,12 +17,15 @@ if TYPE_CHECKING:
 class Run:
     mode: Mode | None = None  # --llm-record
     rewrites: bool = False  # pytest-recording's --record-mode=rewrite
+    root: str = "."  # what test ids are relative to
     started: float = field(default_factory=time.time)
-    test_ids: set[str] = field(default_factory=set)
+    test_ids: set[str] = field(default_factory=set)  # all that are known to exist
+    selected: set[str | None] = field(default_factory=set)  # those that this run runs
 
     # Of the test that is running.
     test_id: str | None = None
     item: Any = None
+    failing: bool = False  # a subtest has failed
     suite_options: Callable[[], Mapping[str, Any]] = dict
     covering: "Session | None" = None  # opened by the marker or the fixture
     closed: "list[Session] | None" = None  # for the summary

@@ -42,6 +42,8 @@ class Session:
         self.test_id = test_id and without_keys(test_id)
         self.saves_each_call = False
         self.has_default_path = False
+        self.keeps_the_rest = False  # set when we cannot know which recordings were used, as after a fork
+        self.spares: Callable[[Recording], bool] = lambda _: False  # from being dropped by mode `all`
         self.played: set[int] = set()  # positions among the loaded recordings
         self.replayed: list[Recording] = []
         self.calls_made = 0  # live, whether or not they were stored
@@ -66,6 +68,7 @@ class Session:
         self._playlist = self._new_playlist(() if mode == "all" else self.loaded)
         self._takes = Takes(options.matcher, self._playlist.index, normalize=options.normalize)
         self._failed: set[Key] = set()
+        self._issued: set[str] = set()  # tokens that later requests may carry
         self._base = self._saved = self.loaded  # what this run's calls are added to; what it last wrote
 
     def _is_own(self, recording: Recording) -> bool:
@@ -107,10 +110,16 @@ class Session:
         requests = {recording.request.url: recording.request for recording in self.loaded}
         return keys.variables_for((request.address for request in requests.values()), may_record=self.may_record)
 
-    def rewind(self) -> None:
-        """Makes all recordings playable again, this run's too."""
+    def playable(self) -> list[Recording]:
+        """The loaded recordings, then this run's."""
         with self._lock:
-            self._playlist = self._new_playlist([*(() if self.mode == "all" else self.loaded), *self._new()])
+            return [*(() if self.mode == "all" else self.loaded), *self._new()]
+
+    def rewind(self, recordings: Sequence[Recording]) -> Playlist:
+        """Replays from the start of `recordings`, which come from `playable`."""
+        with self._lock:
+            self._playlist = self._new_playlist(recordings)
+            return self._playlist
 
     def handle(self, method: str, url: str, headers: Mapping[str, str], content: bytes) -> Replay | LiveCall | None:
         """`headers` answers to lower-case names. None means: send it, and store nothing."""
@@ -122,7 +131,7 @@ class Session:
             # Stored requests hold no secret, so one that matches as it is needs no scrubbing.
             played = self._playlist.play(request)
             if played is None:
-                credentials = credentials_in(url, headers.items())
+                credentials = credentials_in(url, headers.items()) | self._issued
                 scrubbed = Scrubber(credentials).request(request)
                 played = None if scrubbed is request else self._playlist.play(scrubbed)
                 if played is None:
@@ -225,7 +234,7 @@ class Session:
         with self._lock:
             self._takes.end(call, None)
             if self.mode == "all":
-                self._failed.add(self._strict_matcher().key(Scrubber(call.credentials).request(call.request)))
+                self._failed.add(self._strict_key(call))
 
     def _recording(
         self,
@@ -250,7 +259,9 @@ class Session:
             response = exchange.capture_response(request, status, reason, headers, content, error)
         scrubber = Scrubber(call.credentials)
         request = scrubber.request(request)
+        sent = set(scrubber.named)
         response = scrubber.response(request, response, self.options.keep_headers)
+        self._issued = self._issued | (scrubber.named - sent)
         return Recording(request, with_few_headers(request, response, self.options.keep_headers), self.test_id)
 
     def warn(self, message: str) -> None:
@@ -307,15 +318,21 @@ class Session:
             self._saved = wanted
 
     def _wanted(self, *, complete: bool, final: bool) -> list[Recording]:
+        drops = complete and not self.keeps_the_rest
         if self.mode == "all":
-            replaces: Callable[[Recording], bool] = self._is_own if complete else lambda _: False
-            takes, normalize = self._takes.finished(), self.options.normalize
-            base = self._finished(self._base) if complete else self._base
-            return rerecorded(
-                base, takes, self._strict_matcher(), replaces=replaces, failed=self._failed, normalize=normalize
+            # Another test of this run answers for its own recordings: its later requests quote them.
+            others = run.current.selected - {self.test_id} if self.location.is_folder else set()
+            own = [each for each in self._base if each.test_id not in others]
+            return [each for each in self._base if each.test_id in others] + rerecorded(
+                self._finished(own) if complete else own,
+                self._takes.finished(),
+                self._strict_matcher(),
+                replaces=lambda each: drops and self._is_own(each) and not self.spares(each),
+                failed=self._failed | {*map(self._strict_key, self._takes.in_flight())},
+                normalize=self.options.normalize,
             )
         kept = self._base
-        if complete and final and self.options.drop_unused_requests:
+        if drops and final and self.options.drop_unused_requests:
             kept = [
                 each
                 for at, each in enumerate(kept)
@@ -335,10 +352,14 @@ class Session:
             take.recording for take in sorted(self._takes.finished(unfinished=unfinished), key=lambda take: take.rank)
         ]
 
+    def _strict_key(self, call: LiveCall) -> Key:
+        return self._strict_matcher().key(Scrubber(call.credentials).request(call.request))
+
     def _strict_matcher(self) -> Matcher:
-        """A loose `match_on` must not keep an old request in place of a changed one."""
+        """A loose `match_on` must not keep an old request in place of a changed one, nor `ignore` an unfiltered one."""
         aspects = dict.fromkeys((*DEFAULT_ASPECTS, *self.options.matcher.aspects))
-        return replace(self.options.matcher, aspects=tuple(aspects))
+        matcher = Matcher() if self.options.filters_requests else self.options.matcher
+        return replace(matcher, aspects=tuple(aspects))
 
 
 def _is_transient(status: int) -> bool:

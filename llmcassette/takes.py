@@ -61,6 +61,9 @@ class Takes:
         self._in_flight.discard(call)
         call.recording = recording
 
+    def in_flight(self) -> list[LiveCall]:
+        return list(self._in_flight)
+
     def finished(self, *, unfinished: bool = False) -> list[Take]:
         """In the order in which they were made, each with its rank in the file.
 
@@ -73,8 +76,11 @@ class Takes:
         for concurrent, group in groupby(calls, lambda call: call.caller in self._concurrent):
             order += sorted(group, key=_by_size if concurrent else lambda _: (0, ()))
         ranks = {call: rank for rank, call in enumerate(order)}
+        askers: dict[Key, set[object]] = {}
+        for call in calls:
+            askers.setdefault(call.key, set()).add(call.caller)
         return [
-            Take(each, ranks[call], call.caller in self._concurrent)
+            Take(each, ranks[call], call.caller in self._concurrent and len(askers[call.key]) > 1)
             for call, each in zip(calls, recordings, strict=True)
         ]
 

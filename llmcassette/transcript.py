@@ -12,6 +12,13 @@ from .worddiff import printable
 _LONGEST_DATA = 2000
 _SYSTEM = ("system", "instructions", "systemInstruction", "system_instruction")
 _PROMPT = ("messages", "contents", "input", "prompt")
+_ATTACHMENTS = (
+    *(f"choices.*.{part}.{name}" for part in ("message", "delta") for name in ("annotations", "images", "audio.data")),
+    *(f"candidates.*.content.parts.*.{name}" for name in ("inlineData", "executableCode", "codeExecutionResult")),
+    *(f"{items}.{name}" for items in ("output.*", "item") for name in ("content.*.annotations", "result", "code")),
+    *(f"{blocks}.{name}" for blocks in ("content.*", "content_block") for name in ("citations", "content")),
+    "delta.citation",
+)
 _COLOURS = {"user": "36", "assistant": "32", "tool call": "33", "tool result": "33", "error": "31"}
 
 
@@ -125,11 +132,23 @@ def errors(recording: Recording) -> Iterator[str]:
         yield f"the response ended early ({error.kind}) {error.message}".strip()
 
 
+def attachments(recording: Recording) -> list[dict[str, Any]]:
+    """What an answer holds beside text and tool calls, each once."""
+    found = {}
+    for document in recording.response.documents():
+        for path in _ATTACHMENTS:
+            for parent, name in fields.places(document, path):
+                for item in parent[name] if isinstance(parent[name], list) else filter(None, [parent[name]]):
+                    found[jsontext.canonical([name, item])] = {name: item}
+    return list(found.values())
+
+
 def _answered(recording: Recording) -> Iterator[Turn]:
     choices, failures = recording.choices, list(errors(recording))
     for choice in choices:
         yield from (Turn(*turn) for turn in (("reasoning", choice.reasoning), ("assistant", choice.text)) if turn[1])
         yield from (Turn("tool call", call) for call in choice.tool_calls)
+    yield from (Turn("attachment", _data(each)) for each in (attachments(recording) if choices else ()))
     body = recording.response.body
     if not choices and 0 < recording.response.status < 400 and not (failures and recording.request.address.endpoint):
         vectors = fields.values(body, "data.*.embedding") or fields.values(body, "embeddings.*")

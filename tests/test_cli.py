@@ -155,3 +155,17 @@ def test_the_pre_commit_hook_runs_check_on_cassettes(path):
 def test_a_user_error_gets_one_line(tmp_path, arguments, status):
     done = command(*arguments, cwd=tmp_path)
     assert (done.returncode, len(done.stderr.splitlines()), done.stdout) == (status, 1, "")
+
+
+def test_diff_sees_attachments_and_swapped_answers(server, client, tmp_path):
+    for name, answers in ("a", "12"), ("b", "21"), ("c", "12"):
+        messages = [{"content": answer, "annotations": [{"url": name == "c"}]} for answer in answers]
+        server.routes["/v1/chat/completions"] = [as_json({"choices": [{"message": each}]}) for each in messages]
+        record(client, tmp_path / name, "same", "same")
+    assert "[-1-]{+2+}" in command("diff", tmp_path / "a", tmp_path / "b").stdout
+    assert "annotations" in command("diff", tmp_path / "a", tmp_path / "c").stdout
+
+
+def test_check_does_not_take_a_damaged_array_for_a_stray_file(client, tmp_path, path):
+    path.write_text(json.dumps([{}, *stored(record(client, path, "a"))]))
+    assert command("check", tmp_path).returncode == 1

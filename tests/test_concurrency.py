@@ -164,3 +164,31 @@ def test_a_forked_worker_loses_no_call(server, path):
     recordings = llmcassette.load(path)
     assert sorted(each.text for each in recordings) == ["GET /child ", "GET /parent "]
     assert not any(each.unfinished for each in recordings)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_recordings_of_forked_workers_are_not_dropped_and_their_miss_does_not_hang(server, path):
+    def fetch(names, **options):
+        with llmcassette.use(path, **options), multiprocessing.get_context("fork").Pool(2) as pool:
+            pool.map_async(text_at, [f"{server.url}/{name}" for name in names]).get(30)
+
+    for options in ({}, {"record_mode": "all"}, {"drop_unused_requests": True}):
+        fetch("abc", **options)
+        assert sorted(texts(path)) == ["GET /a ", "GET /b ", "GET /c "]
+    with pytest.raises(llmcassette.CassetteError, match="no recording"):
+        fetch("x")
+
+
+def text_at(url):
+    return httpx.get(url).text
+
+
+def test_a_vcrpy_cassette_in_another_thread_takes_only_its_own_calls(server, tmp_path, path):
+    theirs = vcr.use_cassette(str(tmp_path / "theirs.yaml"))
+    with ThreadPoolExecutor(1) as other, llmcassette.use(path):
+        other.submit(theirs.__enter__).result()
+        text_at(f"{server.url}/ours")
+        other.submit(text_at, f"{server.url}/theirs").result()
+        other.submit(theirs.__exit__, None, None, None).result()
+        text_at(f"{server.url}/ours")
+    assert (texts(path), texts(tmp_path / "theirs.yaml")) == (["GET /ours "] * 2, ["GET /theirs "])

@@ -294,3 +294,21 @@ def test_progress_shows_on_a_terminal(tmp_path):
     )
     assert b"[1/1] a.yaml" in os.read(screen, 1000)
     os.close(screen), os.close(terminal)
+
+
+def test_secrets_in_unusual_headers_and_metadata_are_removed(tmp_path, path):
+    secrets = [f"{n}f8e7d6c5b4a39281706f5e4" for n in range(5)]
+    headers = {"x-odd": f"Bearer {secrets[0]}", "x-jwt": secrets[1], "x-config": json.dumps({"api_key": secrets[2]})}
+    response = reply("", link=f'<http://a/b?api_key={secrets[3]}>; rel="next"')
+    llmcassette.convert(
+        write(tmp_path / "a.yaml", interaction({"headers": headers}, response), metadata={"api_key": secrets[4]}), path
+    )
+    assert not any(secret in path.read_text() for secret in secrets)
+    assert stored(path)[0]["response"]["headers"]["link"].endswith('redacted>; rel="next"')
+
+
+def test_split_never_replaces_a_folder_of_other_cassettes(tmp_path, path):
+    llmcassette.convert(source := write(tmp_path / "a.yaml", interaction()), path)
+    with pytest.raises(llmcassette.CassetteError, match="holds other cassettes"):
+        llmcassette.convert(source, tmp_path, split=True, force=True)
+    assert path.exists()

@@ -48,7 +48,7 @@ def test_sigkill_at_every_step_of_a_save_leaves_the_old_cassette_or_the_new(serv
         record(server, path, "a", "b")
         hook = f"""steps = iter(range({step}))
     def on_event(event, _):
-        if (event == "open" or event.startswith(("os.", "shutil."))) and event != "os.kill" and next(steps, None) is None:
+        if event.startswith(("open", "os.", "shutil.")) and event != "os.kill" and next(steps, None) is None:
             os.kill(os.getpid(), signal.SIGKILL)
     sys.addaudithook(on_event)"""
         status = python("-c", script(server, path, "bcd", "all", hook)).returncode

@@ -1,11 +1,13 @@
 """Cells run in a real ipykernel."""
 
+import os
 import shutil
 
 import nbclient
 import nbformat
 import pytest
-from helpers import KEY, ROOT, ask, texts
+from fake import as_json
+from helpers import KEY, ROOT, ask, python, texts
 from jupyter_client.manager import start_new_kernel
 
 import llmcassette
@@ -93,3 +95,33 @@ def test_the_example_notebook_runs_with_no_key_and_no_server(tmp_path, monkeypat
     assert texts(ROOT / "cassettes/notebook.json")[0] in str(notebook.cells[2].outputs)
     assert "text/html" in notebook.cells[-1].outputs[0]["data"]
     assert (tmp_path / "cassettes/notebook.json").read_bytes() == (ROOT / "cassettes/notebook.json").read_bytes()
+
+
+def test_mode_all_keeps_what_earlier_cells_recorded(kernel, client, tmp_path):
+    with llmcassette.use(tmp_path / "nb.json"):
+        ask(client, "old")
+    for prompt in "ab":
+        kernel(f"%%llmcassette nb.json record_mode=all\nawait ask('{prompt}')")
+    assert sorted(texts(tmp_path / "nb.json")) == ["echo: a", "echo: b"]
+
+
+def test_starting_twice_reloading_and_stacked_magics(kernel, server, tmp_path):
+    for cell in ["c = llmcassette.use('nb.json').start()"] * 2 + ["c.stop()", "%llmcassette start nb.json"]:
+        kernel(cell)
+    kernel("%reload_ext llmcassette")
+    kernel("%llmcassette stop")
+    kernel("await ask('outside')")
+    kernel(f"%%llmcassette nb.json\n%%time\n__import__('httpx').get('{server.url}/timed')")
+    assert texts(tmp_path / "nb.json") == ["GET /timed "]
+
+
+def test_with_cell_ids_each_cell_has_its_own_answer_to_one_request(server, tmp_path):
+    script = f"""
+from IPython import InteractiveShell
+shell = InteractiveShell.instance()
+shell.run_cell("import httpx, llmcassette; c = llmcassette.use('nb.json').start()")
+for cell_id in "abba":
+    shell.run_cell("print(httpx.get('{server.url}/poll').text, end='')", cell_id=cell_id)"""
+    server.routes["/poll"] = [as_json(1), as_json(2)]
+    for _ in range(2):
+        assert python("-c", script, cwd=tmp_path, env=os.environ | {"IPYTHONDIR": str(tmp_path)}).stdout == "1221"

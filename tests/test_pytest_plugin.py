@@ -4,6 +4,7 @@ import re
 import textwrap
 
 import pytest
+from fake import as_json
 from helpers import KEY, python, stored, texts
 
 HEAD = """
@@ -338,3 +339,77 @@ def test_the_decorator_in_plain_unittest(suite, server, pytester):
     assert stored(suite.cassettes / "test_a/Case.test_sync.json")[0]["test_id"] == "test_a.py::Case::test_sync"
     suite.run(passed=2)
     assert len(server.seen) == 2
+
+
+def test_prune_leaves_what_is_in_doubt(suite, pytester):
+    cases = "@pytest.mark.parametrize('n', {})\n@llmcassette.use\ndef test_cases(n): get(n)\n"
+    suite.write(
+        test_a=cases.format("[1]") + "".join(f"@llmcassette.use\ndef test_{n}(): get(1)\n" for n in ("old", "base"))
+    )
+    suite.run(passed=3)
+    before = suite.files()
+    renamed = "@llmcassette.use('cassettes/test_a/test_old.json')\ndef test_renamed(): get(1)\n"
+    skipped = cases.format("[pytest.param(0, marks=pytest.mark.skip)]")
+    suite.write(test_a=skipped + renamed + "if False:\n    from base import test_base")
+    suite.run("--llm-prune", "-k", "not renamed", skipped=1)
+    assert suite.files() == before
+
+
+def test_modules_of_one_name_do_not_share_files_in_a_library(suite, pytester, server):
+    pytester.makeini("[pytest]\nllmcassette_cassette_library_dir = cassettes\naddopts = --import-mode=importlib")
+    suite.write(**{f"{name}/test_a": f"@llmcassette.use\ndef test_it(): get('{name}')" for name in "ab"})
+    suite.run("--llm-record=all", passed=2)
+    suite.run("--llm-record=none", "--llm-prune", passed=2)
+    assert len(suite.files()) == len(server.seen) == 2
+
+
+def test_a_failed_subtest_or_teardown_does_not_replace_a_cassette(suite, monkeypatch):
+    suite.write(
+        test_a="""
+        import os, unittest
+        def step(): assert not os.environ.get("BREAK"); get(1)
+        class Case(unittest.TestCase):
+            @llmcassette.use
+            def test_sub(self):
+                with self.subTest(): step()
+        @pytest.fixture
+        def last(): yield; step()
+        @pytest.mark.llmcassette
+        def test_teardown(last): pass
+        """
+    )
+    suite.run(passed=2)
+    monkeypatch.setenv("BREAK", "1")
+    assert suite.run("--llm-record=all").ret == 1
+    assert [texts(suite.cassettes / file) for file in suite.files()] == [["GET /1 "]] * 2
+
+
+def test_a_shared_fixture_is_covered_even_if_an_unmarked_test_sets_it_up(suite):
+    suite.write(
+        test_a="""
+        @pytest.fixture(scope="session")
+        def index(): get("create")
+        def test_unmarked(index): pass
+        @pytest.mark.llmcassette
+        def test_marked(index): get(1)
+        """
+    )
+    suite.run(passed=2)
+    suite.run("--llm-record=none", "test_a.py::test_marked", passed=1)
+
+
+def test_a_live_test_still_skips_for_want_of_a_key(suite):
+    suite.write(
+        test_a="import os\n@pytest.mark.skipif(not os.getenv('OPENAI_API_KEY'), reason='live')\ndef test_it(): 1 / 0"
+    )
+    suite.run("--llm-record=none", skipped=1)
+
+
+def test_tests_that_share_a_folder_and_a_first_turn_both_replay_after_all(suite, server):
+    numbers = iter(range(99))
+    server.routes["/first"] = lambda _: as_json(next(numbers))
+    suite.write(
+        test_a="@pytest.mark.parametrize('n', 'ab')\n@llmcassette.use('folder/')\ndef test_it(n): get(get('first'))"
+    )
+    for mode in ("all", "all", "none"):
+        suite.run(f"--llm-record={mode}", passed=2)

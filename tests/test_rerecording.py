@@ -4,7 +4,8 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from helpers import TOOLS, ask, stored, texts, user
+from fake import as_sse, event
+from helpers import TOOLS, ask, round_trip, stored, texts, user
 
 import llmcassette
 
@@ -87,3 +88,30 @@ def test_a_replayed_chain_is_continued_live_with_the_servers_own_id(server, clie
     with llmcassette.use(path, record_mode="none"):
         chain(client, "ab")
     assert len(server.seen) == 2
+
+
+@pytest.mark.parametrize("name", ["file.json", "folder/"])
+def test_equal_requests_keep_their_new_order(server, client, tmp_path, name):
+    server.delay = 0.02
+    for answers in ("pd", "ppd", "pfd", "dp"):
+        server.say = lambda text, rest=iter(answers): next(rest) if text == "poll" else "-"  # noqa: B008
+        with llmcassette.use(f"{tmp_path}/{name}", record_mode="all"), ThreadPoolExecutor(1) as workers:
+            workers.submit(ask, client, "beside")
+            for _ in answers:
+                ask(client, "poll")
+        with llmcassette.use(f"{tmp_path}/{name}"):
+            assert "".join(ask(client, "poll") for _ in answers) == answers
+
+
+def test_a_new_filter_reaches_a_field_that_is_ignored(client, path):
+    for filters in ([], ["user"]):
+        with llmcassette.use(path, record_mode="all", ignore=["user"], filter_post_data_parameters=filters):
+            ask(client, "a", user="me@example.com")
+    assert "example.com" not in path.read_text()
+
+
+@pytest.mark.parametrize("call_id", ["weather", "aB3dE6gH9"])
+def test_unusual_tool_call_ids_replay(server, client, path, call_id):
+    call = {"index": 0, "id": call_id, "function": {"name": "weather"}}
+    server.routes["/v1/chat/completions"] = as_sse([event({"choices": [{"delta": {"tool_calls": [call]}}]})])
+    round_trip(server, path, lambda: tool_loop(client))

@@ -151,3 +151,35 @@ def test_other_ways_in_which_a_server_hands_out_a_credential(server, path, reply
     with llmcassette.use(path):
         httpx.get(f"{server.url}/x")
     assert OPAQUE not in path.read_text() and "llmcassette-redacted" in path.read_text()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda url, name: httpx.get(f"{url}/?key=customers/{name}"),
+        lambda url, name: httpx.get(f"{url}/?key=customer-{name}-1"),
+        lambda url, name: httpx.post(url, content=f"{name}-analytics", headers={"x-project-id": f"{name}-analytics"}),
+    ],
+)
+def test_names_under_secret_sounding_keys_still_tell_requests_apart(server, path, call):
+    with llmcassette.use(path):
+        call(server.url, "alice")
+    with pytest.raises(llmcassette.CassetteMiss), llmcassette.use(path):
+        call(server.url, "bruno")
+
+
+def test_an_issued_token_is_replaced_wherever_it_is_sent_later(server, path):
+    server.routes["/graphql"] = as_json({"data": {"login": {"accessToken": OPAQUE}}})
+    for _ in range(2):
+        with llmcassette.use(path):
+            token = httpx.post(f"{server.url}/graphql").json()["data"]["login"]["accessToken"]
+            httpx.post(f"{server.url}/x", json={"session": {"t": token}})
+    assert OPAQUE not in path.read_text() and len(server.seen) == 2
+
+
+def test_a_token_that_is_content_is_no_token_exchange(server, path):
+    server.routes["/tokens/buy"] = as_json({"token": "ETHEREUM"})
+    for _ in range(2):
+        with llmcassette.use(path, record_mode="new_episodes"):
+            assert httpx.post(f"{server.url}/tokens/buy").json() == {"token": "ETHEREUM"}
+    assert len(server.seen) == 1

@@ -330,3 +330,26 @@ assert "msgspec" not in sys.modules
 with llmcassette.use({str(path)!r}): pass
 print(sorted({{"vcr", "openai", "httpx", "yaml", "aiohttp"}} & set(sys.modules)))"""
     assert python("-c", script).stdout == "[]\n"
+
+
+def test_a_function_that_returns_a_generator_keeps_its_cassette(server, client, path):
+    def lazily():
+        ask(client, "now")
+        return (ask(client, prompt) for prompt in ["later"])
+
+    for mode in ("once", "all", "none"):
+        assert list(llmcassette.use(path, record_mode=mode)(lazily)()) == ["echo: later"]
+        assert texts(path) == ["echo: now", "echo: later"]
+    llmcassette.use(path)(lazily)()  # dropped unused, which closes it
+    assert ask(client, "outside") == "echo: outside" and len(server.seen) == 5
+
+
+def test_an_interrupted_stream_is_recorded_anew(server, client, path):
+    with pytest.raises(KeyboardInterrupt), llmcassette.use(path):
+        ask(client, "kept")
+        stream = client.chat.completions.create(model="m", messages=[{"role": "user", "content": "a"}], stream=True)
+        raise KeyboardInterrupt
+    stream.close()
+    with llmcassette.use(path):
+        assert (ask(client, "kept"), ask(client, "a", stream=True)) == ("echo: kept", "echo: a")
+    assert len(server.seen) == 3

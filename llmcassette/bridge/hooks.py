@@ -41,7 +41,7 @@ class Hooks:
         kept = {
             name: value
             for name, value in request.headers.items()
-            if self._stores_headers and not is_secret_header(name)
+            if self._stores_headers and not is_secret_header(name, value)
         }
         return replace(request, headers=kept)
 

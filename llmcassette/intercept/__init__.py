@@ -1,6 +1,6 @@
 """Patches on HTTP clients. They are installed once, and pass straight through while no cassette is open."""
 
-from . import for_aiohttp, for_http_client, for_httpx, for_tornado, for_urllib3
+from . import for_aiohttp, for_http_client, for_httpx, for_pools, for_tornado, for_urllib3, for_vcrpy
 from .patching import Patches
 
 _patches = Patches(
@@ -10,6 +10,11 @@ _patches = Patches(
         *for_urllib3.TARGETS,
         *for_aiohttp.TARGETS,
         *for_tornado.TARGETS,
+        *for_pools.TARGETS,
+        *for_vcrpy.targets(lambda: install()),
     ]
 )
-install = _patches.install
+
+
+def install() -> None:
+    _patches.install()

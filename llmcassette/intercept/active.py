@@ -1,6 +1,7 @@
 """Which open cassette a call belongs to."""
 
 import http.client
+import itertools
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -19,10 +20,13 @@ class _Entry(NamedTuple):
     around: tuple[Session, ...]  # the cassettes that it was opened within
     held: bool  # opened by `start()` or a fixture, for code that may run in another context
     opener: object
-    connection_class: type  # vcrpy replaces this for each of its cassettes
+    order: int
 
 
 _open: dict[Session, _Entry] = {}
+_order = itertools.count(1)
+_within_vcrpy: ContextVar[int] = ContextVar("llmcassette_vcrpy", default=0)  # the order of its innermost cassette
+_under_vcrpy: list[Session | None] = []  # those that a vcrpy cassette was opened within
 _suspended: set[Session] = set()
 _stack: ContextVar[tuple[Session, ...]] = ContextVar("llmcassette", default=())
 _below: ContextVar[bool] = ContextVar("llmcassette_below", default=False)
@@ -34,7 +38,7 @@ def add(session: Session, *, held: bool) -> None:
     # Each cell of a notebook may be a task of its own.
     opener = threading.current_thread() if ipython_shell() else caller()
     around += tuple(each for each in _held_within(around, entries) if not held or entries[each].opener is opener)
-    _open[session] = _Entry(around, held, opener, http.client.HTTPConnection)
+    _open[session] = _Entry(around, held, opener, next(_order))
     _stack.set((*around, session))
 
 
@@ -80,9 +84,27 @@ def current() -> Session | None:
         if len(innermost) > 1:
             _refuse(innermost)
         session = innermost[0]
-    now = http.client.HTTPConnection
-    opened_since = now is not entries[session].connection_class and hasattr(now, "cassette")
-    return None if opened_since else session
+    is_covered = _within_vcrpy.get() > entries[session].order
+    # Our own thread is safe from another's vcrpy cassette, but workers of either go to the one opened last.
+    if is_covered or (_under_vcrpy and session in _under_vcrpy and session not in _stack.get()):
+        return None
+    return session
+
+
+@contextmanager
+def within_vcrpy() -> Iterator[None]:
+    around, outer = next(reversed(_stack.get()), None), _within_vcrpy.get()
+    _under_vcrpy.append(around)
+    _within_vcrpy.set(next(_order))
+    try:
+        yield
+    finally:
+        _within_vcrpy.set(outer)
+        _under_vcrpy.remove(around)
+
+
+def is_any_open() -> bool:
+    return bool(_open)
 
 
 def _refuse(sessions: list[Session]) -> None:
@@ -130,5 +152,10 @@ def _after_fork() -> None:
         session.after_fork()
 
 
+def _before_fork() -> None:
+    for session in list(_open):
+        session.keeps_the_rest = True
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+    os.register_at_fork(before=_before_fork, after_in_child=_after_fork)

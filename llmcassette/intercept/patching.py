@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 import wrapt
 
@@ -21,8 +22,8 @@ class Target(NamedTuple):
 class Patches:
     def __init__(self, targets: Sequence[Target]) -> None:
         self._targets = targets
-        self._found: list[tuple[type, Target]] = []
-        self._ours: set[Function] = set()
+        self._found: dict[tuple[type, Target], Function | None] = {}  # with the wrapper last seen there
+        self._ours: WeakSet[Function] = WeakSet()
         self._lock = threading.RLock()
         self._hooked = False
 
@@ -30,8 +31,8 @@ class Patches:
         """Also restores a wrapper that another patcher, such as vcrpy, has covered or removed."""
         with self._lock:
             first, self._hooked = not self._hooked, True
-            for owner, target in self._found:
-                if owner.__dict__.get(target.method) not in self._ours:
+            for (owner, target), wrapper in list(self._found.items()):
+                if getattr(owner, target.method) is not wrapper:
                     self._patch(owner, target)
             for target in self._targets if first else ():
                 wrapt.register_post_import_hook(functools.partial(self._imported, target), target.module)
@@ -40,15 +41,16 @@ class Patches:
         owner = getattr(module, target.owner, None)
         owner = getattr(owner, "_baseclass", owner)  # the real class, if vcrpy's stub stands in for it just now
         if owner is not None and hasattr(owner, target.method):
-            self._found.append((owner, target))
             self._patch(owner, target)
 
     def _patch(self, owner: type, target: Target) -> None:
         below = getattr(owner, target.method)
-        if owner.__dict__.get(target.method) not in self._ours:
+        wrapper = owner.__dict__.get(target.method)
+        if wrapper not in self._ours:
             wrapper = functools.wraps(below)(target.wrap(below))
             self._ours.add(wrapper)
             setattr(owner, target.method, wrapper)
+        self._found[owner, target] = wrapper
 
 
 def past_vcrpy(function: Function) -> Function:

@@ -74,6 +74,15 @@ class BaseTee:
         else:
             self._end(CassetteError(f"the response was cut: {why}"), Break("cut", message=why))
 
+    def discard(self) -> None:
+        """For a call that the user has interrupted. Stored, its stump would be replayed from then on."""
+        with self._ending:
+            self.cut("it was interrupted")
+            if self._break and self in _pending:
+                del _pending[self]
+                self.live.session.abandon(self.live.call)
+        self.store()
+
     def store(self) -> None:
         """Does nothing the second time."""
         with self._ending:
@@ -102,8 +111,7 @@ class Tee(BaseTee):
                 try:
                     self._pull(position)
                 except BaseException:
-                    self.cut("it was interrupted")
-                    self.store()
+                    self.discard()
                     raise
         self.store()
         if self._error:
@@ -133,9 +141,10 @@ class Tee(BaseTee):
                     reader.join(0.05)
             except RuntimeError:  # no new thread at interpreter shutdown
                 self.cut("the interpreter was shutting down")
-            finally:
-                self.cut()
-                self.store()
+            except BaseException:
+                self.discard()
+                raise
+            self.cut()
         self.store()
 
     def _read_rest(self) -> None:

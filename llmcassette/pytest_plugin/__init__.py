@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from ..cassette import Cassette
 
 _TRACKER = "llmcassette-tracker"
+_CASSETTE = pytest.StashKey["Cassette"]()
+_COVERED = pytest.StashKey[list[Any]]()
 _CONFIG = "llmcassette_config"
 
 
@@ -32,6 +34,7 @@ def pytest_configure(config: pytest.Config) -> None:
     run.current = run.Run(
         settings.flag_mode(config.option), config.getoption("--record-mode", None) == "rewrite", closed=[]
     )
+    run.current.root = str(config.rootpath)
     config.add_cleanup(lambda: setattr(run, "current", previous))
     options = settings.ini_options(config)
     run.current.suite_options = lambda: options
@@ -40,20 +43,29 @@ def pytest_configure(config: pytest.Config) -> None:
 
 def pytest_collectstart(collector: pytest.Collector) -> None:
     if isinstance(collector, pytest.Module):
-        import_keys.hold_if_needed(collector.config, collector.config.option, [collector.path])
+        import_keys.hold_if_needed(collector.config, collector.config.option, collector.path)
 
 
 def pytest_collection_finish(session: pytest.Session) -> None:
     import_keys.release(session.config)
+    run.current.selected.update(item.nodeid for item in session.items)
+    session.stash[_COVERED] = [item for item in session.items if _is_covered(item)]
+
+
+def _is_covered(item: pytest.Item) -> bool:
+    return isinstance(item, pytest.Function) and bool(
+        item.get_closest_marker("llmcassette") or "llm_cassette" in item.fixturenames
+    )
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item: pytest.Item) -> None:
     """Our fixtures go first, whatever the scope of the others, so that they cover them."""
+    run.current.failing = False
     if not isinstance(item, pytest.Function):
         return
     ours = [_CONFIG]
-    if item.get_closest_marker("llmcassette") or "llm_cassette" in item.fixturenames:
+    if _is_covered(item):
         ours.append("llm_cassette")
     elif hasattr(item.function, "_llmcassette") and item.fixturenames:
         ours.append("_llmcassette_keys")
@@ -72,12 +84,24 @@ def llm_cassette(request: pytest.FixtureRequest) -> "Iterator[Cassette]":
     """The test's cassette, open for the test and its fixtures."""
     from .covering import cassette_of
 
-    tracker: Any = request.config.pluginmanager.get_plugin(_TRACKER)
-    cassette = cassette_of(request.node)
+    cassette = request.node.stash[_CASSETTE] = cassette_of(request.node)
     run.current.covering = cassette._open(held=True)
     yield cassette
     run.current.covering = None
-    cassette._close(failed=not tracker.has_passed(request.node.nodeid))
+    cassette._detach()
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_teardown(item: pytest.Item) -> Generator[None, Any, None]:
+    """Only now is it known whether the test and all its fixtures ended well."""
+    outcome = yield
+    if cassette := item.stash.get(_CASSETTE, None):
+        del item.stash[_CASSETTE]
+        tracker: Any = item.config.pluginmanager.get_plugin(_TRACKER)
+        try:
+            cassette._close(outcome.exception, failed=not tracker.has_passed(item.nodeid))
+        except BaseException as error:
+            outcome.force_exception(error)
 
 
 @pytest.fixture
@@ -98,10 +122,17 @@ def pytest_fixture_setup(fixturedef: Any, request: pytest.FixtureRequest) -> Gen
     # What a shared fixture records belongs to no one test.
     test_id, run.current.test_id = run.current.test_id, None
     try:
-        if run.current.covering:
+        # An unmarked test may be the first to need a fixture that a marked one needs too.
+        needing = (item for item in request.session.stash.get(_COVERED, ()) if fixturedef.argname in item.fixturenames)
+        item = (
+            run.current.item
+            if run.current.covering
+            else next((i for i in needing if request.node in i.listchain()), None)
+        )
+        if item and fixturedef.argname != _CONFIG:
             from .covering import shared_fixture
 
-            yield from shared_fixture(fixturedef, request)
+            yield from shared_fixture(item, fixturedef, request)
         else:
             yield
     finally:

@@ -38,15 +38,17 @@ def keys_of(item: Any) -> Callable[[], None]:
         return lambda: None
 
 
-def shared_fixture(fixturedef: Any, request: pytest.FixtureRequest) -> Generator[None, Any, None]:
+def shared_fixture(item: Any, fixturedef: Any, request: pytest.FixtureRequest) -> Generator[None, Any, None]:
     """Wraps the setup of a fixture that outlives the test. It gets cassettes of its own, for its setup and its
     teardown, so that they do not depend on which test happens to run first or last."""
-    item = run.current.item
     source, names, _ = place_of(item)
     if fixturedef.scope in ("session", "package"):
         source = getattr(getattr(inspect.unwrap(fixturedef.func), "__code__", None), "co_filename", source)
     classes = names[:-1] if fixturedef.scope == "class" else []
-    case = f"[{request.param_index}]" if hasattr(request, "param") else ""  # type: ignore[attr-defined]
+    case = ""
+    if hasattr(request, "param"):
+        is_plain = isinstance(request.param, str | int | float | None)
+        case = f"[{request.param if is_plain else request.param_index}]"  # type: ignore[attr-defined]
 
     def cassette(phase: str) -> Cassette:
         default = functools.partial(naming.default_location, source, [*classes, fixturedef.argname, phase], case)

@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -14,17 +15,26 @@ from . import settings
 _RELEASE = pytest.StashKey[Callable[[], None]]()
 
 
-def hold_if_needed(config: pytest.Config, arguments: argparse.Namespace, modules: Iterable[Path] | None = None) -> None:
+def hold_if_needed(config: pytest.Config, arguments: argparse.Namespace, module: Path | None = None) -> None:
     """In mode `none`. Where only `CI` implies it, a suite must be seen to use us before its environment is touched."""
-    if _RELEASE in config.stash:
-        return
     options = settings.ini_options(config)
     with suppress(CassetteError):  # the first cassette reports a bad variable
         asked = settings.flag_mode(arguments) or modes.mode_from_environment() or options.get("record_mode")
         if (asked or modes.default_mode()) != "none" or not options.get("placeholder_keys", True):
             return
-        if asked or any(map(_mentions_us, _nearby(config, arguments) if modules is None else modules)):
-            config.stash[_RELEASE] = keys.hold(keys.main_variables())
+        sources = map(_source, [module] if module else _nearby(config, arguments))
+        if (
+            asked
+            or _RELEASE in config.stash
+            or any(b"llmcassette" in each or b"llm_cassette" in each for each in sources)
+        ):
+            config.stash.get(_RELEASE, lambda: None)()
+            # A module that skips for want of a key must see that it is missing, and python-dotenv fills only gaps.
+            source = _source(module) if module else b""
+            spoken_for = _source(config.rootpath / ".env") * bool(find_spec("dotenv")) + source * (b"skip" in source)
+            config.stash[_RELEASE] = keys.hold(
+                name for name in keys.main_variables() if name.encode() not in spoken_for
+            )
             config.add_cleanup(config.stash[_RELEASE])
 
 
@@ -44,9 +54,8 @@ def _nearby(config: pytest.Config, arguments: argparse.Namespace) -> Iterable[Pa
             yield from [*path.glob("*test*.py"), *path.glob("test*/*.py")] if path.is_dir() else [path]
 
 
-def _mentions_us(path: Path) -> bool:
+def _source(path: Path) -> bytes:
     try:
-        source = path.read_bytes()
+        return path.read_bytes()
     except OSError:
-        return False
-    return b"llmcassette" in source or b"llm_cassette" in source
+        return b""

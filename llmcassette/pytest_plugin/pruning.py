@@ -18,13 +18,16 @@ from .usage import Unplayed, identities
 
 def orphans(
     config: pytest.Config, folders: Iterable[str], libraries: Iterable[Any], children: Children
-) -> Iterator[str]:
-    """Files that have the name we give to the test they were recorded by, which no longer exists."""
+) -> Iterator[tuple[str, list[str]]]:
+    """Files that have the name we give to the test they were recorded by, which no longer exists.
+
+    Each comes with the other cases of its test: if one of them is skipped, the list of cases may have been cut short.
+    """
     asked_for = [config.invocation_params.dir / argument for argument in config.args]
     searched = [Path(os.path.abspath(path)) for path in asked_for if "::" not in path.name and path.is_dir()]
-    homes = [(Path(folder, "cassettes"), Path(folder)) for folder in folders] + [
-        (Path(each), None) for each in libraries
-    ]
+    modules = [module for folder in folders for module in Path(folder).glob("*.py")]
+    code = b"".join(module.read_bytes() for module in modules if module.is_file())
+    homes = [(Path(each, "cassettes"), Path(each)) for each in folders] + [(Path(each), None) for each in libraries]
     for home, beside in homes:
         for path in home.glob("*/*.json"):
             if not (test_id := _recorded_by(path)):
@@ -34,14 +37,14 @@ def orphans(
             if source.stem != path.parent.name or path.name not in naming.file_names(names, parameters):
                 continue
             if source.exists():
-                if _is_gone(str(source), names, parameters, children):
-                    yield str(path)
-            elif (
-                source == config.rootpath / file
-                and source.parent.is_dir()
-                and any(map(source.is_relative_to, searched))
-            ):
-                yield str(path)
+                cases = _cases_if_gone(str(source), names, parameters, children)
+            else:  # unless the test id comes from a run with another root, and the module is still there
+                moved = source != config.rootpath / file or (not beside and any(m.name == source.name for m in modules))
+                cases = (
+                    [] if not moved and source.parent.is_dir() and any(map(source.is_relative_to, searched)) else None
+                )
+            if cases is not None and f"{path.parent.name}/{path.stem}".encode() not in code:  # a test may name it
+                yield str(path), cases
 
 
 def _recorded_by(path: Path) -> str | None:
@@ -52,16 +55,16 @@ def _recorded_by(path: Path) -> str | None:
     return None
 
 
-def _is_gone(source: str, names: list[str], parameters: str, children: Children) -> bool:
+def _cases_if_gone(source: str, names: list[str], parameters: str, children: Children) -> list[str] | None:
     for depth, name in enumerate(names):
         found = children.get((source, *names[:depth]))
         if found is None:  # not collected
-            return False
+            return None
         if name + (parameters if depth == len(names) - 1 else "") not in found:
-            if cases := [each for each in found if each.partition("[")[0] == name]:
-                return not any("NOTSET" in case for case in cases)  # which is how pytest skips an empty list of cases
-            return ".".join(names[: depth + 1]) not in naming.defined_in(source)
-    return False
+            cases = [test_id for each, test_id in found.items() if each.partition("[")[0] == name]
+            may_be_defined = {".".join(names[: depth + 1]), "*"} & naming.defined_in(source)
+            return cases if cases or not may_be_defined else None
+    return None
 
 
 def delete_files(paths: Iterable[str]) -> Iterator[str]:

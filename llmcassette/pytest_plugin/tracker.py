@@ -8,7 +8,7 @@ import pytest
 
 from .. import run
 
-Children = dict[tuple[str, ...], set[str]]  # by a module's path and the names of classes in it
+Children = dict[tuple[str, ...], dict[str, str]]  # names and ids, by a module's path and the names of classes in it
 
 
 class Tracker:
@@ -20,7 +20,7 @@ class Tracker:
         self._passed: set[str] = set()
         self._not_passed: set[str] = set()
         self._uses: list[dict[str, Any]] = []
-        self._orphans: set[str] = set()
+        self._orphans: dict[str, list[str]] = {}  # each with the tests that must pass before it is deleted
         self._lines: list[str] = []
 
     def has_passed(self, test_id: str | None) -> bool:
@@ -35,7 +35,7 @@ class Tracker:
         run.current.test_ids.update(node.nodeid for node in report.result if isinstance(node, pytest.Item))
         if isinstance(collector, pytest.Module | pytest.Class):
             classes = (node.name for node in collector.listchain() if isinstance(node, pytest.Class))
-            self._children[(str(collector.path), *classes)] = {node.name for node in report.result}
+            self._children[(str(collector.path), *classes)] = {node.name: node.nodeid for node in report.result}
         self._folders.add(str(collector.path if collector.path.is_dir() else collector.path.parent))
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -46,7 +46,7 @@ class Tracker:
         current.suite_options = lambda: self._options_of(item)
         yield
         self._note_uses(item)
-        current.item, current.test_id, current.suite_options = None, None, outside
+        current.item, current.test_id, current.suite_options, current.failing = None, None, outside, False
 
     def _options_of(self, item: pytest.Item) -> Mapping[str, Any]:
         from ..errors import CassetteError
@@ -65,6 +65,7 @@ class Tracker:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if not report.passed or hasattr(report, "wasxfail"):
             self._not_passed.add(report.nodeid)
+            run.current.failing = report.nodeid == run.current.test_id
         elif report.when == "call":
             self._passed.add(report.nodeid)
 
@@ -89,7 +90,7 @@ class Tracker:
             ids = list(run.current.test_ids) if self._uses else []
             self._config.workeroutput["llmcassette"] = {
                 "uses": self._uses,
-                "orphans": list(self._orphans),
+                "orphans": self._orphans,
                 "test_ids": ids,
             }
         elif self._uses or prune:
@@ -100,7 +101,8 @@ class Tracker:
 
         unplayed = usage.unplayed(self._uses, self.has_passed, str(self._config.rootpath))
         if prune:
-            self._lines += pruning.delete_files(self._orphans - {use["path"] for use in self._uses})
+            certain = {path for path, cases in self._orphans.items() if all(map(self.has_passed, cases))}
+            self._lines += pruning.delete_files(certain - {use["path"] for use in self._uses})
             deleted, unplayed = pruning.delete_recordings(unplayed)
             self._lines += deleted
         self._lines += [f"never played: {each.path}: {each.title} ({each.test_id})" for each in unplayed]

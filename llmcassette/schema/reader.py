@@ -2,7 +2,6 @@
 
 import base64
 import re
-from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -61,8 +60,8 @@ class _Recording(Struct, forbid_unknown_fields=True):
 
 
 _decode = msgspec.json.Decoder(_Recording).decode
-_split = msgspec.json.Decoder(list[Raw]).decode
-_SPACE = re.compile(r"[\s,]*")
+_split = msgspec.json.Decoder(list[Raw] | dict[str, Raw]).decode
+_SPACE = re.compile(r"[\s,:]*")
 
 
 def read(data: bytes) -> list[Recording]:
@@ -74,12 +73,12 @@ def read(data: bytes) -> list[Recording]:
     if not is_array(data):
         return [_recording(Raw(data))]
     recordings = []
-    for position, source in enumerate(sources(data)):
+    for position, source in enumerate(_sources(data)):
         try:
             recordings.append(_recording(source))
         except CassetteError as error:
-            kind = type(error) if position == 0 else CassetteError
-            raise kind(f"recording {position + 1}: {error}") from None
+            is_stray = isinstance(error, NotARecording) and not re.search(rb'"(?:request|response)"\s*:', data)
+            raise (NotARecording if is_stray else CassetteError)(f"recording {position + 1}: {error}") from None
     return recordings
 
 
@@ -87,20 +86,27 @@ def is_array(data: bytes) -> bool:
     return re.match(rb"\s*\[", data) is not None
 
 
-def sources(data: bytes) -> list[Raw]:
-    """The text of each element of a JSON array."""
+def _members(text: jsontext.Text) -> Any:
+    """The text of each member of a valid JSON array or object, in a list or dict."""
+    try:
+        return _split(text)
+    except msgspec.DecodeError:
+        data = bytes(text).decode().strip()
+    pieces, end = [], 1
+    while data[start := _SPACE.match(data, end).end()] not in "]}":  # type: ignore[union-attr]
+        value, end = jsontext.LENIENT.raw_decode(data, start)
+        pieces.append((value, Raw(data[start:end].encode())))
+    if data[0] == "[":
+        return [raw for _, raw in pieces]
+    return {name: raw for (name, _), (_, raw) in zip(pieces[::2], pieces[1::2], strict=True)}
+
+
+def _sources(data: bytes) -> Any:
     try:
         return _split(data)
     except (msgspec.DecodeError, RecursionError):
         parse_json(data)
-        return list(_lenient_sources(data.decode()))
-
-
-def _lenient_sources(text: str) -> Iterator[Raw]:
-    end = text.index("[") + 1
-    while text[start := _SPACE.match(text, end).end()] != "]":  # type: ignore[union-attr]
-        _, end = jsontext.LENIENT.raw_decode(text, start)
-        yield Raw(text[start:end].encode())
+        return _members(data)
 
 
 def _recording(source: Raw) -> Recording:
@@ -215,6 +221,11 @@ def _reshaped(original: Any, source: Raw) -> Recording:
             lines, response["body"] = body, []
         else:
             response["body"] = [_payload(chunk, f"response.body[{at}]", chunk=True) for at, chunk in enumerate(body)]
+            if document is original:  # each chunk keeps its spelling, which a client can see
+                texts = _members(_members(_members(source)["response"])["body"])
+                for payload, chunk, text in zip(response["body"], body, texts, strict=True):
+                    if "__data__" in chunk:
+                        payload["__data__"] = _members(text)["__data__"]
 
     document = document | {"request": _known(request, _Request), "response": _known(response, _Response)}
     try:

@@ -46,6 +46,8 @@ def parse_yaml(data: bytes) -> Any:
         return yaml.load(data, Loader=_Loader)
     except yaml.MarkedYAMLError as error:
         refuse_conflict(data)
+        if "nesting depth" in str(error.problem):  # libyaml's own limit, which it may reach while looking ahead
+            raise CassetteError(TOO_DEEP) from None
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         if isinstance(error, yaml.constructor.ConstructorError):
             raise CassetteError(f"{line}unsupported YAML: {error.problem}") from None
@@ -92,4 +94,7 @@ def _check_limits(data: bytes) -> None:
 
 def dump_yaml(document: Any) -> bytes:
     dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
-    return yaml.dump(document, Dumper=dumper).encode()
+    try:
+        return yaml.dump(document, Dumper=dumper).encode()
+    except UnicodeEncodeError:  # a lone surrogate, which libyaml can neither write nor read
+        raise CassetteError("a URL or header is not valid Unicode, so YAML cannot hold it") from None

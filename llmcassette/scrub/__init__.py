@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
-from urllib.parse import unquote, unquote_plus, urlsplit
+from urllib.parse import quote, unquote, unquote_plus, urlsplit
 
 from msgspec.structs import replace
 
@@ -19,7 +19,8 @@ from .signs import Span
 _USER_INFO = re.compile(r"^([A-Za-z][\w+.-]{0,30}://)[^/?#]*@")
 _PAIR = re.compile(r"(?:^|(?<=[?&#]))([^?&#=]++)=([^&#]++)")
 _LINK = re.compile(r"https?://\S++")
-_LOGIN = re.compile(r"token|login|signin|auth|credential|session", re.IGNORECASE)
+_LINK_IN_HEADER = re.compile(r"(?:https?:)?/[^\s<>]*+")
+_LOGIN = re.compile(r"(?:token|login|sign-?in|auth|authenticate|credential|session)s?/?$", re.IGNORECASE)
 
 
 def without_keys(text: str) -> str:
@@ -32,8 +33,7 @@ def credentials_in(url: str, headers: Iterable[tuple[str, str]]) -> set[str]:
     found = {unquote(urlsplit(url).password or "")}
     for name, value in headers:
         name = name.lower()
-        # Google's project is part of Vertex AI's URLs, which must still match when the header is absent.
-        if not signs.is_secret_header(name) or name == "x-goog-user-project":
+        if not signs.is_secret_header(name, value) or not signs.is_echo_secret(name, value):
             continue
         if "cookie" in name:
             cookies = value.split(";")[: 1 if name.startswith("set-") else None]
@@ -57,6 +57,7 @@ class Scrubber:
         self._find_credentials = literals(self._credentials)
         self._rewriter = Rewriter(self._find)
         self._by_name = 0
+        self.named: set[str] = set()  # the secrets that were known by their name
         self.learn(credentials)
 
     @property
@@ -66,7 +67,7 @@ class Scrubber:
     def learn(self, credentials: Iterable[str]) -> None:
         for credential in credentials:
             if len(credential) >= signs.MIN_CREDENTIAL and not signs.is_masked(credential) and credential not in MARKER:
-                self._credentials[credential] = MARKER
+                self._credentials |= dict.fromkeys((credential, quote(credential, safe="", errors="replace")), MARKER)
 
     def _find(self, text: str) -> list[Span]:
         if len(text) < signs.MIN_CREDENTIAL:
@@ -80,6 +81,7 @@ class Scrubber:
         if signs.is_masked(secret):
             return secret
         self._by_name += 1
+        self.named.add(secret)
         self.learn([secret])
         return MARKER
 
@@ -90,16 +92,20 @@ class Scrubber:
             position = match.end()
         return "".join(pieces) + text[position:]
 
-    def _url(self, url: str, *, to_llm: bool = False) -> str:
+    def _url(self, url: str, **context: bool) -> str:
         url, users = _USER_INFO.subn(r"\1", url)
         self._by_name += users
         base, mark, query = url.partition("?")
-        return base + mark + self._pairs(query, to_llm=to_llm)
+        return base + mark + self._pairs(query, **context)
+
+    def _links(self, header: str) -> str:
+        is_callback = "state=" in header  # OAuth's redirect
+        return _LINK_IN_HEADER.sub(lambda link: self._url(link[0], in_grant=is_callback), header)
 
     def _without_secret_headers(self, headers: dict[str, Any], keep: Iterable[str] = ()) -> dict[str, Any]:
         kept = {}
         for name, value in headers.items():
-            if name in keep or not signs.is_secret_header(name.lower()):
+            if name in keep or not signs.is_secret_header(name.lower(), "".join(value)):
                 kept[name] = value
             else:
                 self._by_name += not signs.is_masked("".join(value).removeprefix("Bearer "))
@@ -107,6 +113,9 @@ class Scrubber:
 
     def value(self, value: Any) -> Any:
         """For JSON that is no HTTP message."""
+        for parent, key in fields.places(value, "metadata.*"):
+            if isinstance(parent[key], str) and signs.is_secret_parameter(str(key), ""):
+                self.learn([parent[key]])
         return self._rewriter.value(value)
 
     def request(self, request: Request) -> Request:
@@ -147,8 +156,7 @@ class Scrubber:
             (name, value) for name, values in response.headers.items() if name not in headers for value in values
         )
         self.learn(credentials_in("", (header for header in dropped if "cookie" in header[0])))
-        if "location" in headers:
-            headers["location"] = [self._url(url) for url in headers["location"]]
+        headers = {name: [*map(self._links, values)] for name, values in headers.items()}
         if headers != response.headers:
             response = replace(response, headers=headers)
         count = self.count
@@ -184,9 +192,14 @@ def _with_issued_tokens(request: Request, response: Response, change: Callable[[
         )
     if isinstance(content, dict):
         at_login = _LOGIN.search(request.endpoint) is not None
-        for parent, key in fields.places(content, "*") + fields.places(content, "*.*"):
-            if isinstance(parent[key], str) and parent[key] and signs.is_issued_token(str(key), at_login=at_login):
-                parent[key] = change(parent[key])
+        for parent, key in (place for path in ("*", "*.*", "*.*.*") for place in fields.places(content, path)):
+            token = parent[key]
+            if (
+                isinstance(token, str)
+                and token
+                and signs.is_issued_token(str(key), at_login=at_login and len(token) > 5)
+            ):
+                parent[key] = change(token)
     return content
 
 

@@ -26,12 +26,16 @@ _SHAPE = re.compile(
 )
 _BLOB = re.compile(r"(?:data:[^,]{0,100},)?+[A-Za-z0-9+/=_-]{512,}+")
 _RANDOM = re.compile(r"[A-Za-z0-9]{16}|[A-Z][a-z]?\d|\d[A-Z]|[a-z][A-Z]|\d{6}|^(?:proj|ant|svcacct|admin|or)-")
+_DENSE = re.compile(r"[A-Za-z0-9]{16}|(?i:secret|token|key)")
+_NAME = re.compile(r"[/\s]|^[a-z]+(?:[-_.:][a-z]+)*(?:[-_.:]?\d{1,4})?$")
 _MASK = re.compile(rf"{MARKER}|<[^<>]*>|\[\w+\]|scrubbed|redacted|filtered|dummy|\*+|x+|", re.IGNORECASE)
 
 _HEADER = re.compile(
-    r"(?!.*(?:idempotency|page|next|continuation|surrogate|cache|websocket))(?:.*[-_])?"
-    r"(?:authorization|auth|apikey|key|token|secret|password|signature|cookie2?|organization|org|project)(?:-id)?"
+    r"(?!.*(?:idempotency|page|next|continuation|surrogate|cache|websocket|access-control))(?:.*[-_])?"
+    r"(?:auth(?:orization|entication)?|apikey|key|token|jwt|secret|password|credentials?|signature|cookie2?"
+    r"|organization|org|project)(?:-id)?"
 )
+_HEADER_VALUE = re.compile(r'^(?:Bearer|Basic) [^\s=]+=*$|"(?:api_?key|password|secret)" ?:')
 _SIGNING = r"x-(?:amz|goog)-(?:signature|credential|security-token)|api[-_]?key|access_?token"
 _ALWAYS = re.compile(
     rf"{_SIGNING}|(?:refresh|id|auth|api|subject|actor|session|webidentity)[-_]?token|(?:client|api)_?secret"
@@ -41,7 +45,7 @@ _ALWAYS = re.compile(
 _IF_LONG = ("key", "token", "secret", "sig", "signature", "auth", "authorization", "appid")
 _SIGNED_URL = re.compile(rf"{_SIGNING}|sig|signature", re.IGNORECASE)
 _IN_GRANT = ("code", "assertion", "device_code")
-_ISSUED = re.compile(r"(?:access|refresh|id|session)_?token|secret_?access_?key|client_?secret", re.IGNORECASE)
+_ISSUED = re.compile(r"(?:access|refresh|id|session)_?token|secret_?(?:access_?)?key|client_?secret", re.IGNORECASE)
 ISSUED_IN_TEXT = re.compile(
     r"(?:(?:^|&)(?:access|refresh|id)_token=|<(?:SecretAccessKey|SessionToken)>)(?P<token>[^&<\s]++)"
 )
@@ -63,15 +67,27 @@ def is_masked(value: str) -> bool:
     return _MASK.fullmatch(value) is not None
 
 
-def is_secret_header(name: str) -> bool:
-    return _HEADER.fullmatch(name) is not None
+def is_secret_header(name: str, value: str = "") -> bool:
+    return _HEADER.fullmatch(name) is not None or _HEADER_VALUE.search(value) is not None
+
+
+def is_echo_secret(name: str, value: str) -> bool:
+    """Whether a secret header's value is a secret wherever it stands. The name of a project may be content too."""
+    if re.search("org|project", name):
+        return name.startswith(("openai-", "anthropic-"))
+    return could_be_credential(value) or not name.endswith("key") or "api" in name
+
+
+def could_be_credential(value: str) -> bool:
+    """For a value under a name that content has too: `key=customers/alice` must still tell requests apart."""
+    return len(value) >= MIN_CREDENTIAL and (_DENSE.search(value) is not None or _NAME.search(value) is None)
 
 
 def is_secret_parameter(name: str, value: str, *, to_llm: bool = False, in_grant: bool = False) -> bool:
     """For queries, forms and top-level JSON fields."""
     if _ALWAYS.fullmatch(name) or (in_grant and name in _IN_GRANT):
         return True
-    return name.lower() in _IF_LONG and (to_llm or len(value) >= MIN_CREDENTIAL)
+    return name.lower() in _IF_LONG and (to_llm or could_be_credential(value))
 
 
 def is_secret_in_link(name: str, value: str) -> bool:

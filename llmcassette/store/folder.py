@@ -145,37 +145,31 @@ def save(path: str, before: Sequence[Recording], after: Sequence[Recording], *, 
 def _changes(
     files: dict[str, _File], texts: list[bytes], new: dict[bytes, Recording]
 ) -> tuple[dict[str, bytes], list[str]]:
-    """The files to write, and those to delete. A new answer to an old request takes over that file's name."""
-    homes: defaultdict[bytes, deque[tuple[str, Recording]]] = defaultdict(deque)
+    """The files to write, and those to delete. A test's answers to one request take that request's files in order."""
+    known = dict(new)
+    homes: defaultdict[tuple[matching.Key, str | None], deque[str]] = defaultdict(deque)
+    before: defaultdict[str, list[bytes]] = defaultdict(list)
     for name in sorted(files, key=_order):
         for recording in files[name].recordings:
-            homes[writer.text_of(recording)].append((name, recording))
-    kept = [homes[text].popleft()[0] if homes[text] else None for text in texts]
-    vacated: defaultdict[tuple[str, str | None], list[str]] = defaultdict(list)
-    touched = set()
-    for name, recording in sorted(
-        (home for queue in homes.values() for home in queue), key=lambda home: _order(home[0])
-    ):
-        vacated[matching.digest(recording.request), recording.test_id].append(name)
-        touched.add(name)
+            known[text := writer.text_of(recording)] = recording
+            homes[matching.DEFAULT.key(recording.request), recording.test_id].append(name)
+            before[name].append(text)
     number = max((_order(name)[0] for name in files), default=0)
-    contents: defaultdict[str, list[bytes]] = defaultdict(list)
-    for text, home in zip(texts, kept, strict=True):
-        if home is None:
-            recording = new[text]
-            digest = matching.digest(recording.request)
-            if names := vacated[digest, recording.test_id]:
-                home = names.pop(0)
-            else:
-                number += 1
-                topic = re.sub(r"[^a-z0-9]+", "-", recording.request.endpoint.lower().rpartition("/")[2])[:30].strip(
-                    "-"
-                )
-                home = f"{number:04}-{topic or 'call'}-{disk.short_hash(f'{digest}{recording.test_id}')}.json"
-            touched.add(home)
-        contents[home].append(text)
-    writes = {name: writer.file_of(contents[name]) for name in touched if name in contents}
-    return writes, sorted(touched - writes.keys())
+    after: defaultdict[str, list[bytes]] = defaultdict(list)
+    for text in texts:
+        recording = known[text]
+        free = homes[matching.DEFAULT.key(recording.request), recording.test_id]
+        number += not free
+        after[free.popleft() if free else _name(number, recording)].append(text)
+    writes = {name: writer.file_of(content) for name, content in after.items() if content != before.get(name)}
+    return writes, sorted(before.keys() - after.keys())
+
+
+def _name(number: int, recording: Recording) -> str:
+    """The hash keeps apart the files that two branches add."""
+    topic = re.sub(r"[^a-z0-9]+", "-", recording.request.endpoint.lower().rpartition("/")[2])[:30].strip("-")
+    own = disk.short_hash(f"{matching.digest(recording.request)}{recording.test_id}")
+    return f"{number:04}-{topic or 'call'}-{own}.json"
 
 
 def _apply(path: str, writes: dict[str, bytes], deletions: list[str]) -> None:

@@ -27,9 +27,9 @@ class Snapshot:
 
 def merged(before: list[bytes], after: list[bytes], current: list[bytes]) -> list[bytes]:
     """`current`, with what turned `before` into `after` done to it. All are texts of recordings."""
-    if current == before:
-        return after
     old, new, now = Counter(before), Counter(after), Counter(current)
+    if now == old:
+        return after
     removed, added = old - new, new - old
     # If the other run has made the same replacement, it is not made twice.
     made_already = (removed - now).total()
