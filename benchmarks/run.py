@@ -15,7 +15,7 @@ from workloads import WORKLOADS
 
 # The peers take minutes on these, as they compare each request with every recording.
 TOO_SLOW = {"vcrpy": ("1,000 calls", "10,000 calls", "1,000 embeddings"), "cassetter": ("10,000 calls",)}
-ROUNDS = 1
+ROUNDS = 3
 
 
 def measure(*arguments: str) -> dict[str, float]:

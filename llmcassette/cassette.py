@@ -3,7 +3,6 @@
 import atexit
 import os
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
 from contextvars import ContextVar
 from types import TracebackType
 from typing import Any, TypeVar, overload
@@ -12,7 +11,7 @@ from . import intercept, keys, modes, run, store
 from .answer import Usage
 from .errors import CassetteError
 from .intercept import active, tee
-from .options import Options, checked
+from .options import checked, options_from
 from .recording import Recording
 from .session import Session
 
@@ -47,7 +46,7 @@ class Cassette:
             raise CassetteError(f"{path}: {error}" if path else str(error)) from None
         self._default: Callable[[str | None], store.Location] | None = None
         self._session: Session | None = None
-        self._undo: ExitStack | None = None
+        self._undo: list[Callable[[], object]] | None = None
         self._subtest_failed: Callable[[], bool] = lambda: run.current.failing
 
     @property
@@ -77,7 +76,7 @@ class Cassette:
     def _new_session(self, mode: modes.Mode | None = None) -> Session:
         suite = checked(run.current.suite_options())
         suite_mode = suite.pop("record_mode", None)
-        options = Options(**suite | self._options)
+        options = options_from(suite | self._options)
         if self._path is not None:
             location = store.locate(self._path, options.cassette_library_dir)
         elif self._default:
@@ -96,17 +95,16 @@ class Cassette:
         return cassette
 
     def _open(self, *, held: bool = False) -> Session:
-        if self._undo:
+        if self._undo is not None:
             raise CassetteError(f"{self._latest.location.path}: this cassette is open already")
         session = self._new_session()
         intercept.install()
         if session.test_id:
             run.current.test_ids.add(session.test_id)
             run.current.selected.add(session.test_id)
-        self._session, self._undo = session, ExitStack()
-        self._undo.callback(keys.hold(session.key_variables()))
+        self._session, self._undo = session, [keys.hold(session.key_variables())]
         active.add(session, held=held)
-        self._undo.callback(active.remove, session)
+        self._undo.append(lambda: active.remove(session))
         if modes.ipython_shell():
             from .notebook import adapt
 
@@ -116,7 +114,8 @@ class Cassette:
     def _detach(self, error: BaseException | None = None) -> None:
         """Ends interception, and leaves the saving to `_close`."""
         if self._undo is not None and self._session:
-            self._undo.close()
+            while self._undo:
+                self._undo.pop()()
             pending = tee.pending(session=self._session)
             for each in pending if isinstance(error, KeyboardInterrupt) else ():
                 each.discard()
@@ -146,9 +145,9 @@ class Cassette:
         self._open(held=True).saves_each_call = True
         assert self._undo
         atexit.register(self._close, failed=True)
-        self._undo.callback(atexit.unregister, self._close)
+        self._undo.append(lambda: atexit.unregister(self._close))
         if shell:
-            self._undo.callback(notebook.follow_cells(shell, self))
+            self._undo.append(notebook.follow_cells(shell, self))
         return self
 
     def stop(self) -> None:

@@ -104,7 +104,7 @@ def is_document(data: bytes) -> bool:
 
 def may_hold_huge_number(data: bytes) -> bool:
     """Python refuses to read an integer of over 4,300 digits. One of these samples falls inside any such run."""
-    return any(data[start : start + 64].isdigit() for start in range(2048, len(data), 2048))
+    return len(data) > 4300 and any(data[start : start + 64].isdigit() for start in range(2048, len(data), 2048))
 
 
 _ALL_BUT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
@@ -122,7 +122,9 @@ def is_deeper(data: bytes, limit: int) -> bool:
         shape = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_BRACES_AS_BRACKETS, _ALL_BUT_STRUCTURE)
     shape = b"".join(shape.replace(b'""', b"").split(b'"')[::2])
     # Each round removes the innermost level. What is left over is unclosed, or too deep.
-    for _ in range(limit):
+    for peeled_levels in range(limit):
+        if len(shape) + peeled_levels <= limit:
+            return False
         if b"[" * (limit + 1) in shape:
             return True
         peeled = shape.replace(b"[]", b"")

@@ -3,8 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -32,11 +31,19 @@ class Matcher:
     aspects: tuple[str, ...] = DEFAULT_ASPECTS
     ignored_paths: tuple[str, ...] = ()
     ignored_patterns: tuple[re.Pattern[str], ...] = ()
+    _heads: dict[tuple[str, str], bytes] = field(default_factory=dict, init=False, compare=False, repr=False)
+
+    def _head_key(self, request: Request) -> bytes:
+        if len(self._heads) >= 2048:
+            self._heads.clear()
+        key = self._heads[request.method, request.url] = jsontext.canonical(self.head(request.method, request.address))
+        return key
 
     def key(self, request: Request) -> Key:
         body = self._body(request) if "body" in self.aspects else None
         kind = b"" if body is None else _kind(request).encode()
-        key = _head_key(self, request.method, request.url), kind, jsontext.canonical(body)
+        head = self._heads.get((request.method, request.url)) or self._head_key(request)
+        key = head, kind, jsontext.canonical(body)
         if "headers" in self.aspects or "raw_body" in self.aspects:
             return *key, jsontext.canonical(self._vcrpy_aspects(request))
         return key
@@ -83,9 +90,10 @@ class Matcher:
             for name, default in (endpoint.request_defaults if endpoint else _DEFAULTS).items():
                 if name in body and type(body[name]) is type(default) and body[name] == default:
                     del body[name]
-            if endpoint and endpoint.request_tool_ids:
+            if endpoint and endpoint.request_tool_ids and _may_hold_ids(bytes(request.json)):
                 _number_tool_ids(body, endpoint.request_tool_ids)
-        return body if request.encoding == "base64" else self._without_ignored(body)
+        ignores = self.ignored_paths or self.ignored_patterns
+        return self._without_ignored(body) if ignores and request.encoding != "base64" else body
 
     def _without_ignored(self, value: Any) -> Any:
         for path in self.ignored_paths:
@@ -108,11 +116,6 @@ class Matcher:
 DEFAULT = Matcher()
 
 
-@lru_cache(maxsize=2048)
-def _head_key(matcher: Matcher, method: str, url: str) -> bytes:
-    return jsontext.canonical(matcher.head(method, Request(method, url).address))
-
-
 def _kind(request: Request) -> str:
     return "json" if request.encoding == "mapping" else request.encoding
 
@@ -126,7 +129,14 @@ def _by_name(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
 
 def _without_masked_secrets(value: dict[str, Any]) -> dict[str, Any]:
     """Drops nulls too. A credential that one recorder masks, another leaves out, so neither counts."""
-    return {name: item for name, item in value.items() if item is not None and not is_masked_secret(name, item)}
+    for name, item in list(value.items()):
+        if item is None or (type(item) is str and is_masked_secret(name, item)):
+            del value[name]
+    return value
+
+
+def _may_hold_ids(text: bytes) -> bool:
+    return b'id"' in text or b'Id"' in text
 
 
 def _number_tool_ids(body: dict[str, Any], where: ToolIds) -> None:

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from .errors import CassetteError
@@ -89,6 +89,19 @@ _LISTS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "before_record_request": (callable, "functions"),
     "before_record_response": (callable, "functions"),
 }
+
+
+def options_from(given: Mapping[str, Any]) -> Options:
+    """`given` comes from `checked`. Most tests use the same options, and so share one matcher and its caches."""
+    try:
+        return _shared_options(*given.items())
+    except TypeError:  # a value that cannot be hashed
+        return Options(**given)
+
+
+@lru_cache(maxsize=32)
+def _shared_options(*items: tuple[str, Any]) -> Options:
+    return Options(**dict(items))
 
 
 def checked(given: Mapping[str, Any]) -> dict[str, Any]:

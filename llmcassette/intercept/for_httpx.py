@@ -16,8 +16,8 @@ _READ_ERRORS = ("ReadError", "ReadTimeout", "RemoteProtocolError", "LocalProtoco
 
 
 @cache
-def _library(request_class: type) -> tuple[Any, Any]:
-    """The module that a request comes from, and a stream class that it accepts."""
+def _library(request_class: type) -> tuple[Any, Any, Any]:
+    """The module that a request comes from, with a stream class and a response class for it."""
     names = (base.__module__.partition(".")[0] for base in request_class.__mro__)
     httpx: Any = sys.modules[next(name for name in names if name in ("httpx", "httpx2"))]
 
@@ -38,7 +38,17 @@ def _library(request_class: type) -> tuple[Any, Any]:
         async def aclose(self) -> None:
             await self._pieces.aclose()
 
-    return httpx, Stream
+    class Response(httpx.Response):  # type: ignore[misc]
+        """For a stream that nothing paces or breaks, which `read` can take in one piece."""
+
+        replayed: Stream
+
+        def read(self) -> Any:
+            if not self.is_stream_consumed:
+                self.replayed._pieces = [b"".join(self.replayed._pieces)]
+            return super().read()
+
+    return httpx, Stream, Response
 
 
 def _error(httpx: Any, error: Break) -> Any:
@@ -47,14 +57,18 @@ def _error(httpx: Any, error: Break) -> Any:
 
 
 def _replayed(request: Any, session: Session, replay: Replay, pieces: Function) -> Any:
-    httpx, stream_class = _library(request.__class__)
+    httpx, stream_class, response_class = _library(request.__class__)
     if isinstance(replay.body, bytes):
         stream = httpx.ByteStream(replay.body)
     else:
         stream = stream_class(pieces(session, replay, partial(_error, httpx)))
     headers = [(header_bytes(name), header_bytes(value)) for name, value in replay.headers]
     extensions = {"http_version": b"HTTP/1.1", "reason_phrase": header_bytes(reason_of(replay.response))}
-    return httpx.Response(replay.response.status, headers=headers, stream=stream, extensions=extensions)
+    if isinstance(replay.body, bytes) or stream._pieces is not replay.body:
+        return httpx.Response(replay.response.status, headers=headers, stream=stream, extensions=extensions)
+    response = response_class(replay.response.status, headers=headers, stream=stream, extensions=extensions)
+    response.replayed = stream
+    return response
 
 
 def _live(session: Session, call: LiveCall, transport: object, response: Any) -> tee.Live:
@@ -63,7 +77,7 @@ def _live(session: Session, call: LiveCall, transport: object, response: Any) ->
 
 
 def _teed(request: Any, response: Any, pieces: tee.BaseTee) -> Any:
-    httpx, stream_class = _library(request.__class__)
+    httpx, stream_class, _ = _library(request.__class__)
     stream = stream_class(pieces)
     return httpx.Response(response.status_code, headers=response.headers, stream=stream, extensions=response.extensions)
 

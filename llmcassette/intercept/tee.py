@@ -161,6 +161,8 @@ def pending(*, session: Session | None = None, owner: object = None) -> list[Bas
 
 def drain(tees: list[BaseTee]) -> None:
     """Side by side, so that the limit holds for all of them together."""
+    if not tees:
+        return
     blocking = [tee for tee in tees if isinstance(tee, Tee)]
     threads = [threading.Thread(target=tee.drain_now, daemon=True) for tee in blocking[1:]]
     for thread in threads:

@@ -16,6 +16,7 @@ from .defaults import default_done, default_framing
 from .text import TOO_DEEP, parse_json
 
 _Extra = dict[str, Any] | None
+_SURELY_SHALLOW = 2 * limits.BODY_NESTING  # bytes, as each level takes two
 _CONTENT = ("__data__", "__text__", "__base64__")
 
 
@@ -30,7 +31,7 @@ class _Request(Struct, forbid_unknown_fields=True):
     body: Raw = NO_JSON
     body_encoding: BodyEncoding = "json"
     endpoint: str | None = None
-    model: Any = None
+    model: str | None = None
     wire: bool = False
     extra: _Extra = field(default=None, name="__extra__")
 
@@ -66,10 +67,8 @@ _SPACE = re.compile(r"[\s,:]*")
 
 def read(data: bytes) -> list[Recording]:
     """`data` is UTF-8 JSON."""
-    if jsontext.is_deeper(data, limits.NESTING):
-        raise CassetteError(TOO_DEEP)
     if jsontext.may_hold_huge_number(data):
-        parse_json(data)
+        _parsed(data)
     if not is_array(data):
         return [_recording(Raw(data))]
     recordings = []
@@ -105,20 +104,33 @@ def _sources(data: bytes) -> Any:
     try:
         return _split(data)
     except (msgspec.DecodeError, RecursionError):
-        parse_json(data)
+        _parsed(data)
         return _members(data)
+
+
+def _parsed(data: bytes) -> Any:
+    if jsontext.is_deeper(data, limits.NESTING):
+        raise CassetteError(TOO_DEEP)
+    return parse_json(data)
 
 
 def _recording(source: Raw) -> Recording:
     try:
         stored = _decode(source)
-    except msgspec.DecodeError:
-        return _reshaped(parse_json(bytes(source)), source)
+    except (msgspec.DecodeError, RecursionError):
+        return _reshaped(_parsed(bytes(source)), source)
     body = stored.response.body
+    is_plain = _is_shallow(stored.request.body) and not (stored.extra or stored.request.extra or stored.response.extra)
     for payload in body if isinstance(body, tuple) else (body,) if body else ():
-        if not payload.json and payload.text is None and payload.binary is None:  # a plain object that looks like one
-            return _reshaped(parse_json(bytes(source)), source)
-    return _built(stored, source)
+        if not 0 < len(payload.json) < _SURELY_SHALLOW or payload.envelope or payload.extra:
+            has_content = payload.json or payload.text is not None or payload.binary is not None
+            if not has_content or payload.envelope or payload.extra or not _is_shallow(payload.json):
+                is_plain = False
+    return _built(stored, source) if is_plain else _reshaped(_parsed(bytes(source)), source)
+
+
+def _is_shallow(text: Raw) -> bool:
+    return len(text) < _SURELY_SHALLOW or not jsontext.is_deeper(bytes(text), limits.BODY_NESTING)
 
 
 def _built(stored: _Recording, source: Raw) -> Recording:
@@ -203,6 +215,7 @@ def _reshaped(original: Any, source: Raw) -> Recording:
         request = {"url": "", "method": "", "body": request, "wire": True}
     elif "payload" in request and "body" not in request:
         request |= {"body": request.pop("payload"), "wire": True}
+    request.pop("model", None)  # it is worked out from the body
     request["body"] = jsontext.raw(request.get("body"))
 
     status, lines = None, None

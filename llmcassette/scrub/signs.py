@@ -1,6 +1,7 @@
 """How a secret is known: by its shape, or by the name that it is sent under."""
 
 import re
+from functools import lru_cache
 
 from ..keys import MARKER
 
@@ -99,7 +100,12 @@ def is_issued_token(name: str, *, at_login: bool) -> bool:
     return _ISSUED.fullmatch(name) is not None or (at_login and name.lower() in ("token", "jwt"))
 
 
-def is_masked_secret(name: str, value: object) -> bool:
-    if not isinstance(value, str) or not value or len(value) > 80 or not is_masked(value):
+@lru_cache(maxsize=1024)
+def _is_masked_secret(name: str, value: str) -> bool:
+    if not is_masked(value):
         return False
     return value == MARKER or _ALWAYS.fullmatch(name) is not None or (value[0] == "<" and name.lower() in _IF_LONG)
+
+
+def is_masked_secret(name: str, value: str) -> bool:
+    return len(value) <= 80 and _is_masked_secret(name, value)

@@ -7,6 +7,7 @@ from ..recording import Payload, Response
 from .payload import decode_line, encode_line, encode_text
 
 _BOM = b"\xef\xbb\xbf"
+_CR, _LF = b"\r\n"
 _NEWLINE = re.compile(rb"\r\n|\r|\n")
 _DONE = Payload(text="[DONE]")
 
@@ -71,9 +72,9 @@ def encode(response: Response) -> Iterator[bytes]:
     colon = b": " if response.space else b":"
     start = b"data" + colon
     for chunk in response.payloads:
-        data = encode_line(chunk)
-        if not chunk.json:
-            data = data.replace(b"\n", newline + start)
+        data = bytes(chunk.json)
+        if not data or _LF in data or _CR in data:  # the test that `encode_line` makes, spared for most chunks
+            data = encode_line(chunk).replace(b"\n", newline + start)
         piece = start + data + blank
         if chunk.id is not None:
             piece = b"id" + colon + encode_text(chunk.id) + newline + piece
