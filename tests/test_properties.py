@@ -178,6 +178,8 @@ def stateful(call_id):
         (key({"tools": [{"id": "a"}]}), key({"tools": [{"id": "b"}]}), False),
         (key({"a": {"b": None}}), key({"a": {}}), False),
         (key({"stream": 0}), key({}), False),
+        (key({"a": ""}), key({}), False),
+        (key({}, "http://a/?x="), key({}, "http://a/"), False),
         (key({"stream": False}, "http://a/api/chat"), key({}, "http://a/api/chat"), False),
         (key({}, "http://a/?x=1&y=2"), key({}, "http://A:80/?y=2&x=1"), True),
         (key({}, "http://a/?x=1&x=2"), key({}, "http://a/?x=2&x=1"), False),

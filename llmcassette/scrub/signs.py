@@ -108,4 +108,4 @@ def _is_masked_secret(name: str, value: str) -> bool:
 
 
 def is_masked_secret(name: str, value: str) -> bool:
-    return len(value) <= 80 and _is_masked_secret(name, value)
+    return 0 < len(value) <= 80 and _is_masked_secret(name, value)
