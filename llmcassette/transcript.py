@@ -54,7 +54,7 @@ def exchanges(recordings: Sequence[Recording]) -> Iterator[Exchange]:
 def _data(value: Any) -> str:
     if isinstance(value, bytes):
         return f"<{len(value):,} bytes>"
-    text = value if isinstance(value, str) else jsontext.dumps(value).decode()
+    text = value if isinstance(value, str) else jsontext.dumps(value, sort_keys=True).decode()
     return text if len(text) <= _LONGEST_DATA else f"{text[:_LONGEST_DATA]}… <{len(text):,} characters>"
 
 
@@ -80,7 +80,7 @@ def _asked(recording: Recording) -> tuple[list[Turn], str]:
     )
     if tools := list(fields.strings(body, *paths)):
         body = {name: value for name, value in body.items() if name != "toolConfig"} | {"tools": tools}
-    settings = {"model": request.model or None} | body
+    settings = {"model": request.model or None} | dict(sorted(body.items()))
     return turns, "  ".join(f"{name}={_data(value)}" for name, value in settings.items() if value is not None)
 
 

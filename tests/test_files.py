@@ -88,6 +88,7 @@ DAMAGE = {
     "line 4: it holds a merge conflict marker": lambda text: text.replace(
         '    "request"', '<<<<<<< HEAD\n"request"', 1
     ),
+    "line 1, column 1: invalid JSON": lambda text: f"// a note\n{text}",
     "Git LFS pointer": lambda _: "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n",
     "line 2, column 3: invalid JSON": lambda text: text.replace("{", "oops", 1),
     "recording 2: `response` is missing": edited(lambda document: document[1].pop("response")),

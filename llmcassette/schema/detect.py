@@ -10,6 +10,8 @@ from .interactions import recordings_from
 from .text import as_utf8, parse_json, refuse_conflict
 
 _JSON = re.compile(rb"\s*(?:\[|\{(?!\s*(?:interactions|version|metadata):))")
+# After a comment or a Markdown fence, a recording is still to be diagnosed as JSON.
+_RECORDING_WITHIN = re.compile(rb"\A(?:(?://|```).*\n\s*)+[{\[]")
 
 
 class Contents(NamedTuple):
@@ -22,7 +24,7 @@ def read(data: bytes) -> Contents:
     data = as_utf8(data)
     if not data or data.isspace():
         return Contents([], is_blank=True)
-    if not _JSON.match(data):
+    if not _JSON.match(data) and not _RECORDING_WITHIN.match(data, 0, 1000):
         from .yamltext import parse_yaml
 
         return _vcrpy(parse_yaml(data), data)
