@@ -48,7 +48,11 @@ def capture_request(method: str, url: str, headers: Mapping[str, str], content: 
 
 
 def _described_body(content_type: str, content: bytes) -> tuple[BodyEncoding, Any]:
-    boundary = multipart.boundary_of(content_type)
+    # A vcrpy cassette's content type may have been filtered out, or name the boundary of another run.
+    opening = (
+        re.match(rb"--([!-~]{1,70})\r\n", content) if not content_type or "multipart/form" in content_type else None
+    )
+    boundary = opening[1].decode() if opening else multipart.boundary_of(content_type)
     if boundary and (parts := multipart.decode(content, boundary)) is not None:
         return "multipart", parts
     text = as_text(content)

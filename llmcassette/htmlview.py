@@ -42,7 +42,7 @@ def page(name: str, recordings: Sequence[Recording]) -> str:
 
 
 def _exchange(exchange: transcript.Exchange, is_open: bool) -> str:
-    notes = [exchange.settings, f"{exchange.repeated} as above" if exchange.repeated else ""]
+    notes = [exchange.settings, f"earlier turns, as above: {exchange.repeated}" if exchange.repeated else ""]
     parts = [
         f'<details{" open" * is_open} style="border:1px solid #8884;border-radius:6px;margin:8px 0;padding:6px 10px">',
         f'<summary style="cursor:pointer;font-family:monospace">{_escaped(exchange.title)}</summary>',
@@ -52,7 +52,7 @@ def _exchange(exchange: transcript.Exchange, is_open: bool) -> str:
         colour = _COLOURS.get(role, "#888888")
         parts.append(
             f'<div style="display:flex;gap:10px;margin:5px 0;padding:3px 8px;border-left:3px solid {colour};'
-            f'background:{colour}14"><b style="flex:0 0 80px;color:{colour}">{_escaped(role)}</b>'
+            f'background:{colour}14"><b style="flex:0 0 90px;color:{colour}">{_escaped(role)}</b>'
             f'<span style="white-space:pre-wrap;overflow-wrap:anywhere">{_escaped(text)}</span></div>'
         )
     if exchange.usage.total_tokens:

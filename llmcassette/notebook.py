@@ -27,7 +27,7 @@ def adapt(session: Session) -> None:
     if session.mode == "all":
         earlier = _rerecorded.setdefault(session.location.path, [])
         keys = {DEFAULT.key(each.request) for other in earlier for each in other.playable()}
-        session.spares = lambda recording: DEFAULT.key(recording.request) in keys
+        session.ledger.spares = lambda recording: DEFAULT.key(recording.request) in keys
         earlier.append(session)
 
 
@@ -60,7 +60,7 @@ def follow_cells(shell: Any, cassette: Cassette) -> Callable[[], None]:
 
     def after(result: Any) -> None:
         error = getattr(result, "error_in_exec", None)
-        session.keeps_the_rest |= error is not None
+        session.ledger.keeps_the_rest |= error is not None
         try:
             session.raise_swallowed(error)
         except (CassetteMiss, Exception) as swallowed:

@@ -1,25 +1,23 @@
-"""One open cassette. It decides each request's fate (pass, replay, record or fail) and saves what was recorded."""
+"""One open cassette. It decides each request's fate: pass, replay, record or fail."""
 
 import threading
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, NoReturn
 
 from . import exchange, keys, run
 from .errors import CassetteError, CassetteMiss
 from .explain import explanation
-from .matching import DEFAULT_ASPECTS, Key, Matcher
+from .ledger import Ledger
 from .modes import VARIABLE, Mode
 from .normalize import with_few_headers
 from .options import Options
 from .playlist import Playlist
-from .recording import Break, Recording, Request, Response, changed
-from .rerecord import rerecorded
+from .recording import Break, Recording, Request, Response
 from .scrub import Scrubber, credentials_in, issues_token, without_keys
 from .store import Location
-from .store.snapshot import Snapshot
-from .takes import LiveCall, Takes
+from .takes import LiveCall
 
 if TYPE_CHECKING:
     from .bridge.hooks import Hooks
@@ -42,51 +40,25 @@ class Session:
         self.test_id = test_id and without_keys(test_id)
         self.saves_each_call = False
         self.has_default_path = False
-        self.keeps_the_rest = False  # set when we cannot know which recordings were used, as after a fork
-        self.spares: Callable[[Recording], bool] = lambda _: False  # from being dropped by mode `all`
-        self.played: set[int] = set()  # positions among the loaded recordings
         self.replayed: list[Recording] = []
         self.calls_made = 0  # live, whether or not they were stored
-        self.calls_stored = 0
         self.failures: list[BaseException] = []  # raised on exit, in case they were swallowed
         self.succeeded: bool | None = None  # None while open
 
         # Reentrant, because the garbage collector may close a stream at any point.
         self._lock = threading.RLock()
-        self._snapshot = Snapshot() if mode == "off" else location.read()
-        self.loaded = self._snapshot.recordings
-        if self._snapshot.is_vcrpy and mode == "all":
+        self.ledger = Ledger(location, options, mode, self.test_id)
+        self.loaded = self.ledger.snapshot.recordings
+        if self.ledger.snapshot.is_vcrpy and mode == "all":
             raise CassetteError(f"{location.path}: a vcrpy cassette cannot be recorded again. {self._remedy()}")
         self._hooks: Hooks | None = None
         if options.uses_vcrpy_hooks:
             from .bridge.hooks import Hooks as VcrpyHooks
 
             self._hooks = VcrpyHooks(options)
-        self._is_forked = False
-        self._resumed = any(each.unfinished and self._is_own(each) for each in self.loaded)
-        self.may_record = self._may_record()
+        self.may_record = self.ledger.may_record()
         self._playlist = self._new_playlist(() if mode == "all" else self.loaded)
-        self._takes = Takes(options.matcher, self._playlist.index, normalize=options.normalize)
-        self._failed: set[Key] = set()
         self._issued: set[str] = set()  # tokens that later requests may carry
-        self._base = self._saved = self.loaded  # what this run's calls are added to; what it last wrote
-
-    def _is_own(self, recording: Recording) -> bool:
-        """In a folder, a recording without a test id is nobody's, unless it is an unfinished one."""
-        if not self.location.is_folder:
-            return True
-        return recording.test_id == self.test_id and (self.test_id is not None or recording.unfinished)
-
-    def _may_record(self) -> bool:
-        if self._snapshot.is_vcrpy or self.mode in ("none", "off"):
-            return False
-        if self.mode != "once" or not self._snapshot.exists or self._resumed:
-            return True
-        if not self.location.is_folder or self.test_id is None or self._snapshot.oldest_write < run.current.started:
-            return False
-        # A folder is recorded once too: by all the tests of the run that creates it.
-        owners = {recording.test_id for recording in self.loaded}
-        return self.test_id not in owners and owners <= run.current.test_ids
 
     def _new_playlist(self, recordings: Sequence[Recording]) -> Playlist:
         matcher, repeats = self.options.matcher, self.options.allow_playback_repeats
@@ -95,7 +67,7 @@ class Session:
         return Playlist(
             recordings,
             matcher,
-            self._snapshot.index(matcher) if recordings is self.loaded else None,
+            self.ledger.snapshot.index(matcher) if recordings is self.loaded else None,
             repeats=self.location.is_folder if repeats is None else repeats,
             is_folder=self.location.is_folder,
             test_id=self.test_id,
@@ -113,7 +85,7 @@ class Session:
     def playable(self) -> list[Recording]:
         """The loaded recordings, then this run's."""
         with self._lock:
-            return [*(() if self.mode == "all" else self.loaded), *self._new()]
+            return [*(() if self.mode == "all" else self.loaded), *self.ledger.new()]
 
     def rewind(self, recordings: Sequence[Recording]) -> Playlist:
         """Replays from the start of `recordings`, which come from `playable`."""
@@ -138,10 +110,10 @@ class Session:
                     if not self.may_record:
                         self._miss(scrubbed)
                     self._going_live(url, headers, content)
-                    self._takes.start(call := LiveCall(request, credentials))
+                    self.ledger.takes.start(call := LiveCall(request, credentials))
                     return call
             recording, positions, has_next = played
-            self.played.update(positions)
+            self.ledger.played.update(positions)
             if self.may_record and issues_token(recording):
                 self._going_live(url, headers, content)
                 return None
@@ -183,7 +155,7 @@ class Session:
         raise miss
 
     def _remedy(self) -> str:
-        if self._snapshot.is_vcrpy:
+        if self.ledger.snapshot.is_vcrpy:
             return "It is read-only until `llmcassette convert` has converted it."
         how = (
             "pass record_mode="
@@ -221,20 +193,17 @@ class Session:
         if error and error.kind == "cut":
             self.warn(f"the reply to {call.request.endpoint} was cut: {error.message}")
         with self._lock:
-            self._takes.end(call, recording)
-            self.calls_stored += recording is not None
+            self.ledger.add(call, recording)
             if self.saves_each_call or self.succeeded is not None:
                 try:
-                    self._save()
+                    self.ledger.save(self.succeeded)
                 except CassetteError as problem:
                     self.warn(str(problem))
 
     def abandon(self, call: LiveCall) -> None:
         """For a call that got no answer worth storing. An earlier recording of it is kept."""
         with self._lock:
-            self._takes.end(call, None)
-            if self.mode == "all":
-                self._failed.add(self._strict_key(call))
+            self.ledger.abandon(call)
 
     def _recording(
         self,
@@ -273,9 +242,8 @@ class Session:
     def after_fork(self) -> None:
         """A forked worker never leaves the block, so it saves each of its own calls at once."""
         self._lock = threading.RLock()
-        self._takes = Takes(self.options.matcher, self._playlist.index, normalize=self.options.normalize)
-        self._base = self._saved
-        self._is_forked = self.saves_each_call = True
+        self.ledger.after_fork()
+        self.saves_each_call = True
 
     def close(self, *, succeeded: bool) -> None:
         with self._lock:
@@ -283,9 +251,9 @@ class Session:
             if run.current.closed is not None:
                 run.current.closed.append(self)
             try:
-                self._save()
+                self.ledger.save(self.succeeded)
             except CassetteError:
-                if self.calls_stored or self.mode == "all":  # else a read-only tree refused mere tidying
+                if self.ledger.added or self.mode == "all":  # else a read-only tree refused mere tidying
                     raise
 
     def raise_swallowed(self, raised: BaseException | None) -> None:
@@ -300,66 +268,12 @@ class Session:
     def unplayed(self) -> list[Recording]:
         if self.mode == "all":
             return []
-        return [each for at, each in enumerate(self.loaded) if at not in self.played and each.replayable]
+        return [each for at, each in enumerate(self.loaded) if at not in self.ledger.played and each.replayable]
 
     def recordings(self) -> list[Recording]:
         """What the cassette holds, or will hold if the block ends well."""
         with self._lock:
-            return list(self._saved if self.succeeded is not None else self._wanted(complete=True, final=False))
-
-    def _save(self) -> None:
-        if self.mode in ("none", "off") or self._snapshot.is_vcrpy:
-            return
-        if self.mode == "all" and self.succeeded is False:
-            return
-        if self.calls_stored or self._resumed or self.mode == "all" or self.options.drop_unused_requests:
-            wanted = self._wanted(complete=bool(self.succeeded), final=True)
-            self.location.save(self._saved, wanted)
-            self._saved = wanted
-
-    def _wanted(self, *, complete: bool, final: bool) -> list[Recording]:
-        drops = complete and not self.keeps_the_rest
-        if self.mode == "all":
-            # Another test of this run answers for its own recordings: its later requests quote them.
-            others = run.current.selected - {self.test_id} if self.location.is_folder else set()
-            own = [each for each in self._base if each.test_id not in others]
-            return [each for each in self._base if each.test_id in others] + rerecorded(
-                self._finished(own) if complete else own,
-                self._takes.finished(),
-                self._strict_matcher(),
-                replaces=lambda each: drops and self._is_own(each) and not self.spares(each),
-                failed=self._failed | {*map(self._strict_key, self._takes.in_flight())},
-                normalize=self.options.normalize,
-            )
-        kept = self._base
-        if drops and final and self.options.drop_unused_requests:
-            kept = [
-                each
-                for at, each in enumerate(kept)
-                if at in self.played or not (each.replayable and self._is_own(each))
-            ]
-        if complete and (self.mode == "once" or self.calls_stored):
-            kept = self._finished(kept)
-        return [*kept, *self._new(unfinished=self.mode == "once" and not complete and not self._is_forked)]
-
-    def _finished(self, recordings: Sequence[Recording]) -> list[Recording]:
-        return [
-            changed(each, unfinished=False) if each.unfinished and self._is_own(each) else each for each in recordings
-        ]
-
-    def _new(self, *, unfinished: bool = False) -> list[Recording]:
-        return [
-            take.recording for take in sorted(self._takes.finished(unfinished=unfinished), key=lambda take: take.rank)
-        ]
-
-    def _strict_key(self, call: LiveCall) -> Key:
-        return self._strict_matcher().key(Scrubber(call.credentials).request(call.request))
-
-    def _strict_matcher(self) -> Matcher:
-        """A loose `match_on` must not keep an old request in place of a changed one, nor `ignore` an unfiltered one."""
-        aspects = dict.fromkeys((*DEFAULT_ASPECTS, *self.options.matcher.aspects))
-        matcher = Matcher() if self.options.filters_requests else self.options.matcher
-        return replace(matcher, aspects=tuple(aspects))
+            return list(self.ledger.saved if self.succeeded is not None else self.ledger.wanted(complete=True))
 
 
 def _is_transient(status: int) -> bool:

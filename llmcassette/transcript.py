@@ -175,7 +175,7 @@ def lines(recordings: Sequence[Recording], *, colour: bool = False) -> Iterator[
         if exchange.settings:
             yield painted(exchange.settings, "2")
         if exchange.repeated:
-            yield painted(f"({exchange.repeated} as above)", "2")
+            yield painted(f"(earlier turns, as above: {exchange.repeated})", "2")
         for role, text in exchange.turns:
             yield painted(f"{role}:", _COLOURS.get(role, "35")) + " " + printable(text).replace("\n", "\n    ")
         if exchange.usage.total_tokens:

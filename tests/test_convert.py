@@ -8,6 +8,7 @@ import pty
 import re
 import subprocess
 import sys
+import tracemalloc
 import zlib
 
 import brotli
@@ -312,3 +313,23 @@ def test_split_never_replaces_a_folder_of_other_cassettes(tmp_path, path):
     with pytest.raises(llmcassette.CassetteError, match="holds other cassettes"):
         llmcassette.convert(source, tmp_path, split=True, force=True)
     assert path.exists()
+
+
+def test_a_multipart_body_is_known_without_its_content_type(tmp_path):
+    body = '--b\r\nContent-Disposition: form-data; name="q"\r\n\r\n1\r\n--b--\r\n'
+    with llmcassette.use(write(tmp_path / "a.yaml", interaction({"body": body}))):
+        assert httpx.post(URL, files={"q": (None, "1")}).content == BODY
+
+
+def test_memory_does_not_grow_with_the_tree(tmp_path):
+    peaks = []
+    for count in (2, 30):
+        for n in range(count):
+            text = json.dumps({"interactions": [interaction(response=reply(f"{n}" + "x" * 500_000))]})
+            (tmp_path / f"{count}").mkdir(exist_ok=True)
+            (tmp_path / f"{count}/{n}.json").write_text(text)
+        tracemalloc.start()
+        llmcassette.convert(tmp_path / f"{count}", tmp_path / f"out{count}", split=True)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < 1.5 * peaks[0]

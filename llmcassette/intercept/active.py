@@ -154,7 +154,7 @@ def _after_fork() -> None:
 
 def _before_fork() -> None:
     for session in list(_open):
-        session.keeps_the_rest = True
+        session.ledger.keeps_the_rest = True
 
 
 if hasattr(os, "register_at_fork"):

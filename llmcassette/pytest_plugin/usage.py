@@ -33,7 +33,7 @@ def identities(recordings: Iterable[Recording]) -> Iterator[tuple[str, Recording
 def use_of(session: Session, item: Any) -> dict[str, Any]:
     held, idle = session.recordings(), {*map(id, session.unplayed())}
     if session.location.is_folder:  # of a shared folder, only what concerns this test
-        played = {id(session.loaded[position]) for position in session.played}
+        played = {id(session.loaded[position]) for position in session.ledger.played}
         held = [each for each in held if id(each) in played or each.test_id == session.test_id]
     recordings = list(identities(held))
     own_names = naming.file_names(*place_of(item)[1:]) if item and session.has_default_path else ()
@@ -43,8 +43,8 @@ def use_of(session: Session, item: Any) -> dict[str, Any]:
         "test_id": session.test_id if item and item.nodeid == session.test_id and session.succeeded else None,
         "named_by_us": os.path.basename(session.location.path) in own_names,
         "replayed": len(session.replayed),
-        "recorded": session.calls_stored,
-        "live": session.calls_made - session.calls_stored,
+        "recorded": session.ledger.added,
+        "live": session.calls_made - session.ledger.added,
         "tokens": sum(recording.usage.total_tokens for recording in session.replayed),
         "played": [identity for identity, each in recordings if id(each) not in idle],
         "unplayed": [(identity, each.test_id, _title(each)) for identity, each in recordings if id(each) in idle],
