@@ -98,6 +98,10 @@ class Fake:
         self.url = f"http://127.0.0.1:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
 
+    def with_tls(self, context):
+        self._server.socket = context.wrap_socket(self._server.socket, server_side=True)
+        return self.url.replace("http", "https")
+
     def stop(self):
         self._server.shutdown()
         self._server.server_close()

@@ -5,11 +5,14 @@ import gzip
 import http.client
 import io
 import json
+import ssl
 import sys
 import urllib.request
 import zlib
 
 import aiohttp
+import aiohttp.test_utils
+import aiohttp.web
 import brotli
 import httplib2
 import httpx
@@ -18,6 +21,7 @@ import pytest
 import requests
 import tornado.httpclient
 import trio
+import trustme
 import urllib3
 import zstandard
 from fake import Reply
@@ -220,3 +224,49 @@ def test_an_application_under_test_runs_and_its_own_calls_are_recorded(server, p
     client = httpx.Client(transport=httpx.WSGITransport(application))
     assert round_trip(server, path, lambda: client.get("http://localhost/").text) == "GET /inner "
     assert len(runs) == 2 and len(stored(path)) == 1
+
+
+@pytest.mark.parametrize("name", ["httpx", "requests", "urllib"])
+def test_through_a_proxy_the_targets_own_url_is_recorded(server, path, monkeypatch, name):
+    monkeypatch.setenv("http_proxy", server.url)
+    monkeypatch.setattr("urllib.request._opener", None)
+    url = "http://127.0.0.1:9/x"
+    assert round_trip(server, path, lambda: CLIENTS[name]("GET", url, None)[2]) == f"GET {url} ".encode()
+    assert stored(path)[0]["request"]["url"] == url
+
+
+def test_urllib3_retries_go_through_the_tries_of_a_cassette(path):
+    request = {"method": "GET", "url": "http://127.0.0.1:9/x"}
+    path.write_text(json.dumps([{"request": request, "response": {"status": n, "body": None}} for n in (503, 200)]))
+    with llmcassette.use(path):
+        retries = urllib3.Retry(2, status_forcelist=[503])
+        assert urllib3.PoolManager().request(**request, retries=retries).status == 200
+
+
+async def test_a_websocket_is_live_with_a_warning_and_then_a_miss(path):
+    async def greet(request):
+        await (socket := aiohttp.web.WebSocketResponse()).prepare(request)
+        await socket.send_str("hello")
+        return socket
+
+    (application := aiohttp.web.Application()).router.add_get("/", greet)
+    async with aiohttp.test_utils.TestServer(application) as server, aiohttp.ClientSession() as session:
+        with pytest.warns(UserWarning, match="WebSocket"), llmcassette.use(path):
+            async with session.ws_connect(server.make_url("/")) as socket:
+                assert await socket.receive_str() == "hello"
+        with pytest.raises(llmcassette.CassetteMiss), llmcassette.use(path, record_mode="none"):
+            await session.ws_connect(server.make_url("/"))
+
+
+@pytest.mark.parametrize("name", ["httpx", "requests", "urllib", "aiohttp"])
+def test_recording_over_tls(server, path, tmp_path, monkeypatch, name):
+    authority = trustme.CA()
+    authority.issue_cert("127.0.0.1").configure_cert(serving := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    for variable in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"):
+        monkeypatch.setenv(variable, str(tmp_path / "ca.pem"))
+    monkeypatch.setattr("aiohttp.connector._SSL_CONTEXT_VERIFIED", ssl.create_default_context())
+    monkeypatch.setattr("urllib.request._opener", None)
+    url = server.with_tls(serving)
+    assert round_trip(server, path, lambda: CLIENTS[name]("POST", f"{url}/x", b"a")[2]) == b"POST /x a"
+    assert stored(path)[0]["request"]["url"] == f"{url}/x"

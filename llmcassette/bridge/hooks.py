@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import vcr
+import vcr.matchers
+import vcr.request
 from msgspec.structs import replace
 
 from ..options import VCRPY_HOOKS, Options
@@ -15,7 +16,7 @@ from ..scrub.signs import is_secret_header
 
 
 def to_vcr(request: Request) -> Any:
-    return vcr.Request(**interactions.request_to(request))
+    return vcr.request.Request(**interactions.request_to(request))
 
 
 def from_vcr(request: Any) -> Request:
@@ -34,7 +35,7 @@ class Hooks:
         self.accepts: Predicate | None = self._accepts if self._matchers else None
 
     def request(self, method: str, url: str, headers: Mapping[str, str], content: bytes) -> Request | None:
-        filtered = self._before_request(vcr.Request(method, url, content or None, dict(headers)))
+        filtered = self._before_request(vcr.request.Request(method, url, content or None, dict(headers)))
         if not filtered:
             return None
         request = from_vcr(filtered)
