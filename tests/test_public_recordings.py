@@ -143,3 +143,21 @@ def test_unknown_keys_and_unreplayable_recordings_survive_a_save(client, path):
     with llmcassette.use(path, record_mode="all"):
         ask(client, "new")
     assert tool in stored(path) and len(stored(path)) == 2
+
+
+def test_other_base_urls_and_the_ollama_sdks_defaults(server, path):
+    def at(base, endpoint, body, answer):
+        recording = ogx(endpoint, body, answer)
+        recording["request"]["url"] = f"https://llm.example{base}{endpoint}"
+        return recording
+
+    recordings = [
+        at("/serving", "/v1/models", {}, [{"__data__": {"id": "x"}}]),
+        at("", "/api/embeddings", {"model": "e", "input": ["a"]}, {"embeddings": [[0.5]]}),
+        at("", "/api/generate", {"model": "m", "prompt": "a"}, {"response": "b"}),
+    ]
+    path.write_text(json.dumps(recordings))
+    with llmcassette.use(path):
+        assert [model.id for model in openai.OpenAI(base_url=f"{server.url}/serving").models.list()] == ["x"]
+        assert ollama.Client(server.url).embed("e", ["a"]).embeddings == [[0.5]]
+        assert ollama.Client(server.url).generate("m", "a").response == "b"

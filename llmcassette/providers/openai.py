@@ -189,8 +189,9 @@ ENDPOINTS = (
         label=f"{_TYPES}moderation_create_response.ModerationCreateResponse",
         ids=("id",),
     ),
+    Endpoint("/rerank(?:ing)?", "openai", server_ids=("id",)),  # not OpenAI's, but common on compatible servers
     Endpoint(f"{_ROOT}/files{_ID}/content", "openai"),
-    Endpoint(f"(?:^/models|{_ROOT}/models(?:/[^:]+|/[^/]+:[^/A-Z]+)?)", "openai", label=_by_object),
+    Endpoint(f"(?:(?<!/api)/models|{_ROOT}/models(?:/[^:]+|/[^/]+:[^/A-Z]+)?)", "openai", label=_by_object),
     Endpoint(
         f"{_ROOT}/(?:files|batches|uploads|threads|assistants|vector_stores|conversations|fine_tuning)(?:/.*)?",
         "openai",

@@ -15,6 +15,7 @@ from ..wire.payload import encode_text
 
 _ARGUMENTS = ("extra_body", "extra_query", "extra_headers", "timeout")
 _MAY_HOLD_ARGUMENTS = re.compile(rb'"extra_(?:body|query|headers)"')
+_WITH_DEFAULTS = ("/embeddings", "/api/chat", "/api/generate")
 _LISTINGS = ("/models", "/api/ps", "/api/tags")
 
 
@@ -28,15 +29,23 @@ def wire_requests(request: Request, endpoint: str | None, is_streaming: bool, fr
         request = replace(request, json=NO_JSON)
     elif b'"extra_' in (text := bytes(request.json)) and _MAY_HOLD_ARGUMENTS.search(text):
         request = _with_arguments_applied(request)
-    requests = [request]
-    if path.endswith(("/embeddings", "/api/chat", "/api/generate")) and isinstance(body := request.body, dict):
-        if path.endswith("/embeddings") and "/api/embeddings" not in path and body.get("encoding_format") is None:
-            requests.append(replace(request, json=jsontext.raw(body | {"encoding_format": "base64"})))
-        elif not path.endswith("/embeddings") and "stream" not in body and not is_streaming:
-            requests = [replace(request, json=jsontext.raw(body | {"stream": False}))]
+    requests = _with_sdk_defaults(request, path, is_streaming) if path.endswith(_WITH_DEFAULTS) else [request]
     if endpoint == path and not from_ogx and "/v1/v1/" not in path:
         return requests
-    return [replace(each, url=url) for url in _urls(request.url, endpoint or "", from_ogx) for each in requests]
+    return [replace(each, url=url) for each in requests for url in _urls(each.url, endpoint or "", from_ogx)]
+
+
+def _with_sdk_defaults(request: Request, path: str, is_streaming: bool) -> list[Request]:
+    if not isinstance(body := request.body, dict):
+        return [request]
+    if path.endswith("/api/embeddings") and "input" in body:  # OGX's name for the ollama SDK's `embed`
+        return [replace(request, url=request.url.replace("/api/embeddings", "/api/embed")), request]
+    if path.endswith("/embeddings"):
+        is_open = body.get("encoding_format") is None and not path.endswith("/api/embeddings")
+        return [request, *[replace(request, json=jsontext.raw(body | {"encoding_format": "base64"}))] * is_open]
+    if "stream" not in body and not is_streaming:
+        return [replace(request, json=jsontext.raw(body | {"stream": False}))]
+    return [request]
 
 
 def _urls(url: str, endpoint: str, from_ogx: bool) -> list[str]:
