@@ -47,7 +47,7 @@ class Break(Struct, frozen=True):
     message: str = ""
 
 
-class Request(Struct, frozen=True):
+class Request(Struct, frozen=True, gc=False):
     method: str
     url: str  # empty, or not http, for a call that has no HTTP form
     json: Raw = NO_JSON  # the `body` of the file
@@ -84,7 +84,7 @@ class Request(Struct, frozen=True):
         return f"<Request {self.method} {self.url}>"
 
 
-class Response(Struct, frozen=True):
+class Response(Struct, frozen=True, gc=False):
     status: int = 200  # 0 for a failure that was no HTTP reply
     payloads: tuple[Payload, ...] = ()  # the chunks; else the body, the items of a listing, or nothing
     framing: Framing | None = None  # None unless streamed
@@ -119,7 +119,7 @@ class Response(Struct, frozen=True):
         return f"<Response {self.status}{f', {len(self.payloads)} chunks' if self.is_streaming else ''}>"
 
 
-class Recording(Struct, frozen=True):
+class Recording(Struct, frozen=True, gc=False):
     request: Request
     response: Response
     test_id: str | None = None

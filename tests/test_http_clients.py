@@ -5,6 +5,7 @@ import gzip
 import http.client
 import io
 import json
+import pickle
 import ssl
 import sys
 import urllib.request
@@ -270,3 +271,20 @@ def test_recording_over_tls(server, path, tmp_path, monkeypatch, name):
     url = server.with_tls(serving)
     assert round_trip(server, path, lambda: CLIENTS[name]("POST", f"{url}/x", b"a")[2]) == b"POST /x a"
     assert stored(path)[0]["request"]["url"] == f"{url}/x"
+
+
+@pytest.mark.parametrize("library", [httpx, httpx2])
+@pytest.mark.parametrize("body", [b"data: a\n\n", [b"data: a\n\n"]], ids=["text", "stream"])
+def test_a_replayed_httpx_response_behaves_as_a_live_one(server, path, library, body):
+    server.routes["/x"] = Reply(body, content_type="text/plain" if isinstance(body, bytes) else "text/event-stream")
+
+    def calls():
+        whole = library.get(f"{server.url}/x")
+        facts = [pickle.loads(pickle.dumps(whole)).content, whole.num_bytes_downloaded, [*whole.iter_bytes(4)]]
+        with library.stream("GET", f"{server.url}/x") as answer:
+            facts += [[*answer.iter_lines()], answer.is_closed, answer.elapsed.total_seconds() >= 0]
+            with pytest.raises(library.StreamConsumed):
+                answer.read()
+        return facts
+
+    assert round_trip(server, path, calls)[:2] == [b"data: a\n\n", 9]

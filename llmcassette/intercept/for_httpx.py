@@ -39,14 +39,29 @@ def _library(request_class: type) -> tuple[Any, Any, Any]:
             await self._pieces.aclose()
 
     class Response(httpx.Response):  # type: ignore[misc]
-        """For a stream that nothing paces or breaks, which `read` can take in one piece."""
+        """For a replayed body that is plain, unbroken and not paced, and so needs none of httpx's layers."""
 
-        replayed: Stream
+        _events: Stream | None = None
 
         def read(self) -> Any:
-            if not self.is_stream_consumed:
-                self.replayed._pieces = [b"".join(self.replayed._pieces)]
+            if self._events and not self.is_stream_consumed:
+                self._events._pieces = [b"".join(self._events._pieces)]
             return super().read()
+
+        def iter_bytes(self, chunk_size: int | None = None) -> Any:
+            is_usual = chunk_size is None and not self.is_stream_consumed and not self.is_closed
+            return self._pieces() if is_usual else super().iter_bytes(chunk_size)
+
+        def _pieces(self) -> Iterator[bytes]:
+            self.is_stream_consumed = True
+            for piece in filter(None, self.stream):
+                self._num_bytes_downloaded += len(piece)
+                yield piece
+            self.close()
+
+        def __reduce_ex__(self, _protocol: Any) -> Any:
+            state: Any = self.__getstate__()
+            return object.__new__, (httpx.Response,), state | {"_events": None}
 
     return httpx, Stream, Response
 
@@ -64,10 +79,12 @@ def _replayed(request: Any, session: Session, replay: Replay, pieces: Function) 
         stream = stream_class(pieces(session, replay, partial(_error, httpx)))
     headers = [(header_bytes(name), header_bytes(value)) for name, value in replay.headers]
     extensions = {"http_version": b"HTTP/1.1", "reason_phrase": header_bytes(reason_of(replay.response))}
-    if isinstance(replay.body, bytes) or stream._pieces is not replay.body:
-        return httpx.Response(replay.response.status, headers=headers, stream=stream, extensions=extensions)
-    response = response_class(replay.response.status, headers=headers, stream=stream, extensions=extensions)
-    response.replayed = stream
+    recorded = replay.response
+    if replay.chunk_delay or recorded.error or "content-encoding" in recorded.headers:
+        return httpx.Response(recorded.status, headers=headers, stream=stream, extensions=extensions)
+    response = response_class(recorded.status, headers=headers, stream=stream, extensions=extensions)
+    if pieces is playback.pieces and recorded.is_streaming:
+        response._events = stream
     return response
 
 

@@ -12,7 +12,8 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from .. import matching
 from ..errors import CassetteError
@@ -29,11 +30,11 @@ _RECORDING_START = re.compile(rb'\W{0,40}"(?:test_id|request|response|id_normali
 _CACHED_FOLDERS = 4
 
 
-class _File(NamedTuple):
+class _File(Struct, frozen=True, gc=False):
     stamp: tuple[int, int, int, int]  # modified, changed, size, inode
     settled: bool  # whether any later edit is sure to change the stamp
     data: bytes
-    recordings: list[Recording]
+    recordings: tuple[Recording, ...]
 
 
 _cache: dict[str, tuple[dict[str, _File], Snapshot]] = {}
@@ -108,7 +109,7 @@ def _file(path: str, known: _File | None) -> _File:
         data = disk.read_bytes(path)
         if known and known.data == data:
             return _File(stamp, settled, known.data, known.recordings)
-        return _File(stamp, settled, data, _recordings(path, data))
+        return _File(stamp, settled, data, tuple(_recordings(path, data)))
     except (OSError, CassetteError):
         with disk.naming(path):
             raise
