@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 import extras
@@ -15,6 +16,7 @@ from workloads import WORKLOADS
 
 # The peers take minutes on these, as they compare each request with every recording.
 TOO_SLOW = {"vcrpy": ("1,000 calls", "10,000 calls", "1,000 embeddings"), "cassetter": ("10,000 calls",)}
+SIZES = ("1,000 calls", "10,000 calls")
 ROUNDS = 3
 
 
@@ -27,16 +29,25 @@ def milliseconds(seconds: float) -> str:
     return f"{seconds * 1000:,.{2 if seconds < 0.01 else 1 if seconds < 0.1 else 0}f} ms"
 
 
+def fastest(results: Iterable[dict[str, float]]) -> dict[str, float]:
+    return min(results, key=lambda result: result["seconds"])
+
+
+def recording(name: str, workload: str) -> dict[str, float]:
+    with tempfile.TemporaryDirectory() as folder:
+        return measure("record", name, workload, "httpx2", folder)
+
+
 def compare(workload: str, folder: str, scaling: dict[tuple[str, str, str], dict[str, float]]) -> None:
     names = [name for name in ("llmcassette", "floor", "cassetter", "vcrpy") if workload not in TOO_SLOW.get(name, ())]
     names += ["folder"] * workload.endswith("calls")
     for name in names:
         if name != "floor":
-            scaling[name, "record", workload] = measure("record", name, workload, "httpx2", folder)
+            measure("record", name, workload, "httpx2", folder)
     for client in ("httpx2",) if workload == "10,000 calls" else ("httpx2", "openai"):
         # The contenders take turns, so that a busy spell of the machine does not fall on one of them.
         rounds = [{name: measure("replay", name, workload, client, folder) for name in names} for _ in range(ROUNDS)]
-        best = {name: min((each[name] for each in rounds), key=lambda result: result["seconds"]) for name in names}
+        best = {name: fastest(each[name] for each in rounds) for name in names}
         ours = best["llmcassette"]["seconds"]
         cells = [milliseconds(ours), f"{ours / best['floor']['seconds']:.2f}x"]
         cells += [
@@ -62,8 +73,10 @@ def main(workloads: list[str]) -> None:
             return
         print("\n| 10,000 calls against 1,000 | Time for 10,000 | Time | Peak memory |\n|---|--:|--:|--:|")
         for name, layout in ("llmcassette", "file"), ("folder", "folder"):
+            rounds = [{size: recording(name, size) for size in SIZES} for _ in range(ROUNDS)]
+            scaling |= {(name, "record", size): fastest(each[size] for each in rounds) for size in SIZES}
             for action in ("replay", "record"):
-                small, large = (scaling[name, action, size] for size in ("1,000 calls", "10,000 calls"))
+                small, large = (scaling[name, action, size] for size in SIZES)
                 ratios = " | ".join(f"{large[figure] / small[figure]:.1f}x" for figure in ("seconds", "mib"))
                 print(f"| {action}, {layout} | {milliseconds(large['seconds'])} | {ratios} |")
         first, later = extras.shared_folder_seconds(scratch)
