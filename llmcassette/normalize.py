@@ -135,8 +135,10 @@ def renamed(request: Request, names: Mapping[str, str]) -> Request:
 def renamed_response(response: Response, names: Mapping[str, str]) -> Response:
     payloads = list(response.payloads)
     for position, payload in enumerate(payloads if names else ()):
-        if payload.json and (new := fields.map_strings(payload.data, partial(_whole, names))) != payload.data:
-            payloads[position] = replace(payload, json=jsontext.raw(new))
+        if payload.json:
+            old = payload.data
+            if (new := fields.map_strings(old, partial(_whole, names))) != old:
+                payloads[position] = replace(payload, json=jsontext.raw(new))
     return replace(response, payloads=tuple(payloads))
 
 

@@ -3,7 +3,7 @@
 from . import for_aiohttp, for_http_client, for_httpx, for_pools, for_tornado, for_urllib3, for_vcrpy
 from .patching import Patches
 
-_patches = Patches(
+_patches: Patches = Patches(
     [
         *for_http_client.TARGETS,
         *for_httpx.TARGETS,
@@ -11,10 +11,7 @@ _patches = Patches(
         *for_aiohttp.TARGETS,
         *for_tornado.TARGETS,
         *for_pools.TARGETS,
-        *for_vcrpy.targets(lambda: install()),
+        *for_vcrpy.targets(lambda: _patches.install()),
     ]
 )
-
-
-def install() -> None:
-    _patches.install()
+install = _patches.install

@@ -22,20 +22,24 @@ def hold_if_needed(config: pytest.Config, arguments: argparse.Namespace, module:
         asked = settings.flag_mode(arguments) or modes.mode_from_environment() or options.get("record_mode")
         if (asked or modes.default_mode()) != "none" or not options.get("placeholder_keys", True):
             return
-        sources = map(_source, [module] if module else _nearby(config, arguments))
-        if (
-            asked
-            or _RELEASE in config.stash
-            or any(b"llmcassette" in each or b"llm_cassette" in each for each in sources)
-        ):
+        source = _source(module) if module else b""
+        sources = [source] if module else map(_source, _nearby(config, arguments))
+        if asked or _RELEASE in config.stash or any(map(_mentions_us, sources)):
             config.stash.get(_RELEASE, lambda: None)()
-            # A module that skips for want of a key must see that it is missing, and python-dotenv fills only gaps.
-            source = _source(module) if module else b""
-            spoken_for = _source(config.rootpath / ".env") * bool(find_spec("dotenv")) + source * (b"skip" in source)
-            config.stash[_RELEASE] = keys.hold(
-                name for name in keys.main_variables() if name.encode() not in spoken_for
-            )
+            config.stash[_RELEASE] = keys.hold(_unclaimed_variables(config, source))
             config.add_cleanup(config.stash[_RELEASE])
+
+
+def _mentions_us(source: bytes) -> bool:
+    return b"llmcassette" in source or b"llm_cassette" in source
+
+
+def _unclaimed_variables(config: pytest.Config, source: bytes) -> list[str]:
+    """A module that skips for want of a key must see that it is missing, and python-dotenv fills only gaps."""
+    claims = source if b"skip" in source else b""
+    if (dotenv := _source(config.rootpath / ".env")) and find_spec("dotenv"):
+        claims = dotenv + claims
+    return [name for name in keys.main_variables() if name.encode() not in claims]
 
 
 def release(config: pytest.Config) -> None:

@@ -38,11 +38,10 @@ def orphans(
                 continue
             if source.exists():
                 cases = _cases_if_gone(str(source), names, parameters, children)
-            else:  # unless the test id comes from a run with another root, and the module is still there
-                moved = source != config.rootpath / file or (not beside and any(m.name == source.name for m in modules))
-                cases = (
-                    [] if not moved and source.parent.is_dir() and any(map(source.is_relative_to, searched)) else None
-                )
+            elif source != config.rootpath / file or (not beside and any(m.name == source.name for m in modules)):
+                continue  # the test id comes from a run with another root, so the module may still be there
+            else:
+                cases = [] if source.parent.is_dir() and any(map(source.is_relative_to, searched)) else None
             if cases is not None and f"{path.parent.name}/{path.stem}".encode() not in code:  # a test may name it
                 yield str(path), cases
 

@@ -41,8 +41,9 @@ def _with_sdk_defaults(request: Request, path: str, is_streaming: bool) -> list[
     if path.endswith("/api/embeddings") and "input" in body:  # OGX's name for the ollama SDK's `embed`
         return [replace(request, url=request.url.replace("/api/embeddings", "/api/embed")), request]
     if path.endswith("/embeddings"):
-        is_open = body.get("encoding_format") is None and not path.endswith("/api/embeddings")
-        return [request, *[replace(request, json=jsontext.raw(body | {"encoding_format": "base64"}))] * is_open]
+        if body.get("encoding_format") is not None or path.endswith("/api/embeddings"):
+            return [request]
+        return [request, replace(request, json=jsontext.raw(body | {"encoding_format": "base64"}))]
     if "stream" not in body and not is_streaming:
         return [replace(request, json=jsontext.raw(body | {"stream": False}))]
     return [request]

@@ -122,11 +122,15 @@ def _recording(source: Raw) -> Recording:
     body = stored.response.body
     is_plain = _is_shallow(stored.request.body) and not (stored.extra or stored.request.extra or stored.response.extra)
     for payload in body if isinstance(body, tuple) else (body,) if body else ():
-        if not 0 < len(payload.json) < _SURELY_SHALLOW or payload.envelope or payload.extra:
-            has_content = payload.json or payload.text is not None or payload.binary is not None
-            if not has_content or payload.envelope or payload.extra or not _is_shallow(payload.json):
-                is_plain = False
+        # The length alone settles most chunks, which spares a call for each.
+        if payload.envelope or payload.extra or not (0 < len(payload.json) < _SURELY_SHALLOW or _is_usable(payload)):
+            is_plain = False
     return _built(stored, source) if is_plain else _reshaped(_parsed(bytes(source)), source)
+
+
+def _is_usable(payload: Payload) -> bool:
+    """False also for a plain object that merely looks like a payload."""
+    return _is_shallow(payload.json) if payload.json else payload.text is not None or payload.binary is not None
 
 
 def _is_shallow(text: Raw) -> bool:
