@@ -88,7 +88,7 @@ def main(action: str, contender: str, workload: str, client_name: str, folder: s
     times: list[float] = []
     while not times or (action == "replay" and sum(times) < 2 and len(times) < 300):
         if contender == "folder":  # each round must read it anew
-            sys.modules["llmcassette.store.folder"]._cache.clear()
+            sys.modules["llmcassette.storage.folder"]._cache.clear()
         started = time.process_time()
         with cassette(contender, path, "once" if action == "record" else "none"):
             if action == "record":  # cassetter sees a custom transport only if the client is built within

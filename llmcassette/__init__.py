@@ -6,22 +6,22 @@ from typing import TYPE_CHECKING, Any
 from .errors import CassetteError, CassetteMiss
 
 if TYPE_CHECKING:
-    from .bridge.registration import register
     from .cassette import use
-    from .conversion import convert
-    from .patterns import DATE, TIME, UUID
-    from .store import load
+    from .matching.ignore_patterns import DATE, TIME, UUID
+    from .storage.convert import convert
+    from .storage.location import load
+    from .vcrpy_plugin import register
 
 __all__ = ["DATE", "TIME", "UUID", "CassetteError", "CassetteMiss", "convert", "load", "register", "use"]
 
 # pytest imports this package in every run, so each name is loaded on first use.
 _HOMES = {
-    "DATE": "patterns",
-    "TIME": "patterns",
-    "UUID": "patterns",
-    "convert": "conversion",
-    "load": "store",
-    "register": "bridge.registration",
+    "DATE": "matching.ignore_patterns",
+    "TIME": "matching.ignore_patterns",
+    "UUID": "matching.ignore_patterns",
+    "convert": "storage.convert",
+    "load": "storage.location",
+    "register": "vcrpy_plugin",
     "use": "cassette",
 }
 

@@ -7,13 +7,14 @@ from contextvars import ContextVar
 from types import TracebackType
 from typing import Any, TypeVar, overload
 
-from . import intercept, keys, modes, run, store
-from .answer import Usage
 from .errors import CassetteError
-from .intercept import active, tee
-from .options import checked, options_from
-from .recording import Recording
-from .session import Session
+from .messages.model_output import Usage
+from .messages.recording import Recording
+from .session import modes, placeholder_keys, test_context
+from .session.handler import Session
+from .session.options import checked, options_from
+from .storage.location import Location, StrPath, locate
+from .transports import install, open_cassettes, stream_capture
 
 Decorated = TypeVar("Decorated", bound=Callable[..., Any])
 # For a test that pytest is not running, and so cannot name.
@@ -23,7 +24,7 @@ unittest_id: ContextVar[str | None] = ContextVar("llmcassette_test_id", default=
 @overload
 def use(path: Decorated, /) -> Decorated: ...
 @overload
-def use(path: store.StrPath | None = None, **options: Any) -> "Cassette": ...
+def use(path: StrPath | None = None, **options: Any) -> "Cassette": ...
 def use(path: Any = None, **options: Any) -> Any:
     """Records and replays the HTTP calls made in a function, class or `with` block.
 
@@ -38,16 +39,16 @@ def use(path: Any = None, **options: Any) -> Any:
 class Cassette:
     """A decorator and a context manager. Its figures are those of its latest use."""
 
-    def __init__(self, path: store.StrPath | None, options: Mapping[str, Any]) -> None:
+    def __init__(self, path: StrPath | None, options: Mapping[str, Any]) -> None:
         self._path = path
         try:
             self._options = checked(options)
         except CassetteError as error:
             raise CassetteError(f"{path}: {error}" if path else str(error)) from None
-        self._default: Callable[[str | None], store.Location] | None = None
+        self._default: Callable[[str | None], Location] | None = None
         self._session: Session | None = None
         self._undo: list[Callable[[], object]] | None = None
-        self._subtest_failed: Callable[[], bool] = lambda: run.current.failing
+        self._subtest_failed: Callable[[], bool] = lambda: test_context.current.failing
 
     @property
     def recordings(self) -> list[Recording]:
@@ -74,21 +75,21 @@ class Cassette:
         return self._session or self._new_session("none")
 
     def _new_session(self, mode: modes.Mode | None = None) -> Session:
-        suite = checked(run.current.suite_options())
+        suite = checked(test_context.current.suite_options())
         suite_mode = suite.pop("record_mode", None)
         options = options_from(suite | self._options)
         if self._path is not None:
-            location = store.locate(self._path, options.cassette_library_dir)
+            location = locate(self._path, options.cassette_library_dir)
         elif self._default:
             location = self._default(options.cassette_library_dir)
         else:
             raise CassetteError("use() needs a path, unless it decorates a function or class")
-        mode = mode or options.record_mode or run.current.mode or modes.mode_from_environment() or suite_mode
-        session = Session(location, options, mode or modes.default_mode(), run.test_id() or unittest_id.get())
+        mode = mode or options.record_mode or test_context.current.mode or modes.mode_from_environment() or suite_mode
+        session = Session(location, options, mode or modes.default_mode(), test_context.test_id() or unittest_id.get())
         session.has_default_path = self._path is None
         return session
 
-    def _named(self, default: Callable[[str | None], store.Location]) -> "Cassette":
+    def _named(self, default: Callable[[str | None], Location]) -> "Cassette":
         """A fresh one with the same arguments, and with a place to use if it has no path."""
         cassette = Cassette(self._path, {})
         cassette._options, cassette._default = self._options, default
@@ -98,13 +99,13 @@ class Cassette:
         if self._undo is not None:
             raise CassetteError(f"{self._latest.location.path}: this cassette is open already")
         session = self._new_session()
-        intercept.install()
+        install.install()
         if session.test_id:
-            run.current.test_ids.add(session.test_id)
-            run.current.selected.add(session.test_id)
-        self._session, self._undo = session, [keys.hold(session.key_variables())]
-        active.add(session, held=held)
-        self._undo.append(lambda: active.remove(session))
+            test_context.current.test_ids.add(session.test_id)
+            test_context.current.selected.add(session.test_id)
+        self._session, self._undo = session, [placeholder_keys.hold(session.key_variables())]
+        open_cassettes.add(session, held=held)
+        self._undo.append(lambda: open_cassettes.remove(session))
         if modes.ipython_shell():
             from .notebook import adapt
 
@@ -116,10 +117,10 @@ class Cassette:
         if self._undo is not None and self._session:
             while self._undo:
                 self._undo.pop()()
-            pending = tee.pending(session=self._session)
+            pending = stream_capture.pending(session=self._session)
             for each in pending if isinstance(error, KeyboardInterrupt) else ():
                 each.discard()
-            tee.drain(pending)
+            stream_capture.drain(pending)
 
     def _close(self, error: BaseException | None = None, *, failed: bool = False) -> None:
         """`failed` is for a failure that has been reported elsewhere."""
@@ -167,7 +168,7 @@ class Cassette:
     async def __aexit__(self, _kind: object, error: BaseException | None, _traceback: TracebackType | None) -> None:
         __tracebackhide__ = True
         try:
-            await tee.drain_async(tee.pending(session=self._session))
+            await stream_capture.drain_async(stream_capture.pending(session=self._session))
         except BaseException as interruption:
             self._close(interruption)
             raise
@@ -186,6 +187,6 @@ class Cassette:
         )
 
     def _repr_html_(self) -> str:
-        from .htmlview import page
+        from .display.html import page
 
         return page(os.path.basename(self._latest.location.path), self.recordings)

@@ -9,13 +9,14 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
-from . import check, compare, store, transcript
-from .conversion import Conversion
+from .display import cassette_diff, transcript
+from .display.word_diff import printable
 from .errors import CassetteError
-from .recording import Recording
-from .schema.reader import NotARecording
-from .store import file, tree
-from .worddiff import printable
+from .messages.recording import Recording
+from .storage import check, file, tree
+from .storage.convert import Conversion
+from .storage.formats.reader import NotARecording
+from .storage.location import load
 
 
 class _Parser(argparse.ArgumentParser):
@@ -124,12 +125,12 @@ def _convert(given: argparse.Namespace) -> int:
 
 
 def _show(given: argparse.Namespace) -> int:
-    _print(transcript.lines(store.load(given.path), colour=_has_colour()))
+    _print(transcript.lines(load(given.path), colour=_has_colour()))
     return 0
 
 
 def _diff(given: argparse.Namespace) -> int:
-    return int(_print(compare.lines(store.load(given.a), store.load(given.b), colour=_has_colour())))
+    return int(_print(cassette_diff.lines(load(given.a), load(given.b), colour=_has_colour())))
 
 
 def _check(given: argparse.Namespace) -> int:
@@ -146,7 +147,7 @@ def _check(given: argparse.Namespace) -> int:
 
 def _served(root: str) -> list[Recording]:
     if not os.path.isdir(root):
-        return store.load(root)
+        return load(root)
     recordings: list[Recording] = []
     for path in tree.files_under(root):
         try:
@@ -157,7 +158,7 @@ def _served(root: str) -> list[Recording]:
 
 
 def _serve(given: argparse.Namespace) -> int:
-    from .server import Server
+    from .transports.server import Server
 
     if not 0 <= given.chunk_delay < math.inf:
         raise CassetteError("--chunk-delay must be a number of seconds, 0 or more")

@@ -10,10 +10,10 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
-from . import naming, run
 from .cassette import Cassette, unittest_id
 from .errors import CassetteError
-from .intercept import active
+from .session import default_paths, test_context
+from .transports import open_cassettes
 
 TEMPLATE = "_llmcassette"  # the attribute by which the pytest plugin finds a test's decorator
 
@@ -56,17 +56,17 @@ def _block(template: Cassette, target: Any, args: tuple[Any, ...]) -> Iterator[A
     """Gives the context manager for one call of `target`."""
     __tracebackhide__ = True
     function = inspect.unwrap(target)
-    item, test_id, own_id = run.current.item, run.test_id(), None
+    item, test_id, own_id = test_context.current.item, test_context.test_id(), None
     name = getattr(function, "__name__", type(function).__name__)
     source = getattr(getattr(function, "__code__", None), "co_filename", name)
     names, parameters = getattr(function, "__qualname__", name).replace(".<locals>", "").split("."), ""
     if item is not None and inspect.unwrap(getattr(item, "function", object)) is function:
-        if run.current.covering and getattr(item.function, TEMPLATE, None) is template:
+        if test_context.current.covering and getattr(item.function, TEMPLATE, None) is template:
             yield nullcontext()
             return
         source, names, parameters = place_of(item)
-    elif item is None and test_id and naming.split_test_id(test_id)[1][-1] == name:
-        _, names, parameters = naming.split_test_id(test_id)
+    elif item is None and test_id and default_paths.split_test_id(test_id)[1][-1] == name:
+        _, names, parameters = default_paths.split_test_id(test_id)
     elif name.startswith("test") and not test_id:
         if args and hasattr(args[0], "_testMethodName"):  # a unittest case, which may have inherited the method
             case = type(args[0])
@@ -78,7 +78,7 @@ def _block(template: Cassette, target: Any, args: tuple[Any, ...]) -> Iterator[A
     previous = unittest_id.get()
     unittest_id.set(own_id or previous)
     try:
-        cassette = template._named(functools.partial(naming.default_location, source, names, parameters))
+        cassette = template._named(functools.partial(default_paths.default_location, source, names, parameters))
         if outcome := getattr(args[0], "_outcome", None) if own_id and args else None:
             cassette._subtest_failed = lambda: not outcome.success
         yield cassette
@@ -152,7 +152,7 @@ def _coroutine(block: Block, target: Any) -> Any:
 
 
 def _suspended(cassette: Cassette | None) -> AbstractContextManager[None]:
-    return active.suspended(cassette._latest) if cassette else nullcontext()
+    return open_cassettes.suspended(cassette._latest) if cassette else nullcontext()
 
 
 def _generator(block: Block, target: Any) -> Any:

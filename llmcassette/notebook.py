@@ -6,11 +6,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from . import patterns
 from .cassette import Cassette
 from .errors import CassetteError, CassetteMiss
-from .matching import DEFAULT
-from .session import Session
+from .matching import ignore_patterns
+from .matching.request_key import DEFAULT
+from .session.handler import Session
 
 _USAGE = (
     "usage: %llmcassette start PATH [option=value ...], %llmcassette stop, or %%llmcassette PATH [option=value ...]"
@@ -162,5 +162,5 @@ def _value(text: str) -> Any:
     """A Python literal, a word, or words with commas between them."""
     with suppress(ValueError, SyntaxError):
         return ast.literal_eval(text)
-    values = [patterns.BY_NAME.get(word.strip(), word.strip()) for word in text.strip("[]").split(",")]
+    values = [ignore_patterns.BY_NAME.get(word.strip(), word.strip()) for word in text.strip("[]").split(",")]
     return values if len(values) > 1 else values[0]

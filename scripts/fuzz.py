@@ -15,12 +15,14 @@ import atheris
 import yaml
 
 with atheris.instrument_imports(include=["llmcassette"]):
-    from llmcassette import CassetteError, compare, exchange, htmlview, load
-    from llmcassette.matching import DEFAULT
-    from llmcassette.normalize import Normalizer
-    from llmcassette.recording import Recording
-    from llmcassette.schema import detect, interactions, reader, writer, yamltext
-    from llmcassette.scrub import Scrubber
+    from llmcassette import CassetteError, load
+    from llmcassette.display import cassette_diff, html
+    from llmcassette.matching.request_key import DEFAULT
+    from llmcassette.matching.volatile_fields import Normalizer
+    from llmcassette.messages import capture
+    from llmcassette.messages.recording import Recording
+    from llmcassette.scrub.scrubber import Scrubber
+    from llmcassette.storage.formats import detect, reader, vcrpy_format, writer, yaml_text
 
 ROOT = Path(__file__).parent.parent
 STREAM_TYPES = {
@@ -61,29 +63,29 @@ ODD_VALUES = [
 
 def exercise(recordings: list[Recording]) -> None:
     """Whatever was read must then replay, show, and save as something that can be read again."""
-    htmlview.page("fuzz", recordings)
-    assert not list(compare.lines(recordings, recordings))
+    html.page("fuzz", recordings)
+    assert not list(cassette_diff.lines(recordings, recordings))
     for recording in recordings:
         DEFAULT.key(recording.request)
         if recording.replayable:
-            interactions.document_of([recording])
+            vcrpy_format.document_of([recording])
             reader.read(writer.text_of(Normalizer()(Scrubber().recording(recording))))
 
 
 def wire(target: str, data: bytes) -> None:
     url = "http://localhost" + PATHS[len(data) % len(PATHS)]
-    request = exchange.capture_request("POST", url, MULTIPART, data if target == "multipart" else b"")
+    request = capture.capture_request("POST", url, MULTIPART, data if target == "multipart" else b"")
     headers = {"content-type": [STREAM_TYPES.get(target, "text/plain")]}
-    recording = Recording(request, exchange.capture_response(request, 200, None, headers, data))
+    recording = Recording(request, capture.capture_response(request, 200, None, headers, data))
     exercise([recording])
     (loaded,) = reader.read(writer.text_of(recording))
     assert DEFAULT.key(loaded.request) == DEFAULT.key(request)
-    body = exchange.render_whole(loaded.response)[1]
+    body = capture.render_whole(loaded.response)[1]
     if url.endswith("/x") and target != "sse":
         assert body == data
     elif url.endswith("/x"):  # SSE keeps its events, not its spelling
         assert (
-            exchange.capture_response(request, 200, None, headers, body).body == recording.response.body
+            capture.capture_response(request, 200, None, headers, body).body == recording.response.body
             or b"NaN" in data
         )
 
@@ -102,7 +104,7 @@ def mutated_structure(data: bytes, max_size: int, seed: int) -> bytes:
     if rng.random() < 0.5:
         with suppress(CassetteError, ValueError, TypeError, IndexError, RecursionError):
             is_json = data.lstrip().startswith((b"{", b"["))
-            document = json.loads(data) if is_json else yamltext.parse_yaml(data)
+            document = json.loads(data) if is_json else yaml_text.parse_yaml(data)
             places: list[tuple[Any, Any]] = []
             nodes = [document]
             for node in nodes:
@@ -123,12 +125,12 @@ def seeds(target: str) -> list[bytes]:
     if target == "schema":
         return [*map(writer.text_of, recordings)]
     if target == "vcrpy":
-        return [yamltext.dump_yaml(interactions.document_of([recording])) for recording in recordings]
+        return [yaml_text.dump_yaml(vcrpy_format.document_of([recording])) for recording in recordings]
     if target == "multipart":
         return [
             b'--b\r\nContent-Disposition: form-data; name="a"; filename="f"\r\nContent-Type: a/b\r\n\r\nx\r\n--b--\r\n'
         ]
-    return [exchange.render_whole(each.response)[1] for each in recordings if each.response.framing == target]
+    return [capture.render_whole(each.response)[1] for each in recordings if each.response.framing == target]
 
 
 def main(target: str, seconds: str = "180") -> None:

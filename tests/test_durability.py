@@ -29,8 +29,8 @@ def record(server, path, *names, **options):
 def script(server, path, names, mode, before_exit=""):
     return f"""
 import os, signal, sys, urllib.request, llmcassette
-from llmcassette import run
-run.current.test_id = {llmcassette.run.current.test_id!r}
+from llmcassette.session import test_context
+test_context.current.test_id = {llmcassette.session.test_context.current.test_id!r}
 with llmcassette.use({path!r}, record_mode={mode!r}):
     for name in {names!r}:
         urllib.request.urlopen("{server.url}/" + name).read()

@@ -13,14 +13,14 @@ from hypothesis import strategies as st
 from openai._streaming import SSEDecoder
 
 import llmcassette
-from llmcassette import exchange, jsontext
-from llmcassette.matching import DEFAULT
-from llmcassette.normalize import Normalizer
-from llmcassette.recording import Recording
-from llmcassette.schema import reader, writer
-from llmcassette.scrub import Scrubber
-from llmcassette.wire import multipart
-from llmcassette.worddiff import changes
+from llmcassette.display.word_diff import changes
+from llmcassette.matching.request_key import DEFAULT
+from llmcassette.matching.volatile_fields import Normalizer
+from llmcassette.messages import capture, json_text
+from llmcassette.messages.codecs import multipart
+from llmcassette.messages.recording import Recording
+from llmcassette.scrub.scrubber import Scrubber
+from llmcassette.storage.formats import reader, writer
 
 seeded = settings(
     derandomize=True, database=None, deadline=None, max_examples=150, suppress_health_check=list(HealthCheck)
@@ -90,8 +90,8 @@ def test_multipart_round_trips(files):
 
 
 def captured(url, sent, kind, body, method="POST"):
-    request = exchange.capture_request(method, url, {}, sent)
-    return Recording(request, exchange.capture_response(request, 200, "OK", {"content-type": [kind]}, body), "a::b")
+    request = capture.capture_request(method, url, {}, sent)
+    return Recording(request, capture.capture_response(request, 200, "OK", {"content-type": [kind]}, body), "a::b")
 
 
 urls = st.sampled_from(
@@ -109,14 +109,14 @@ def test_load_after_save_is_the_identity(url, sent, typed_body):
         assert writer.file_of([*map(writer.text_of, loaded)]) == data
         assert (loaded[0].request.url, loaded[0].request.method, loaded[0].aliases) == (url, "POST", ())
         assert DEFAULT.key(loaded[0].request) == DEFAULT.key(recording.request)
-        assert exchange.render_whole(loaded[0].response) == exchange.render_whole(recording.response)
+        assert capture.render_whole(loaded[0].response) == capture.render_whole(recording.response)
 
 
 def test_an_edited_event_stream_has_valid_checksums():
     recording = captured(CHAT, b"", "application/vnd.amazon.eventstream", aws_event("chunk", {"text": "old"}))
     (edited,) = reader.read(writer.text_of(recording).replace(b"old", b"longer"))
     buffer = EventStreamBuffer()
-    buffer.add_data(exchange.render_whole(edited.response)[1])
+    buffer.add_data(capture.render_whole(edited.response)[1])
     assert [message.payload for message in buffer] == [b'{"text":"longer"}']
 
 
@@ -136,7 +136,7 @@ def test_scrubbing_and_normalizing_are_idempotent(pieces):
 
 
 def key(body, url=CHAT, method="POST", **options):
-    return DEFAULT.key(exchange.capture_request(method, url, {}, json.dumps(body, **options).encode()))
+    return DEFAULT.key(capture.capture_request(method, url, {}, json.dumps(body, **options).encode()))
 
 
 def meaning(value):
@@ -201,7 +201,7 @@ def test_nesting_is_measured_exactly(value, limit):
         return 1 + max(map(depth, children), default=0) if isinstance(node, dict | list) else 0
 
     wrapped = [value, '\\"[[[[[[[{', "\\"]
-    assert jsontext.is_deeper(json.dumps(wrapped).encode(), limit) == (depth(wrapped) > limit)
+    assert json_text.is_deeper(json.dumps(wrapped).encode(), limit) == (depth(wrapped) > limit)
 
 
 @seeded

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from .. import run
+from ..session import test_context
 from . import import_keys, settings
 from .tracker import Tracker
 
@@ -30,14 +30,14 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "llmcassette(path=None, **options): record and replay a test and its fixtures")
-    previous = run.current
-    run.current = run.Run(
+    previous = test_context.current
+    test_context.current = test_context.Run(
         settings.flag_mode(config.option), config.getoption("--record-mode", None) == "rewrite", closed=[]
     )
-    run.current.root = str(config.rootpath)
-    config.add_cleanup(lambda: setattr(run, "current", previous))
+    test_context.current.root = str(config.rootpath)
+    config.add_cleanup(lambda: setattr(test_context, "current", previous))
     options = settings.ini_options(config)
-    run.current.suite_options = lambda: options
+    test_context.current.suite_options = lambda: options
     config.pluginmanager.register(Tracker(config, options), _TRACKER)
 
 
@@ -48,7 +48,7 @@ def pytest_collectstart(collector: pytest.Collector) -> None:
 
 def pytest_collection_finish(session: pytest.Session) -> None:
     import_keys.release(session.config)
-    run.current.selected.update(item.nodeid for item in session.items)
+    test_context.current.selected.update(item.nodeid for item in session.items)
     session.stash[_COVERED] = [item for item in session.items if _is_covered(item)]
 
 
@@ -61,7 +61,7 @@ def _is_covered(item: pytest.Item) -> bool:
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item: pytest.Item) -> None:
     """Our fixtures go first, whatever the scope of the others, so that they cover them."""
-    run.current.failing = False
+    test_context.current.failing = False
     if not isinstance(item, pytest.Function):
         return
     ours = [_CONFIG]
@@ -85,9 +85,9 @@ def llm_cassette(request: pytest.FixtureRequest) -> "Iterator[Cassette]":
     from .covering import cassette_of
 
     cassette = request.node.stash[_CASSETTE] = cassette_of(request.node)
-    run.current.covering = cassette._open(held=True)
+    test_context.current.covering = cassette._open(held=True)
     yield cassette
-    run.current.covering = None
+    test_context.current.covering = None
     cassette._detach()
 
 
@@ -120,13 +120,13 @@ def pytest_fixture_setup(fixturedef: Any, request: pytest.FixtureRequest) -> Gen
         yield
         return
     # What a shared fixture records belongs to no one test.
-    test_id, run.current.test_id = run.current.test_id, None
+    test_id, test_context.current.test_id = test_context.current.test_id, None
     try:
         # An unmarked test may be the first to need a fixture that a marked one needs too.
         needing = (item for item in request.session.stash.get(_COVERED, ()) if fixturedef.argname in item.fixturenames)
         item = (
-            run.current.item
-            if run.current.covering
+            test_context.current.item
+            if test_context.current.covering
             else next((i for i in needing if request.node in i.listchain()), None)
         )
         if item and fixturedef.argname != _CONFIG:
@@ -136,14 +136,14 @@ def pytest_fixture_setup(fixturedef: Any, request: pytest.FixtureRequest) -> Gen
         else:
             yield
     finally:
-        run.current.test_id = test_id
+        test_context.current.test_id = test_id
 
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_call() -> Generator[None, Any, None]:
     """A swallowed miss fails the test itself, not its teardown."""
     outcome = yield
-    if session := run.current.covering:
+    if session := test_context.current.covering:
         try:
             session.raise_swallowed(outcome.exception)
         except BaseException as error:

@@ -7,10 +7,10 @@ from typing import Any
 
 import pytest
 
-from .. import keys, naming, run
 from ..cassette import Cassette
 from ..decorator import TEMPLATE, place_of
 from ..errors import CassetteError
+from ..session import default_paths, placeholder_keys, test_context
 
 
 def _arguments(item: Any) -> tuple[Any, dict[str, Any]]:
@@ -28,12 +28,12 @@ def _arguments(item: Any) -> tuple[Any, dict[str, Any]]:
 
 
 def cassette_of(item: Any) -> Cassette:
-    return Cassette(*_arguments(item))._named(functools.partial(naming.default_location, *place_of(item)))
+    return Cassette(*_arguments(item))._named(functools.partial(default_paths.default_location, *place_of(item)))
 
 
 def keys_of(item: Any) -> Callable[[], None]:
     try:
-        return keys.hold(cassette_of(item)._new_session().key_variables())
+        return placeholder_keys.hold(cassette_of(item)._new_session().key_variables())
     except CassetteError:  # the test itself reports it
         return lambda: None
 
@@ -51,17 +51,17 @@ def shared_fixture(item: Any, fixturedef: Any, request: pytest.FixtureRequest) -
         case = f"[{request.param if is_plain else request.param_index}]"  # type: ignore[attr-defined]
 
     def cassette(phase: str) -> Cassette:
-        default = functools.partial(naming.default_location, source, [*classes, fixturedef.argname, phase], case)
+        default = functools.partial(default_paths.default_location, source, [*classes, fixturedef.argname, phase], case)
         return Cassette(None, _arguments(item)[1])._named(default)
 
     setup, teardown = cassette("setup"), cassette("teardown")
 
     def open_teardown() -> None:
-        test_id, run.current.test_id = run.current.test_id, None
+        test_id, test_context.current.test_id = test_context.current.test_id, None
         try:
             teardown._open(held=True)
         finally:
-            run.current.test_id = test_id
+            test_context.current.test_id = test_id
 
     request.addfinalizer(teardown._close)  # finalizers run in reverse
     setup._open(held=True)

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from .. import keys, modes
 from ..errors import CassetteError
+from ..session import modes, placeholder_keys
 from . import settings
 
 _RELEASE = pytest.StashKey[Callable[[], None]]()
@@ -26,7 +26,7 @@ def hold_if_needed(config: pytest.Config, arguments: argparse.Namespace, module:
         sources = [source] if module else map(_source, _nearby(config, arguments))
         if asked or _RELEASE in config.stash or any(map(_mentions_us, sources)):
             config.stash.get(_RELEASE, lambda: None)()
-            config.stash[_RELEASE] = keys.hold(_unclaimed_variables(config, source))
+            config.stash[_RELEASE] = placeholder_keys.hold(_unclaimed_variables(config, source))
             config.add_cleanup(config.stash[_RELEASE])
 
 
@@ -39,13 +39,13 @@ def _unclaimed_variables(config: pytest.Config, source: bytes) -> list[str]:
     claims = source if b"skip" in source else b""
     if (dotenv := _source(config.rootpath / ".env")) and find_spec("dotenv"):
         claims = dotenv + claims
-    return [name for name in keys.main_variables() if name.encode() not in claims]
+    return [name for name in placeholder_keys.main_variables() if name.encode() not in claims]
 
 
 def release(config: pytest.Config) -> None:
     if _RELEASE in config.stash:
         config.stash[_RELEASE]()
-        from ..intercept import install
+        from ..transports.install import install
 
         install()  # so that such a client cannot go live, even outside a cassette
 

@@ -9,11 +9,12 @@ from typing import Any
 
 import pytest
 
-from .. import naming
 from ..errors import CassetteError
-from ..store import Location, disk
+from ..session import default_paths
+from ..storage import disk
+from ..storage.location import Location
+from .summary import Unplayed, identities
 from .tracker import Children
-from .usage import Unplayed, identities
 
 
 def orphans(
@@ -32,9 +33,9 @@ def orphans(
         for path in home.glob("*/*.json"):
             if not (test_id := _recorded_by(path)):
                 continue
-            file, names, parameters = naming.split_test_id(test_id)
+            file, names, parameters = default_paths.split_test_id(test_id)
             source = beside / Path(file).name if beside else config.rootpath / file
-            if source.stem != path.parent.name or path.name not in naming.file_names(names, parameters):
+            if source.stem != path.parent.name or path.name not in default_paths.file_names(names, parameters):
                 continue
             if source.exists():
                 cases = _cases_if_gone(str(source), names, parameters, children)
@@ -61,7 +62,7 @@ def _cases_if_gone(source: str, names: list[str], parameters: str, children: Chi
             return None
         if name + (parameters if depth == len(names) - 1 else "") not in found:
             cases = [test_id for each, test_id in found.items() if each.partition("[")[0] == name]
-            may_be_defined = {".".join(names[: depth + 1]), "*"} & naming.defined_in(source)
+            may_be_defined = {".".join(names[: depth + 1]), "*"} & default_paths.defined_in(source)
             return cases if cases or not may_be_defined else None
     return None
 

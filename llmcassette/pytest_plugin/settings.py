@@ -6,8 +6,8 @@ from typing import Any
 
 import pytest
 
-from .. import modes
 from ..errors import CassetteError
+from ..session import modes
 
 _FLAGS = (
     "normalize",
@@ -65,7 +65,7 @@ def _value(config: pytest.Config, name: str, value: Any) -> Any:
         return str(config.rootpath / value)
     if name in _FLAGS:
         return value
-    from ..patterns import BY_NAME
+    from ..matching.ignore_patterns import BY_NAME
 
     items: list[Any] = []
     for line in value:

@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 
-from .. import run
+from ..session import test_context
 
 Children = dict[tuple[str, ...], dict[str, str]]  # names and ids, by a module's path and the names of classes in it
 
@@ -32,7 +32,7 @@ class Tracker:
         outcome = yield
         if outcome.excinfo or not (report := outcome.get_result()).passed:
             return
-        run.current.test_ids.update(node.nodeid for node in report.result if isinstance(node, pytest.Item))
+        test_context.current.test_ids.update(node.nodeid for node in report.result if isinstance(node, pytest.Item))
         if isinstance(collector, pytest.Module | pytest.Class):
             classes = (node.name for node in collector.listchain() if isinstance(node, pytest.Class))
             self._children[(str(collector.path), *classes)] = {node.name: node.nodeid for node in report.result}
@@ -40,7 +40,7 @@ class Tracker:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
-        current = run.current
+        current = test_context.current
         outside = current.suite_options
         current.item, current.test_id = item, item.nodeid
         current.suite_options = lambda: self._options_of(item)
@@ -57,15 +57,15 @@ class Tracker:
         return {**self._ini_options, **given}
 
     def _note_uses(self, item: pytest.Item | None) -> None:
-        while run.current.closed:
-            from .usage import use_of
+        while test_context.current.closed:
+            from .summary import use_of
 
-            self._uses.append(use_of(run.current.closed.pop(0), item))
+            self._uses.append(use_of(test_context.current.closed.pop(0), item))
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if not report.passed or hasattr(report, "wasxfail"):
             self._not_passed.add(report.nodeid)
-            run.current.failing = report.nodeid == run.current.test_id
+            test_context.current.failing = report.nodeid == test_context.current.test_id
         elif report.when == "call":
             self._passed.add(report.nodeid)
 
@@ -74,7 +74,7 @@ class Tracker:
         output = getattr(node, "workeroutput", {}).get("llmcassette", {})
         self._uses += output.get("uses", ())
         self._orphans.update(output.get("orphans", ()))
-        run.current.test_ids.update(output.get("test_ids", ()))
+        test_context.current.test_ids.update(output.get("test_ids", ()))
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
@@ -87,7 +87,7 @@ class Tracker:
             libraries = {self._ini_options.get("cassette_library_dir"), *(use["library"] for use in self._uses)}
             self._orphans.update(orphans(self._config, self._folders, libraries - {None}, self._children))
         if hasattr(self._config, "workeroutput"):
-            ids = list(run.current.test_ids) if self._uses else []
+            ids = list(test_context.current.test_ids) if self._uses else []
             self._config.workeroutput["llmcassette"] = {
                 "uses": self._uses,
                 "orphans": self._orphans,
@@ -97,9 +97,9 @@ class Tracker:
             self._conclude(session, prune)
 
     def _conclude(self, session: pytest.Session, prune: bool) -> None:
-        from . import pruning, usage
+        from . import pruning, summary
 
-        unplayed = usage.unplayed(self._uses, self.has_passed, str(self._config.rootpath))
+        unplayed = summary.unplayed(self._uses, self.has_passed, str(self._config.rootpath))
         if prune:
             certain = {path for path, cases in self._orphans.items() if all(map(self.has_passed, cases))}
             self._lines += pruning.delete_files(certain - {use["path"] for use in self._uses})
@@ -109,7 +109,7 @@ class Tracker:
         if unplayed and self._config.option.llm_strict:
             self._lines.append("--llm-strict fails this run, because of the recordings that were never played")
             session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
-        self._lines.append(usage.totals(self._uses))
+        self._lines.append(summary.totals(self._uses))
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         here = os.path.join(self._config.invocation_params.dir, "")

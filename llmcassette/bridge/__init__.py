@@ -1,1 +1,0 @@
-"""The only importer of vcrpy, which in turn imports every HTTP client that is installed."""

@@ -1,0 +1,188 @@
+"""Recordings as a conversation, for people to read."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from ..messages import json_paths, json_text
+from ..messages.capture import reason_of
+from ..messages.model_output import Usage
+from ..messages.recording import Recording
+from .word_diff import printable
+
+_LONGEST_DATA = 2000
+_SYSTEM = ("system", "instructions", "systemInstruction", "system_instruction")
+_PROMPT = ("messages", "contents", "input", "prompt")
+_ATTACHMENTS = (
+    *(f"choices.*.{part}.{name}" for part in ("message", "delta") for name in ("annotations", "images", "audio.data")),
+    *(f"candidates.*.content.parts.*.{name}" for name in ("inlineData", "executableCode", "codeExecutionResult")),
+    *(f"{items}.{name}" for items in ("output.*", "item") for name in ("content.*.annotations", "result", "code")),
+    *(f"{blocks}.{name}" for blocks in ("content.*", "content_block") for name in ("citations", "content")),
+    "delta.citation",
+)
+_COLOURS = {"user": "36", "assistant": "32", "tool call": "33", "tool result": "33", "error": "31"}
+
+
+class Turn(NamedTuple):
+    role: str
+    text: str
+
+
+class Exchange(NamedTuple):
+    title: str
+    settings: str
+    repeated: int  # turns left out at the start, because the exchange before shows them
+    turns: list[Turn]
+    usage: Usage
+
+
+def exchanges(recordings: Sequence[Recording]) -> Iterator[Exchange]:
+    previous: list[Turn] = []
+    for recording in recordings:
+        asked, settings = _asked(recording)
+        answered = list(_answered(recording))
+        repeated = 0
+        while repeated < min(len(previous), len(asked) - 1) and previous[repeated] == asked[repeated]:
+            repeated += 1
+        previous = asked + [turn for turn in answered if turn.role != "reasoning"]
+        request = recording.request
+        title = f"{request.method} {request.url}".strip() or "a call without a URL"
+        notes = ["not replayable"] * (not recording.replayable) + ["unfinished"] * recording.unfinished
+        title += "".join(f" ({note})" for note in notes)
+        yield Exchange(title, settings, repeated, asked[repeated:] + answered, recording.usage)
+
+
+def _data(value: Any) -> str:
+    if isinstance(value, bytes):
+        return f"<{len(value):,} bytes>"
+    text = value if isinstance(value, str) else json_text.dumps(value, sort_keys=True).decode()
+    return text if len(text) <= _LONGEST_DATA else f"{text[:_LONGEST_DATA]}… <{len(text):,} characters>"
+
+
+def _asked(recording: Recording) -> tuple[list[Turn], str]:
+    request, body = recording.request, recording.request.body
+    if request.encoding == "multipart":
+        return [
+            Turn("upload", f"{part.get('name')}: {part.get('filename') or _data(part.get('text', '<bytes>'))}")
+            for part in body
+        ], ""
+    if not request.address.endpoint or not isinstance(body, dict):
+        return [] if body is None else [Turn("request", "<bytes>" if request.encoding == "base64" else _data(body))], ""
+    turns = [
+        turn
+        for name in _SYSTEM + _PROMPT
+        for turn in _turns(body.pop(name, None), "system" if name in _SYSTEM else "user")
+    ]
+    paths = (
+        "tools.*.name",
+        "tools.*.function.name",
+        "tools.*.functionDeclarations.*.name",
+        "toolConfig.tools.*.toolSpec.name",
+    )
+    if tools := list(json_paths.strings(body, *paths)):
+        body = {name: value for name, value in body.items() if name != "toolConfig"} | {"tools": tools}
+    settings = {"model": request.model or None} | dict(sorted(body.items()))
+    return turns, "  ".join(f"{name}={_data(value)}" for name, value in settings.items() if value is not None)
+
+
+def _turns(node: Any, role: str) -> Iterator[Turn]:
+    """Reads the message shapes of all providers, which differ mostly in their names."""
+    if isinstance(node, list) and not any(isinstance(item, int | float) for item in node[:1]):
+        for item in node:
+            yield from _turns(item, role)
+    elif isinstance(node, dict):
+        yield from _message_turns(node, role)
+    elif node not in (None, ""):
+        yield Turn(role, node if isinstance(node, str) else _data(node))
+
+
+def _message_turns(node: dict[str, Any], role: str) -> Iterator[Turn]:
+    role = str(node.get("role") or role)
+    role = {"model": "assistant", "tool": "tool result"}.get(role, role)
+    kind = str(node.get("type", ""))
+    call = (
+        node if kind.endswith(("tool_use", "_call")) else json_paths.first(node, "function", "functionCall", "toolUse")
+    )
+    result = (
+        node
+        if kind.endswith(("tool_result", "_call_output"))
+        else json_paths.first(node, "functionResponse", "toolResult")
+    )
+    if isinstance(call, dict):
+        arguments = json_paths.first(call, "arguments", "input", "args")
+        yield Turn("tool call", f"{call.get('name', kind)}({'' if arguments is None else _data(arguments)})")
+    elif isinstance(result, dict):
+        yield from _turns(
+            json_paths.first(result, "content", "output") or _data(result.get("response", "")), "tool result"
+        )
+    elif {"content", "parts", "text", "tool_calls"} & node.keys():
+        yield from _turns([json_paths.first(node, "content", "parts", "text"), node.get("tool_calls")], role)
+    elif kind in ("thinking", "reasoning"):
+        yield from _turns(json_paths.first(node, "thinking", "summary"), "reasoning")
+    else:
+        yield Turn(role, _data(node["json"]) if "json" in node else f"<{kind or ', '.join(node)}>")
+
+
+def errors(recording: Recording) -> Iterator[str]:
+    response = recording.response
+    paths = ("error.message", "error", "response.error.message")
+    if response.status >= 400 or not response.status:
+        detail = next(json_paths.strings(response.body, *paths, "message"), None) or _data(response.body or "")
+        yield f"{response.status or 'failed'} {reason_of(response)}: {detail}"
+    elif recording.request.address.endpoint:
+        for payload in response.payloads:
+            data = payload.data if payload.json else None
+            is_error = payload.event == "error" or ":exception-type" in (payload.headers or ())
+            if message := next(json_paths.strings(data, *paths, *["message"] * is_error), None):
+                yield message
+    if error := response.error:
+        yield f"the response ended early ({error.kind}) {error.message}".strip()
+
+
+def attachments(recording: Recording) -> list[dict[str, Any]]:
+    """What an answer holds beside text and tool calls, each once."""
+    found = {}
+    for document in recording.response.documents():
+        for path in _ATTACHMENTS:
+            for parent, name in json_paths.places(document, path):
+                for item in parent[name] if isinstance(parent[name], list) else filter(None, [parent[name]]):
+                    found[json_text.canonical([name, item])] = {name: item}
+    return list(found.values())
+
+
+def _answered(recording: Recording) -> Iterator[Turn]:
+    choices, failures = recording.choices, list(errors(recording))
+    for choice in choices:
+        yield from (Turn(*turn) for turn in (("reasoning", choice.reasoning), ("assistant", choice.text)) if turn[1])
+        yield from (Turn("tool call", call) for call in choice.tool_calls)
+    yield from (Turn("attachment", _data(each)) for each in (attachments(recording) if choices else ()))
+    body = recording.response.body
+    if not choices and 0 < recording.response.status < 400 and not (failures and recording.request.address.endpoint):
+        vectors = json_paths.values(body, "data.*.embedding") or json_paths.values(body, "embeddings.*")
+        if vectors:
+            yield Turn("response", f"<{len(vectors)} embeddings>")
+        elif recording.response.is_streaming:
+            yield Turn("response", "\n".join(map(_data, body)))
+        else:
+            yield Turn("response", f"{recording.response.status} {'' if body is None else _data(body)}".strip())
+    yield from (Turn("error", message) for message in failures)
+
+
+def tokens(usage: Usage) -> str:
+    return f"{usage.input_tokens:,} in, {usage.output_tokens:,} out, {usage.total_tokens:,} total"
+
+
+def lines(recordings: Sequence[Recording], *, colour: bool = False) -> Iterator[str]:
+    def painted(text: str, code: str) -> str:
+        return f"\x1b[{code}m{printable(text)}\x1b[0m" if colour else printable(text)
+
+    for position, exchange in enumerate(exchanges(recordings)):
+        yield from [""] * (position > 0)
+        yield painted(f"== {exchange.title}", "1")
+        if exchange.settings:
+            yield painted(exchange.settings, "2")
+        if exchange.repeated:
+            yield painted(f"(earlier turns, as above: {exchange.repeated})", "2")
+        for role, text in exchange.turns:
+            yield painted(f"{role}:", _COLOURS.get(role, "35")) + " " + printable(text).replace("\n", "\n    ")
+        if exchange.usage.total_tokens:
+            yield painted(f"tokens: {tokens(exchange.usage)}", "2")

@@ -1,0 +1,1 @@
+"""When two calls are the same call."""

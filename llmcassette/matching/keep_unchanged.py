@@ -1,0 +1,96 @@
+"""Fits a run's calls into the recordings that they replace, so that the file changes as little as it can."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
+
+from ..messages import capture
+from ..messages.recording import Recording, changed
+from .replay_queue import index_of
+from .request_key import Key, Matcher
+from .volatile_fields import fingerprint, renamed, renamed_response
+
+
+class Take(NamedTuple):
+    recording: Recording
+    rank: int  # its place among the run's calls in the file
+    concurrent: bool  # whether an equal request ran beside it
+
+
+def rerecorded(
+    old: Sequence[Recording],
+    takes: Sequence[Take],
+    matcher: Matcher,
+    *,
+    replaces: Callable[[Recording], bool],
+    failed: Collection[Key],
+    normalize: bool,
+) -> list[Recording]:
+    """`takes` are in the order in which the calls were made.
+
+    An old recording goes if its request was made again, or if `replaces` says so and the request is not among those
+    that `failed` in this run. It stays, with its old ids, if the new answer is the same.
+    """
+    index = index_of(old, matcher)
+    free = {key: sorted(positions, key=lambda at: not replaces(old[at])) for key, positions in index.items()}
+    answers = _Answers(old, normalize)
+    slots: dict[int, Recording] = {}
+    placed: list[tuple[int, int | None, Recording]] = []
+    asked: dict[Key, set[bytes]] = {}
+    old_ids: dict[str, str] = {}
+    for recording, rank, concurrent in takes:
+        recording = changed(
+            recording,
+            request=renamed(recording.request, old_ids),
+            response=renamed_response(recording.response, old_ids),
+        )
+        key = matcher.key(recording.request)
+        answer, ids = answers.of(recording)
+        asked.setdefault(key, set()).add(answer)
+        candidates = free.get(key, [])
+        slot = candidates[0] if candidates else None
+        if concurrent:  # equal requests that ran at once have no order
+            slot = next((at for at in candidates if answers.at(at)[0] == answer), slot)
+        if slot is not None:
+            candidates.remove(slot)
+            if answers.at(slot)[0] == answer:
+                old_ids.update(zip(ids, answers.at(slot)[1], strict=False))
+                recording = _kept(old[slot], recording.test_id if replaces(old[slot]) else None)
+            slots[slot] = recording
+        placed.append((rank, slot, recording))
+
+    dropped = {at for at, recording in enumerate(old) if recording.replayable and replaces(recording)}
+    for key, positions in index.items():
+        if key in asked:
+            dropped.update(at for at in positions if answers.at(at)[0] not in asked[key])
+        elif key in failed:
+            dropped.difference_update(positions)
+    order = [((at, -1), slots.get(at, old[at])) for at in range(len(old)) if at in slots or at not in dropped]
+    latest = -1
+    for rank, slot, recording in sorted(placed, key=lambda entry: entry[0]):
+        if slot is None:
+            order.append(((latest, rank), recording))
+        else:
+            latest = max(latest, slot)
+    return [recording for _, recording in sorted(order, key=lambda entry: entry[0])]
+
+
+def _kept(recording: Recording, test_id: str | None) -> Recording:
+    return recording if test_id in (None, recording.test_id) else changed(recording, test_id=test_id)
+
+
+class _Answers:
+    def __init__(self, old: Sequence[Recording], normalize: bool) -> None:
+        self._old = old
+        self._normalize = normalize
+        self._known: dict[int, tuple[bytes, list[str]]] = {}
+
+    def of(self, recording: Recording) -> tuple[bytes, list[str]]:
+        answer, ids = fingerprint(recording)
+        if not self._normalize:
+            answer += repr(capture.render_whole(recording.response)).encode()
+        return recording.request.address.site.encode("utf-8", "replace") + answer, ids
+
+    def at(self, position: int) -> tuple[bytes, list[str]]:
+        if position not in self._known:
+            self._known[position] = self.of(self._old[position])
+        return self._known[position]

@@ -1,0 +1,1 @@
+"""A request and its response, as values and as bytes. No I/O."""

@@ -1,0 +1,226 @@
+"""Between HTTP messages and recorded values."""
+
+import base64
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from http import HTTPStatus
+from typing import Any
+from urllib.parse import urlencode
+
+from msgspec import Raw
+from msgspec.structs import replace
+
+from ..errors import CassetteError
+from . import json_text
+from .codecs import eventstream, multipart, ndjson, sse
+from .codecs.compression import decompress
+from .codecs.payload import as_text, decode_body, encode_body, encode_line, encode_text
+from .providers.base import Endpoint, Label
+from .recording import BodyEncoding, Break, Headers, Payload, Request, Response
+
+HeaderList = list[tuple[str, str]]
+
+_FORM = "application/x-www-form-urlencoded"
+_STREAM_TYPES = {
+    "sse": "text/event-stream; charset=utf-8",
+    "ndjson": "application/x-ndjson",
+    "eventstream": "application/vnd.amazon.eventstream",
+}
+_ENCODERS = {"sse": sse.encode, "ndjson": ndjson.encode, "eventstream": eventstream.encode}
+_REASONS = {status.value: status.phrase for status in HTTPStatus}
+# These describe one transfer of a body. Replay works them out anew.
+_TRANSFER_HEADERS = ("content-length", "content-encoding", "transfer-encoding")
+
+
+def capture_request(method: str, url: str, headers: Mapping[str, str], content: bytes) -> Request:
+    """`headers` answers to lower-case names. It is read only for a body that is not JSON, and none is kept."""
+    if not content:
+        return Request(method.upper(), url, wire=True)
+    if json_text.is_document(content):
+        return Request(method.upper(), url, Raw(content), wire=True)
+    if encoding := headers.get("content-encoding"):
+        try:
+            return capture_request(method, url, {**headers, "content-encoding": ""}, decompress(content, encoding))
+        except CassetteError:
+            pass
+    kind, body = _described_body(headers.get("content-type") or "", content)
+    return Request(method.upper(), url, json_text.raw(body), kind, wire=True)
+
+
+def _described_body(content_type: str, content: bytes) -> tuple[BodyEncoding, Any]:
+    # A vcrpy cassette's content type may have been filtered out, or name the boundary of another run.
+    opening = (
+        re.match(rb"--([!-~]{1,70})\r\n", content) if not content_type or "multipart/form" in content_type else None
+    )
+    boundary = opening[1].decode() if opening else multipart.boundary_of(content_type)
+    if boundary and (parts := multipart.decode(content, boundary)) is not None:
+        return "multipart", parts
+    text = as_text(content)
+    if text is None:
+        return "base64", base64.b64encode(content).decode()
+    return "form" if media_type(content_type) == _FORM else "text", text
+
+
+def render_request(request: Request) -> tuple[dict[str, str], bytes]:
+    headers = dict(request.headers)
+    if not request.json:
+        return headers, b""
+    if request.encoding in ("json", "mapping"):
+        return {"content-type": "application/json", **headers}, json_text.reformat(request.json)
+    if request.encoding == "multipart":
+        boundary = multipart.boundary_of(headers.get("content-type", "")) or multipart.BOUNDARY
+        headers["content-type"] = f"multipart/form-data; boundary={boundary}"
+        return headers, multipart.encode(request.body, boundary)
+    if request.encoding == "form":
+        headers.setdefault("content-type", _FORM)
+    return headers, base64.b64decode(request.body) if request.encoding == "base64" else encode_text(request.body)
+
+
+def as_form(request: Request) -> Request:
+    return replace(request, json=json_text.raw(urlencode(request.body, doseq=True, errors="replace")), encoding="form")
+
+
+def media_type(content_type: str) -> str:
+    return content_type.partition(";")[0].strip().lower()
+
+
+def grouped(headers: Iterable[tuple[str, str]]) -> Headers:
+    groups: Headers = {}
+    for name, value in headers:
+        groups.setdefault(name.lower(), []).append(value)
+    return groups
+
+
+def plain_body(headers: Headers, content: bytes, *, partial: bool = False) -> tuple[Headers, bytes]:
+    """Decompressed, with the headers that fit it."""
+    if not content:
+        return headers, content
+    content = decompress(content, ",".join(headers.get("content-encoding", ())), partial=partial)
+    return {
+        name: values for name, values in headers.items() if name not in ("content-encoding", "content-length")
+    }, content
+
+
+def capture_response(
+    request: Request, status: int, reason: str | None, headers: Headers, content: bytes, error: Break | None = None
+) -> Response:
+    """`content` comes from `plain_body`, unless it is to be kept in its content encoding."""
+    endpoint = request.address.endpoint
+    content_type = "".join(headers.get("content-type", ())[:1])
+    if content and "content-encoding" in headers:
+        response, dropped = Response(payloads=(Payload(binary=content),)), {"content-length", "transfer-encoding"}
+    else:
+        response, dropped = _decoded(endpoint, media_type(content_type), content), set(_TRANSFER_HEADERS)
+    if request.method == "HEAD":
+        dropped.discard("content-length")
+    if endpoint:
+        response = _labelled(endpoint, response, status, tidy=response.is_streaming or "json" in content_type)
+    kept = {name: values for name, values in headers.items() if name not in dropped}
+    if kept.setdefault("content-type", []) == default_content_type(response):
+        del kept["content-type"]
+    reason = reason if reason and reason != _REASONS.get(status) else None
+    return replace(response, status=status, reason=reason, headers=kept, error=error)
+
+
+def _decoded(endpoint: Endpoint | None, kind: str, content: bytes) -> Response:
+    if not content:
+        return Response()
+    stream = None
+    undeclared = not kind or endpoint is not None
+    if kind == "text/event-stream" or (undeclared and re.match(rb"\s*(?:data|event):", content)):
+        stream = sse.decode(content)
+    elif kind == _STREAM_TYPES["eventstream"] or (undeclared and content[0] == 0):
+        stream = eventstream.decode(content)
+    elif re.search("ndjson|jsonl|stream\\+json", kind) or (
+        undeclared and re.match(rb"\{[^\n]*\}\r?\n\{", content) and not json_text.is_document(content)
+    ):
+        stream = ndjson.decode(content)
+    return stream or Response(payloads=(decode_body(content),))
+
+
+def _labelled(endpoint: Endpoint, response: Response, status: int, *, tidy: bool) -> Response:
+    """An LLM API's JSON counts by its value, so its spelling is tidied. Files that the API serves are left exact."""
+    label = endpoint.chunk_label if response.is_streaming else endpoint.label
+    if label is None:
+        return response
+    payloads = []
+    for payload in response.payloads:
+        if (
+            tidy
+            and not payload.json
+            and response.framing != "eventstream"
+            and json_text.is_document(data := encode_line(payload))
+        ):
+            payload = replace(payload, json=Raw(json_text.reformat(data)), text=None)
+        if payload.json:
+            value = payload.data
+            failed = status >= 400 or (isinstance(value, dict) and value.get("error") and "id" not in value)
+            name = None if failed else _label(label, value, payload.event)
+            payload = (
+                Payload(name, json_text.raw(value))
+                if tidy and not response.is_streaming
+                else replace(payload, label=name)
+            )
+        payloads.append(payload)
+    return replace(response, payloads=tuple(payloads))
+
+
+def _label(label: Label, value: Any, event: str | None) -> str | None:
+    return label(value, event) if callable(label) else label
+
+
+def default_content_type(response: Response) -> list[str]:
+    if response.framing:
+        return [_STREAM_TYPES[response.framing]]
+    if response.is_listing or (response.payloads and response.payloads[0].json):
+        return ["application/json"]
+    if not response.payloads:
+        return []
+    return ["text/plain; charset=utf-8" if response.payloads[0].binary is None else "application/octet-stream"]
+
+
+def reason_of(response: Response) -> str:
+    return response.reason or _REASONS.get(response.status, "")
+
+
+def render_response(response: Response) -> tuple[HeaderList, bytes | Iterator[bytes]]:
+    """The headers and the body: bytes, or one piece per event for a stream and for a body that broke."""
+    headers = [(name, value) for name, values in response.headers.items() for value in values]
+    if "content-type" not in response.headers:
+        headers += [("content-type", value) for value in default_content_type(response)]
+    if response.framing:
+        return _without_length(headers), _ENCODERS[response.framing](response)
+    if response.is_listing:
+        content = b'{"object":"list","data":[%b]}' % b",".join(map(encode_body, response.payloads))
+    else:
+        content = encode_body(response.payloads[0]) if response.payloads else b""
+    if response.error:
+        return _without_length(headers), iter([content])
+    if "content-length" in response.headers:
+        if not content:  # the answer to HEAD
+            return headers, content
+        headers = _without_length(headers)
+    headers.append(("content-length", str(len(content))))
+    return headers, content
+
+
+def _without_length(headers: HeaderList) -> HeaderList:
+    return [header for header in headers if header[0] != "content-length"]
+
+
+def render_whole(response: Response) -> tuple[HeaderList, bytes]:
+    headers, body = render_response(response)
+    return headers, body if isinstance(body, bytes) else b"".join(body)
+
+
+def header_bytes(text: str) -> bytes:
+    try:
+        return text.encode("latin-1")
+    except UnicodeEncodeError:
+        return text.encode("utf-8", "replace")
+
+
+def head_bytes(status: int, reason: str, headers: HeaderList) -> bytes:
+    """The status line and headers of HTTP/1.1."""
+    lines = [f"HTTP/1.1 {status} {reason}", *(f"{name}: {value}" for name, value in headers), ""]
+    return b"".join(header_bytes(line.replace("\r", " ").replace("\n", " ")) + b"\r\n" for line in lines)

@@ -1,0 +1,134 @@
+"""JSON text: msgspec where it is exact, the standard library for NaN, infinities and lone surrogates.
+
+Whatever is stored or hashed is written by the standard library, so that it never depends on msgspec's version.
+"""
+
+import json
+import math
+import re
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from .. import limits
+
+Text = bytes | Raw
+
+
+class _NonFinite(float):
+    """msgspec would write a plain NaN as null. It refuses a subclass, which sends us to the fallback."""
+
+
+def _float(text: str) -> float:
+    value = float(text)
+    return value if math.isfinite(value) else _NonFinite(value)
+
+
+def _number(text: str) -> float | int:
+    value = _float(text)
+    return int(value) if value.is_integer() else value
+
+
+LENIENT = json.JSONDecoder(parse_float=_float, parse_constant=_NonFinite)
+_LENIENT_NUMBERS = json.JSONDecoder(parse_float=_number, parse_constant=_NonFinite)
+_decode = msgspec.json.Decoder().decode
+_decode_numbers = msgspec.json.Decoder(float_hook=_number).decode
+_skip = msgspec.json.Decoder(Raw).decode
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+
+
+def loads(text: Text) -> Any:
+    try:
+        return _decode(text)
+    except msgspec.DecodeError:
+        return LENIENT.decode(bytes(text).decode())
+
+
+def loads_comparable(text: Text) -> Any:
+    """Like `loads`, with `1.0` read as `1`."""
+    try:
+        return _decode_numbers(text)
+    except msgspec.DecodeError:
+        return _LENIENT_NUMBERS.decode(bytes(text).decode())
+
+
+def dumps(value: Any, *, indent: int | None = None, sort_keys: bool = False) -> bytes:
+    separators = (",", ":") if indent is None else (",", ": ")
+    text = json.dumps(value, ensure_ascii=False, separators=separators, indent=indent, sort_keys=sort_keys)
+    # A lone surrogate has no UTF-8 form; this handler writes its JSON escape.
+    return text.encode("utf-8", "backslashreplace")
+
+
+def raw(value: Any) -> Raw:
+    return Raw(dumps(value))
+
+
+def canonical(value: Any) -> bytes:
+    """Equal for equal values within this process. Not to be stored."""
+    try:
+        return _encode_sorted(value)
+    except (TypeError, UnicodeEncodeError):
+        return dumps(value, sort_keys=True)
+
+
+def reformat(text: Text, indent: int = -1) -> bytes:
+    """The same tokens with other white space: none (-1), a space after `,` and `:` (0), or indented."""
+    try:
+        return msgspec.json.format(text, indent=indent)  # type: ignore[call-overload,no-any-return,unused-ignore]
+    except msgspec.DecodeError:
+        return dumps(loads(text), indent=indent if indent > 0 else None)
+
+
+_OPENING = re.compile(rb"[ \t\r\n]*[{\[]")
+
+
+def is_document(data: bytes) -> bool:
+    """Whether `data` is a JSON object or array that a cassette can hold."""
+    if not _OPENING.match(data) or is_deeper(data, limits.BODY_NESTING):
+        return False
+    try:
+        if not data.isascii():
+            data.decode()
+        try:
+            _skip(data)
+        except msgspec.DecodeError:
+            loads(data)
+        else:
+            if may_hold_huge_number(data):
+                loads(data)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def may_hold_huge_number(data: bytes) -> bool:
+    """Python refuses to read an integer of over 4,300 digits. One of these samples falls inside any such run."""
+    return len(data) > 4300 and any(data[start : start + 64].isdigit() for start in range(2048, len(data), 2048))
+
+
+_ALL_BUT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_BRACES_AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
+
+
+def is_deeper(data: bytes, limit: int) -> bool:
+    """Whether JSON text nests deeper than `limit`, found without recursion."""
+    if len(data) <= limit:
+        return False
+    shape = data.translate(_BRACES_AS_BRACKETS, _ALL_BUT_STRUCTURE)
+    if shape.count(b"[") <= limit:
+        return False
+    if b"\\" in data:
+        shape = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_BRACES_AS_BRACKETS, _ALL_BUT_STRUCTURE)
+    shape = b"".join(shape.replace(b'""', b"").split(b'"')[::2])
+    # Each round removes the innermost level. What is left over is unclosed, or too deep.
+    for peeled_levels in range(limit):
+        if len(shape) + peeled_levels <= limit:
+            return False
+        if b"[" * (limit + 1) in shape:
+            return True
+        peeled = shape.replace(b"[]", b"")
+        if len(peeled) == len(shape):
+            return False
+        shape = peeled
+    return b"[]" in shape

@@ -1,0 +1,76 @@
+"""Anthropic's Messages API, also as Vertex AI serves it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from ..json_paths import first, objects
+from .base import Endpoint, Part, ToolIds, text_at, tool_call
+
+_EVENTS = (
+    "message_start",
+    "message_delta",
+    "message_stop",
+    "content_block_start",
+    "content_block_delta",
+    "content_block_stop",
+)
+
+
+def parts(data: Any) -> Iterator[Part]:
+    for block in objects(data, "content.*"):
+        yield Part("text", block.get("text"))
+        yield Part("reasoning", block.get("thinking"))
+        if "input" in block:
+            yield from tool_call(block.get("name"), block["input"], object())
+    for block in objects(data, "content_block") + objects(data, "delta"):
+        yield Part("text", block.get("text"))
+        yield Part("reasoning", block.get("thinking"))
+        yield from tool_call(
+            block.get("name"), block.get("partial_json") or block.get("input") or None, data.get("index")
+        )
+
+
+def label(data: Any, _event: str | None) -> str | None:
+    kind = first(data, "type")
+    if kind in _EVENTS:
+        return f"anthropic.types.raw_{kind}_event.Raw{kind.title().replace('_', '')}Event"
+    return "anthropic.types.message.Message" if kind == "message" else None
+
+
+INPUT_TOKENS = ("usage.input_tokens", "message.usage.input_tokens")
+OUTPUT_TOKENS = ("usage.output_tokens", "message.usage.output_tokens")
+IDS = ("id", "message.id")
+TOOL_CALL_IDS = ("content.*.id", "content.*.tool_use_id", "content_block.id", "content_block.tool_use_id")
+SIGNATURES = ("content.*.signature", "delta.signature")
+REQUEST_TOOL_IDS = ToolIds("messages.*.content.*", ("id", "toolUse.toolUseId"), ("tool_use_id", "toolResult.toolUseId"))
+
+ENDPOINTS = (
+    Endpoint(
+        "/v1/messages|/anthropic/models/[^/]+:(?:streamR|r)awPredict",
+        "anthropic",
+        label=label,
+        chunk_label=label,
+        parts=parts,
+        input_tokens=INPUT_TOKENS,
+        output_tokens=OUTPUT_TOKENS,
+        ids=(*IDS, "request_id"),
+        tool_call_ids=TOOL_CALL_IDS,
+        server_ids=(*SIGNATURES, "container.id"),
+        incidental=("container.expires_at",),
+        request_tool_ids=REQUEST_TOOL_IDS,
+        request_secrets=("mcp_servers.*.authorization_token",),
+    ),
+    Endpoint(
+        "/v1/messages/count_tokens",
+        "anthropic",
+        label="anthropic.types.message_tokens_count.MessageTokensCount",
+        request_tool_ids=REQUEST_TOOL_IDS,
+    ),
+    Endpoint(
+        "/v1/messages/batches(?:/.*)?",
+        "anthropic",
+        server_ids=("id",),
+        incidental=("created_at", "expires_at", "ended_at"),
+    ),
+    Endpoint("/v1/complete", "anthropic", parts=text_at("completion"), ids=("id", "log_id")),
+)

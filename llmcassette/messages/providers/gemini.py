@@ -1,0 +1,53 @@
+"""Google's Gemini API and Vertex AI."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from ..json_paths import first, objects
+from .base import Endpoint, Part, ToolIds, text_at, tool_call
+
+_RESPONSE = "google.genai.types.GenerateContentResponse"
+_TOOL_IDS = ToolIds("contents.*.parts.*", ("functionCall.id",), ("functionResponse.id",))
+
+
+def _parts(data: Any) -> Iterator[Part]:
+    # Without `alt=sse`, a stream comes as one JSON array.
+    for candidate in objects(data, "*.candidates.*" if isinstance(data, list) else "candidates.*"):
+        index = candidate.get("index") or 0
+        for part in objects(candidate, "content.parts.*"):
+            yield Part("reasoning" if part.get("thought") else "text", part.get("text"), choice=index)
+            for call in objects(part, "functionCall"):
+                yield from tool_call(call.get("name"), first(call, "args"), object(), index)
+
+
+ENDPOINTS = (
+    Endpoint(
+        ":(?:streamG|g)enerateContent",
+        "gemini",
+        label=lambda data, _: _RESPONSE if isinstance(data, dict) else None,
+        chunk_label=_RESPONSE,
+        parts=_parts,
+        input_tokens=("usageMetadata.promptTokenCount",),
+        output_tokens=("usageMetadata.candidatesTokenCount", "+usageMetadata.thoughtsTokenCount"),
+        ids=("responseId",),
+        tool_call_ids=("candidates.*.content.parts.*.functionCall.id",),
+        constants={"createTime": "1970-01-01T00:00:00Z"},
+        server_ids=("candidates.*.content.parts.*.thoughtSignature",),
+        request_tool_ids=_TOOL_IDS,
+    ),
+    Endpoint(
+        "/models/[^/]+:(?:countTokens|computeTokens|embedContent|batchEmbedContents|predict)",
+        "gemini",
+        request_tool_ids=_TOOL_IDS,
+    ),
+    Endpoint(
+        "/v1(?:beta|alpha)/interactions(?:/[^/]+)?",
+        "gemini",
+        parts=text_at("outputs.*.text", "delta.text"),
+        input_tokens=("usage.total_input_tokens", "interaction.usage.total_input_tokens"),
+        output_tokens=("usage.total_output_tokens", "interaction.usage.total_output_tokens"),
+        server_ids=("id", "interaction.id", "interaction_id", "event_id"),
+        incidental=("created", "updated", "interaction.created", "interaction.updated"),
+    ),
+    Endpoint("/v1(?:beta|alpha)/(?:models|files|cachedContents)(?:/[^/]+)?", "gemini"),
+)

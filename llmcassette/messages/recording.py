@@ -1,0 +1,163 @@
+"""Recordings as frozen values. JSON stays unparsed text until it is asked for, so that replay need not parse it."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Raw, Struct, field
+from msgspec.structs import replace
+
+from . import json_paths, json_text, model_output
+from .url import Address, address_of
+
+Headers = dict[str, list[str]]  # lower-case names
+Framing = Literal["sse", "ndjson", "eventstream"]
+# "mapping" is a dict from a vcrpy cassette that does not say whether it was sent as JSON or as a form.
+BodyEncoding = Literal["json", "text", "base64", "form", "multipart", "mapping"]
+NO_JSON = Raw()
+
+
+class Payload(Struct, frozen=True, forbid_unknown_fields=True, gc=False, repr_omit_defaults=True):
+    """A whole response body, or one chunk of a stream, with the names that it has in a file."""
+
+    label: str | None = field(default=None, name="__type__")
+    json: Raw = field(default=NO_JSON, name="__data__")
+    text: str | None = field(default=None, name="__text__")
+    binary: bytes | None = field(default=None, name="__base64__")
+    event: str | None = None
+    id: str | None = None
+    before: str = ""  # SSE lines that dispatch nothing: comments, `retry`
+    headers: dict[str, str] | None = None  # of an event-stream message, unless they are the usual three
+    envelope: dict[str, Any] | None = None  # Bedrock wraps a model's JSON as base64 under "bytes", beside these
+    indent: Annotated[int, Meta(ge=-1, le=8)] = -1  # as in `jsontext.reformat`
+    end: str | None = None  # what follows the JSON, unless it is the usual
+    extra: dict[str, Any] | None = field(default=None, name="__extra__")  # unknown keys
+
+    @property
+    def data(self) -> Any:
+        """The JSON value, text or bytes."""
+        if self.json:
+            return json_text.loads(self.json)
+        return self.text if self.binary is None else self.binary
+
+
+class Break(Struct, frozen=True):
+    """How a response ended early. "cut" is our doing, "cancelled" the caller's, the others the network's."""
+
+    kind: Literal["disconnect", "timeout", "cut", "cancelled"]
+    type: str = ""
+    message: str = ""
+
+
+class Request(Struct, frozen=True, gc=False):
+    method: str
+    url: str  # empty, or not http, for a call that has no HTTP form
+    json: Raw = NO_JSON  # the `body` of the file
+    encoding: BodyEncoding = "json"
+    headers: dict[str, str] = {}
+    wire: bool = False  # captured from the wire, so not to be read as SDK arguments
+    extra: dict[str, Any] | None = None
+
+    @property
+    def body(self) -> Any:
+        return json_text.loads(self.json) if self.json else None
+
+    @property
+    def address(self) -> Address:
+        return address_of(self.url)
+
+    @property
+    def endpoint(self) -> str:
+        return self.address.path
+
+    @property
+    def model(self) -> str:
+        body = self.body
+        if self.encoding == "multipart":
+            body = {part.get("name"): part.get("text") for part in body}
+        path = self.endpoint
+        if "/model/" in path:
+            in_path = path.partition("/model/")[2].rpartition("/")[0]
+        else:
+            in_path = path.rpartition("/")[2].partition(":")[0] if ":" in path and "/models/" in path else ""
+        return next(json_paths.strings(body, "model"), in_path if self.address.endpoint else "")
+
+    def __repr__(self) -> str:
+        return f"<Request {self.method} {self.url}>"
+
+
+class Response(Struct, frozen=True, gc=False):
+    status: int = 200  # 0 for a failure that was no HTTP reply
+    payloads: tuple[Payload, ...] = ()  # the chunks; else the body, the items of a listing, or nothing
+    framing: Framing | None = None  # None unless streamed
+    headers: Headers = {}
+    reason: str | None = None
+    is_listing: bool = False
+    newline: str = "\n"
+    space: bool = True  # after an SSE field's colon
+    done: bool = False  # whether `data: [DONE]` follows the chunks
+    tail: str = ""  # what follows the last whole event
+    error: Break | None = None
+    preview: str | None = None  # as found in the file
+    extra: dict[str, Any] | None = None
+
+    @property
+    def is_streaming(self) -> bool:
+        return self.framing is not None
+
+    @property
+    def body(self) -> Any:
+        """The list of each chunk's data for a stream, else the JSON value, text or bytes."""
+        data = [payload.data for payload in self.payloads]
+        if self.is_listing:
+            return {"object": "list", "data": data}
+        return data if self.is_streaming else next(iter(data), None)
+
+    def documents(self) -> list[Any]:
+        """A fresh parse of each payload that is JSON."""
+        return [json_text.loads(payload.json) for payload in self.payloads if payload.json]
+
+    def __repr__(self) -> str:
+        return f"<Response {self.status}{f', {len(self.payloads)} chunks' if self.is_streaming else ''}>"
+
+
+class Recording(Struct, frozen=True, gc=False):
+    request: Request
+    response: Response
+    test_id: str | None = None
+    unfinished: bool = False
+    extra: dict[str, Any] | None = None
+    aliases: tuple[Request, ...] = ()  # other wire requests that the file may mean
+    source: Raw = NO_JSON  # its text in the file, which a save keeps; empty once anything is changed
+
+    @property
+    def replayable(self) -> bool:
+        return self.request.address.scheme in ("http", "https") and self.response.status > 0
+
+    @property
+    def choices(self) -> list[model_output.Choice]:
+        endpoint = self.request.address.endpoint
+        return model_output.choices(endpoint, self.response.documents()) if endpoint else []
+
+    @property
+    def text(self) -> str:
+        """The assembled text of the answer's first choice, or a body that is plain text."""
+        if choices := self.choices:
+            return choices[0].text
+        return "".join(payload.text or "" for payload in self.response.payloads)
+
+    @property
+    def usage(self) -> model_output.Usage:
+        endpoint = self.request.address.endpoint
+        if endpoint is None:
+            return model_output.Usage()
+        # Counts come at the start and the end of a stream.
+        payloads = self.response.payloads
+        ends = payloads if len(payloads) < 12 else payloads[:4] + payloads[-8:]
+        return model_output.usage(endpoint, (payload.data for payload in ends if payload.json))
+
+    def __repr__(self) -> str:
+        return f"<Recording {self.request.method} {self.request.url} -> {self.response.status}>"
+
+
+def changed(recording: Recording, **changes: Any) -> Recording:
+    """A copy that is written anew on save."""
+    return replace(recording, source=NO_JSON, **changes)

@@ -1,0 +1,86 @@
+"""What each test did with its cassettes, as plain data that xdist can send, and what that adds up to."""
+
+import hashlib
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from ..decorator import place_of
+from ..display import transcript
+from ..display.word_diff import one_line
+from ..messages.recording import Recording
+from ..session import default_paths, test_context
+from ..session.handler import Session
+from ..storage.formats import writer
+
+
+class Unplayed(NamedTuple):
+    path: str
+    identity: str
+    title: str
+    test_id: str
+    prunable: bool
+
+
+def identities(recordings: Iterable[Recording]) -> Iterator[tuple[str, Recording]]:
+    seen: Counter[str] = Counter()
+    for recording in recordings:
+        digest = hashlib.sha256(writer.text_of(recording)).hexdigest()[:20]
+        seen[digest] += 1
+        yield f"{digest}-{seen[digest]}", recording
+
+
+def use_of(session: Session, item: Any) -> dict[str, Any]:
+    held, idle = session.recordings(), {*map(id, session.unplayed())}
+    if session.location.is_folder:  # of a shared folder, only what concerns this test
+        played = {id(session.loaded[position]) for position in session.ledger.played}
+        held = [each for each in held if id(each) in played or each.test_id == session.test_id]
+    recordings = list(identities(held))
+    own_names = default_paths.file_names(*place_of(item)[1:]) if item and session.has_default_path else ()
+    return {
+        "path": session.location.path,
+        "library": session.options.cassette_library_dir and os.path.abspath(session.options.cassette_library_dir),
+        "test_id": session.test_id if item and item.nodeid == session.test_id and session.succeeded else None,
+        "named_by_us": os.path.basename(session.location.path) in own_names,
+        "replayed": len(session.replayed),
+        "recorded": session.ledger.added,
+        "live": session.calls_made - session.ledger.added,
+        "tokens": sum(recording.usage.total_tokens for recording in session.replayed),
+        "played": [identity for identity, each in recordings if id(each) not in idle],
+        "unplayed": [(identity, each.test_id, _title(each)) for identity, each in recordings if id(each) in idle],
+    }
+
+
+def _title(recording: Recording) -> str:
+    turns = next(transcript.exchanges([recording])).turns
+    prompt = next((f' "{one_line(text, 50)}"' for role, text in reversed(turns) if role == "user"), "")
+    return one_line(f"{recording.request.method} {recording.request.endpoint}", 80) + prompt
+
+
+def unplayed(uses: list[dict[str, Any]], has_passed: Callable[[str | None], bool], root: str) -> list[Unplayed]:
+    played = {(use["path"], identity) for use in uses for identity in use["played"]}
+    found = {}
+    for use in uses:
+        for identity, owner, title in use["unplayed"] if has_passed(use["test_id"]) else ():
+            # Tests may share a file. Another's recording can be judged only if that test has run, and passed.
+            judged = owner in (None, use["test_id"]) or has_passed(owner) or not _may_exist(owner, root)
+            if judged and (use["path"], identity) not in played:
+                found[use["path"], identity] = Unplayed(
+                    use["path"], identity, title, use["test_id"], use["named_by_us"]
+                )
+    return sorted(found.values(), key=lambda each: each.path)
+
+
+def _may_exist(test_id: str, root: str) -> bool:
+    file, names, _ = default_paths.split_test_id(test_id)
+    return test_id in test_context.current.test_ids or ".".join(names) in default_paths.defined_in(
+        os.path.join(root, file)
+    )
+
+
+def totals(uses: list[dict[str, Any]]) -> str:
+    replayed, recorded, live, tokens = (
+        sum(use[name] for use in uses) for name in ("replayed", "recorded", "live", "tokens")
+    )
+    return f"{replayed:,} replayed, {recorded:,} recorded, {live:,} live; {tokens:,} tokens replayed"

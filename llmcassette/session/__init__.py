@@ -1,0 +1,1 @@
+"""One open cassette, and each request's fate."""

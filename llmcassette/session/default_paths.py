@@ -1,0 +1,118 @@
+"""The file names of cassettes that are not given one: stable, valid on Windows, and distinct on any disk."""
+
+import ast
+import os
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+
+from ..errors import CassetteError
+from ..scrub.scrubber import without_keys
+from ..storage.disk import short_hash
+from ..storage.location import Location
+from . import test_context
+
+_LONGEST = 90
+_PLAIN = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.]*(?:\[[a-z0-9_.,=+-]*\])?")
+_UNSAFE = re.compile(r"[^A-Za-z0-9_.,=+\[\]-]")
+_RESERVED = re.compile(r"(?:con|prn|aux|nul|com\d|lpt\d)(?:\..*)?", re.IGNORECASE)
+
+
+def split_test_id(test_id: str) -> tuple[str, list[str], str]:
+    """The file, the names of the classes and function, and the parameters with their brackets."""
+    file, _, rest = test_id.partition("::")
+    names, bracket, parameters = rest.partition("[")
+    return file, names.split("::"), bracket + parameters
+
+
+def folder_for(source: str, library: str | None) -> str:
+    folder, name = os.path.split(os.path.abspath(source))
+    return os.path.join(
+        os.path.abspath(library) if library else os.path.join(folder, "cassettes"), os.path.splitext(name)[0]
+    )
+
+
+def file_names(names: Sequence[str], parameters: str) -> tuple[str, str]:
+    """The usual name, and the one for a test whose name differs from another's only by case."""
+    name = ".".join(names) + parameters
+    hashed = f"{_UNSAFE.sub('-', without_keys(name))[: _LONGEST - 11]}~{short_hash(name)}.json"
+    if _RESERVED.fullmatch(name):
+        hashed = f"_{hashed}"
+    elif _PLAIN.fullmatch(name) and len(name) <= _LONGEST and without_keys(name) == name:
+        return f"{name}.json", hashed
+    return hashed, hashed
+
+
+def default_location(source: str, names: Sequence[str], parameters: str, library: str | None) -> Location:
+    folder = folder_for(source, library)
+    usual, hashed = file_names(names, parameters)
+    if library and _is_another_modules(os.path.join(folder, usual), source):
+        folder += f"~{short_hash(os.path.basename(os.path.dirname(os.path.abspath(source))))}"
+    path = os.path.join(folder, hashed if _has_twin(source, names) else usual)
+    if os.path.exists(path):
+        return Location(path)
+    return _inherited(folder, ".".join(names) + parameters) or Location(path)
+
+
+def _is_another_modules(path: str, source: str) -> bool:
+    """In a library folder, a/test_chat.py and b/test_chat.py would share their names."""
+    try:
+        with open(path, "rb") as file:
+            match = re.search(rb'"test_id": "([^":]+)::', file.read(500))
+        other = os.path.join(test_context.current.root, os.fsdecode(match[1])) if match else source
+        return not os.path.samefile(other, source)
+    except OSError:
+        return False
+
+
+def _inherited(folder: str, name: str) -> Location | None:
+    """A cassette under the name that pytest-recording gave it, converted or not."""
+    stem = os.path.join(folder, re.sub(r"""[<>?%*:|"'/\\]""", "-", name))
+    for location in (
+        Location(f"{stem}.json"),
+        Location(stem, True),
+        Location(f"{stem}.yaml"),
+    ):
+        if (os.path.isdir if location.is_folder else os.path.isfile)(location.path):
+            try:
+                # With a test id in it, it is the file of another test, whose own name this is.
+                if location.is_folder or any(each.test_id is None for each in location.read().recordings):
+                    return location
+            except CassetteError:
+                return location
+    return None
+
+
+def _has_twin(source: str, names: Sequence[str]) -> bool:
+    name = ".".join(names)
+    return not name.islower() and any(other != name and other.lower() == name.lower() for other in defined_in(source))
+
+
+def defined_in(source: str) -> frozenset[str]:
+    """The dotted names that a module and its classes define or import, whether or not an `if` around them holds."""
+    try:
+        return _defined_in(source, os.stat(source).st_mtime_ns)
+    except (OSError, SyntaxError, ValueError):
+        return frozenset()
+
+
+@lru_cache(maxsize=64)
+def _defined_in(source: str, _modified: int) -> frozenset[str]:
+    names: set[str] = set()
+
+    def visit(node: ast.AST, prefix: str) -> None:
+        for child in ast.iter_child_nodes(node):
+            if isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+                names.add(prefix + child.name)
+                if isinstance(child, ast.ClassDef):
+                    visit(child, f"{prefix}{child.name}.")
+            elif isinstance(child, ast.alias):
+                names.add(prefix + (child.asname or child.name))
+            elif isinstance(child, ast.Name) and isinstance(child.ctx, ast.Store):
+                names.add(prefix + child.id)
+            elif not isinstance(child, ast.expr):
+                visit(child, prefix)
+
+    with open(source, "rb") as file:
+        visit(ast.parse(file.read()), "")
+    return frozenset(names)

@@ -1,0 +1,97 @@
+"""The live calls of one run, and the order and form in which they are stored."""
+
+import sys
+import threading
+from dataclasses import dataclass, field
+from itertools import groupby
+
+from ..matching.keep_unchanged import Take
+from ..matching.replay_queue import Index
+from ..matching.request_key import Key, Matcher
+from ..matching.volatile_fields import Normalizer
+from ..messages.recording import Recording, Request, changed
+from ..storage.formats.writer import sealed
+
+
+@dataclass(eq=False)
+class LiveCall:
+    request: Request  # filtered, but not scrubbed
+    credentials: set[str]
+    caller: object = None
+    recording: Recording | None = None  # scrubbed, once the response has ended
+    key: Key = ()
+    stored: dict[bool, Recording] = field(default_factory=dict)  # normalized, by whether it is marked unfinished
+
+
+def caller() -> object:
+    """The task or thread that is running."""
+    asyncio = sys.modules.get("asyncio")
+    if asyncio and asyncio._get_running_loop():
+        return asyncio.current_task()
+    trio = sys.modules.get("trio")
+    try:
+        return trio.lowlevel.current_task() if trio else threading.current_thread()
+    except RuntimeError:
+        return threading.current_thread()
+
+
+def _by_size(call: LiveCall) -> tuple[int, tuple[bytes, ...]]:
+    return len(call.key[2]), call.key
+
+
+class Takes:
+    """Not thread-safe."""
+
+    def __init__(self, matcher: Matcher, earlier: Index, *, normalize: bool) -> None:
+        self._matcher = matcher
+        self._earlier = earlier
+        self._normalizer = Normalizer() if normalize else None
+        self._calls: list[LiveCall] = []
+        self._in_flight: set[LiveCall] = set()
+        self._concurrent: set[object] = set()
+
+    def start(self, call: LiveCall) -> None:
+        call.caller = caller()
+        if others := {other.caller for other in self._in_flight} - {call.caller}:
+            self._concurrent |= {call.caller, *others}
+        self._in_flight.add(call)
+        self._calls.append(call)
+
+    def end(self, call: LiveCall, recording: Recording | None) -> None:
+        self._in_flight.discard(call)
+        call.recording = recording
+
+    def in_flight(self) -> list[LiveCall]:
+        return list(self._in_flight)
+
+    def finished(self, *, unfinished: bool = False) -> list[Take]:
+        """In the order in which they were made, each with its rank in the file.
+
+        That is the same order, except that calls from threads or tasks that overlapped are sorted, since the order
+        of their arrival is chance. Shorter requests come first, which keeps a conversation's turns in order.
+        """
+        calls = [call for call in self._calls if call.recording]
+        recordings = [self._stored(call, unfinished) for call in calls]
+        order: list[LiveCall] = []
+        for concurrent, group in groupby(calls, lambda call: call.caller in self._concurrent):
+            order += sorted(group, key=_by_size if concurrent else lambda _: (0, ()))
+        ranks = {call: rank for rank, call in enumerate(order)}
+        askers: dict[Key, set[object]] = {}
+        for call in calls:
+            askers.setdefault(call.key, set()).add(call.caller)
+        return [
+            Take(each, ranks[call], call.caller in self._concurrent and len(askers[call.key]) > 1)
+            for call, each in zip(calls, recordings, strict=True)
+        ]
+
+    def _stored(self, call: LiveCall, unfinished: bool) -> Recording:
+        if not call.stored:
+            assert call.recording
+            recording = call.recording
+            call.key = self._matcher.key(recording.request)
+            if self._normalizer:
+                recording = self._normalizer(recording, len(self._earlier.get(call.key, ())))
+            call.recording = call.stored[False] = sealed(recording)
+        if unfinished not in call.stored:
+            call.stored[True] = sealed(changed(call.stored[False], unfinished=True))
+        return call.stored[unfinished]

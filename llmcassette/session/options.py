@@ -1,0 +1,144 @@
+"""The options of `use`, declared and checked once."""
+
+import math
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, fields
+from functools import cached_property, lru_cache
+from typing import Any
+
+from ..errors import CassetteError
+from ..matching.request_key import ASPECTS, Matcher
+from .modes import Mode, parse_mode, unknown
+
+
+@dataclass(frozen=True)
+class Options:
+    record_mode: Mode | None = None
+    ignore: tuple[str | re.Pattern[str], ...] = ()
+    normalize: bool = True
+    record_errors: bool = False
+    keep_headers: tuple[str, ...] = ()
+    chunk_delay: float = 0.0
+    placeholder_keys: bool = True
+    cassette_library_dir: str | None = None
+    match_on: tuple[str | Callable[[Any, Any], object], ...] = ("llmcassette",)
+    allow_playback_repeats: bool | None = None  # None: only in a folder
+    drop_unused_requests: bool = False
+    ignore_hosts: tuple[str | re.Pattern[str], ...] = ()
+    ignore_localhost: bool = False
+    filter_headers: tuple[Any, ...] = ()
+    filter_query_parameters: tuple[Any, ...] = ()
+    filter_post_data_parameters: tuple[Any, ...] = ()
+    filter_sensitive_data: tuple[tuple[Any, Any], ...] = ()
+    before_record_request: tuple[Callable[[Any], Any], ...] = ()
+    before_record_response: tuple[Callable[[Any], Any], ...] = ()
+
+    @cached_property
+    def matcher(self) -> Matcher:
+        aspects = (aspect for name in self.match_on if isinstance(name, str) for aspect in ASPECTS[name])
+        return Matcher(
+            tuple(dict.fromkeys(aspects)),
+            tuple(item for item in self.ignore if isinstance(item, str)),
+            tuple(item for item in self.ignore if not isinstance(item, str)),
+        )
+
+    @property
+    def filters_requests(self) -> bool:
+        return bool(self.filter_query_parameters or self.filter_post_data_parameters or self.before_record_request)
+
+    @cached_property
+    def uses_vcrpy_hooks(self) -> bool:
+        hooks = (getattr(self, name) for name in VCRPY_HOOKS)
+        return any(hooks) or any(map(callable, self.match_on)) or "headers" in self.match_on
+
+
+VCRPY_HOOKS = (
+    "ignore_hosts",
+    "ignore_localhost",
+    "filter_headers",
+    "filter_query_parameters",
+    "filter_post_data_parameters",
+    "filter_sensitive_data",
+    "before_record_request",
+    "before_record_response",
+)
+_NAMES = [field.name for field in fields(Options)]
+_FLAGS = [field.name for field in fields(Options) if field.type in (bool, bool | None)]
+
+
+def _is_pair(item: Any) -> bool:
+    return isinstance(item, tuple | list) and len(item) == 2
+
+
+def _is_name_or_pattern(item: Any) -> bool:
+    return isinstance(item.pattern if isinstance(item, re.Pattern) else item, str) and item != ""
+
+
+_FILTER = (lambda item: isinstance(item, str) or _is_pair(item), "names or (name, replacement) pairs")
+_LISTS: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "ignore": (_is_name_or_pattern, "dotted paths or compiled patterns"),
+    "keep_headers": (lambda item: isinstance(item, str), "header names"),
+    "match_on": (lambda item: isinstance(item, str) or callable(item), "matcher names or functions"),
+    "ignore_hosts": (_is_name_or_pattern, "host names or compiled patterns"),
+    "filter_headers": _FILTER,
+    "filter_query_parameters": _FILTER,
+    "filter_post_data_parameters": _FILTER,
+    "filter_sensitive_data": (_is_pair, "(placeholder, value) pairs"),
+    "before_record_request": (callable, "functions"),
+    "before_record_response": (callable, "functions"),
+}
+
+
+def options_from(given: Mapping[str, Any]) -> Options:
+    """`given` comes from `checked`. Most tests use the same options, and so share one matcher and its caches."""
+    try:
+        return _shared_options(*given.items())
+    except TypeError:  # a value that cannot be hashed
+        return Options(**given)
+
+
+@lru_cache(maxsize=32)
+def _shared_options(*items: tuple[str, Any]) -> Options:
+    return Options(**dict(items))
+
+
+def checked(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Keyword arguments for `Options`. None stands for the default."""
+    for name in given:
+        if name not in _NAMES:
+            raise unknown("option", str(name), _NAMES)
+    return {name: _value(name, value) for name, value in given.items() if value is not None}
+
+
+def _value(name: str, value: Any) -> Any:
+    if name == "record_mode":
+        return parse_mode(value)
+    if name in _LISTS:
+        return _items(name, value)
+    if name in _FLAGS and value in (True, False):
+        return bool(value)
+    if name == "chunk_delay" and isinstance(value, int | float) and 0 <= value < math.inf:
+        return value
+    if name == "cassette_library_dir" and isinstance(value, str | os.PathLike):
+        return os.fsdecode(value)
+    expected = {"chunk_delay": "a number of seconds, 0 or more", "cassette_library_dir": "a path"}.get(
+        name, "True or False"
+    )
+    raise CassetteError(f"the option {name} must be {expected}, not {value!r}")
+
+
+def _items(name: str, value: Any) -> tuple[Any, ...]:
+    if isinstance(value, Mapping):
+        value = value.items()
+    items = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
+    is_valid, expected = _LISTS[name]
+    for item in items:
+        if not is_valid(item):
+            raise CassetteError(f"the option {name} must be a list of {expected}, but holds a {type(item).__name__}")
+        if name == "match_on" and isinstance(item, str) and item not in ASPECTS:
+            raise unknown("matcher", item, list(ASPECTS))
+    if name == "keep_headers":
+        return tuple(item.lower() for item in items)
+    return tuple(tuple(item) if isinstance(item, list) else item for item in items)

@@ -1,0 +1,1 @@
+"""Cassette files."""

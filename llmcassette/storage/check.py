@@ -1,0 +1,67 @@
+"""Finds invalid files, secrets and stale previews, and mends the last two."""
+
+import os
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ..errors import CassetteError
+from ..messages import json_text
+from ..messages.recording import Recording, changed
+from ..scrub.scrubber import Scrubber
+from ..scrub.secret_patterns import shaped_like_keys
+from . import disk
+from .formats import detect, reader, writer
+from .formats.decoding import as_utf8
+from .location import Location
+
+
+class Finding(NamedTuple):
+    message: str
+    fixed: bool = False
+
+
+def findings(path: str, *, fix: bool, in_tree: bool) -> Iterator[Finding]:
+    """Secrets are counted, never shown."""
+    try:
+        with disk.naming(path):
+            data = disk.read_bytes(path)
+            recordings, is_vcrpy, _ = detect.read(data)
+    except CassetteError as error:
+        if not (in_tree and isinstance(error, reader.NotARecording)):
+            yield Finding(str(error))
+        return
+    problems, mended = [], []
+    for position, recording in enumerate(recordings, 1):
+        clean, secrets = _scrubbed(recording)
+        place = f"{path}: {'interaction' if is_vcrpy else 'recording'} {position}"
+        if secrets:
+            problems.append(f"{place}: {secrets} secret{'s' * (secrets > 1)}")
+        if recording.response.preview not in (None, writer.preview_of(recording)):
+            problems.append(f"{place}: stale preview: it is not the text of the chunks")
+            clean = changed(clean)
+        mended.append(clean)
+    if is_vcrpy and not problems and shaped_like_keys(as_utf8(data).decode()):
+        problems.append(f"{path}: a secret outside its requests and responses")
+    if fix and problems and is_vcrpy:
+        problems.append(f"{path}: a vcrpy cassette is never written to; `llmcassette convert` removes its secrets")
+    elif fix and problems:
+        try:
+            Location(os.path.abspath(path)).save(recordings, mended)
+        except CassetteError as error:
+            problems.append(str(error))
+        else:
+            yield from (Finding(problem, fixed=True) for problem in problems)
+            return
+    yield from map(Finding, problems)
+
+
+def _scrubbed(recording: Recording) -> tuple[Recording, int]:
+    scrubber = Scrubber()
+    if recording.replayable:
+        recording = scrubber.recording(recording)
+    # Once more over all of its text, for unknown keys and for recordings that are no HTTP.
+    document = json_text.loads(writer.text_of(recording))
+    if (clean := scrubber.value(document)) is not document:
+        (recording,) = reader.read(writer.pretty(json_text.dumps(clean)))
+        recording = changed(recording) if recording.replayable else recording
+    return recording, scrubber.count

@@ -1,0 +1,174 @@
+"""Between recordings and vcrpy's interactions, in every layout that its users have."""
+
+import json
+from typing import Any
+
+from msgspec.structs import replace
+
+from ...errors import CassetteError
+from ...messages import capture, json_text
+from ...messages.codecs.payload import as_text, encode_text
+from ...messages.recording import Headers, Recording, Request, Response, changed
+
+
+def recordings_from(document: Any) -> list[Recording]:
+    """With every header, and so not yet scrubbed. `metadata` goes with the first recording."""
+    interactions = document["interactions"] or []
+    if not isinstance(interactions, list):
+        raise CassetteError("interactions: expected a list")
+    recordings = []
+    for position, interaction in enumerate(interactions):
+        try:
+            recordings.append(_recording(interaction))
+        except CassetteError as error:
+            raise CassetteError(f"interaction {position + 1}: {error}") from None
+    for name, traffic in document.items():
+        if str(name).endswith("_interactions") and traffic:
+            raise CassetteError(f"it holds `{name}`: WebSocket and gRPC traffic cannot be replayed, only HTTP")
+    return with_metadata(recordings, document.get("metadata"))
+
+
+def with_metadata(recordings: list[Recording], metadata: Any) -> list[Recording]:
+    if not metadata or metadata == metadata_of(recordings):
+        return recordings
+    first, *rest = recordings or [Recording(Request("", ""), Response())]
+    return [changed(first, extra=(first.extra or {}) | {"metadata": json_text.loads(_json(metadata))}), *rest]
+
+
+def metadata_of(recordings: list[Recording]) -> Any:
+    return next((each.extra["metadata"] for each in recordings if each.extra and "metadata" in each.extra), None)
+
+
+def _recording(interaction: Any) -> Recording:
+    if not isinstance(interaction, dict):
+        raise CassetteError("expected a mapping with `request` and `response`")
+    if not {"request", "response"} & interaction.keys():
+        kind = "a WebSocket message" if "direction" in interaction else "gRPC, WebSocket or other traffic"
+        raise CassetteError(f"it is not HTTP, but {kind}: it has no `request` and `response`")
+    for name in ("request", "response"):
+        if not isinstance(interaction.get(name), dict):
+            raise CassetteError(f"`{name}` is missing, or not a mapping")
+    request = request_from(interaction["request"])
+    recording = Recording(request, response_from(request, interaction["response"]))
+    return replace(recording, aliases=(capture.as_form(request),)) if request.encoding == "mapping" else recording
+
+
+def request_from(stored: dict[str, Any]) -> Request:
+    method, url = stored.get("method"), stored.get("uri")
+    if not isinstance(method, str | bytes) or not isinstance(url, str | bytes):
+        raise CassetteError("request: `method` or `uri` is missing, or not a string")
+    headers = {name: ", ".join(values) for name, values in headers_from(stored.get("headers")).items()}
+    body = stored.get("body")
+    is_mapping = False
+    if "parsed_body" in stored:
+        body = _json(stored["parsed_body"])
+    elif isinstance(body, list) and body and all(isinstance(piece, bytes) for piece in body):
+        body = b"".join(body)
+    elif isinstance(body, dict | list):
+        is_mapping, body = isinstance(body, dict), _json(body)
+    request = capture.capture_request(_text(method), _text(url), headers, _content(body, "request.body"))
+    try:
+        request.address  # noqa: B018
+    except ValueError as error:
+        raise CassetteError(f"request.uri: not a URL: {error}") from None
+    if is_mapping and request.encoding == "json" and "json" not in (declared := headers.get("content-type", "")):
+        request = capture.as_form(request) if "urlencoded" in declared else replace(request, encoding="mapping")
+    # The body is stored decoded, and may be sent with other white space.
+    kept = {name: value for name, value in headers.items() if name not in ("content-length", "content-encoding")}
+    return replace(request, headers=kept)
+
+
+def response_from(request: Request, stored: dict[str, Any]) -> Response:
+    status: Any = stored.get("status_code", stored.get("status"))
+    reason = None
+    if isinstance(status, dict):
+        status, reason = status.get("code"), status.get("message")
+    if isinstance(status, str) and status.isdecimal() and len(status) == 3:
+        status = int(status)
+    if not isinstance(status, int) or not 100 <= status <= 999:
+        raise CassetteError("response: `status.code` is missing, or not an HTTP status")
+    body = stored.get("content", stored.get("body"))
+    if "parsed_body" in stored:
+        body = _json(stored["parsed_body"])
+    elif isinstance(body, dict) and (not body or "string" in body):
+        body = body.get("string")
+    try:
+        headers, content = capture.plain_body(headers_from(stored.get("headers")), _content(body, "its value"))
+    except CassetteError as error:
+        raise CassetteError(f"response.body: {error}") from None
+    return capture.capture_response(request, int(status), reason and _text(reason), headers, content)
+
+
+def headers_from(stored: Any) -> Headers:
+    pairs = stored.items() if hasattr(stored, "items") else stored or ()
+    try:
+        return capture.grouped(
+            (_text(name), _text(value))
+            for name, values in pairs
+            for value in (values if isinstance(values, list | tuple) else [values])
+            if value is not None
+        )
+    except (TypeError, ValueError):
+        raise CassetteError("headers: expected a mapping of names to values") from None
+
+
+def _text(value: Any) -> str:
+    return value.decode("latin-1") if isinstance(value, bytes) else str(value)
+
+
+def _json(value: Any) -> bytes:
+    try:
+        return json.dumps(value, default=_text, separators=(",", ":")).encode()
+    except (TypeError, ValueError) as error:
+        raise CassetteError(f"a parsed body or the metadata is not JSON: {error}") from None
+
+
+def _content(body: Any, place: str) -> bytes:
+    if hasattr(body, "read"):
+        body = body.read()
+    elif hasattr(body, "__next__"):
+        return b"".join(_content(bytes([piece]) if isinstance(piece, int) else piece, place) for piece in body)
+    if body is None or isinstance(body, bytes | bytearray | memoryview):
+        return bytes(body or b"")
+    if not isinstance(body, str):
+        raise CassetteError(f"{place} is neither text nor bytes")
+    return encode_text(body)
+
+
+def _readable(content: bytes) -> str | bytes:
+    text = as_text(content)
+    return content if text is None else text
+
+
+def request_to(request: Request) -> dict[str, Any]:
+    headers, content = capture.render_request(request)
+    body = request.body if request.encoding == "mapping" else _readable(content) or None
+    return {
+        "method": request.method,
+        "uri": request.url,
+        "body": body,
+        "headers": {
+            name: [value] for name, value in (request.headers if request.encoding == "mapping" else headers).items()
+        },
+    }
+
+
+def response_to(response: Response) -> dict[str, Any]:
+    headers, content = capture.render_whole(response)
+    return {
+        "status": {"code": response.status, "message": capture.reason_of(response)},
+        "headers": capture.grouped(headers),
+        "body": {"string": content},
+    }
+
+
+def document_of(recordings: list[Recording]) -> dict[str, Any]:
+    """Of those that have an HTTP form."""
+    interactions = []
+    for recording in recordings:
+        if recording.replayable:
+            response = response_to(recording.response)
+            response["body"]["string"] = _readable(response["body"]["string"])
+            interactions.append({"request": request_to(recording.request), "response": response})
+    metadata = metadata_of(recordings)
+    return {"version": 1, "interactions": interactions, **({"metadata": metadata} if metadata else {})}

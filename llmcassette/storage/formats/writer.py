@@ -1,0 +1,154 @@
+"""Writes our schema: indented, with one chunk and one vector per line."""
+
+import base64
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import Raw
+from msgspec.structs import asdict, replace
+
+from ...errors import CassetteError
+from ...messages import json_text, model_output
+from ...messages.codecs.payload import encode_line
+from ...messages.recording import Payload, Recording, Request, Response
+from . import ogx
+from .defaults import default_done, default_framing
+
+# JSON strings hold no raw newline, so this cannot match inside one.
+_NUMBERS = re.compile(rb"\[\n([-+0-9.eE,\n NaInfity]++)\]")
+
+
+def file_of(texts: Sequence[bytes]) -> bytes:
+    """`texts` come from `text_of`."""
+    return (texts[0] if len(texts) == 1 else _block(b"[]", texts)) + b"\n"
+
+
+def text_of(recording: Recording) -> bytes:
+    """A recording that was read from a file keeps its text."""
+    return source_text(recording.source) if recording.source else _dumped(recording)
+
+
+def source_text(source: Raw) -> bytes:
+    text = bytes(source).strip()
+    if b"\r" in text:
+        text = text.replace(b"\r\n", b"\n")
+    last_line = text.rfind(b"\n")
+    if last_line < 0:
+        return pretty(text)
+    return text.replace(text[last_line:-1], b"\n") if text[last_line + 1 : -1].isspace() else text
+
+
+def sealed(recording: Recording) -> Recording:
+    """With its text, so that further saves need not work it out again."""
+    return recording if recording.source else replace(recording, source=Raw(_dumped(recording)))
+
+
+def preview_of(recording: Recording) -> str | None:
+    endpoint = recording.request.address.endpoint
+    if endpoint is None or not recording.response.is_streaming:
+        return None
+    return model_output.preview(endpoint, recording.response.documents())
+
+
+def pretty(text: json_text.Text) -> bytes:
+    return _NUMBERS.sub(lambda match: b"[%b]" % b" ".join(match[1].split()), json_text.reformat(text, 2))
+
+
+def _block(brackets: bytes, items: Sequence[bytes]) -> bytes:
+    if not items:
+        return brackets
+    return b"%b\n  %b\n%b" % (brackets[:1], b",\n".join(items).replace(b"\n", b"\n  "), brackets[1:])
+
+
+def _object(members: dict[str, Any], extra: dict[str, Any] | None, *, one_line: bool = False) -> bytes:
+    """Members that are bytes are JSON already."""
+    items = []
+    for name, value in (
+        members | {name: value for name, value in (extra or {}).items() if name not in members}
+    ).items():
+        if not isinstance(value, bytes):
+            nested = isinstance(value, dict | list) and value and not one_line
+            value = pretty(json_text.dumps(value)) if nested else json_text.dumps(value)
+        items.append(b"%b: %b" % (json_text.dumps(name), value))
+    return b"{%b}" % b", ".join(items) if one_line else _block(b"{}", items)
+
+
+def _unusual(**members: tuple[Any, Any]) -> dict[str, Any]:
+    return {name: value for name, (value, default) in members.items() if value != default}
+
+
+def _dumped(recording: Recording) -> bytes:
+    members = {
+        "test_id": recording.test_id,
+        **_unusual(unfinished=(recording.unfinished, False)),
+        "request": _request(recording.request, recording.response),
+        "response": _response(recording),
+    }
+    return _object(members, recording.extra)
+
+
+def _request(request: Request, response: Response) -> bytes:
+    members = {
+        "method": request.method,
+        "url": request.url,
+        "headers": request.headers,
+        **_unusual(body_encoding=(request.encoding, "text" if request.encoding == "text" else "json")),
+        "body": request.body,
+        "endpoint": request.endpoint,
+        "model": request.model,
+        **_unusual(wire=(request.wire and _reads_otherwise(request, response), False)),
+    }
+    return _object(members, request.extra)
+
+
+def _reads_otherwise(request: Request, response: Response) -> bool:
+    try:
+        return ogx.wire_requests(request, request.endpoint, response.is_streaming) != [request]
+    except CassetteError:
+        return True
+
+
+def _response(recording: Recording) -> bytes:
+    response, path = recording.response, recording.request.endpoint
+    headers = {name: values[0] if len(values) == 1 else values for name, values in response.headers.items()}
+    members = _unusual(
+        status=(response.status, 200),
+        reason=(response.reason, None),
+        headers=(headers, {}),
+        preview=(preview_of(recording), None),
+    )
+    if response.is_streaming or response.is_listing:
+        members["body"] = _block(b"[]", [_payload(payload, one_line=True) for payload in response.payloads])
+    else:
+        members["body"] = _payload(response.payloads[0], one_line=False) if response.payloads else None
+    members["is_streaming"] = response.is_streaming
+    members |= _unusual(
+        framing=(response.framing, response.framing and default_framing(path)),
+        newline=(response.newline, "\n"),
+        space=(response.space, True),
+        done=(response.done, default_done(path, response.framing)),
+        tail=(response.tail, ""),
+        error=(response.error and asdict(response.error), None),
+    )
+    return _object(members, response.extra)
+
+
+def _payload(payload: Payload, *, one_line: bool) -> bytes:
+    members = _unusual(
+        __type__=(payload.label, None),
+        before=(payload.before, ""),
+        event=(payload.event, None),
+        id=(payload.id, None),
+        headers=(payload.headers, None),
+        envelope=(payload.envelope, None),
+        indent=(payload.indent, -1),
+        end=(payload.end, None),
+    )
+    if payload.json:
+        members["__data__"] = encode_line(payload) if one_line else pretty(payload.json)
+    elif payload.binary is None:
+        members["__text__"] = payload.text
+    else:
+        members["__base64__"] = base64.b64encode(payload.binary).decode()
+    return _object(members, payload.extra, one_line=one_line)

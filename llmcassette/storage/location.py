@@ -1,0 +1,84 @@
+"""Cassettes on disk."""
+
+import os
+import re
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from ..errors import CassetteError
+from ..messages.recording import Recording
+from . import file, folder
+from .formats import writer
+from .snapshot import Snapshot
+
+StrPath = str | os.PathLike[str]
+VCRPY_SUFFIX = re.compile(r"\.ya?ml(?:\.gz)?$", re.IGNORECASE)
+_SUFFIX = re.compile(r"\.[A-Za-z][A-Za-z0-9]{0,7}$")
+
+
+class Location(NamedTuple):
+    path: str  # absolute, so that a change of directory cannot move it
+    is_folder: bool = False
+
+    def read(self) -> Snapshot:
+        return folder.read(self.path) if self.is_folder else file.read(self.path)
+
+    def save(self, before: Sequence[Recording], after: Sequence[Recording]) -> None:
+        """Turns `before` into `after`, and keeps what other processes have added meanwhile."""
+        try:
+            (folder.save if self.is_folder else file.save)(self.path, before, after)
+        except CassetteError as error:
+            raise CassetteError(f"{error}{_rescued(before, after)}") from None
+
+
+def _rescued(before: Sequence[Recording], after: Sequence[Recording]) -> str:
+    if len(after) < len(before) and {*map(writer.text_of, after)} <= {*map(writer.text_of, before)}:
+        return ""
+    with suppress(OSError):
+        descriptor, path = tempfile.mkstemp(".json", "llmcassette-unsaved-")
+        try:
+            with open(descriptor, "wb") as copy:
+                copy.write(writer.file_of([*map(writer.text_of, after)]))
+        except OSError:
+            os.unlink(path)
+            raise
+        return f". The recordings are kept in {path}"
+    return ""
+
+
+def locate(path: StrPath, base: StrPath | None = None) -> Location:
+    try:
+        given = os.fsdecode(path)
+    except TypeError:
+        raise CassetteError(f"a cassette's path must be a str or PathLike, not {type(path).__name__}") from None
+    if not given or "\0" in given:
+        raise CassetteError(f"{given!r} is not a valid path for a cassette")
+    full = os.path.abspath(os.path.join(base or "", given))
+    if given.endswith(("/", os.sep)):
+        return Location(full, True)
+    if os.path.isfile(full):
+        return Location(full)
+    if os.path.isdir(full):
+        return Location(full, True)
+    if VCRPY_SUFFIX.search(full):
+        # A test may still name the file that its cassette was converted from.
+        stem = VCRPY_SUFFIX.sub("", full)
+        if os.path.isfile(f"{stem}.json"):
+            return Location(f"{stem}.json")
+        if os.path.isdir(stem):
+            return Location(stem, True)
+    return Location(full if _SUFFIX.search(full) or os.path.exists(full) else f"{full}.json")
+
+
+def read_existing(path: StrPath) -> tuple[Location, Snapshot]:
+    location = locate(path)
+    if not os.path.exists(location.path):
+        raise CassetteError(f"{os.fsdecode(path)}: no such file or folder")
+    return location, location.read()
+
+
+def load(path: StrPath) -> list[Recording]:
+    """The recordings of a file or folder cassette, or of a vcrpy cassette."""
+    return list(read_existing(path)[1].recordings)

@@ -1,0 +1,159 @@
+"""httpx and httpx2, at their transports. ASGI and WSGI transports run the code under test, so they are left alone."""
+
+import sys
+from collections.abc import AsyncIterator, Iterator
+from functools import cache, partial
+from typing import Any
+
+from ...messages.capture import header_bytes, reason_of
+from ...messages.recording import Break
+from ...session.handler import Replay, Session
+from ...session.live_calls import LiveCall
+from .. import open_cassettes, replay_stream, stream_capture
+from ..patching import Function, Target, past_vcrpy
+
+_READ_ERRORS = ("ReadError", "ReadTimeout", "RemoteProtocolError", "LocalProtocolError", "CloseError")
+
+
+@cache
+def _library(request_class: type) -> tuple[Any, Any, Any]:
+    """The module that a request comes from, with a stream class and a response class for it."""
+    names = (base.__module__.partition(".")[0] for base in request_class.__mro__)
+    httpx: Any = sys.modules[next(name for name in names if name in ("httpx", "httpx2"))]
+
+    class Stream(httpx.SyncByteStream, httpx.AsyncByteStream):  # type: ignore[misc]
+        def __init__(self, pieces: Any) -> None:
+            self._pieces: Any = pieces
+
+        def __iter__(self) -> Iterator[bytes]:
+            return iter(self._pieces)  # type: ignore[no-any-return]
+
+        def __aiter__(self) -> AsyncIterator[bytes]:
+            return aiter(self._pieces)  # type: ignore[no-any-return]
+
+        def close(self) -> None:
+            if isinstance(self._pieces, stream_capture.BaseTee):
+                self._pieces.drain_now()
+
+        async def aclose(self) -> None:
+            await self._pieces.aclose()
+
+    class Response(httpx.Response):  # type: ignore[misc]
+        """For a replayed body that is plain, unbroken and not paced, and so needs none of httpx's layers."""
+
+        _events: Stream | None = None
+
+        def read(self) -> Any:
+            if self._events and not self.is_stream_consumed:
+                self._events._pieces = [b"".join(self._events._pieces)]
+            return super().read()
+
+        def iter_bytes(self, chunk_size: int | None = None) -> Any:
+            is_usual = chunk_size is None and not self.is_stream_consumed and not self.is_closed
+            return self._pieces() if is_usual else super().iter_bytes(chunk_size)
+
+        def _pieces(self) -> Iterator[bytes]:
+            self.is_stream_consumed = True
+            for piece in filter(None, self.stream):
+                self._num_bytes_downloaded += len(piece)
+                yield piece
+            self.close()
+
+        def __reduce_ex__(self, _protocol: Any) -> Any:
+            state: Any = self.__getstate__()
+            return object.__new__, (httpx.Response,), state | {"_events": None}
+
+    return httpx, Stream, Response
+
+
+def _error(httpx: Any, error: Break) -> Any:
+    usual = "ReadTimeout" if error.kind == "timeout" else "RemoteProtocolError"
+    return getattr(httpx, error.type if error.type in _READ_ERRORS else usual)(error.message)
+
+
+def _replayed(request: Any, session: Session, replay: Replay, pieces: Function) -> Any:
+    httpx, stream_class, response_class = _library(request.__class__)
+    if isinstance(replay.body, bytes):
+        stream = httpx.ByteStream(replay.body)
+    else:
+        stream = stream_class(pieces(session, replay, partial(_error, httpx)))
+    headers = [(header_bytes(name), header_bytes(value)) for name, value in replay.headers]
+    extensions = {"http_version": b"HTTP/1.1", "reason_phrase": header_bytes(reason_of(replay.response))}
+    recorded = replay.response
+    if replay.chunk_delay or recorded.error or "content-encoding" in recorded.headers:
+        return httpx.Response(recorded.status, headers=headers, stream=stream, extensions=extensions)
+    response = response_class(recorded.status, headers=headers, stream=stream, extensions=extensions)
+    if pieces is replay_stream.pieces and recorded.is_streaming:
+        response._events = stream
+    return response
+
+
+def _live(session: Session, call: LiveCall, transport: object, response: Any) -> stream_capture.Live:
+    headers = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in response.headers.raw]
+    return stream_capture.Live(session, call, transport, response.status_code, response.reason_phrase, headers)
+
+
+def _teed(request: Any, response: Any, pieces: stream_capture.BaseTee) -> Any:
+    httpx, stream_class, _ = _library(request.__class__)
+    stream = stream_class(pieces)
+    return httpx.Response(response.status_code, headers=response.headers, stream=stream, extensions=response.extensions)
+
+
+def _handle_request(below: Function) -> Function:
+    def handle_request(transport: Any, request: Any) -> Any:
+        if (session := open_cassettes.current()) is None:
+            open_cassettes.check_outside(lambda: (request.url, *request.headers.values()))
+            return below(transport, request)
+        outcome = session.handle(request.method, str(request.url), request.headers, request.read())
+        if isinstance(outcome, Replay):
+            return _replayed(request, session, outcome, replay_stream.pieces)
+        with open_cassettes.sending(session, outcome):
+            response = past_vcrpy(below)(transport, request)
+        if outcome is None or open_cassettes.is_upgrade(session, outcome, response.status_code):
+            return response
+        live = _live(session, outcome, transport, response)
+        return _teed(request, response, stream_capture.Tee(live, iter(response.stream), response.stream.close))
+
+    return handle_request
+
+
+def _handle_async_request(below: Function) -> Function:
+    async def handle_async_request(transport: Any, request: Any) -> Any:
+        if (session := open_cassettes.current()) is None:
+            open_cassettes.check_outside(lambda: (request.url, *request.headers.values()))
+            return await below(transport, request)
+        outcome = session.handle(request.method, str(request.url), request.headers, await request.aread())
+        if isinstance(outcome, Replay):
+            return _replayed(request, session, outcome, replay_stream.async_pieces)
+        with open_cassettes.sending(session, outcome):
+            response = await past_vcrpy(below)(transport, request)
+        if outcome is None or open_cassettes.is_upgrade(session, outcome, response.status_code):
+            return response
+        from ..stream_capture_async import AsyncTee
+
+        live = _live(session, outcome, transport, response)
+        return _teed(request, response, AsyncTee(live, aiter(response.stream), response.stream.aclose))
+
+    return handle_async_request
+
+
+def _targets(module: str, sync_transport: str, async_transport: str) -> list[Target]:
+    return [
+        Target(module, sync_transport, "handle_request", _handle_request),
+        Target(module, async_transport, "handle_async_request", _handle_async_request),
+        *(Target(module, sync_transport, name, stream_capture.draining_first) for name in ("close", "__exit__")),
+        *(
+            Target(module, async_transport, name, stream_capture.draining_first_async)
+            for name in ("aclose", "__aexit__")
+        ),
+    ]
+
+
+TARGETS = [
+    *_targets("httpx", "HTTPTransport", "AsyncHTTPTransport"),
+    *_targets("httpx2", "HTTPTransport", "AsyncHTTPTransport"),
+    *_targets("httpx", "MockTransport", "MockTransport")[:2],
+    *_targets("httpx2", "MockTransport", "MockTransport")[:2],
+    *_targets("httpx_curl_cffi", "CurlTransport", "AsyncCurlTransport"),
+    *_targets("pyreqwest.compatibility.httpx", "SyncHttpxTransport", "HttpxTransport"),
+]
