@@ -4,16 +4,16 @@ formats/N/ holds a cassette of each layout, and formats/N.expected the calls wit
 """
 
 import json
-from pathlib import Path
 
 import httpx
 import pytest
+from helpers import ROOT
 
 import llmcassette
 
 CASES = [
     pytest.param(file.with_suffix("") / name, calls, id=f"{file.stem}/{name}")
-    for file in sorted(Path(__file__).with_name("formats").glob("*.expected"))
+    for file in sorted((ROOT / "tests" / "formats").glob("*.expected"))
     for name, calls in json.loads(file.read_bytes()).items()
 ]
 
