@@ -6,23 +6,26 @@ from typing import TYPE_CHECKING, Any
 from .errors import CassetteError, CassetteMiss
 
 if TYPE_CHECKING:
-    from .cassette import use
+    from .cassette import Cassette, use
     from .matching.ignore_patterns import DATE, TIME, UUID
+    from .messages.model_output import Usage
+    from .messages.recording import Recording, Request, Response
     from .storage.convert import convert
     from .storage.location import load
     from .vcrpy_plugin import register
 
-__all__ = ["DATE", "TIME", "UUID", "CassetteError", "CassetteMiss", "convert", "load", "register", "use"]
+__all__ = ["DATE", "TIME", "UUID", "Cassette", "CassetteError", "CassetteMiss", "Recording", "Request", "Response"]
+__all__ += ["Usage", "convert", "load", "register", "use"]
 
 # pytest imports this package in every run, so each name is loaded on first use.
 _HOMES = {
-    "DATE": "matching.ignore_patterns",
-    "TIME": "matching.ignore_patterns",
-    "UUID": "matching.ignore_patterns",
+    **dict.fromkeys(("DATE", "TIME", "UUID"), "matching.ignore_patterns"),
+    **dict.fromkeys(("Recording", "Request", "Response"), "messages.recording"),
+    **dict.fromkeys(("Cassette", "use"), "cassette"),
+    "Usage": "messages.model_output",
     "convert": "storage.convert",
     "load": "storage.location",
     "register": "vcrpy_plugin",
-    "use": "cassette",
 }
 
 if not TYPE_CHECKING:

@@ -7,22 +7,39 @@ import sys
 import weakref
 from collections.abc import AsyncGenerator, Callable, Generator, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextvars import ContextVar
+from dataclasses import replace
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
-from .cassette import Cassette, unittest_id
 from .errors import CassetteError
-from .session import default_paths, test_context
+from .session import test_context
+from .session.default_paths import split_test_id
+from .session.handler import Session
+from .session.template import Template
+from .session.test_context import Place, TestContext
 from .transports import open_cassettes
+from .transports.block import Block
 
 TEMPLATE = "_llmcassette"  # the attribute by which the pytest plugin finds a test's decorator
+_unittest_id: ContextVar[str | None] = ContextVar("llmcassette_test_id", default=None)
+
+Observer = Callable[[Session], None]
+# Gives the block for one call with these arguments, or None if the plugin has opened it.
+Opener = Callable[[tuple[Any, ...]], AbstractContextManager[Block | None]]
 
 
-def decorate(template: Cassette, target: Any) -> Any:
+def current_test() -> TestContext:
+    """Within a decorated test that pytest is not running, its id is the one that the decorator gave it."""
+    test = test_context.current()
+    return test if test.test_id or not _unittest_id.get() else replace(test, test_id=_unittest_id.get())
+
+
+def decorate(template: Template, opened: Observer, target: Any) -> Any:
     if isinstance(target, staticmethod | classmethod):
-        return type(target)(decorate(template, target.__func__))
+        return type(target)(decorate(template, opened, target.__func__))
     if inspect.isclass(target):
-        return _decorate_class(template, target)
+        return _decorate_class(template, opened, target)
     if type(target).__name__ == "FixtureFunctionDefinition":
         raise CassetteError(f"put @llmcassette.use below @pytest.fixture on {target.__name__}, not above it")
     if not callable(target):
@@ -33,12 +50,12 @@ def decorate(template: Cassette, target: Any) -> Any:
         wrap = _generator
     else:
         wrap = _coroutine if inspect.iscoroutinefunction(target) else _function
-    wrapper = functools.wraps(target)(wrap(functools.partial(_block, template, target), target))
+    wrapper = functools.wraps(target)(wrap(functools.partial(_opening, template, opened, target), target))
     setattr(wrapper, TEMPLATE, template)
     return wrapper
 
 
-def _decorate_class(template: Cassette, cls: type) -> type:
+def _decorate_class(template: Template, opened: Observer, cls: type) -> type:
     """Its test methods, inherited ones too; if it has none, its public methods."""
     members = {name: inspect.getattr_static(cls, name) for name in dir(cls) if not name.startswith("_")}
     functions = {
@@ -47,27 +64,25 @@ def _decorate_class(template: Cassette, cls: type) -> type:
     tests = [name for name in functions if name.startswith("test")]
     for name in tests or [name for name in functions if name in vars(cls)]:
         if not hasattr(getattr(cls, name), TEMPLATE):
-            setattr(cls, name, decorate(template, functions[name]))
+            setattr(cls, name, decorate(template, opened, functions[name]))
     return cls
 
 
 @contextmanager
-def _block(template: Cassette, target: Any, args: tuple[Any, ...]) -> Iterator[Any]:
-    """Gives the context manager for one call of `target`."""
+def _opening(template: Template, opened: Observer, target: Any, args: tuple[Any, ...]) -> Iterator[Block | None]:
     __tracebackhide__ = True
-    function = inspect.unwrap(target)
-    item, test_id, own_id = test_context.current.item, test_context.test_id(), None
+    function, test, own_id = inspect.unwrap(target), test_context.current(), None
     name = getattr(function, "__name__", type(function).__name__)
     source = getattr(getattr(function, "__code__", None), "co_filename", name)
     names, parameters = getattr(function, "__qualname__", name).replace(".<locals>", "").split("."), ""
-    if item is not None and inspect.unwrap(getattr(item, "function", object)) is function:
-        if test_context.current.covering and getattr(item.function, TEMPLATE, None) is template:
-            yield nullcontext()
+    if test.place and inspect.unwrap(test.function) is function:
+        if test.is_covered and getattr(test.function, TEMPLATE, None) is template:
+            yield None
             return
-        source, names, parameters = place_of(item)
-    elif item is None and test_id and default_paths.split_test_id(test_id)[1][-1] == name:
-        _, names, parameters = default_paths.split_test_id(test_id)
-    elif name.startswith("test") and not test_id:
+        source, names, parameters = test.place
+    elif not test.place and test.test_id and split_test_id(test.test_id).names[-1] == name:
+        _, names, parameters = split_test_id(test.test_id)
+    elif name.startswith("test") and not test.test_id:
         if args and hasattr(args[0], "_testMethodName"):  # a unittest case, which may have inherited the method
             case = type(args[0])
             source = getattr(sys.modules.get(case.__module__), "__file__", None) or source
@@ -75,89 +90,64 @@ def _block(template: Cassette, target: Any, args: tuple[Any, ...]) -> Iterator[A
         own_id = "::".join([os.path.relpath(source).replace(os.sep, "/"), *names])
     if not os.path.exists(source) or "ipykernel_" in source:  # a notebook's cell
         source = "notebook"
-    previous = unittest_id.get()
-    unittest_id.set(own_id or previous)
+    previous = _unittest_id.get()
+    _unittest_id.set(own_id or previous)
     try:
-        cassette = template._named(functools.partial(default_paths.default_location, source, names, parameters))
+        test = current_test()
         if outcome := getattr(args[0], "_outcome", None) if own_id and args else None:
-            cassette._subtest_failed = lambda: not outcome.success
-        yield cassette
+            test = replace(test, has_failed=lambda: not outcome.success)
+        opened(session := template._replace(place=Place(source, names, parameters)).session(test))
+        yield Block(session)
     finally:
-        unittest_id.set(previous)
+        _unittest_id.set(previous)
 
 
-def place_of(item: Any) -> tuple[str, list[str], str]:
-    """A pytest item's file, the names of its classes and function, and its parameters in brackets."""
-    name, bracket, parameters = item.name.partition("[")
-    classes = [node.name for node in item.listchain()[:-1] if isinstance(node, sys.modules["pytest"].Class)]
-    return str(item.path), [*classes, name], bracket + parameters
-
-
-Block = Callable[[tuple[Any, ...]], AbstractContextManager[Any]]
-
-
-def _function(block: Block, target: Any) -> Any:
+def _function(opening: Opener, target: Any) -> Any:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
-        with block(args) as manager, ExitStack() as stack:
-            cassette = stack.enter_context(manager)
+        with opening(args) as block, ExitStack() as stack:
+            stack.enter_context(block or nullcontext())
             result = target(*args, **kwargs)
             wrap = _LAZY.get(type(result))
-            if wrap is None or cassette is None:
+            if wrap is None or block is None:
                 return result
             # Its calls are yet to come, so the cassette stays open until the result is used up or dropped.
             stack.pop_all()
-            rest = _Rest(cassette)
-            continued = wrap(lambda _: nullcontext(rest), lambda: result)()
-            weakref.finalize(continued, rest.drop)
+            waiting = ExitStack()
+            waiting.enter_context(_suspended(block))
+
+            def resume(_: object) -> AbstractContextManager[Block]:
+                waiting.close()
+                return nullcontext(block)
+
+            def drop() -> None:
+                waiting.close()
+                block.close(failed=True)
+
+            continued = wrap(resume, lambda: result)()
+            weakref.finalize(continued, drop)
             return continued
 
     return wrapper
 
 
-class _Rest:
-    """The rest of a block whose cassette is open already."""
-
-    def __init__(self, cassette: Cassette) -> None:
-        self._cassette = cassette
-        self._waiting = ExitStack()
-        self._waiting.enter_context(_suspended(cassette))
-
-    def drop(self) -> None:
-        self._waiting.close()
-        self._cassette._close(failed=True)
-
-    def __enter__(self) -> Cassette:
-        self._waiting.close()
-        return self._cassette
-
-    def __exit__(self, *error: Any) -> None:
-        self._cassette.__exit__(*error)
-
-    async def __aenter__(self) -> Cassette:
-        return self.__enter__()
-
-    async def __aexit__(self, *error: Any) -> None:
-        await self._cassette.__aexit__(*error)
-
-
-def _coroutine(block: Block, target: Any) -> Any:
+def _coroutine(opening: Opener, target: Any) -> Any:
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
-        with block(args) as cassette:
-            async with cassette:
+        with opening(args) as block:
+            async with block or nullcontext():
                 return await target(*args, **kwargs)
 
     return wrapper
 
 
-def _suspended(cassette: Cassette | None) -> AbstractContextManager[None]:
-    return open_cassettes.suspended(cassette._latest) if cassette else nullcontext()
+def _suspended(block: Block | None) -> AbstractContextManager[None]:
+    return open_cassettes.suspended(block.session) if block else nullcontext()
 
 
-def _generator(block: Block, target: Any) -> Any:
+def _generator(opening: Opener, target: Any) -> Any:
     def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        with block(args) as manager, manager as cassette:
+        with opening(args) as block, block or nullcontext():
             generator = target(*args, **kwargs)
             step, value = generator.send, None
             while True:
@@ -166,7 +156,7 @@ def _generator(block: Block, target: Any) -> Any:
                 except StopIteration as stop:
                     return stop.value
                 try:
-                    with _suspended(cassette):
+                    with _suspended(block):
                         step, value = generator.send, (yield value)
                 except BaseException as error:
                     step, value = generator.throw, error
@@ -174,10 +164,10 @@ def _generator(block: Block, target: Any) -> Any:
     return wrapper
 
 
-def _async_generator(block: Block, target: Any) -> Any:
+def _async_generator(opening: Opener, target: Any) -> Any:
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        with block(args) as manager:
-            async with manager as cassette:
+        with opening(args) as block:
+            async with block or nullcontext():
                 generator = target(*args, **kwargs)
                 step, value = generator.asend, None
                 while True:
@@ -186,7 +176,7 @@ def _async_generator(block: Block, target: Any) -> Any:
                     except StopAsyncIteration:
                         return
                     try:
-                        with _suspended(cassette):
+                        with _suspended(block):
                             step, value = generator.asend, (yield value)
                     except BaseException as error:
                         step, value = generator.athrow, error
@@ -194,7 +184,7 @@ def _async_generator(block: Block, target: Any) -> Any:
     return wrapper
 
 
-_LAZY: dict[type, Callable[[Block, Any], Any]] = {
+_LAZY: dict[type, Callable[[Opener, Any], Any]] = {
     CoroutineType: _coroutine,
     GeneratorType: _generator,
     AsyncGeneratorType: _async_generator,

@@ -14,3 +14,11 @@ class CassetteMiss(BaseException):
     """
 
     __module__ = "llmcassette"
+
+
+def unknown(what: str, name: str, known: list[str]) -> CassetteError:
+    from difflib import get_close_matches
+
+    nearest = get_close_matches(name.lower(), known, n=1, cutoff=0.5)
+    advice = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(known)}."
+    return CassetteError(f"unknown {what} {name!r}. {advice}")

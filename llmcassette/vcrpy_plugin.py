@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any
 
+from vcr.cassette import Cassette
 from vcr.persisters.filesystem import CassetteNotFoundError
 
 from .display.json_diff import described, differences
@@ -34,7 +35,7 @@ def register(my_vcr: Any) -> Any:
     # vcrpy explains a miss only by recordings that some matcher accepts, so one that accepts most comes along.
     my_vcr.register_matcher(f"{NAME}_method", llmcassette_method)
     my_vcr.match_on = (f"{NAME}_method", NAME)
-    if test_context.current.rewrites:  # pytest-recording has deleted the .yaml file, which is not the one that we read
+    if test_context.current().run.rewrites:  # pytest-recording has deleted the .yaml file, but we read the .json file
         my_vcr.record_mode, my_vcr.drop_unused_requests = "all", True
     return my_vcr
 
@@ -51,7 +52,7 @@ def _with_json_suffix(transformer: Callable[[str], str]) -> Callable[[str], str]
 
 def _stored(recordings: Iterable[Recording]) -> list[Recording]:
     """Scrubbed and normalized, as `use` stores them."""
-    normalizer, test_id = Normalizer(), test_context.test_id()
+    normalizer, test_id = Normalizer(), test_context.current().test_id
     stored = []
     for recording in recordings:
         if not recording.source:
@@ -103,7 +104,8 @@ class Persister:
                 marker = position if position < len(recordings) else None
                 responses.append(vcrpy_format.response_to(recording.response) | {_POSITION: marker})
         metadata = vcrpy_format.metadata_of(recordings)
-        return (requests, responses, metadata) if metadata else (requests, responses)
+        takes_metadata = hasattr(Cassette, "get_metadata")  # older releases of vcrpy have none
+        return (requests, responses, metadata) if metadata and takes_metadata else (requests, responses)
 
     def save_cassette(self, cassette_path: str, cassette_dict: dict[str, Any], serializer: Any) -> None:
         if not isinstance(serializer, Serializer):

@@ -6,20 +6,13 @@ from typing import Any, NamedTuple
 
 from ..matching import request_key
 from ..matching.volatile_fields import fingerprint, renamed
-from ..messages import json_paths, json_text
+from ..messages import json_paths, json_text, providers
 from ..messages.recording import Recording
 from . import transcript
 from .json_diff import described, differences
 from .word_diff import one_line
 
-_ENDINGS = (
-    "choices.*.finish_reason",
-    "stop_reason",
-    "delta.stop_reason",
-    "candidates.*.finishReason",
-    "done_reason",
-    "stopReason",
-)
+_ENDINGS = providers.declared("finish_reasons")
 
 
 class _Call(NamedTuple):

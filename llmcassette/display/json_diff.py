@@ -57,4 +57,5 @@ def described(difference: Difference, *, limit: int = 100, colour: bool = False)
     else:
         old, new = ("" if value is ABSENT else json_text.dumps(value).decode() for value in (old, new))
         note = " (added)" if not old else " (removed)" if not new else ""
-        yield f"{path}{note}: {word_diff.in_context(old, word_diff.Change(0, len(old), new), limit=limit, colour=colour)}"
+        change = word_diff.Change(0, len(old), new)
+        yield f"{path}{note}: {word_diff.in_context(old, change, limit=limit, colour=colour)}"

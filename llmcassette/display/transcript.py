@@ -4,21 +4,15 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ..messages import json_paths, json_text
-from ..messages.capture import reason_of
 from ..messages.model_output import Usage
+from ..messages.providers import declared
 from ..messages.recording import Recording
+from ..messages.render import reason_of
 from .word_diff import printable
 
 _LONGEST_DATA = 2000
-_SYSTEM = ("system", "instructions", "systemInstruction", "system_instruction")
-_PROMPT = ("messages", "contents", "input", "prompt")
-_ATTACHMENTS = (
-    *(f"choices.*.{part}.{name}" for part in ("message", "delta") for name in ("annotations", "images", "audio.data")),
-    *(f"candidates.*.content.parts.*.{name}" for name in ("inlineData", "executableCode", "codeExecutionResult")),
-    *(f"{items}.{name}" for items in ("output.*", "item") for name in ("content.*.annotations", "result", "code")),
-    *(f"{blocks}.{name}" for blocks in ("content.*", "content_block") for name in ("citations", "content")),
-    "delta.citation",
-)
+_SYSTEM, _PROMPT = declared("system_fields"), declared("prompt_fields")
+_CALLS, _RESULTS = declared("tool_call_fields"), declared("tool_result_fields")
 _COLOURS = {"user": "36", "assistant": "32", "tool call": "33", "tool result": "33", "error": "31"}
 
 
@@ -72,13 +66,7 @@ def _asked(recording: Recording) -> tuple[list[Turn], str]:
         for name in _SYSTEM + _PROMPT
         for turn in _turns(body.pop(name, None), "system" if name in _SYSTEM else "user")
     ]
-    paths = (
-        "tools.*.name",
-        "tools.*.function.name",
-        "tools.*.functionDeclarations.*.name",
-        "toolConfig.tools.*.toolSpec.name",
-    )
-    if tools := list(json_paths.strings(body, *paths)):
+    if tools := list(json_paths.strings(body, *declared("tool_names"))):
         body = {name: value for name, value in body.items() if name != "toolConfig"} | {"tools": tools}
     settings = {"model": request.model or None} | dict(sorted(body.items()))
     return turns, "  ".join(f"{name}={_data(value)}" for name, value in settings.items() if value is not None)
@@ -99,14 +87,8 @@ def _message_turns(node: dict[str, Any], role: str) -> Iterator[Turn]:
     role = str(node.get("role") or role)
     role = {"model": "assistant", "tool": "tool result"}.get(role, role)
     kind = str(node.get("type", ""))
-    call = (
-        node if kind.endswith(("tool_use", "_call")) else json_paths.first(node, "function", "functionCall", "toolUse")
-    )
-    result = (
-        node
-        if kind.endswith(("tool_result", "_call_output"))
-        else json_paths.first(node, "functionResponse", "toolResult")
-    )
+    call = node if kind.endswith(("tool_use", "_call")) else json_paths.first(node, *_CALLS)
+    result = node if kind.endswith(("tool_result", "_call_output")) else json_paths.first(node, *_RESULTS)
     if isinstance(call, dict):
         arguments = json_paths.first(call, "arguments", "input", "args")
         yield Turn("tool call", f"{call.get('name', kind)}({'' if arguments is None else _data(arguments)})")
@@ -142,7 +124,7 @@ def attachments(recording: Recording) -> list[dict[str, Any]]:
     """What an answer holds beside text and tool calls, each once."""
     found = {}
     for document in recording.response.documents():
-        for path in _ATTACHMENTS:
+        for path in declared("attachments"):
             for parent, name in json_paths.places(document, path):
                 for item in parent[name] if isinstance(parent[name], list) else filter(None, [parent[name]]):
                     found[json_text.canonical([name, item])] = {name: item}

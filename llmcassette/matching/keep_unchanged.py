@@ -3,14 +3,14 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
-from ..messages import capture
+from ..messages import render
 from ..messages.recording import Recording, changed
 from .replay_queue import index_of
 from .request_key import Key, Matcher
 from .volatile_fields import fingerprint, renamed, renamed_response
 
 
-class Take(NamedTuple):
+class NewRecording(NamedTuple):
     recording: Recording
     rank: int  # its place among the run's calls in the file
     concurrent: bool  # whether an equal request ran beside it
@@ -18,17 +18,18 @@ class Take(NamedTuple):
 
 def rerecorded(
     old: Sequence[Recording],
-    takes: Sequence[Take],
+    calls: Sequence[NewRecording],
     matcher: Matcher,
     *,
     replaces: Callable[[Recording], bool],
     failed: Collection[Key],
     normalize: bool,
 ) -> list[Recording]:
-    """`takes` are in the order in which the calls were made.
+    """What the cassette is to hold. `calls` are in the order in which they were made.
 
-    An old recording goes if its request was made again, or if `replaces` says so and the request is not among those
-    that `failed` in this run. It stays, with its old ids, if the new answer is the same.
+    If the request of an old recording was made again, the new recording takes its place in the file, unless the answer
+    is the same: then the old one stays as it is, ids included. If it was not made again, the old recording is dropped
+    only if `replaces` is true of it, and its request is not among those that `failed` to get an answer in this run.
     """
     index = index_of(old, matcher)
     free = {key: sorted(positions, key=lambda at: not replaces(old[at])) for key, positions in index.items()}
@@ -37,7 +38,7 @@ def rerecorded(
     placed: list[tuple[int, int | None, Recording]] = []
     asked: dict[Key, set[bytes]] = {}
     old_ids: dict[str, str] = {}
-    for recording, rank, concurrent in takes:
+    for recording, rank, concurrent in calls:
         recording = changed(
             recording,
             request=renamed(recording.request, old_ids),
@@ -87,7 +88,7 @@ class _Answers:
     def of(self, recording: Recording) -> tuple[bytes, list[str]]:
         answer, ids = fingerprint(recording)
         if not self._normalize:
-            answer += repr(capture.render_whole(recording.response)).encode()
+            answer += repr(render.render_whole(recording.response)).encode()
         return recording.request.address.site.encode("utf-8", "replace") + answer, ids
 
     def at(self, position: int) -> tuple[bytes, list[str]]:

@@ -9,17 +9,17 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ..messages import json_paths, json_text
-from ..messages.capture import default_content_type, media_type
+from ..messages import json_paths, json_text, providers
+from ..messages.capture import media_type
 from ..messages.providers.base import Endpoint
 from ..messages.recording import Payload, Recording, Request, Response, changed
+from ..messages.render import default_content_type
 from . import request_key
 
 _ACTED_ON = re.compile(
     r"content-(?:type|length|encoding|disposition|range)|location|operation-location|link|allow|accept-ranges"
-    r"|etag|last-modified|www-authenticate|retry-after(?:-ms)?|x-should-retry|openai-poll-after-ms|mcp-session-id"
-    r"|x-amzn-(?:errortype|bedrock-content-type|bedrock-.*-token-count)|x-goog-upload-.*"
-    r"|x-repo-commit|x-linked-(?:etag|size)|x-error-code"
+    r"|etag|last-modified|www-authenticate|retry-after|mcp-session-id|x-repo-commit|x-linked-(?:etag|size)"
+    rf"|x-error-code|{'|'.join(providers.declared('response_headers'))}"
 )
 _VALIDATORS = ("etag", "last-modified")
 _PER_RUN_HEADER = re.compile(r"date|etag|last-modified|retry-after.*|.*[-t]id")

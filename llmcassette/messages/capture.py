@@ -1,9 +1,8 @@
-"""Between HTTP messages and recorded values."""
+"""From HTTP messages to recorded values."""
 
 import base64
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from http import HTTPStatus
+from collections.abc import Iterable, Mapping
 from typing import Any
 from urllib.parse import urlencode
 
@@ -14,20 +13,11 @@ from ..errors import CassetteError
 from . import json_text
 from .codecs import eventstream, multipart, ndjson, sse
 from .codecs.compression import decompress
-from .codecs.payload import as_text, decode_body, encode_body, encode_line, encode_text
+from .codecs.payload import as_text, decode_body, encode_line
 from .providers.base import Endpoint, Label
 from .recording import BodyEncoding, Break, Headers, Payload, Request, Response
+from .render import FORM, REASONS, STREAM_TYPES, default_content_type
 
-HeaderList = list[tuple[str, str]]
-
-_FORM = "application/x-www-form-urlencoded"
-_STREAM_TYPES = {
-    "sse": "text/event-stream; charset=utf-8",
-    "ndjson": "application/x-ndjson",
-    "eventstream": "application/vnd.amazon.eventstream",
-}
-_ENCODERS = {"sse": sse.encode, "ndjson": ndjson.encode, "eventstream": eventstream.encode}
-_REASONS = {status.value: status.phrase for status in HTTPStatus}
 # These describe one transfer of a body. Replay works them out anew.
 _TRANSFER_HEADERS = ("content-length", "content-encoding", "transfer-encoding")
 
@@ -58,22 +48,7 @@ def _described_body(content_type: str, content: bytes) -> tuple[BodyEncoding, An
     text = as_text(content)
     if text is None:
         return "base64", base64.b64encode(content).decode()
-    return "form" if media_type(content_type) == _FORM else "text", text
-
-
-def render_request(request: Request) -> tuple[dict[str, str], bytes]:
-    headers = dict(request.headers)
-    if not request.json:
-        return headers, b""
-    if request.encoding in ("json", "mapping"):
-        return {"content-type": "application/json", **headers}, json_text.reformat(request.json)
-    if request.encoding == "multipart":
-        boundary = multipart.boundary_of(headers.get("content-type", "")) or multipart.BOUNDARY
-        headers["content-type"] = f"multipart/form-data; boundary={boundary}"
-        return headers, multipart.encode(request.body, boundary)
-    if request.encoding == "form":
-        headers.setdefault("content-type", _FORM)
-    return headers, base64.b64decode(request.body) if request.encoding == "base64" else encode_text(request.body)
+    return "form" if media_type(content_type) == FORM else "text", text
 
 
 def as_form(request: Request) -> Request:
@@ -118,7 +93,7 @@ def capture_response(
     kept = {name: values for name, values in headers.items() if name not in dropped}
     if kept.setdefault("content-type", []) == default_content_type(response):
         del kept["content-type"]
-    reason = reason if reason and reason != _REASONS.get(status) else None
+    reason = reason if reason and reason != REASONS.get(status) else None
     return replace(response, status=status, reason=reason, headers=kept, error=error)
 
 
@@ -129,7 +104,7 @@ def _decoded(endpoint: Endpoint | None, kind: str, content: bytes) -> Response:
     undeclared = not kind or endpoint is not None
     if kind == "text/event-stream" or (undeclared and re.match(rb"\s*(?:data|event):", content)):
         stream = sse.decode(content)
-    elif kind == _STREAM_TYPES["eventstream"] or (undeclared and content[0] == 0):
+    elif kind == STREAM_TYPES["eventstream"] or (undeclared and content[0] == 0):
         stream = eventstream.decode(content)
     elif re.search("ndjson|jsonl|stream\\+json", kind) or (
         undeclared and re.match(rb"\{[^\n]*\}\r?\n\{", content) and not json_text.is_document(content)
@@ -167,60 +142,3 @@ def _labelled(endpoint: Endpoint, response: Response, status: int, *, tidy: bool
 
 def _label(label: Label, value: Any, event: str | None) -> str | None:
     return label(value, event) if callable(label) else label
-
-
-def default_content_type(response: Response) -> list[str]:
-    if response.framing:
-        return [_STREAM_TYPES[response.framing]]
-    if response.is_listing or (response.payloads and response.payloads[0].json):
-        return ["application/json"]
-    if not response.payloads:
-        return []
-    return ["text/plain; charset=utf-8" if response.payloads[0].binary is None else "application/octet-stream"]
-
-
-def reason_of(response: Response) -> str:
-    return response.reason or _REASONS.get(response.status, "")
-
-
-def render_response(response: Response) -> tuple[HeaderList, bytes | Iterator[bytes]]:
-    """The headers and the body: bytes, or one piece per event for a stream and for a body that broke."""
-    headers = [(name, value) for name, values in response.headers.items() for value in values]
-    if "content-type" not in response.headers:
-        headers += [("content-type", value) for value in default_content_type(response)]
-    if response.framing:
-        return _without_length(headers), _ENCODERS[response.framing](response)
-    if response.is_listing:
-        content = b'{"object":"list","data":[%b]}' % b",".join(map(encode_body, response.payloads))
-    else:
-        content = encode_body(response.payloads[0]) if response.payloads else b""
-    if response.error:
-        return _without_length(headers), iter([content])
-    if "content-length" in response.headers:
-        if not content:  # the answer to HEAD
-            return headers, content
-        headers = _without_length(headers)
-    headers.append(("content-length", str(len(content))))
-    return headers, content
-
-
-def _without_length(headers: HeaderList) -> HeaderList:
-    return [header for header in headers if header[0] != "content-length"]
-
-
-def render_whole(response: Response) -> tuple[HeaderList, bytes]:
-    headers, body = render_response(response)
-    return headers, body if isinstance(body, bytes) else b"".join(body)
-
-
-def header_bytes(text: str) -> bytes:
-    try:
-        return text.encode("latin-1")
-    except UnicodeEncodeError:
-        return text.encode("utf-8", "replace")
-
-
-def head_bytes(status: int, reason: str, headers: HeaderList) -> bytes:
-    """The status line and headers of HTTP/1.1."""
-    lines = [f"HTTP/1.1 {status} {reason}", *(f"{name}: {value}" for name, value in headers), ""]
-    return b"".join(header_bytes(line.replace("\r", " ").replace("\n", " ")) + b"\r\n" for line in lines)

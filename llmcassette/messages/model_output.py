@@ -29,7 +29,7 @@ class Choice:
 
 
 def choices(endpoint: Endpoint, documents: Iterable[Any]) -> list[Choice]:
-    # A slot may be any JSON that a server sent, so it is keyed by its repr. The dict holds on to the slot itself,
+    # A slot may be any JSON that a server sent, so it is keyed by its repr. `slots` keeps each one alive,
     # since the repr of an `object()` is unique only while that object lives.
     pieces: dict[str, dict[tuple[str, str], list[str]]] = {}
     slots = []

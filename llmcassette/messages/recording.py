@@ -1,11 +1,12 @@
 """Recordings as frozen values. JSON stays unparsed text until it is asked for, so that replay need not parse it."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Raw, Struct, field
 from msgspec.structs import replace
 
-from . import json_paths, json_text, model_output
+from . import json_paths, json_text, model_output, providers
 from .url import Address, address_of
 
 Headers = dict[str, list[str]]  # lower-case names
@@ -27,7 +28,7 @@ class Payload(Struct, frozen=True, forbid_unknown_fields=True, gc=False, repr_om
     before: str = ""  # SSE lines that dispatch nothing: comments, `retry`
     headers: dict[str, str] | None = None  # of an event-stream message, unless they are the usual three
     envelope: dict[str, Any] | None = None  # Bedrock wraps a model's JSON as base64 under "bytes", beside these
-    indent: Annotated[int, Meta(ge=-1, le=8)] = -1  # as in `jsontext.reformat`
+    indent: Annotated[int, Meta(ge=-1, le=8)] = -1  # as in `json_text.reformat`
     end: str | None = None  # what follows the JSON, unless it is the usual
     extra: dict[str, Any] | None = field(default=None, name="__extra__")  # unknown keys
 
@@ -73,12 +74,9 @@ class Request(Struct, frozen=True, gc=False):
         body = self.body
         if self.encoding == "multipart":
             body = {part.get("name"): part.get("text") for part in body}
-        path = self.endpoint
-        if "/model/" in path:
-            in_path = path.partition("/model/")[2].rpartition("/")[0]
-        else:
-            in_path = path.rpartition("/")[2].partition(":")[0] if ":" in path and "/models/" in path else ""
-        return next(json_paths.strings(body, "model"), in_path if self.address.endpoint else "")
+        patterns = providers.declared("model_in_path") if self.address.endpoint else ()
+        in_path = (match[1] for pattern in patterns if (match := re.search(pattern, self.endpoint)))
+        return next(json_paths.strings(body, "model"), next(in_path, ""))
 
     def __repr__(self) -> str:
         return f"<Request {self.method} {self.url}>"

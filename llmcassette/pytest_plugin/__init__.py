@@ -7,15 +7,14 @@ import pytest
 
 from ..session import test_context
 from . import import_keys, settings
+from .running import CONFIG_FIXTURE, RUNNING, Running
 from .tracker import Tracker
 
 if TYPE_CHECKING:
     from ..cassette import Cassette
 
-_TRACKER = "llmcassette-tracker"
-_CASSETTE = pytest.StashKey["Cassette"]()
+_BLOCK = pytest.StashKey[Any]()
 _COVERED = pytest.StashKey[list[Any]]()
-_CONFIG = "llmcassette_config"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -24,31 +23,28 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, Any, None]:
-    import_keys.hold_if_needed(early_config, early_config.known_args_namespace)
+    import_keys.place_if_needed(early_config, early_config.known_args_namespace)
     yield
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "llmcassette(path=None, **options): record and replay a test and its fixtures")
-    previous = test_context.current
-    test_context.current = test_context.Run(
-        settings.flag_mode(config.option), config.getoption("--record-mode", None) == "rewrite", closed=[]
-    )
-    test_context.current.root = str(config.rootpath)
+    rewrites = config.getoption("--record-mode", None) == "rewrite"
+    run = test_context.Run(str(config.rootpath), settings.flag_mode(config.option), rewrites)
+    running = config.stash[RUNNING] = Running(run, settings.ini_options(config))
+    previous, test_context.current = test_context.current, running.context
     config.add_cleanup(lambda: setattr(test_context, "current", previous))
-    options = settings.ini_options(config)
-    test_context.current.suite_options = lambda: options
-    config.pluginmanager.register(Tracker(config, options), _TRACKER)
+    config.pluginmanager.register(Tracker(config, running))
 
 
 def pytest_collectstart(collector: pytest.Collector) -> None:
     if isinstance(collector, pytest.Module):
-        import_keys.hold_if_needed(collector.config, collector.config.option, collector.path)
+        import_keys.place_if_needed(collector.config, collector.config.option, collector.path)
 
 
 def pytest_collection_finish(session: pytest.Session) -> None:
     import_keys.release(session.config)
-    test_context.current.selected.update(item.nodeid for item in session.items)
+    session.config.stash[RUNNING].run.selected.update(item.nodeid for item in session.items)
     session.stash[_COVERED] = [item for item in session.items if _is_covered(item)]
 
 
@@ -61,10 +57,9 @@ def _is_covered(item: pytest.Item) -> bool:
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item: pytest.Item) -> None:
     """Our fixtures go first, whatever the scope of the others, so that they cover them."""
-    test_context.current.failing = False
     if not isinstance(item, pytest.Function):
         return
-    ours = [_CONFIG]
+    ours = [CONFIG_FIXTURE]
     if _is_covered(item):
         ours.append("llm_cassette")
     elif hasattr(item.function, "_llmcassette") and item.fixturenames:
@@ -82,24 +77,26 @@ def llmcassette_config() -> dict[str, Any]:
 @pytest.fixture
 def llm_cassette(request: pytest.FixtureRequest) -> "Iterator[Cassette]":
     """The test's cassette, open for the test and its fixtures."""
-    from .covering import cassette_of
+    from ..cassette import Cassette
+    from ..transports.block import Block
+    from .covering import template_of
 
-    cassette = request.node.stash[_CASSETTE] = cassette_of(request.node)
-    test_context.current.covering = cassette._open(held=True)
-    yield cassette
-    test_context.current.covering = None
-    cassette._detach()
+    running, template = request.config.stash[RUNNING], template_of(request.node)
+    block = request.node.stash[_BLOCK] = Block(template.session(running.context()), ambient=True)
+    running.is_covered = True
+    yield Cassette(template, block)
+    running.is_covered = False
+    block.detach()
 
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_teardown(item: pytest.Item) -> Generator[None, Any, None]:
     """Only now is it known whether the test and all its fixtures ended well."""
     outcome = yield
-    if cassette := item.stash.get(_CASSETTE, None):
-        del item.stash[_CASSETTE]
-        tracker: Any = item.config.pluginmanager.get_plugin(_TRACKER)
+    if block := item.stash.get(_BLOCK, None):
+        del item.stash[_BLOCK]
         try:
-            cassette._close(outcome.exception, failed=not tracker.has_passed(item.nodeid))
+            block.close(outcome.exception, failed=not item.config.stash[RUNNING].has_passed(item.nodeid))
         except BaseException as error:
             outcome.force_exception(error)
 
@@ -119,32 +116,25 @@ def pytest_fixture_setup(fixturedef: Any, request: pytest.FixtureRequest) -> Gen
     if fixturedef.scope == "function":
         yield
         return
-    # What a shared fixture records belongs to no one test.
-    test_id, test_context.current.test_id = test_context.current.test_id, None
-    try:
-        # An unmarked test may be the first to need a fixture that a marked one needs too.
-        needing = (item for item in request.session.stash.get(_COVERED, ()) if fixturedef.argname in item.fixturenames)
-        item = (
-            test_context.current.item
-            if test_context.current.covering
-            else next((i for i in needing if request.node in i.listchain()), None)
-        )
-        if item and fixturedef.argname != _CONFIG:
+    running = request.config.stash[RUNNING]
+    # An unmarked test may be the first to need a fixture that a marked one needs too.
+    needing = (item for item in request.session.stash.get(_COVERED, ()) if fixturedef.argname in item.fixturenames)
+    item = running.item if running.is_covered else next((i for i in needing if request.node in i.listchain()), None)
+    with running.for_no_test():
+        if item and fixturedef.argname != CONFIG_FIXTURE:
             from .covering import shared_fixture
 
             yield from shared_fixture(item, fixturedef, request)
         else:
             yield
-    finally:
-        test_context.current.test_id = test_id
 
 
 @pytest.hookimpl(hookwrapper=True)
-def pytest_runtest_call() -> Generator[None, Any, None]:
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
     """A swallowed miss fails the test itself, not its teardown."""
     outcome = yield
-    if session := test_context.current.covering:
+    if block := item.stash.get(_BLOCK, None):
         try:
-            session.raise_swallowed(outcome.exception)
+            block.session.raise_swallowed(outcome.exception)
         except BaseException as error:
             outcome.force_exception(error)

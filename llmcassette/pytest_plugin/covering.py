@@ -1,19 +1,22 @@
 """The cassettes of marked tests and of their fixtures."""
 
-import functools
 import inspect
 from collections.abc import Callable, Generator
+from contextlib import ExitStack
 from typing import Any
 
 import pytest
 
-from ..cassette import Cassette
-from ..decorator import TEMPLATE, place_of
+from ..decorator import TEMPLATE
 from ..errors import CassetteError
-from ..session import default_paths, placeholder_keys, test_context
+from ..session import placeholder_keys
+from ..session.template import Template
+from ..session.test_context import Place
+from ..transports.block import Block
+from .running import RUNNING, place_of
 
 
-def _arguments(item: Any) -> tuple[Any, dict[str, Any]]:
+def template_of(item: Any) -> Template:
     """The path and options of the markers and the decorator, the nearest last."""
     path = None
     options: dict[str, Any] = {}
@@ -23,17 +26,13 @@ def _arguments(item: Any) -> tuple[Any, dict[str, Any]]:
         options |= marker.kwargs
         path = options.pop("path", None) or next(iter(marker.args), path)
     if template := getattr(item.function, TEMPLATE, None):
-        path, options = template._path or path, options | template._options
-    return path, options
-
-
-def cassette_of(item: Any) -> Cassette:
-    return Cassette(*_arguments(item))._named(functools.partial(default_paths.default_location, *place_of(item)))
+        path, options = template.path or path, options | template.options
+    return Template.of(path, options, place_of(item))
 
 
 def keys_of(item: Any) -> Callable[[], None]:
     try:
-        return placeholder_keys.hold(cassette_of(item)._new_session().key_variables())
+        return placeholder_keys.place(template_of(item).session(item.config.stash[RUNNING].context()).key_variables())
     except CassetteError:  # the test itself reports it
         return lambda: None
 
@@ -50,24 +49,19 @@ def shared_fixture(item: Any, fixturedef: Any, request: pytest.FixtureRequest) -
         is_plain = isinstance(request.param, str | int | float | None)
         case = f"[{request.param if is_plain else request.param_index}]"  # type: ignore[attr-defined]
 
-    def cassette(phase: str) -> Cassette:
-        default = functools.partial(default_paths.default_location, source, [*classes, fixturedef.argname, phase], case)
-        return Cassette(None, _arguments(item)[1])._named(default)
+    running, options = request.config.stash[RUNNING], template_of(item).options
+    teardown = ExitStack()
 
-    setup, teardown = cassette("setup"), cassette("teardown")
+    def block(phase: str) -> Block:
+        template = Template(None, options, Place(source, [*classes, fixturedef.argname, phase], case))
+        with running.for_no_test():
+            return Block(template.session(running.context()), ambient=True)
 
-    def open_teardown() -> None:
-        test_id, test_context.current.test_id = test_context.current.test_id, None
-        try:
-            teardown._open(held=True)
-        finally:
-            test_context.current.test_id = test_id
-
-    request.addfinalizer(teardown._close)  # finalizers run in reverse
-    setup._open(held=True)
+    request.addfinalizer(teardown.close)  # finalizers run in reverse
+    setup = block("setup")
     outcome = yield
     try:
-        setup._close(outcome.exception)
+        setup.close(outcome.exception)
     except BaseException as error:
         outcome.force_exception(error)
-    request.addfinalizer(open_teardown)
+    request.addfinalizer(lambda: teardown.enter_context(block("teardown")))

@@ -9,13 +9,13 @@ from pathlib import Path
 import pytest
 
 from ..errors import CassetteError
-from ..session import modes, placeholder_keys
+from ..session import modes
 from . import settings
 
 _RELEASE = pytest.StashKey[Callable[[], None]]()
 
 
-def hold_if_needed(config: pytest.Config, arguments: argparse.Namespace, module: Path | None = None) -> None:
+def place_if_needed(config: pytest.Config, arguments: argparse.Namespace, module: Path | None = None) -> None:
     """In mode `none`. Where only `CI` implies it, a suite must be seen to use us before its environment is touched."""
     options = settings.ini_options(config)
     with suppress(CassetteError):  # the first cassette reports a bad variable
@@ -25,8 +25,12 @@ def hold_if_needed(config: pytest.Config, arguments: argparse.Namespace, module:
         source = _source(module) if module else b""
         sources = [source] if module else map(_source, _nearby(config, arguments))
         if asked or _RELEASE in config.stash or any(map(_mentions_us, sources)):
+            from ..session import placeholder_keys
+
             config.stash.get(_RELEASE, lambda: None)()
-            config.stash[_RELEASE] = placeholder_keys.hold(_unclaimed_variables(config, source))
+            config.stash[_RELEASE] = placeholder_keys.place(
+                _unclaimed(placeholder_keys.main_variables(on_import=True), config, source)
+            )
             config.add_cleanup(config.stash[_RELEASE])
 
 
@@ -34,12 +38,12 @@ def _mentions_us(source: bytes) -> bool:
     return b"llmcassette" in source or b"llm_cassette" in source
 
 
-def _unclaimed_variables(config: pytest.Config, source: bytes) -> list[str]:
+def _unclaimed(variables: list[str], config: pytest.Config, source: bytes) -> list[str]:
     """A module that skips for want of a key must see that it is missing, and python-dotenv fills only gaps."""
     claims = source if b"skip" in source else b""
     if (dotenv := _source(config.rootpath / ".env")) and find_spec("dotenv"):
         claims = dotenv + claims
-    return [name for name in placeholder_keys.main_variables() if name.encode() not in claims]
+    return [name for name in variables if name.encode() not in claims]
 
 
 def release(config: pytest.Config) -> None:

@@ -14,7 +14,8 @@ from ..session import default_paths
 from ..storage import disk
 from ..storage.location import Location
 from .summary import Unplayed, identities
-from .tracker import Children
+
+Children = dict[tuple[str, ...], dict[str, str]]  # names and ids, by a module's path and the names of classes in it
 
 
 def orphans(

@@ -3,16 +3,17 @@
 import hashlib
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from ..decorator import place_of
 from ..display import transcript
 from ..display.word_diff import one_line
 from ..messages.recording import Recording
-from ..session import default_paths, test_context
+from ..session import default_paths
 from ..session.handler import Session
+from ..session.test_context import Run
 from ..storage.formats import writer
+from .running import Running, place_of
 
 
 class Unplayed(NamedTuple):
@@ -32,11 +33,11 @@ def identities(recordings: Iterable[Recording]) -> Iterator[tuple[str, Recording
 
 
 def use_of(session: Session, item: Any) -> dict[str, Any]:
-    held, idle = session.recordings(), {*map(id, session.unplayed())}
+    stored, idle = session.recordings(), {*map(id, session.unplayed())}
     if session.location.is_folder:  # of a shared folder, only what concerns this test
-        played = {id(session.loaded[position]) for position in session.ledger.played}
-        held = [each for each in held if id(each) in played or each.test_id == session.test_id]
-    recordings = list(identities(held))
+        played = {id(session.loaded[position]) for position in session.recorder.played}
+        stored = [each for each in stored if id(each) in played or each.test_id == session.test_id]
+    recordings = list(identities(stored))
     own_names = default_paths.file_names(*place_of(item)[1:]) if item and session.has_default_path else ()
     return {
         "path": session.location.path,
@@ -44,8 +45,8 @@ def use_of(session: Session, item: Any) -> dict[str, Any]:
         "test_id": session.test_id if item and item.nodeid == session.test_id and session.succeeded else None,
         "named_by_us": os.path.basename(session.location.path) in own_names,
         "replayed": len(session.replayed),
-        "recorded": session.ledger.added,
-        "live": session.calls_made - session.ledger.added,
+        "recorded": session.recorder.calls.recorded,
+        "live": session.calls_made - session.recorder.calls.recorded,
         "tokens": sum(recording.usage.total_tokens for recording in session.replayed),
         "played": [identity for identity, each in recordings if id(each) not in idle],
         "unplayed": [(identity, each.test_id, _title(each)) for identity, each in recordings if id(each) in idle],
@@ -58,13 +59,14 @@ def _title(recording: Recording) -> str:
     return one_line(f"{recording.request.method} {recording.request.endpoint}", 80) + prompt
 
 
-def unplayed(uses: list[dict[str, Any]], has_passed: Callable[[str | None], bool], root: str) -> list[Unplayed]:
+def unplayed(uses: list[dict[str, Any]], running: Running) -> list[Unplayed]:
+    has_passed = running.has_passed
     played = {(use["path"], identity) for use in uses for identity in use["played"]}
     found = {}
     for use in uses:
         for identity, owner, title in use["unplayed"] if has_passed(use["test_id"]) else ():
             # Tests may share a file. Another's recording can be judged only if that test has run, and passed.
-            judged = owner in (None, use["test_id"]) or has_passed(owner) or not _may_exist(owner, root)
+            judged = owner in (None, use["test_id"]) or has_passed(owner) or not _may_exist(owner, running.run)
             if judged and (use["path"], identity) not in played:
                 found[use["path"], identity] = Unplayed(
                     use["path"], identity, title, use["test_id"], use["named_by_us"]
@@ -72,11 +74,9 @@ def unplayed(uses: list[dict[str, Any]], has_passed: Callable[[str | None], bool
     return sorted(found.values(), key=lambda each: each.path)
 
 
-def _may_exist(test_id: str, root: str) -> bool:
+def _may_exist(test_id: str, run: Run) -> bool:
     file, names, _ = default_paths.split_test_id(test_id)
-    return test_id in test_context.current.test_ids or ".".join(names) in default_paths.defined_in(
-        os.path.join(root, file)
-    )
+    return test_id in run.known or ".".join(names) in default_paths.defined_in(os.path.join(run.root, file))
 
 
 def totals(uses: list[dict[str, Any]]) -> str:

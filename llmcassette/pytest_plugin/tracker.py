@@ -1,30 +1,23 @@
 """Follows the run, in each xdist worker too, and ends it with the summary."""
 
 import os
-from collections.abc import Generator, Mapping
+from collections.abc import Generator
 from typing import Any
 
 import pytest
 
-from ..session import test_context
-
-Children = dict[tuple[str, ...], dict[str, str]]  # names and ids, by a module's path and the names of classes in it
+from .running import Running
 
 
 class Tracker:
-    def __init__(self, config: pytest.Config, ini_options: Mapping[str, Any]) -> None:
+    def __init__(self, config: pytest.Config, running: Running) -> None:
         self._config = config
-        self._ini_options = ini_options
-        self._children: Children = {}
+        self._running = running
+        self._children: dict[tuple[str, ...], dict[str, str]] = {}
         self._folders: set[str] = set()
-        self._passed: set[str] = set()
-        self._not_passed: set[str] = set()
         self._uses: list[dict[str, Any]] = []
         self._orphans: dict[str, list[str]] = {}  # each with the tests that must pass before it is deleted
         self._lines: list[str] = []
-
-    def has_passed(self, test_id: str | None) -> bool:
-        return test_id in self._passed and test_id not in self._not_passed
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, None]:
@@ -32,7 +25,7 @@ class Tracker:
         outcome = yield
         if outcome.excinfo or not (report := outcome.get_result()).passed:
             return
-        test_context.current.test_ids.update(node.nodeid for node in report.result if isinstance(node, pytest.Item))
+        self._running.run.known.update(node.nodeid for node in report.result if isinstance(node, pytest.Item))
         if isinstance(collector, pytest.Module | pytest.Class):
             classes = (node.name for node in collector.listchain() if isinstance(node, pytest.Class))
             self._children[(str(collector.path), *classes)] = {node.name: node.nodeid for node in report.result}
@@ -40,41 +33,35 @@ class Tracker:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
-        current = test_context.current
-        outside = current.suite_options
-        current.item, current.test_id = item, item.nodeid
-        current.suite_options = lambda: self._options_of(item)
+        running = self._running
+        running.item, running.test_id = item, item.nodeid
         yield
         self._note_uses(item)
-        current.item, current.test_id, current.suite_options, current.failing = None, None, outside, False
+        running.item, running.test_id, running.failing = None, None, False
 
-    def _options_of(self, item: pytest.Item) -> Mapping[str, Any]:
-        from ..errors import CassetteError
-
-        given = (getattr(item, "funcargs", None) or {}).get("llmcassette_config") or {}
-        if not isinstance(given, Mapping):
-            raise CassetteError(f"the llmcassette_config fixture must return a dict, not a {type(given).__name__}")
-        return {**self._ini_options, **given}
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self) -> None:
+        self._running.failing = False  # another plugin may run a failed test again
 
     def _note_uses(self, item: pytest.Item | None) -> None:
-        while test_context.current.closed:
+        while self._running.closed:
             from .summary import use_of
 
-            self._uses.append(use_of(test_context.current.closed.pop(0), item))
+            self._uses.append(use_of(self._running.closed.pop(0), item))
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if not report.passed or hasattr(report, "wasxfail"):
-            self._not_passed.add(report.nodeid)
-            test_context.current.failing = report.nodeid == test_context.current.test_id
+            self._running.not_passed.add(report.nodeid)
+            self._running.failing = report.nodeid == self._running.test_id
         elif report.when == "call":
-            self._passed.add(report.nodeid)
+            self._running.passed.add(report.nodeid)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
         output = getattr(node, "workeroutput", {}).get("llmcassette", {})
         self._uses += output.get("uses", ())
         self._orphans.update(output.get("orphans", ()))
-        test_context.current.test_ids.update(output.get("test_ids", ()))
+        self._running.run.known.update(output.get("test_ids", ()))
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
@@ -84,10 +71,10 @@ class Tracker:
         if prune and not getattr(option, "lf", False):  # --lf reports modules as empty
             from .pruning import orphans
 
-            libraries = {self._ini_options.get("cassette_library_dir"), *(use["library"] for use in self._uses)}
+            libraries = {self._running.ini_options.get("cassette_library_dir"), *(use["library"] for use in self._uses)}
             self._orphans.update(orphans(self._config, self._folders, libraries - {None}, self._children))
         if hasattr(self._config, "workeroutput"):
-            ids = list(test_context.current.test_ids) if self._uses else []
+            ids = list(self._running.run.known) if self._uses else []
             self._config.workeroutput["llmcassette"] = {
                 "uses": self._uses,
                 "orphans": self._orphans,
@@ -99,9 +86,9 @@ class Tracker:
     def _conclude(self, session: pytest.Session, prune: bool) -> None:
         from . import pruning, summary
 
-        unplayed = summary.unplayed(self._uses, self.has_passed, str(self._config.rootpath))
+        unplayed = summary.unplayed(self._uses, self._running)
         if prune:
-            certain = {path for path, cases in self._orphans.items() if all(map(self.has_passed, cases))}
+            certain = {path for path, cases in self._orphans.items() if all(map(self._running.has_passed, cases))}
             self._lines += pruning.delete_files(certain - {use["path"] for use in self._uses})
             deleted, unplayed = pruning.delete_recordings(unplayed)
             self._lines += deleted

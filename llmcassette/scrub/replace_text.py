@@ -8,13 +8,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ..messages import json_paths, json_text
+from ..messages import json_paths, json_text, providers
 from ..messages.codecs.payload import encode_text
 from ..messages.recording import Payload, Request, Response
 from .secret_patterns import Span
 
 Finder = Callable[[str], list[Span]]
-_INDEXES = ("index", "output_index", "content_index", "contentBlockIndex")
+_INDEXES = providers.declared("indexes")
 
 
 def literals(replacements: Mapping[str, str]) -> Finder:
@@ -133,8 +133,8 @@ class Rewriter:
     @staticmethod
     def _drop_logprobs(contents: list[Any]) -> None:
         """They spell the text again, token by token and byte by byte."""
-        for path in ("*.choices.*.logprobs", "*.logprobs", "*.output.*.content.*.logprobs", "*.part.logprobs"):
-            for parent, key in json_paths.places(contents, path):
+        for path in providers.declared("logprobs"):
+            for parent, key in json_paths.places(contents, f"*.{path}"):
                 parent[key] = [] if isinstance(parent[key], list) else None
 
 

@@ -1,4 +1,4 @@
-"""Takes secrets out of requests and responses. docs/secrets.md lists the rules."""
+"""Takes secrets out of requests and responses."""
 
 import base64
 import re
@@ -11,10 +11,9 @@ from msgspec.structs import replace
 
 from ..messages import json_paths, json_text
 from ..messages.recording import Recording, Request, Response, changed
-from ..session.placeholder_keys import MARKER
 from . import secret_patterns
 from .replace_text import Rewriter, content_of, literals, with_content
-from .secret_patterns import Span
+from .secret_patterns import MARKER, Span
 
 _USER_INFO = re.compile(r"^([A-Za-z][\w+.-]{0,30}://)[^/?#]*@")
 _PAIR = re.compile(r"(?:^|(?<=[?&#]))([^?&#=]++)=([^&#]++)")

@@ -3,28 +3,24 @@
 import re
 from functools import lru_cache
 
-from ..session.placeholder_keys import MARKER
+from ..messages import providers
 
+MARKER = "llmcassette-redacted"  # what a scrubbed secret becomes
 # Shorter values, such as the key "ollama", are too likely to be ordinary words.
 MIN_CREDENTIAL = 12
 
 Span = tuple[int, int, str]  # start, end, and what replaces that text
 
 # Quantifiers are possessive or bounded, so the search is linear.
-_SHAPE = re.compile(
-    r"""(?=[sgxpAhfnrecjtoy-])(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[23][0-9A-F]))(?:
-        (?:sk|csk|xai|pplx|nvapi|tvly)-(?P<dashed>[A-Za-z0-9_-]{20,}+)
-      | (?:gsk|hf|fw|r8|ek|gh[pousr])_[A-Za-z0-9]{24,}+
-      | (?:github_pat|lsv2_pt|lsv2_sk|tgp_v1|pcsk|jina)_[A-Za-z0-9_-]{30,}+
-      | AIza[A-Za-z0-9_-]{30,45}+(?![A-Za-z0-9_-])
-      | ya29\.[A-Za-z0-9_-]{20,}+(?:\.[A-Za-z0-9_-]{20,}+)*+
-      | A[KS]IA[A-Z0-9]{16}(?![A-Za-z0-9])
-      | ABSKQmVkcm9ja[A-Za-z0-9+/]{20,}+=*+
-      | (?:org-|proj_)(?=[a-z0-9]{0,23}[A-Z])[A-Za-z0-9]{24}(?![A-Za-z0-9])
-      | -----BEGIN[ A-Z]{1,12}PRIVATE[ ]KEY-----(?:[A-Za-z0-9+/=\s]|\\[nr]){40,}+(?:-----END[ A-Z]{1,24}-----)?
-    )""",
-    re.VERBOSE,
+_SHAPES = (
+    r"(?:sk|csk|xai|pplx|nvapi|tvly)-(?P<dashed>[A-Za-z0-9_-]{20,}+)",
+    r"(?:gsk|hf|fw|r8|ek|gh[pousr])_[A-Za-z0-9]{24,}+",
+    r"(?:github_pat|lsv2_pt|lsv2_sk|tgp_v1|pcsk|jina)_[A-Za-z0-9_-]{30,}+",
+    r"-----BEGIN[ A-Z]{1,12}PRIVATE KEY-----(?:[A-Za-z0-9+/=\s]|\\[nr]){40,}+(?:-----END[ A-Z]{1,24}-----)?",
+    *providers.declared("key_shapes"),
 )
+_STARTS = "".join(shape[0] for shape in providers.declared("key_shapes")) + "sgxphfnrecjtl-"
+_SHAPE = re.compile(rf"(?=[{_STARTS}])(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[23][0-9A-F]))(?:{'|'.join(_SHAPES)})")
 _BLOB = re.compile(r"(?:data:[^,]{0,100},)?+[A-Za-z0-9+/=_-]{512,}+")
 _RANDOM = re.compile(r"[A-Za-z0-9]{16}|[A-Z][a-z]?\d|\d[A-Z]|[a-z][A-Z]|\d{6}|^(?:proj|ant|svcacct|admin|or)-")
 _DENSE = re.compile(r"[A-Za-z0-9]{16}|(?i:secret|token|key)")

@@ -10,7 +10,7 @@ from ..errors import CassetteError
 from ..scrub.scrubber import without_keys
 from ..storage.disk import short_hash
 from ..storage.location import Location
-from . import test_context
+from .test_context import Place
 
 _LONGEST = 90
 _PLAIN = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.]*(?:\[[a-z0-9_.,=+-]*\])?")
@@ -18,11 +18,10 @@ _UNSAFE = re.compile(r"[^A-Za-z0-9_.,=+\[\]-]")
 _RESERVED = re.compile(r"(?:con|prn|aux|nul|com\d|lpt\d)(?:\..*)?", re.IGNORECASE)
 
 
-def split_test_id(test_id: str) -> tuple[str, list[str], str]:
-    """The file, the names of the classes and function, and the parameters with their brackets."""
+def split_test_id(test_id: str) -> Place:
     file, _, rest = test_id.partition("::")
     names, bracket, parameters = rest.partition("[")
-    return file, names.split("::"), bracket + parameters
+    return Place(file, names.split("::"), bracket + parameters)
 
 
 def folder_for(source: str, library: str | None) -> str:
@@ -43,10 +42,11 @@ def file_names(names: Sequence[str], parameters: str) -> tuple[str, str]:
     return hashed, hashed
 
 
-def default_location(source: str, names: Sequence[str], parameters: str, library: str | None) -> Location:
+def default_location(place: Place, library: str | None, root: str) -> Location:
+    source, names, parameters = place
     folder = folder_for(source, library)
     usual, hashed = file_names(names, parameters)
-    if library and _is_another_modules(os.path.join(folder, usual), source):
+    if library and _is_another_modules(os.path.join(folder, usual), source, root):
         folder += f"~{short_hash(os.path.basename(os.path.dirname(os.path.abspath(source))))}"
     path = os.path.join(folder, hashed if _has_twin(source, names) else usual)
     if os.path.exists(path):
@@ -54,12 +54,12 @@ def default_location(source: str, names: Sequence[str], parameters: str, library
     return _inherited(folder, ".".join(names) + parameters) or Location(path)
 
 
-def _is_another_modules(path: str, source: str) -> bool:
+def _is_another_modules(path: str, source: str, root: str) -> bool:
     """In a library folder, a/test_chat.py and b/test_chat.py would share their names."""
     try:
         with open(path, "rb") as file:
             match = re.search(rb'"test_id": "([^":]+)::', file.read(500))
-        other = os.path.join(test_context.current.root, os.fsdecode(match[1])) if match else source
+        other = os.path.join(root, os.fsdecode(match[1])) if match else source
         return not os.path.samefile(other, source)
     except OSError:
         return False

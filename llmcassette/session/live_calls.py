@@ -2,25 +2,15 @@
 
 import sys
 import threading
-from dataclasses import dataclass, field
 from itertools import groupby
 
-from ..matching.keep_unchanged import Take
+from ..matching.keep_unchanged import NewRecording
 from ..matching.replay_queue import Index
 from ..matching.request_key import Key, Matcher
 from ..matching.volatile_fields import Normalizer
-from ..messages.recording import Recording, Request, changed
+from ..messages.recording import Recording, changed
 from ..storage.formats.writer import sealed
-
-
-@dataclass(eq=False)
-class LiveCall:
-    request: Request  # filtered, but not scrubbed
-    credentials: set[str]
-    caller: object = None
-    recording: Recording | None = None  # scrubbed, once the response has ended
-    key: Key = ()
-    stored: dict[bool, Recording] = field(default_factory=dict)  # normalized, by whether it is marked unfinished
+from .answers import LiveCall
 
 
 def caller() -> object:
@@ -39,7 +29,7 @@ def _by_size(call: LiveCall) -> tuple[int, tuple[bytes, ...]]:
     return len(call.key[2]), call.key
 
 
-class Takes:
+class LiveCalls:
     """Not thread-safe."""
 
     def __init__(self, matcher: Matcher, earlier: Index, *, normalize: bool) -> None:
@@ -49,6 +39,8 @@ class Takes:
         self._calls: list[LiveCall] = []
         self._in_flight: set[LiveCall] = set()
         self._concurrent: set[object] = set()
+        self._abandoned: list[LiveCall] = []
+        self.recorded = 0
 
     def start(self, call: LiveCall) -> None:
         call.caller = caller()
@@ -58,13 +50,20 @@ class Takes:
         self._calls.append(call)
 
     def end(self, call: LiveCall, recording: Recording | None) -> None:
+        """`recording` is None if a filter has dropped it."""
         self._in_flight.discard(call)
         call.recording = recording
+        self.recorded += recording is not None
 
-    def in_flight(self) -> list[LiveCall]:
-        return list(self._in_flight)
+    def abandon(self, call: LiveCall) -> None:
+        """For a call that got no answer worth storing."""
+        self.end(call, None)
+        self._abandoned.append(call)
 
-    def finished(self, *, unfinished: bool = False) -> list[Take]:
+    def without_answer(self) -> list[LiveCall]:
+        return [*self._abandoned, *self._in_flight]
+
+    def finished(self, *, unfinished: bool = False) -> list[NewRecording]:
         """In the order in which they were made, each with its rank in the file.
 
         That is the same order, except that calls from threads or tasks that overlapped are sorted, since the order
@@ -80,7 +79,7 @@ class Takes:
         for call in calls:
             askers.setdefault(call.key, set()).add(call.caller)
         return [
-            Take(each, ranks[call], call.caller in self._concurrent and len(askers[call.key]) > 1)
+            NewRecording(each, ranks[call], call.caller in self._concurrent and len(askers[call.key]) > 1)
             for call, each in zip(calls, recordings, strict=True)
         ]
 

@@ -2,10 +2,9 @@
 
 import os
 import sys
-from difflib import get_close_matches
 from typing import Literal
 
-from ..errors import CassetteError
+from ..errors import unknown
 
 Mode = Literal["once", "none", "new_episodes", "all", "off"]
 VARIABLE = "LLMCASSETTE_RECORD_MODE"
@@ -20,12 +19,6 @@ _MODES: dict[str, Mode] = {
     "record": "all",
     "live": "off",
 }
-
-
-def unknown(what: str, name: str, known: list[str]) -> CassetteError:
-    nearest = get_close_matches(name.lower(), known, n=1, cutoff=0.5)
-    advice = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(known)}."
-    return CassetteError(f"unknown {what} {name!r}. {advice}")
 
 
 def parse_mode(value: object, what: str = "record_mode") -> Mode:

@@ -8,9 +8,10 @@ from dataclasses import dataclass, fields
 from functools import cached_property, lru_cache
 from typing import Any
 
-from ..errors import CassetteError
+from ..errors import CassetteError, unknown
 from ..matching.request_key import ASPECTS, Matcher
-from .modes import Mode, parse_mode, unknown
+from ..messages.url import address_of
+from .modes import Mode, parse_mode
 
 
 @dataclass(frozen=True)
@@ -44,19 +45,25 @@ class Options:
             tuple(item for item in self.ignore if not isinstance(item, str)),
         )
 
+    def ignores_url(self, url: str) -> bool:
+        if not (self.ignore_hosts or self.ignore_localhost):
+            return False
+        host = address_of(url).host
+        if self.ignore_localhost and host in ("localhost", "0.0.0.0", "127.0.0.1", "::1"):
+            return True
+        return any(each == host if isinstance(each, str) else each.fullmatch(host) for each in self.ignore_hosts)
+
     @property
     def filters_requests(self) -> bool:
         return bool(self.filter_query_parameters or self.filter_post_data_parameters or self.before_record_request)
 
     @cached_property
-    def uses_vcrpy_hooks(self) -> bool:
-        hooks = (getattr(self, name) for name in VCRPY_HOOKS)
+    def uses_vcrpy_filters(self) -> bool:
+        hooks = (getattr(self, name) for name in VCRPY_FILTERS)
         return any(hooks) or any(map(callable, self.match_on)) or "headers" in self.match_on
 
 
-VCRPY_HOOKS = (
-    "ignore_hosts",
-    "ignore_localhost",
+VCRPY_FILTERS = (
     "filter_headers",
     "filter_query_parameters",
     "filter_post_data_parameters",

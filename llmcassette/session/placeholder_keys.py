@@ -1,95 +1,67 @@
-"""Placeholder API keys, so that a client can be built without one, and the guard that keeps them off the network."""
+"""Placeholder API keys, so that a client can be built without one, and the check that keeps them off the network."""
 
 import os
 import re
 import threading
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from ..messages.url import Address
+from ..messages import providers
+from ..messages.providers.base import Provider
+from ..messages.url import Address
+from ..scrub.secret_patterns import MARKER
 
-MARKER = "llmcassette-redacted"  # what a scrubbed secret becomes
 _PREFIX = "llmcassette-placeholder-for-"
 _PLACEHOLDER = re.compile(f"{_PREFIX}([A-Z_]+)")
-
-_BY_PROVIDER = {
-    "openai": ("OPENAI_API_KEY",),
-    "azure": ("AZURE_OPENAI_API_KEY",),
-    "anthropic": ("ANTHROPIC_API_KEY",),
-    "gemini": ("GOOGLE_API_KEY",),
-    "bedrock": ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"),
-}
-# Hosts of compatible APIs, whose own clients and LiteLLM read these.
-_BY_DOMAIN = {
-    "cerebras.ai": "CEREBRAS_API_KEY",
-    "cohere.com": "CO_API_KEY",
-    "deepseek.com": "DEEPSEEK_API_KEY",
-    "fireworks.ai": "FIREWORKS_API_KEY",
-    "groq.com": "GROQ_API_KEY",
-    "mistral.ai": "MISTRAL_API_KEY",
-    "openai.azure.com": "AZURE_OPENAI_API_KEY",
-    "openrouter.ai": "OPENROUTER_API_KEY",
-    "together.xyz": "TOGETHER_API_KEY",
-    "voyageai.com": "VOYAGE_API_KEY",
-    "x.ai": "XAI_API_KEY",
-}
-_AWS_ALTERNATIVES = ("AWS_ACCESS_KEY_ID", "AWS_BEARER_TOKEN_BEDROCK")
+_BY_PATH = {part: names for each in providers.ALL for part, names in each.key_variables_by_path.items()}
+_BY_DOMAIN = {domain: name for each in providers.ALL for domain, name in each.hosts.items() if name}
 _ALTERNATIVES = {
-    "AZURE_OPENAI_API_KEY": ("AZURE_OPENAI_AD_TOKEN",),
-    "ANTHROPIC_API_KEY": ("ANTHROPIC_AUTH_TOKEN",),
-    "GOOGLE_API_KEY": ("GEMINI_API_KEY",),
-    "AWS_ACCESS_KEY_ID": _AWS_ALTERNATIVES,
-    "AWS_SECRET_ACCESS_KEY": _AWS_ALTERNATIVES,
+    name: others
+    for names in (*_BY_PATH.values(), *(each.key_variables for each in providers.ALL))
+    for name, others in names.items()
 }
 
 _lock = threading.RLock()
-_held: dict[str, tuple[int, str | None]] = {}  # how many hold a variable, and what it was before
+_placed: dict[str, tuple[int, str | None]] = {}  # how many blocks need a placeholder, and what the variable was before
 
 
-def variables_for(addresses: "Iterable[Address]", *, may_record: bool) -> set[str]:
+def variables_for(addresses: Iterable[Address], *, may_record: bool) -> set[str]:
     names: set[str] = set()
     for host, path, endpoint in {(address.host, address.path, address.endpoint) for address in addresses}:
-        if endpoint and "/projects/" not in path:  # Vertex AI takes Google credentials, not a key
-            names.update(_BY_PROVIDER.get("azure" if "/openai/deployments/" in path else endpoint.provider, ()))
+        provider = providers.provider_of(endpoint)
+        if endpoint and not (may_record and _has_profile(provider)):
+            names.update(next((each for part, each in _BY_PATH.items() if part in path), provider.key_variables))
         names.update(name for domain, name in _BY_DOMAIN.items() if f".{host}".endswith(f".{domain}"))
-    if may_record and "AWS_ACCESS_KEY_ID" in names and _has_aws_profile():
-        names.difference_update(_BY_PROVIDER["bedrock"])
     return names
 
 
-def main_variables() -> list[str]:
+def main_variables(*, on_import: bool = False) -> list[str]:
     """For when no cassette says which providers are used."""
-    providers = [provider for provider in _BY_PROVIDER if provider != "bedrock" or not _has_aws_profile()]
-    return [name for provider in providers for name in _BY_PROVIDER[provider]]
+    usable = [each for each in providers.ALL if (each.keys_on_import or not on_import) and not _has_profile(each)]
+    groups = (names for each in usable for names in (each.key_variables, *each.key_variables_by_path.values()))
+    return [name for names in groups for name in names]
 
 
-def _has_aws_profile() -> bool:
-    """Variables would hide these credentials from boto3."""
-    sources = ("AWS_PROFILE", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI")
-    files = (
-        os.environ.get("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials"),
-        os.environ.get("AWS_CONFIG_FILE", "~/.aws/config"),
-    )
-    return any(map(os.environ.get, sources)) or any(os.path.exists(os.path.expanduser(file)) for file in files)
+def _has_profile(provider: Provider) -> bool:
+    files = (os.path.expanduser(os.environ.get(name, usual)) for name, usual in provider.profile_files.items())
+    return any(map(os.environ.get, provider.profile_variables)) or any(map(os.path.exists, files))
 
 
-def hold(names: Iterable[str]) -> Callable[[], None]:
+def place(names: Iterable[str]) -> Callable[[], None]:
     """Puts a placeholder in each variable that is missing, until the function returned is called."""
     with _lock:
         missing = [name for name in names if not any(map(_is_real, (name, *_ALTERNATIVES.get(name, ()))))]
         for name in missing:
-            holders, before = _held.get(name) or (0, os.environ.get(name))
-            _held[name] = holders + 1, before
+            users, before = _placed.get(name) or (0, os.environ.get(name))
+            _placed[name] = users + 1, before
             os.environ[name] = _PREFIX + name
 
     def release() -> None:
         with _lock:
             while missing:
                 name = missing.pop()
-                holders, before = _held.pop(name)
-                if holders > 1:
-                    _held[name] = holders - 1, before
+                users, before = _placed.pop(name)
+                if users > 1:
+                    _placed[name] = users - 1, before
                 elif os.environ.get(name) == _PREFIX + name:
                     del os.environ[name]
                     os.environ.update({} if before is None else {name: before})

@@ -1,128 +1,105 @@
-"""What each record mode does to the cassette on disk."""
+"""What each record mode does to a cassette, as pure functions of what was loaded and what the block did."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence, Set
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from ..matching.keep_unchanged import rerecorded
-from ..matching.request_key import DEFAULT_ASPECTS, Key, Matcher
-from ..messages.recording import Recording, changed
-from ..scrub.scrubber import Scrubber
-from ..storage.location import Location
+from ..matching.keep_unchanged import NewRecording, rerecorded
+from ..matching.request_key import DEFAULT_ASPECTS, Matcher
+from ..messages.recording import Recording, Request, changed
 from ..storage.snapshot import Snapshot
-from . import test_context
-from .live_calls import LiveCall, Takes
 from .modes import Mode
 from .options import Options
+from .test_context import Run
 
 
-class Ledger:
-    """Each save is worked out anew from what was loaded and all calls so far. Not thread-safe."""
+class Outcome(NamedTuple):
+    played: Set[int]  # positions among the loaded recordings
+    new: Sequence[NewRecording]
+    failed: Sequence[Request]  # sent, but without an answer to store
+    complete: bool  # the block has ended well
+    drops_unused: bool
+    may_drop: Callable[[Recording], bool]  # whether we can be sure that the block did not need it
 
-    def __init__(self, location: Location, options: Options, mode: Mode, test_id: str | None) -> None:
-        self._location = location
-        self._options = options
-        self._mode = mode
-        self._test_id = test_id
-        self.snapshot = Snapshot() if mode == "off" else location.read()
-        self.played: set[int] = set()  # positions among the loaded recordings
-        self.added = 0
-        self.keeps_the_rest = False  # set when we cannot know which recordings were used, as after a fork
-        self.spares: Callable[[Recording], bool] = lambda _: False  # from being dropped by mode `all`
-        self.saved = self._base = self.snapshot.recordings
-        self._takes: Takes | None = None
-        self._failed: set[Key] = set()
-        self._is_forked = False
-        self._is_writable = mode not in ("none", "off") and not self.snapshot.is_vcrpy
-        self._resumed = self._is_writable and any(each.unfinished and self._is_own(each) for each in self._base)
 
-    @property
-    def takes(self) -> Takes:
-        if self._takes is None:
-            earlier = {} if self._mode == "all" else self.snapshot.index(self._options.matcher)
-            self._takes = Takes(self._options.matcher, earlier, normalize=self._options.normalize)
-        return self._takes
+@dataclass(frozen=True)
+class SavePolicy:
+    mode: Mode
+    options: Options
+    is_folder: bool
+    test_id: str | None
+    run: Run
 
-    def _is_own(self, recording: Recording) -> bool:
-        """In a folder, a recording without a test id is nobody's, unless it is an unfinished one."""
-        if not self._location.is_folder:
+    def is_own(self, recording: Recording) -> bool:
+        """All of a file belongs to the block, but of a folder only what its test recorded.
+
+        Outside a test there is no id to go by, so a block takes only unfinished recordings without one for its own.
+        """
+        if not self.is_folder:
             return True
-        return recording.test_id == self._test_id and (self._test_id is not None or recording.unfinished)
+        return recording.test_id == self.test_id and (self.test_id is not None or recording.unfinished)
 
-    def may_record(self) -> bool:
-        if not self._is_writable or self._mode != "once" or not self.snapshot.exists or self._resumed:
-            return self._is_writable
-        if (
-            not self._location.is_folder
-            or self._test_id is None
-            or self.snapshot.oldest_write < test_context.current.started
-        ):
+    def may_write(self, loaded: Snapshot) -> bool:
+        return self.mode not in ("none", "off") and not loaded.is_vcrpy
+
+    def resumes(self, loaded: Snapshot) -> bool:
+        return any(each.unfinished and self.is_own(each) for each in loaded.recordings)
+
+    def may_record(self, loaded: Snapshot) -> bool:
+        if not self.may_write(loaded) or self.mode != "once" or not loaded.exists or self.resumes(loaded):
+            return self.may_write(loaded)
+        if not self.is_folder or self.test_id is None or loaded.oldest_write < self.run.started:
             return False
         # A folder is recorded once too: by all the tests of the run that creates it.
-        owners = {recording.test_id for recording in self._base}
-        return self._test_id not in owners and owners <= test_context.current.test_ids
+        owners = {recording.test_id for recording in loaded.recordings}
+        return self.test_id not in owners and owners <= self.run.known
 
-    def add(self, call: LiveCall, recording: Recording | None) -> None:
-        """None if a hook has dropped it."""
-        self.takes.end(call, recording)
-        self.added += recording is not None
+    def plan(self, loaded: Sequence[Recording], outcome: Outcome) -> list[Recording]:
+        """What the cassette is to hold."""
 
-    def abandon(self, call: LiveCall) -> None:
-        self.takes.end(call, None)
-        if self._mode == "all":
-            self._failed.add(self._strict_key(call))
+        def drops(recording: Recording) -> bool:
+            return outcome.complete and recording.replayable and self.is_own(recording) and outcome.may_drop(recording)
 
-    def after_fork(self) -> None:
-        """The calls so far are the parent's to save."""
-        self._takes, self._base, self._is_forked = None, self.saved, True
+        if self.mode == "all":
+            return self._rerecorded(loaded, outcome, drops)
+        if outcome.drops_unused:
+            loaded = [each for at, each in enumerate(loaded) if at in outcome.played or not drops(each)]
+        if outcome.complete and (self.mode == "once" or outcome.new):
+            loaded = self._finished(loaded)
+        return [*loaded, *in_file_order(outcome.new)]
 
-    def new(self, *, unfinished: bool = False) -> list[Recording]:
-        takes = sorted(self.takes.finished(unfinished=unfinished), key=lambda take: take.rank)
-        return [take.recording for take in takes]
-
-    def save(self, succeeded: bool | None) -> None:
-        """`succeeded` is None while the block is still running."""
-        if not self._is_writable or (self._mode == "all" and succeeded is False):
-            return
-        if self.added or self._resumed or self._mode == "all" or self._options.drop_unused_requests:
-            wanted = self.wanted(complete=bool(succeeded), drop_unused=self._options.drop_unused_requests)
-            self._location.save(self.saved, wanted)
-            self.saved = wanted
-
-    def wanted(self, *, complete: bool, drop_unused: bool = False) -> list[Recording]:
-        drops = complete and not self.keeps_the_rest
-        if self._mode == "all":
-            return self._rerecorded(complete, drops)
-        kept = self._base
-        if drops and drop_unused:
-            unused = {at for at, each in enumerate(kept) if each.replayable and self._is_own(each)} - self.played
-            kept = [each for at, each in enumerate(kept) if at not in unused]
-        if complete and (self._mode == "once" or self.added):
-            kept = self._finished(kept)
-        return [*kept, *self.new(unfinished=self._mode == "once" and not complete and not self._is_forked)]
-
-    def _rerecorded(self, complete: bool, drops: bool) -> list[Recording]:
-        # Another test of this run answers for its own recordings: its later requests quote them.
-        others = test_context.current.selected - {self._test_id} if self._location.is_folder else set()
-        own = [each for each in self._base if each.test_id not in others]
-        return [each for each in self._base if each.test_id in others] + rerecorded(
-            self._finished(own) if complete else own,
-            self.takes.finished(),
-            self._strict_matcher(),
-            replaces=lambda each: drops and self._is_own(each) and not self.spares(each),
-            failed=self._failed | {*map(self._strict_key, self.takes.in_flight())},
-            normalize=self._options.normalize,
+    def _rerecorded(
+        self, loaded: Sequence[Recording], outcome: Outcome, drops: Callable[[Recording], bool]
+    ) -> list[Recording]:
+        # If two tests of this run make the same request, each keeps its own recording of it. Replacing the other's
+        # would make that test miss, as its next request quotes the answer that it got.
+        others = self.run.selected - {self.test_id} if self.is_folder else set()
+        own = [each for each in loaded if each.test_id not in others]
+        matcher = self._strict_matcher()
+        return [each for each in loaded if each.test_id in others] + rerecorded(
+            self._finished(own) if outcome.complete else own,
+            outcome.new,
+            matcher,
+            replaces=drops,
+            failed={*map(matcher.key, outcome.failed)},
+            normalize=self.options.normalize,
         )
 
     def _finished(self, recordings: Sequence[Recording]) -> list[Recording]:
         return [
-            changed(each, unfinished=False) if each.unfinished and self._is_own(each) else each for each in recordings
+            changed(each, unfinished=False) if each.unfinished and self.is_own(each) else each for each in recordings
         ]
 
-    def _strict_key(self, call: LiveCall) -> Key:
-        return self._strict_matcher().key(Scrubber(call.credentials).request(call.request))
-
     def _strict_matcher(self) -> Matcher:
-        """A loose `match_on` must not keep an old request in place of a changed one, nor `ignore` an unfiltered one."""
-        aspects = dict.fromkeys((*DEFAULT_ASPECTS, *self._options.matcher.aspects))
-        matcher = Matcher() if self._options.filters_requests else self._options.matcher
+        """Decides whether an old recording may stay in place of a new one with the same answer.
+
+        It compares the body even if `match_on` does not, or the file would keep an outdated prompt. With a request
+        filter it compares ignored fields too, or the file would keep a value that the filter is there to remove.
+        """
+        aspects = dict.fromkeys((*DEFAULT_ASPECTS, *self.options.matcher.aspects))
+        matcher = Matcher() if self.options.filters_requests else self.options.matcher
         return replace(matcher, aspects=tuple(aspects))
+
+
+def in_file_order(new: Sequence[NewRecording]) -> list[Recording]:
+    return [each.recording for each in sorted(new, key=lambda each: each.rank)]

@@ -1,40 +1,51 @@
-"""What the pytest plugin knows about the run, for cassettes to read. It imports nothing heavy."""
+"""What a cassette is told about the test that opens it. It imports nothing heavy, since every pytest run loads it."""
 
 import os
 import sys
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 from .modes import Mode
 
-if TYPE_CHECKING:
-    from .handler import Session
+
+class Place(NamedTuple):
+    source: str  # a test's file
+    names: list[str]  # of its classes and function
+    parameters: str = ""  # with their brackets
 
 
-@dataclass
+@dataclass(frozen=True)
 class Run:
+    """A pytest run, or else the process. Its sets grow as tests become known."""
+
+    root: str = "."  # what test ids are relative to
     mode: Mode | None = None  # --llm-record
     rewrites: bool = False  # pytest-recording's --record-mode=rewrite
-    root: str = "."  # what test ids are relative to
     started: float = field(default_factory=time.time)
-    test_ids: set[str] = field(default_factory=set)  # all that are known to exist
-    selected: set[str | None] = field(default_factory=set)  # those that this run runs
+    known: set[str] = field(default_factory=set)  # the ids of tests that exist
+    selected: set[str] = field(default_factory=set)  # and of those that this run runs
 
-    # Of the test that is running.
+
+@dataclass(frozen=True)
+class TestContext:
+    run: Run
     test_id: str | None = None
-    item: Any = None
-    failing: bool = False  # a subtest has failed
-    suite_options: Callable[[], Mapping[str, Any]] = dict
-    covering: "Session | None" = None  # opened by the marker or the fixture
-    closed: "list[Session] | None" = None  # for the summary
+    options: Mapping[str, Any] = field(default_factory=dict)  # the suite's
+    has_failed: Callable[[], bool] = lambda: False  # without an exception, as when a subtest fails
+    on_close: Callable[[Any], None] = lambda _: None  # gets the session
+
+    # Only while our plugin runs a test.
+    function: Any = None
+    place: Place | None = None
+    is_covered: bool = False  # the marker or the fixture has opened its cassette
 
 
-current = Run()
+def _without_plugin(process: Run = Run()) -> TestContext:
+    running = os.environ.get("PYTEST_CURRENT_TEST", "") if "pytest" in sys.modules else ""
+    return TestContext(process, running.rpartition(" (")[0] or None)
 
 
-def test_id() -> str | None:
-    if current.closed is None and "pytest" in sys.modules:  # with our plugin switched off
-        return os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0] or None
-    return current.test_id
+# The plugin keeps all that it knows to itself, and puts its own function here. Only the public face calls it.
+current: Callable[[], TestContext] = _without_plugin

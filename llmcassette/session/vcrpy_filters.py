@@ -1,10 +1,11 @@
-"""vcrpy's filter options, carried out by vcrpy's own code and once per call."""
+"""vcrpy's filter options, carried out by vcrpy's own code and once per call.
+
+vcrpy is imported only when needed, as it imports every HTTP client that is installed.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import vcr.matchers
-import vcr.request
 from msgspec.structs import replace
 
 from ..matching.replay_queue import Predicate
@@ -12,10 +13,12 @@ from ..messages.recording import Break, Headers, Recording, Request
 from ..scrub.replace_text import Rewriter, literals
 from ..scrub.secret_patterns import is_secret_header
 from ..storage.formats import vcrpy_format
-from .options import VCRPY_HOOKS, Options
+from .options import VCRPY_FILTERS, Options
 
 
 def to_vcr(request: Request) -> Any:
+    import vcr.request
+
     return vcr.request.Request(**vcrpy_format.request_to(request))
 
 
@@ -23,9 +26,12 @@ def from_vcr(request: Any) -> Request:
     return vcrpy_format.request_from(request._to_dict())
 
 
-class Hooks:
+class Filters:
     def __init__(self, options: Options) -> None:
-        given = {name: getattr(options, name) for name in VCRPY_HOOKS if name != "filter_sensitive_data"}
+        import vcr
+
+        self._vcr = vcr
+        given = {name: getattr(options, name) for name in VCRPY_FILTERS if name != "filter_sensitive_data"}
         config = vcr.VCR(**given).get_merged_config()
         self._before_request = config["before_record_request"]
         self._before_response = config["before_record_response"]
@@ -35,7 +41,7 @@ class Hooks:
         self.accepts: Predicate | None = self._accepts if self._matchers else None
 
     def request(self, method: str, url: str, headers: Mapping[str, str], content: bytes) -> Request | None:
-        filtered = self._before_request(vcr.request.Request(method, url, content or None, dict(headers)))
+        filtered = self._before_request(self._vcr.request.Request(method, url, content or None, dict(headers)))
         if not filtered:
             return None
         request = from_vcr(filtered)
@@ -85,4 +91,4 @@ class Hooks:
 
     def _accepts(self, live: Request, stored: Request) -> bool:
         pair = to_vcr(live), to_vcr(stored)
-        return bool(vcr.matchers.requests_match(*pair, self._matchers))
+        return bool(self._vcr.matchers.requests_match(*pair, self._matchers))

@@ -9,11 +9,10 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from ..errors import CassetteError
+from ..errors import CassetteError, unknown
 from ..matching.volatile_fields import Normalizer, with_few_headers
 from ..messages.recording import Recording, changed
 from ..scrub.scrubber import Scrubber
-from ..session.modes import unknown
 from . import disk, folder, tree
 from .formats import detect, vcrpy_format, writer
 from .formats.reader import NotARecording

@@ -1,24 +1,22 @@
 """Which open cassette a call belongs to."""
 
-import http.client
 import itertools
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
 from ..errors import CassetteMiss
-from ..session import placeholder_keys
 from ..session.handler import Session
-from ..session.live_calls import LiveCall, caller
+from ..session.live_calls import caller
 from ..session.modes import ipython_shell
 
 
 class _Entry(NamedTuple):
     around: tuple[Session, ...]  # the cassettes that it was opened within
-    held: bool  # opened by `start()` or a fixture, for code that may run in another context
+    ambient: bool  # opened by `start()` or a fixture, for code that may run in another context
     opener: object
     order: int
 
@@ -29,16 +27,15 @@ _within_vcrpy: ContextVar[int] = ContextVar("llmcassette_vcrpy", default=0)  # t
 _under_vcrpy: list[Session | None] = []  # those that a vcrpy cassette was opened within
 _suspended: set[Session] = set()
 _stack: ContextVar[tuple[Session, ...]] = ContextVar("llmcassette", default=())
-_below: ContextVar[bool] = ContextVar("llmcassette_below", default=False)
 
 
-def add(session: Session, *, held: bool) -> None:
+def add(session: Session, *, ambient: bool) -> None:
     around = tuple(each for each in _stack.get() if each in _open)
     entries = dict(_open)
     # Each cell of a notebook may be a task of its own.
     opener = threading.current_thread() if ipython_shell() else caller()
-    around += tuple(each for each in _held_within(around, entries) if not held or entries[each].opener is opener)
-    _open[session] = _Entry(around, held, opener, next(_order))
+    around += tuple(each for each in _ambient_within(around, entries) if not ambient or entries[each].opener is opener)
+    _open[session] = _Entry(around, ambient, opener, next(_order))
     _stack.set((*around, session))
 
 
@@ -63,20 +60,20 @@ def suspended(session: Session) -> Iterator[None]:
         _stack.set((*_stack.get(), session))
 
 
-def _held_within(stack: tuple[Session, ...], entries: dict[Session, _Entry]) -> list[Session]:
-    return [each for each, entry in entries.items() if entry.held and (not stack or stack[-1] in entry.around)]
+def _ambient_within(stack: tuple[Session, ...], entries: dict[Session, _Entry]) -> list[Session]:
+    return [each for each, entry in entries.items() if entry.ambient and (not stack or stack[-1] in entry.around)]
 
 
 def current() -> Session | None:
     """That of this task or thread. One that has none, such as a pool's worker, gets the innermost that is open."""
-    if not _open or _below.get():
+    if not _open:
         return None
     entries = dict(_open)
     if len(entries) == 1:
         (session,) = entries
     else:
         stack = tuple(each for each in _stack.get() if each in entries)
-        candidates = (_held_within(stack, entries) or [stack[-1]]) if stack else list(entries)
+        candidates = (_ambient_within(stack, entries) or [stack[-1]]) if stack else list(entries)
         candidates = [each for each in candidates if each not in _suspended] or candidates
         innermost = [each for each in candidates if not any(each in entries[other].around for other in candidates)]
         if not innermost:
@@ -84,9 +81,10 @@ def current() -> Session | None:
         if len(innermost) > 1:
             _refuse(innermost)
         session = innermost[0]
-    is_covered = _within_vcrpy.get() > entries[session].order
-    # Our own thread is safe from another's vcrpy cassette, but workers of either go to the one opened last.
-    if is_covered or (_under_vcrpy and session in _under_vcrpy and session not in _stack.get()):
+    if _within_vcrpy.get() > entries[session].order:  # this task or thread has opened a vcrpy cassette within ours
+        return None
+    # A pool's worker has opened neither, so it gets the cassette that was opened last, which here is vcrpy's.
+    if _under_vcrpy and session in _under_vcrpy and session not in _stack.get():
         return None
     return session
 
@@ -118,35 +116,6 @@ def _refuse(sessions: list[Session]) -> None:
     raise miss
 
 
-def check_outside(headers: Callable[[], Iterable[object]]) -> None:
-    """A client that was built within a cassette may still hold a placeholder key or a scrubbed token."""
-    if _below.get() or hasattr(http.client.HTTPConnection, "cassette"):
-        return
-    if refusal := placeholder_keys.refusal(headers()):
-        raise CassetteMiss(refusal)
-
-
-@contextmanager
-def sending(session: Session | None = None, call: LiveCall | None = None) -> Iterator[None]:
-    """Within it, the libraries that a client is built on pass straight through."""
-    token = _below.set(True)
-    try:
-        yield
-    except BaseException:
-        if session and call:
-            session.abandon(call)
-        raise
-    finally:
-        _below.reset(token)
-
-
-def is_upgrade(session: Session, call: LiveCall, status: int) -> bool:
-    if status == 101:
-        session.abandon(call)
-        session.warn(f"the WebSocket at {call.request.endpoint} is live and not recorded")
-    return status == 101
-
-
 def _after_fork() -> None:
     for session in _open:
         session.after_fork()
@@ -154,7 +123,7 @@ def _after_fork() -> None:
 
 def _before_fork() -> None:
     for session in list(_open):
-        session.ledger.keeps_the_rest = True
+        session.drop_nothing()
 
 
 if hasattr(os, "register_at_fork"):

@@ -6,28 +6,28 @@ from typing import NoReturn
 
 from .. import limits
 from ..messages.recording import Break
-from ..session.handler import Replay, Session
+from ..session.answers import Replay
 
 ErrorFor = Callable[[Break], BaseException]
 
 
-def pieces(session: Session, replay: Replay, error_for: ErrorFor) -> Iterator[bytes]:
+def pieces(replay: Replay, error_for: ErrorFor) -> Iterator[bytes]:
     assert not isinstance(replay.body, bytes)
     if replay.chunk_delay or replay.response.error:
-        return _paced(session, replay, replay.body, error_for)
+        return _paced(replay, replay.body, error_for)
     return replay.body
 
 
-def _paced(session: Session, replay: Replay, body: Iterable[bytes], error_for: ErrorFor) -> Iterator[bytes]:
+def _paced(replay: Replay, body: Iterable[bytes], error_for: ErrorFor) -> Iterator[bytes]:
     for position, piece in enumerate(body):
         if position and replay.chunk_delay:
             time.sleep(replay.chunk_delay)
         yield piece
     if replay.response.error:
-        _raise(session, replay.response.error, error_for)
+        _raise(replay, replay.response.error, error_for)
 
 
-async def async_pieces(session: Session, replay: Replay, error_for: ErrorFor) -> AsyncIterator[bytes]:
+async def async_pieces(replay: Replay, error_for: ErrorFor) -> AsyncIterator[bytes]:
     assert not isinstance(replay.body, bytes)
     for position, piece in enumerate(replay.body):
         if position and replay.chunk_delay:
@@ -36,7 +36,7 @@ async def async_pieces(session: Session, replay: Replay, error_for: ErrorFor) ->
     if error := replay.response.error:
         if error.kind == "cancelled":  # the caller was waiting for more when it gave up, so let it give up again
             await _sleep(limits.DRAIN_SECONDS)
-        _raise(session, error, error_for)
+        _raise(replay, error, error_for)
 
 
 async def _sleep(seconds: float) -> None:
@@ -45,9 +45,9 @@ async def _sleep(seconds: float) -> None:
     await anyio.sleep(seconds)
 
 
-def _raise(session: Session, error: Break, error_for: ErrorFor) -> NoReturn:
+def _raise(replay: Replay, error: Break, error_for: ErrorFor) -> NoReturn:
     if error.kind in ("cut", "cancelled"):
-        session.fail(
+        replay.fail(
             f"this response was {error.kind} while it was recorded, and is now read past that point. Record it again."
         )
     raise error_for(error)

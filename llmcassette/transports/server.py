@@ -3,23 +3,30 @@
 import re
 import socket
 import socketserver
-import threading
 import time
 from collections.abc import Sequence
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 
 from .. import limits
-from ..display.miss_message import explanation
-from ..matching.replay_queue import Playlist
-from ..matching.request_key import Matcher
-from ..messages import capture, json_text
-from ..messages.recording import Recording, Request, Response
+from ..errors import CassetteMiss
+from ..messages import json_text, providers, render
+from ..messages.providers.base import Endpoint
+from ..messages.recording import Recording
 from ..messages.url import address_of, is_loopback
-from ..scrub.scrubber import Scrubber, credentials_in
+from ..session.answers import Replay
+from ..session.handler import Session
+from ..session.options import Options
+from ..session.test_context import Run, TestContext
+from ..storage.location import Location
+from ..storage.snapshot import Snapshot
+from . import replay_stream
+from .dispatch import Call
 
-# Every client names us as its host, so hosts cannot count.
-_MATCHER = Matcher(("method", "path", "query", "body"))
+
+class _Served(Session):
+    def remedy(self) -> str:
+        return "The server only replays: record this call with llmcassette.use, and start the server again."
 
 
 class _Refused(Exception):
@@ -34,24 +41,25 @@ class Server(socketserver.ThreadingTCPServer):
 
     def __init__(self, name: str, recordings: Sequence[Recording], host: str, port: int, chunk_delay: float) -> None:
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        self.chunk_delay = chunk_delay
-        self._name = name
-        self._playlist = Playlist(recordings, _MATCHER, repeats=True, is_folder=True)
-        self._lock = threading.Lock()
+        # Every client names us as its host, so hosts cannot count.
+        options = Options(match_on=("method", "path", "query", "body"), chunk_delay=chunk_delay)
+        self.session = _Served(Location(name, True), Snapshot(recordings), options, "none", TestContext(Run()))
         super().__init__((host, port), _Handler)
         bound, port = self.socket.getsockname()[:2]
         self.is_private = bound not in ("0.0.0.0", "::") and is_loopback(bound)
         self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
-    def answer(self, request: Request, headers: dict[str, str]) -> Response:
-        with self._lock:
-            if played := self._playlist.play(request):
-                return played[0].response
-            scrubbed = Scrubber(credentials_in(request.url, headers.items())).request(request)
-            if played := self._playlist.play(scrubbed):
-                return played[0].response
-            remedy = "The server only replays: record this call with llmcassette.use, and start the server again."
-            raise _Refused(400, explanation(self._name, scrubbed, self._playlist, remedy))
+    def answer(self, call: Call, content: bytes) -> Replay:
+        call.session = self.session
+        try:
+            replay = call.decide(content)
+        except CassetteMiss as miss:
+            raise _Refused(400, str(miss)) from None
+        finally:  # nobody reads these, and they would grow for as long as we run
+            self.session.failures.clear()
+            self.session.replayed.clear()
+        assert replay
+        return replay
 
 
 def _is_local(url: str) -> bool:
@@ -59,17 +67,6 @@ def _is_local(url: str) -> bool:
         return is_loopback(address_of(url).host)
     except ValueError:
         return False
-
-
-def _error_body(provider: str | None, status: int, message: str) -> dict[str, Any]:
-    kind = "invalid_request_error"
-    shapes: dict[str | None, dict[str, Any]] = {
-        "anthropic": {"type": "error", "error": {"type": kind, "message": message}},
-        "gemini": {"error": {"code": status, "message": message, "status": "INVALID_ARGUMENT"}},
-        "ollama": {"error": message},
-        "bedrock": {"message": message},
-    }
-    return shapes.get(provider, {"error": {"message": message, "type": kind, "param": None, "code": "llmcassette"}})
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -86,7 +83,7 @@ class _Handler(BaseHTTPRequestHandler):
     def handle(self) -> None:
         try:
             super().handle()
-        except OSError:  # the client has gone
+        except (OSError, CassetteMiss):  # the client has gone, or the recorded stream ends here unfinished
             return
 
     def log_message(self, format: str, *args: Any) -> None:
@@ -98,7 +95,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _serve(self) -> None:
         headers = {name.lower(): value for name, value in self.headers.items()}
-        provider, shared = None, []
+        endpoint, shared = None, []
         try:
             # Against DNS rebinding: a miss quotes recorded prompts.
             if self.server.is_private and not _is_local(f"http://{headers.get('host', '')}"):
@@ -112,7 +109,7 @@ class _Handler(BaseHTTPRequestHandler):
                     ("vary", "origin"),
                 ]
             url = f"http://localhost{self.path}"
-            provider = getattr(address_of(url).endpoint, "provider", None)
+            endpoint = address_of(url).endpoint
             content = self._content(headers)
             if shared and self.command == "OPTIONS" and (method := headers.get("access-control-request-method")):
                 names = headers.get("access-control-request-headers", "")
@@ -122,11 +119,11 @@ class _Handler(BaseHTTPRequestHandler):
                     [*shared, ("access-control-allow-methods", method), ("access-control-allow-headers", names)],
                 )
                 return
-            response = self.server.answer(capture.capture_request(self.command, url, headers, content), headers)
+            replay = self.server.answer(Call(self.command, url, headers), content)
         except _Refused as refusal:
-            self._refuse(refusal, provider, shared)
+            self._refuse(refusal, endpoint, shared)
         else:
-            self._replay(response, shared)
+            self._replay(replay, shared)
 
     def _content(self, headers: dict[str, str]) -> bytes:
         if "transfer-encoding" not in headers:
@@ -151,19 +148,14 @@ class _Handler(BaseHTTPRequestHandler):
             raise _Refused(400, "the request's body ended early")
         return data
 
-    def _head(self, status: int, reason: str, headers: capture.HeaderList) -> None:
-        self.wfile.write(capture.head_bytes(status, reason, headers))
+    def _head(self, status: int, reason: str, headers: render.HeaderList) -> None:
+        self.wfile.write(render.head_bytes(status, reason, headers))
 
-    def _refuse(self, refusal: _Refused, provider: str | None, headers: capture.HeaderList) -> None:
-        body = json_text.dumps(_error_body(provider, refusal.status, f"llmcassette: {refusal.message}"))
-        headers = [
-            *headers,
-            ("content-type", "application/json"),
-            ("content-length", str(len(body))),
-            ("connection", "close"),
-        ]
-        if provider == "bedrock":
-            headers.append(("x-amzn-errortype", "ValidationException"))
+    def _refuse(self, refusal: _Refused, endpoint: Endpoint | None, headers: render.HeaderList) -> None:
+        provider = providers.provider_of(endpoint)
+        body = json_text.dumps(provider.error_body(refusal.status, f"llmcassette: {refusal.message}"))
+        own = {"content-type": "application/json", "content-length": str(len(body)), "connection": "close"}
+        headers = [*headers, *(own | provider.error_headers).items()]
         self.close_connection = True
         self._head(refusal.status, self.responses[refusal.status][0], headers)
         self.wfile.write(b"" if self.command == "HEAD" else body)
@@ -174,23 +166,18 @@ class _Handler(BaseHTTPRequestHandler):
         while time.monotonic() < deadline and self.connection.recv(limits.MIB):
             pass
 
-    def _replay(self, response: Response, shared: capture.HeaderList) -> None:
-        headers, body = capture.render_response(response)
+    def _replay(self, replay: Replay, shared: render.HeaderList) -> None:
+        (status, reason, headers), body = replay.head, replay.body
         own = re.compile("access-control-.*|connection|keep-alive|transfer-encoding")
         headers = [header for header in headers if not own.fullmatch(header[0])] + shared
         if not isinstance(body, bytes):
             headers.append(("transfer-encoding", "chunked"))
-        self._head(response.status, capture.reason_of(response), headers)
+        self._head(status, reason or "", headers)
         if self.command == "HEAD":
             return
         if isinstance(body, bytes):
             self.wfile.write(body)
             return
-        for position, piece in enumerate(filter(None, body)):
-            if position and self.server.chunk_delay:
-                time.sleep(self.server.chunk_delay)
+        for piece in filter(None, replay_stream.pieces(replay, lambda _: ConnectionAbortedError())):
             self.wfile.write(b"%x\r\n%b\r\n" % (len(piece), piece))
-        if response.error:
-            self.close_connection = True
-        else:
-            self.wfile.write(b"0\r\n\r\n")
+        self.wfile.write(b"0\r\n\r\n")

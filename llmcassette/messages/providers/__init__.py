@@ -1,19 +1,31 @@
-"""What is known about each LLM API. A new provider is one file, listed here."""
+"""What is known about each LLM API. Every file here but `base.py` declares one `PROVIDER`, and is found by itself."""
 
+import pkgutil
 import re
-from functools import lru_cache
+from functools import cache, lru_cache
+from importlib import import_module
+from typing import Any
 
-from . import anthropic, bedrock, gemini, ollama, openai
-from .base import Endpoint
+from .base import Endpoint, Provider
 
-_ENDPOINTS = [
-    (re.compile(f"(?:{endpoint.path})/?$"), endpoint)
-    for provider in (anthropic, bedrock, gemini, ollama, openai)
-    for endpoint in provider.ENDPOINTS
-]
+_NAMES = sorted({module.name for module in pkgutil.iter_modules(__path__)} - {"base", "openai"})
+# OpenAI's API is the one that others imitate, so it is tried last, and stands in where none is known.
+ALL: list[Provider] = [import_module(f".{name}", __name__).PROVIDER for name in (*_NAMES, "openai")]
+_OWNERS = {endpoint: provider for provider in ALL for endpoint in provider.endpoints}
+_PATTERNS = [(re.compile(f"(?:{endpoint.path})/?$"), endpoint) for endpoint in _OWNERS]
 
 
 @lru_cache(maxsize=1024)
 def endpoint_for(path: str) -> Endpoint | None:
     """None for traffic that is not to an LLM API."""
-    return next((endpoint for pattern, endpoint in _ENDPOINTS if pattern.search(path)), None)
+    return next((endpoint for pattern, endpoint in _PATTERNS if pattern.search(path)), None)
+
+
+def provider_of(endpoint: Endpoint | None) -> Provider:
+    return _OWNERS[endpoint] if endpoint else ALL[-1]
+
+
+@cache
+def declared(name: str) -> tuple[Any, ...]:
+    """What all providers list under one of `Provider`'s fields. Gateways and clouds mix their formats."""
+    return tuple(dict.fromkeys(item for provider in reversed(ALL) for item in getattr(provider, name)))

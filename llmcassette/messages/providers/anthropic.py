@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..json_paths import first, objects
-from .base import Endpoint, Part, ToolIds, text_at, tool_call
+from .base import Endpoint, Part, Provider, ToolIds, text_at, tool_call
 
 _EVENTS = (
     "message_start",
@@ -44,10 +44,9 @@ TOOL_CALL_IDS = ("content.*.id", "content.*.tool_use_id", "content_block.id", "c
 SIGNATURES = ("content.*.signature", "delta.signature")
 REQUEST_TOOL_IDS = ToolIds("messages.*.content.*", ("id", "toolUse.toolUseId"), ("tool_use_id", "toolResult.toolUseId"))
 
-ENDPOINTS = (
+_ENDPOINTS = (
     Endpoint(
         "/v1/messages|/anthropic/models/[^/]+:(?:streamR|r)awPredict",
-        "anthropic",
         label=label,
         chunk_label=label,
         parts=parts,
@@ -62,15 +61,29 @@ ENDPOINTS = (
     ),
     Endpoint(
         "/v1/messages/count_tokens",
-        "anthropic",
         label="anthropic.types.message_tokens_count.MessageTokensCount",
         request_tool_ids=REQUEST_TOOL_IDS,
     ),
     Endpoint(
         "/v1/messages/batches(?:/.*)?",
-        "anthropic",
         server_ids=("id",),
         incidental=("created_at", "expires_at", "ended_at"),
     ),
-    Endpoint("/v1/complete", "anthropic", parts=text_at("completion"), ids=("id", "log_id")),
+    Endpoint("/v1/complete", parts=text_at("completion"), ids=("id", "log_id")),
+)
+
+PROVIDER = Provider(
+    _ENDPOINTS,
+    lambda _, message: {"type": "error", "error": {"type": "invalid_request_error", "message": message}},
+    key_variables={"ANTHROPIC_API_KEY": ("ANTHROPIC_AUTH_TOKEN",)},
+    keys_on_import=True,
+    system_fields=("system",),
+    attachments=(
+        "content.*.citations",
+        "content.*.content",
+        "content_block.citations",
+        "content_block.content",
+        "delta.citation",
+    ),
+    finish_reasons=("stop_reason", "delta.stop_reason"),
 )

@@ -1,4 +1,4 @@
-"""What a provider's file declares. Paths are those of `fields`, within one response body or chunk."""
+"""What a provider's file declares. Paths are those of `json_paths`, within one response body or chunk."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -42,7 +42,6 @@ class ToolIds:
 @dataclass(frozen=True, eq=False)
 class Endpoint:
     path: str  # a regular expression for the end of the URL's path
-    provider: str
     label: Label = None  # `__type__` of a whole body; a function gets the data and the event name
     chunk_label: Label = None
     parts: Callable[[Any], Iterable[Part]] = lambda _: ()
@@ -61,3 +60,34 @@ class Endpoint:
     # A top-level request field with this value says nothing.
     request_defaults: dict[str, Any] = field(default_factory=lambda: {"stream": False})
     request_secrets: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Provider:
+    endpoints: tuple[Endpoint, ...]
+    error_body: Callable[[int, str], Any]  # the JSON of a refusal with this status and message
+    error_headers: dict[str, str] = field(default_factory=dict)
+    hosts: dict[str, str] = field(default_factory=dict)  # each domain, and the key variable that it adds, if any
+    model_in_path: tuple[str, ...] = ()  # regular expressions whose group is the model's name
+
+    # The variables that its SDK needs, each with those that may stand in for it.
+    key_variables: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    key_variables_by_path: dict[str, dict[str, tuple[str, ...]]] = field(default_factory=dict)  # in their place
+    # Other credentials, which a placeholder would hide: variables, and files with the variable that moves each.
+    profile_variables: tuple[str, ...] = ()
+    profile_files: dict[str, str] = field(default_factory=dict)
+    keys_on_import: bool = False  # whether test modules see placeholders too, which could change a `skipif`
+
+    key_shapes: tuple[str, ...] = ()  # regular expressions that start with a literal character
+    logprobs: tuple[str, ...] = ()  # where an answer spells its text again
+    indexes: tuple[str, ...] = ()  # fields that say which choice or block a chunk continues
+    response_headers: tuple[str, ...] = ()  # regular expressions for those that its SDK acts on
+
+    # For transcripts and diffs.
+    system_fields: tuple[str, ...] = ()
+    prompt_fields: tuple[str, ...] = ()
+    tool_names: tuple[str, ...] = ()
+    tool_call_fields: tuple[str, ...] = ()  # within a message or a part of one
+    tool_result_fields: tuple[str, ...] = ()
+    attachments: tuple[str, ...] = ()
+    finish_reasons: tuple[str, ...] = ()

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..json_paths import first, objects, strings
 from . import anthropic
-from .base import Endpoint, Part, tool_call
+from .base import Endpoint, Part, Provider, tool_call
 
 _SHAPES = "bedrock-runtime."
 _METRICS = "amazon-bedrock-invocationMetrics"
@@ -38,10 +38,9 @@ def _invoke_parts(data: Any) -> Iterator[Part]:
         yield Part("text", text)
 
 
-ENDPOINTS = (
+_ENDPOINTS = (
     Endpoint(
         "/model/.+/converse(?:-stream)?",
-        "bedrock",
         label=f"{_SHAPES}ConverseResponse",
         chunk_label=_event_shape,
         parts=_converse_parts,
@@ -57,7 +56,6 @@ ENDPOINTS = (
     ),
     Endpoint(
         "/model/.+/invoke(?:-with-response-stream)?",
-        "bedrock",
         label=lambda data, event: anthropic.label(data, event) or f"{_SHAPES}InvokeModelResponse",
         chunk_label=lambda data, event: anthropic.label(data, event) or f"{_SHAPES}PayloadPart",
         parts=_invoke_parts,
@@ -81,4 +79,24 @@ ENDPOINTS = (
         server_ids=anthropic.SIGNATURES,
         request_tool_ids=anthropic.REQUEST_TOOL_IDS,
     ),
+)
+
+PROVIDER = Provider(
+    _ENDPOINTS,
+    lambda _, message: {"message": message},
+    error_headers={"x-amzn-errortype": "ValidationException"},
+    model_in_path=("/model/(.*)/",),
+    key_variables=dict.fromkeys(
+        ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), ("AWS_ACCESS_KEY_ID", "AWS_BEARER_TOKEN_BEDROCK")
+    ),
+    profile_variables=("AWS_PROFILE", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI"),
+    profile_files={"AWS_SHARED_CREDENTIALS_FILE": "~/.aws/credentials", "AWS_CONFIG_FILE": "~/.aws/config"},
+    keys_on_import=True,
+    key_shapes=(r"A[KS]IA[A-Z0-9]{16}(?![A-Za-z0-9])", r"ABSKQmVkcm9ja[A-Za-z0-9+/]{20,}+=*+"),
+    indexes=("contentBlockIndex",),
+    response_headers=("x-amzn-(?:errortype|bedrock-content-type|bedrock-.*-token-count)",),
+    tool_names=("toolConfig.tools.*.toolSpec.name",),
+    tool_call_fields=("toolUse",),
+    tool_result_fields=("toolResult",),
+    finish_reasons=("stopReason",),
 )

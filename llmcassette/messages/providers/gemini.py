@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..json_paths import first, objects
-from .base import Endpoint, Part, ToolIds, text_at, tool_call
+from .base import Endpoint, Part, Provider, ToolIds, text_at, tool_call
 
 _RESPONSE = "google.genai.types.GenerateContentResponse"
 _TOOL_IDS = ToolIds("contents.*.parts.*", ("functionCall.id",), ("functionResponse.id",))
@@ -20,10 +20,9 @@ def _parts(data: Any) -> Iterator[Part]:
                 yield from tool_call(call.get("name"), first(call, "args"), object(), index)
 
 
-ENDPOINTS = (
+_ENDPOINTS = (
     Endpoint(
         ":(?:streamG|g)enerateContent",
-        "gemini",
         label=lambda data, _: _RESPONSE if isinstance(data, dict) else None,
         chunk_label=_RESPONSE,
         parts=_parts,
@@ -37,17 +36,35 @@ ENDPOINTS = (
     ),
     Endpoint(
         "/models/[^/]+:(?:countTokens|computeTokens|embedContent|batchEmbedContents|predict)",
-        "gemini",
         request_tool_ids=_TOOL_IDS,
     ),
     Endpoint(
         "/v1(?:beta|alpha)/interactions(?:/[^/]+)?",
-        "gemini",
         parts=text_at("outputs.*.text", "delta.text"),
         input_tokens=("usage.total_input_tokens", "interaction.usage.total_input_tokens"),
         output_tokens=("usage.total_output_tokens", "interaction.usage.total_output_tokens"),
         server_ids=("id", "interaction.id", "interaction_id", "event_id"),
         incidental=("created", "updated", "interaction.created", "interaction.updated"),
     ),
-    Endpoint("/v1(?:beta|alpha)/(?:models|files|cachedContents)(?:/[^/]+)?", "gemini"),
+    Endpoint("/v1(?:beta|alpha)/(?:models|files|cachedContents)(?:/[^/]+)?"),
+)
+
+PROVIDER = Provider(
+    _ENDPOINTS,
+    lambda status, message: {"error": {"code": status, "message": message, "status": "INVALID_ARGUMENT"}},
+    model_in_path=("/models/(?:.*/)?([^/:]*):[^/]*$",),
+    key_variables={"GOOGLE_API_KEY": ("GEMINI_API_KEY",)},
+    key_variables_by_path={"/projects/": {}},  # Vertex AI takes Google credentials, not a key
+    keys_on_import=True,
+    key_shapes=(r"AIza[A-Za-z0-9_-]{30,45}+(?![A-Za-z0-9_-])", r"ya29\.[A-Za-z0-9_-]{20,}+(?:\.[A-Za-z0-9_-]{20,}+)*+"),
+    response_headers=("x-goog-upload-.*",),
+    system_fields=("systemInstruction", "system_instruction"),
+    prompt_fields=("contents",),
+    tool_names=("tools.*.functionDeclarations.*.name",),
+    tool_call_fields=("functionCall",),
+    tool_result_fields=("functionResponse",),
+    attachments=tuple(
+        f"candidates.*.content.parts.*.{name}" for name in ("inlineData", "executableCode", "codeExecutionResult")
+    ),
+    finish_reasons=("candidates.*.finishReason",),
 )

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..json_paths import first, objects
-from .base import Endpoint, Part, ToolIds, tool_call
+from .base import Endpoint, Part, Provider, ToolIds, tool_call
 
 _TYPES = "ollama._types."
 _DURATIONS = dict.fromkeys(("total_duration", "load_duration", "prompt_eval_duration", "eval_duration"), 0)
@@ -20,7 +20,6 @@ def _parts(data: Any) -> Iterator[Part]:
 def _generation(path: str, label: str) -> Endpoint:
     return Endpoint(
         path,
-        "ollama",
         label=label,
         chunk_label=label,
         parts=_parts,
@@ -34,19 +33,20 @@ def _generation(path: str, label: str) -> Endpoint:
     )
 
 
-ENDPOINTS = (
+_ENDPOINTS = (
     _generation("/api/chat", f"{_TYPES}ChatResponse"),
     _generation("/api/generate", f"{_TYPES}GenerateResponse"),
     Endpoint(
         "/api/embed",
-        "ollama",
         label=f"{_TYPES}EmbedResponse",
         input_tokens=("prompt_eval_count",),
         constants=_DURATIONS,
     ),
-    Endpoint("/api/embeddings", "ollama", label=f"{_TYPES}EmbeddingsResponse"),
-    Endpoint("^/api/tags", "ollama", label=f"{_TYPES}ListResponse", incidental=("models.*.modified_at",)),
-    Endpoint("^/api/ps", "ollama", label=f"{_TYPES}ProcessResponse", incidental=("models.*.expires_at",)),
-    Endpoint("^/api/show", "ollama", label=f"{_TYPES}ShowResponse", incidental=("modified_at",)),
-    Endpoint("^/api/pull", "ollama", chunk_label=f"{_TYPES}ProgressResponse", request_defaults={"stream": True}),
+    Endpoint("/api/embeddings", label=f"{_TYPES}EmbeddingsResponse"),
+    Endpoint("^/api/tags", label=f"{_TYPES}ListResponse", incidental=("models.*.modified_at",)),
+    Endpoint("^/api/ps", label=f"{_TYPES}ProcessResponse", incidental=("models.*.expires_at",)),
+    Endpoint("^/api/show", label=f"{_TYPES}ShowResponse", incidental=("modified_at",)),
+    Endpoint("^/api/pull", chunk_label=f"{_TYPES}ProgressResponse", request_defaults={"stream": True}),
 )
+
+PROVIDER = Provider(_ENDPOINTS, lambda _, message: {"error": message}, finish_reasons=("done_reason",))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..json_paths import first, objects, strings
-from .base import Endpoint, Part, ToolIds, text_at, tool_call
+from .base import Endpoint, Part, Provider, ToolIds, text_at, tool_call
 
 _TYPES = "openai.types."
 _PAGE = "openai.pagination.SyncPage"
@@ -107,10 +107,9 @@ _COMPLETION: dict[str, Any] = {
 _ITEM_IDS = ("id", "call_id", "encrypted_content")
 _TIMES = ("created_at", "completed_at", "expires_at", "in_progress_at", "finalizing_at")
 
-ENDPOINTS = (
+_ENDPOINTS = (
     Endpoint(
         "/chat/completions",
-        "openai",
         label=f"{_TYPES}chat.chat_completion.ChatCompletion",
         chunk_label=f"{_TYPES}chat.chat_completion_chunk.ChatCompletionChunk",
         tool_call_ids=("choices.*.message.tool_calls.*.id", "choices.*.delta.tool_calls.*.id"),
@@ -120,14 +119,12 @@ ENDPOINTS = (
     ),
     Endpoint(
         "/completions",
-        "openai",
         label=f"{_TYPES}completion.Completion",
         chunk_label=f"{_TYPES}completion.Completion",
         **_COMPLETION,
     ),
     Endpoint(
         "(?<!/api)/embeddings",
-        "openai",
         label=f"{_TYPES}create_embedding_response.CreateEmbeddingResponse",
         input_tokens=("usage.prompt_tokens", "usage.total_tokens"),
         ids=("id",),
@@ -136,7 +133,6 @@ ENDPOINTS = (
     # Every id here names state on the server, so all of them stay real.
     Endpoint(
         f"(?:^|{_ROOT})/responses(?:{_ID}(?:/cancel|/input_items)?)?",
-        "openai",
         label=_response_object,
         chunk_label=_response_event,
         parts=_response_parts,
@@ -152,10 +148,9 @@ ENDPOINTS = (
         request_tool_ids=ToolIds("input.*", (), ("call_id",), stateful=True),
         request_secrets=("tools.*.authorization", "tools.*.headers.*"),
     ),
-    Endpoint("/audio/speech", "openai"),
+    Endpoint("/audio/speech"),
     Endpoint(
         "/audio/transcriptions",
-        "openai",
         label=f"{_TYPES}audio.transcription.Transcription",
         chunk_label=lambda data, _: (
             _class_in_own_module(f"{_TYPES}audio.", f"transcription_text_{kind.rpartition('.')[2]}_event")
@@ -166,10 +161,9 @@ ENDPOINTS = (
         input_tokens=("usage.input_tokens",),
         output_tokens=("usage.output_tokens",),
     ),
-    Endpoint("/audio/translations", "openai", label=f"{_TYPES}audio.translation.Translation", parts=text_at("text")),
+    Endpoint("/audio/translations", label=f"{_TYPES}audio.translation.Translation", parts=text_at("text")),
     Endpoint(
         "/images/(?:generations|edits|variations)",
-        "openai",
         label=f"{_TYPES}images_response.ImagesResponse",
         chunk_label=_by_type(
             {
@@ -185,18 +179,59 @@ ENDPOINTS = (
     ),
     Endpoint(
         f"{_ROOT}/moderations",
-        "openai",
         label=f"{_TYPES}moderation_create_response.ModerationCreateResponse",
         ids=("id",),
     ),
-    Endpoint("/rerank(?:ing)?", "openai", server_ids=("id",)),  # not OpenAI's, but common on compatible servers
-    Endpoint(f"{_ROOT}/files{_ID}/content", "openai"),
-    Endpoint(f"(?:(?<!/api)/models|{_ROOT}/models(?:/[^:]+|/[^/]+:[^/A-Z]+)?)", "openai", label=_by_object),
+    Endpoint("/rerank(?:ing)?", server_ids=("id",)),  # not OpenAI's, but common on compatible servers
+    Endpoint(f"{_ROOT}/files{_ID}/content"),
+    Endpoint(f"(?:(?<!/api)/models|{_ROOT}/models(?:/[^:]+|/[^/]+:[^/A-Z]+)?)", label=_by_object),
     Endpoint(
         f"{_ROOT}/(?:files|batches|uploads|threads|assistants|vector_stores|conversations|fine_tuning)(?:/.*)?",
-        "openai",
         label=_by_object,
         server_ids=("id", "input_file_id", "output_file_id", "error_file_id"),
         incidental=_TIMES,
     ),
+)
+
+PROVIDER = Provider(
+    _ENDPOINTS,
+    lambda _, message: {
+        "error": {"message": message, "type": "invalid_request_error", "param": None, "code": "llmcassette"}
+    },
+    # Of compatible APIs, whose own clients and LiteLLM read these.
+    hosts={
+        "cerebras.ai": "CEREBRAS_API_KEY",
+        "cohere.com": "CO_API_KEY",
+        "deepseek.com": "DEEPSEEK_API_KEY",
+        "fireworks.ai": "FIREWORKS_API_KEY",
+        "groq.com": "GROQ_API_KEY",
+        "mistral.ai": "MISTRAL_API_KEY",
+        "openai.azure.com": "AZURE_OPENAI_API_KEY",
+        "openrouter.ai": "OPENROUTER_API_KEY",
+        "together.xyz": "TOGETHER_API_KEY",
+        "voyageai.com": "VOYAGE_API_KEY",
+        "x.ai": "XAI_API_KEY",
+    },
+    key_variables={"OPENAI_API_KEY": ()},
+    key_variables_by_path={"/openai/deployments/": {"AZURE_OPENAI_API_KEY": ("AZURE_OPENAI_AD_TOKEN",)}},
+    keys_on_import=True,
+    key_shapes=tuple(
+        rf"{prefix}(?=[a-z0-9]{{0,23}}[A-Z])[A-Za-z0-9]{{24}}(?![A-Za-z0-9])" for prefix in ("org-", "proj_")
+    ),
+    logprobs=("choices.*.logprobs", "logprobs", "output.*.content.*.logprobs", "part.logprobs"),
+    indexes=("index", "output_index", "content_index"),
+    response_headers=("retry-after-ms", "x-should-retry", "openai-poll-after-ms"),
+    system_fields=("instructions",),
+    prompt_fields=("messages", "input", "prompt"),
+    tool_names=("tools.*.name", "tools.*.function.name"),
+    tool_call_fields=("function",),
+    attachments=(
+        *(
+            f"choices.*.{part}.{name}"
+            for part in ("message", "delta")
+            for name in ("annotations", "images", "audio.data")
+        ),
+        *(f"{items}.{name}" for items in ("output.*", "item") for name in ("content.*.annotations", "result", "code")),
+    ),
+    finish_reasons=("choices.*.finish_reason",),
 )

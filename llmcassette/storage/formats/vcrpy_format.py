@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ...errors import CassetteError
-from ...messages import capture, json_text
+from ...messages import capture, json_text, render
 from ...messages.codecs.payload import as_text, encode_text
 from ...messages.recording import Headers, Recording, Request, Response, changed
 
@@ -141,7 +141,7 @@ def _readable(content: bytes) -> str | bytes:
 
 
 def request_to(request: Request) -> dict[str, Any]:
-    headers, content = capture.render_request(request)
+    headers, content = render.render_request(request)
     body = request.body if request.encoding == "mapping" else _readable(content) or None
     return {
         "method": request.method,
@@ -154,9 +154,9 @@ def request_to(request: Request) -> dict[str, Any]:
 
 
 def response_to(response: Response) -> dict[str, Any]:
-    headers, content = capture.render_whole(response)
+    headers, content = render.render_whole(response)
     return {
-        "status": {"code": response.status, "message": capture.reason_of(response)},
+        "status": {"code": response.status, "message": render.reason_of(response)},
         "headers": capture.grouped(headers),
         "body": {"string": content},
     }

@@ -6,43 +6,56 @@ We are the innermost middleware, so redirects, cookies and `raise_for_status` re
 from functools import partial
 from typing import Any
 
-from ...session.handler import Replay, Session
-from .. import open_cassettes, stream_capture
+from ...session.answers import Head, Replay
+from .. import open_cassettes
+from ..dispatch import Call
 from ..patching import Function, Target, past_vcrpy
+from ..stream_capture import Capture
+from ..stream_readers import draining_first_async
 
 
-async def _middleware(session: Session, client: Any, request: Any, handler: Function) -> Any:
-    from . import aiohttp_response
+class _Call(Call):
+    def __init__(self, client: Any, request: Any, handler: Function) -> None:
+        from . import aiohttp_response
 
-    body = request.body
-    content = bytes(body) if isinstance(body, bytes | bytearray) else await body.as_bytes()
-    outcome = session.handle(request.method, str(request.url), request.headers, content)
-    if isinstance(outcome, Replay):
-        return aiohttp_response.replayed(request, client, session, outcome)
-    with open_cassettes.sending(session, outcome):
-        real = await handler(request)
-    if outcome is None or open_cassettes.is_upgrade(session, outcome, real.status):
-        return real
-    live = stream_capture.Live(session, outcome, client, real.status, real.reason, list(real.headers.items()))
-    return aiohttp_response.teed(request, client, live, real)
+        super().__init__(request.method, str(request.url), request.headers)
+        self._client, self._request, self._handler, self._responses = client, request, handler, aiohttp_response
+
+    async def read(self) -> Any:
+        body = self._request.body
+        return bytes(body) if isinstance(body, bytes | bytearray) else await body.as_bytes()
+
+    def send(self) -> Any:
+        return self._handler(self._request)
+
+    def head(self, response: Any) -> Head:
+        return Head(response.status, response.reason, list(response.headers.items()))
+
+    def captured(self, response: Any, capture: Capture) -> Any:
+        return self._responses.captured(self._request, self._client, response, capture)
+
+    def replayed(self, replay: Replay) -> Any:
+        return self._responses.replayed(self._request, self._client, replay)
+
+
+async def _middleware(client: Any, request: Any, handler: Function) -> Any:
+    return await _Call(client, request, handler).run_async()
 
 
 def _request(below: Function) -> Function:
     async def request(client: Any, method: str, url: Any, **options: Any) -> Any:
-        if (session := open_cassettes.current()) is None:
-            open_cassettes.check_outside(lambda: (url, options.get("headers"), client.headers))
-            return await below(client, method, url, **options)
-        if not hasattr(client, "_middlewares"):
+        if hasattr(client, "_middlewares"):
+            theirs = client._middlewares if options.get("middlewares") is None else options["middlewares"]
+            if not any(getattr(each, "func", None) is _middleware for each in theirs or ()):
+                options["middlewares"] = (*(theirs or ()), partial(_middleware, client))
+        elif session := Call(method, str(url), {**client.headers, **dict(options.get("headers") or {})}).find_session():
             session.fail("aiohttp 3.12 or later is needed within a cassette.")
-        theirs = client._middlewares if options.get("middlewares") is None else options["middlewares"]
-        if not any(getattr(each, "func", None) is _middleware for each in theirs or ()):
-            options["middlewares"] = (*(theirs or ()), partial(_middleware, session, client))
-        return await past_vcrpy(below)(client, method, url, **options)
+        return await (past_vcrpy(below) if open_cassettes.current() else below)(client, method, url, **options)
 
     return request
 
 
 TARGETS = [
     Target("aiohttp.client", "ClientSession", "_request", _request),
-    Target("aiohttp.client", "ClientSession", "close", stream_capture.draining_first_async),
+    Target("aiohttp.client", "ClientSession", "close", draining_first_async),
 ]

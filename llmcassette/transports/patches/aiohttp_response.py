@@ -10,12 +10,12 @@ from typing import Any
 import aiohttp
 from multidict import CIMultiDict, CIMultiDictProxy
 
-from ...messages.capture import HeaderList, header_bytes, reason_of
 from ...messages.recording import Break
-from ...session.handler import Replay, Session
+from ...messages.render import header_bytes
+from ...session.answers import Head, Replay
 from .. import replay_stream
-from ..stream_capture import Live
-from ..stream_capture_async import AsyncTee
+from ..stream_capture import Capture
+from ..stream_reader_async import AsyncReader
 
 _NO_PROTOCOL: Any = SimpleNamespace(
     connected=True, _reading_paused=False, pause_reading=lambda: None, resume_reading=lambda *_, **__: None
@@ -47,11 +47,11 @@ class _Reader(aiohttp.StreamReader):
 @cache
 def _response_class(base: type) -> Any:
     class ClientResponse(base):  # type: ignore[misc]
-        tee: AsyncTee | None = None
+        live_reader: AsyncReader | None = None
 
         def _release_connection(self) -> None:
-            if self.tee:
-                self.tee.wake()
+            if self.live_reader:
+                self.live_reader.wake()
 
         def close(self) -> None:
             super().close()
@@ -59,13 +59,14 @@ def _response_class(base: type) -> Any:
 
         async def wait_for_close(self) -> None:
             await super().wait_for_close()
-            if self.tee:
-                await self.tee.drain()
+            if self.live_reader:
+                await self.live_reader.drain()
 
     return ClientResponse
 
 
-def _response(request: Any, client: Any, status: int, reason: str | None, headers: HeaderList, body: Any) -> Any:
+def _response(request: Any, client: Any, head: Head, body: Any) -> Any:
+    status, reason, headers = head
     response = _response_class(request.response_class)(
         request.method,
         request.original_url,
@@ -90,16 +91,16 @@ def _error(error: Break) -> BaseException:
     return (aiohttp.SocketTimeoutError if error.kind == "timeout" else aiohttp.ClientPayloadError)(error.message)
 
 
-def replayed(request: Any, client: Any, session: Session, replay: Replay) -> Any:
-    body = replay.body if isinstance(replay.body, bytes) else replay_stream.async_pieces(session, replay, _error)
-    return _response(request, client, replay.response.status, reason_of(replay.response), replay.headers, body)
+def replayed(request: Any, client: Any, replay: Replay) -> Any:
+    body = replay.body if isinstance(replay.body, bytes) else replay_stream.async_pieces(replay, _error)
+    return _response(request, client, replay.head, body)
 
 
-def teed(request: Any, client: Any, live: Live, real: Any) -> Any:
+def captured(request: Any, client: Any, real: Any, capture: Capture) -> Any:
     async def release() -> None:
         real.release()
 
-    tee = AsyncTee(live, aiter(real.content.iter_any()), release)
-    response = _response(request, client, live.status, live.reason, live.headers, aiter(tee))
-    response.version, response._raw_headers, response.tee = real.version, real.raw_headers, tee
+    reader = AsyncReader(capture, client, aiter(real.content.iter_any()), release)
+    response = _response(request, client, capture.head, aiter(reader))
+    response.version, response._raw_headers, response.live_reader = real.version, real.raw_headers, reader
     return response

@@ -5,12 +5,14 @@ from collections.abc import AsyncIterator, Iterator
 from functools import cache, partial
 from typing import Any
 
-from ...messages.capture import header_bytes, reason_of
 from ...messages.recording import Break
-from ...session.handler import Replay, Session
-from ...session.live_calls import LiveCall
-from .. import open_cassettes, replay_stream, stream_capture
+from ...messages.render import header_bytes
+from ...session.answers import Head, Replay
+from .. import replay_stream
+from ..dispatch import Call
 from ..patching import Function, Target, past_vcrpy
+from ..stream_capture import Capture
+from ..stream_readers import Reader, SyncReader, draining_first, draining_first_async
 
 _READ_ERRORS = ("ReadError", "ReadTimeout", "RemoteProtocolError", "LocalProtocolError", "CloseError")
 
@@ -32,7 +34,7 @@ def _library(request_class: type) -> tuple[Any, Any, Any]:
             return aiter(self._pieces)  # type: ignore[no-any-return]
 
         def close(self) -> None:
-            if isinstance(self._pieces, stream_capture.BaseTee):
+            if isinstance(self._pieces, Reader):
                 self._pieces.drain_now()
 
         async def aclose(self) -> None:
@@ -71,68 +73,69 @@ def _error(httpx: Any, error: Break) -> Any:
     return getattr(httpx, error.type if error.type in _READ_ERRORS else usual)(error.message)
 
 
-def _replayed(request: Any, session: Session, replay: Replay, pieces: Function) -> Any:
-    httpx, stream_class, response_class = _library(request.__class__)
-    if isinstance(replay.body, bytes):
-        stream = httpx.ByteStream(replay.body)
-    else:
-        stream = stream_class(pieces(session, replay, partial(_error, httpx)))
-    headers = [(header_bytes(name), header_bytes(value)) for name, value in replay.headers]
-    extensions = {"http_version": b"HTTP/1.1", "reason_phrase": header_bytes(reason_of(replay.response))}
-    recorded = replay.response
-    if replay.chunk_delay or recorded.error or "content-encoding" in recorded.headers:
-        return httpx.Response(recorded.status, headers=headers, stream=stream, extensions=extensions)
-    response = response_class(recorded.status, headers=headers, stream=stream, extensions=extensions)
-    if pieces is replay_stream.pieces and recorded.is_streaming:
-        response._events = stream
-    return response
+class _Call(Call):
+    pieces: Any = staticmethod(replay_stream.pieces)
+
+    def __init__(self, below: Function, transport: Any, request: Any) -> None:
+        super().__init__(request.method, str(request.url), request.headers)
+        self._below, self._transport, self._request = below, transport, request
+
+    def read(self) -> Any:
+        return self._request.read()
+
+    def send(self) -> Any:
+        return (past_vcrpy(self._below) if self.session else self._below)(self._transport, self._request)
+
+    def head(self, response: Any) -> Head:
+        headers = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in response.headers.raw]
+        return Head(response.status_code, response.reason_phrase, headers)
+
+    def reader(self, stream: Any, capture: Capture) -> Reader:
+        return SyncReader(capture, self._transport, iter(stream), stream.close)
+
+    def captured(self, response: Any, capture: Capture) -> Any:
+        httpx, stream_class, _ = _library(self._request.__class__)
+        stream = stream_class(self.reader(response.stream, capture))
+        return httpx.Response(
+            response.status_code, headers=response.headers, stream=stream, extensions=response.extensions
+        )
+
+    def replayed(self, replay: Replay) -> Any:
+        httpx, stream_class, response_class = _library(self._request.__class__)
+        if isinstance(replay.body, bytes):
+            stream = httpx.ByteStream(replay.body)
+        else:
+            stream = stream_class(self.pieces(replay, partial(_error, httpx)))
+        headers = [(header_bytes(name), header_bytes(value)) for name, value in replay.head.headers]
+        extensions = {"http_version": b"HTTP/1.1", "reason_phrase": header_bytes(replay.head.reason or "")}
+        recorded = replay.response
+        if replay.chunk_delay or recorded.error or "content-encoding" in recorded.headers:
+            return httpx.Response(recorded.status, headers=headers, stream=stream, extensions=extensions)
+        response = response_class(recorded.status, headers=headers, stream=stream, extensions=extensions)
+        if self.pieces is replay_stream.pieces and recorded.is_streaming:
+            response._events = stream
+        return response
 
 
-def _live(session: Session, call: LiveCall, transport: object, response: Any) -> stream_capture.Live:
-    headers = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in response.headers.raw]
-    return stream_capture.Live(session, call, transport, response.status_code, response.reason_phrase, headers)
+class _AsyncCall(_Call):
+    pieces = staticmethod(replay_stream.async_pieces)
 
+    def read(self) -> Any:
+        return self._request.aread()
 
-def _teed(request: Any, response: Any, pieces: stream_capture.BaseTee) -> Any:
-    httpx, stream_class, _ = _library(request.__class__)
-    stream = stream_class(pieces)
-    return httpx.Response(response.status_code, headers=response.headers, stream=stream, extensions=response.extensions)
+    def reader(self, stream: Any, capture: Capture) -> Reader:
+        from ..stream_reader_async import AsyncReader
+
+        return AsyncReader(capture, self._transport, aiter(stream), stream.aclose)
 
 
 def _handle_request(below: Function) -> Function:
-    def handle_request(transport: Any, request: Any) -> Any:
-        if (session := open_cassettes.current()) is None:
-            open_cassettes.check_outside(lambda: (request.url, *request.headers.values()))
-            return below(transport, request)
-        outcome = session.handle(request.method, str(request.url), request.headers, request.read())
-        if isinstance(outcome, Replay):
-            return _replayed(request, session, outcome, replay_stream.pieces)
-        with open_cassettes.sending(session, outcome):
-            response = past_vcrpy(below)(transport, request)
-        if outcome is None or open_cassettes.is_upgrade(session, outcome, response.status_code):
-            return response
-        live = _live(session, outcome, transport, response)
-        return _teed(request, response, stream_capture.Tee(live, iter(response.stream), response.stream.close))
-
-    return handle_request
+    return lambda transport, request: _Call(below, transport, request).run()
 
 
 def _handle_async_request(below: Function) -> Function:
     async def handle_async_request(transport: Any, request: Any) -> Any:
-        if (session := open_cassettes.current()) is None:
-            open_cassettes.check_outside(lambda: (request.url, *request.headers.values()))
-            return await below(transport, request)
-        outcome = session.handle(request.method, str(request.url), request.headers, await request.aread())
-        if isinstance(outcome, Replay):
-            return _replayed(request, session, outcome, replay_stream.async_pieces)
-        with open_cassettes.sending(session, outcome):
-            response = await past_vcrpy(below)(transport, request)
-        if outcome is None or open_cassettes.is_upgrade(session, outcome, response.status_code):
-            return response
-        from ..stream_capture_async import AsyncTee
-
-        live = _live(session, outcome, transport, response)
-        return _teed(request, response, AsyncTee(live, aiter(response.stream), response.stream.aclose))
+        return await _AsyncCall(below, transport, request).run_async()
 
     return handle_async_request
 
@@ -141,11 +144,8 @@ def _targets(module: str, sync_transport: str, async_transport: str) -> list[Tar
     return [
         Target(module, sync_transport, "handle_request", _handle_request),
         Target(module, async_transport, "handle_async_request", _handle_async_request),
-        *(Target(module, sync_transport, name, stream_capture.draining_first) for name in ("close", "__exit__")),
-        *(
-            Target(module, async_transport, name, stream_capture.draining_first_async)
-            for name in ("aclose", "__aexit__")
-        ),
+        *(Target(module, sync_transport, name, draining_first) for name in ("close", "__exit__")),
+        *(Target(module, async_transport, name, draining_first_async) for name in ("aclose", "__aexit__")),
     ]
 
 

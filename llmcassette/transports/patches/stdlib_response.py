@@ -8,11 +8,13 @@ import io
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from ...messages.capture import HeaderList, head_bytes, reason_of
 from ...messages.recording import Break
-from ...session.handler import Replay, Session
+from ...messages.render import head_bytes
+from ...session.answers import Head, Replay
 from .. import replay_stream
-from ..stream_capture import Tee
+from ..stream_readers import SyncReader
+
+PIECE = 64 * 1024
 
 
 def request_content(body: Any) -> bytes:
@@ -65,12 +67,13 @@ class _Socket(io.RawIOBase):
             self._on_close()
 
 
-def _message(status: int, reason: str, headers: HeaderList, body: Iterable[bytes]) -> Iterator[bytes]:
+def _message(head: Head, body: Iterable[bytes]) -> Iterator[bytes]:
+    status, reason, headers = head
     has_body = status not in (204, 304)
     was_chunked = any(name.lower() == "transfer-encoding" for name, _ in headers)
     chunked = has_body and (was_chunked or all(name.lower() != "content-length" for name, _ in headers))
     yield head_bytes(
-        status, reason, [*headers, ("transfer-encoding", "chunked")] if chunked and not was_chunked else headers
+        status, reason or "", [*headers, ("transfer-encoding", "chunked")] if chunked and not was_chunked else headers
     )
     for piece in filter(None, body):
         yield b"%x\r\n%b\r\n" % (len(piece), piece) if chunked else piece
@@ -91,14 +94,13 @@ def _error(error: Break) -> BaseException:
     return TimeoutError(error.message) if error.kind == "timeout" else _Dropped()
 
 
-def replayed(method: str, session: Session, replay: Replay) -> http.client.HTTPResponse:
-    body = [replay.body] if isinstance(replay.body, bytes) else replay_stream.pieces(session, replay, _error)
-    return _response(method, _message(replay.response.status, reason_of(replay.response), replay.headers, body))
+def replayed(method: str, replay: Replay) -> http.client.HTTPResponse:
+    body = [replay.body] if isinstance(replay.body, bytes) else replay_stream.pieces(replay, _error)
+    return _response(method, _message(replay.head, body))
 
 
-def teed(method: str, tee: Tee) -> http.client.HTTPResponse:
-    live = tee.live
-    response = _response(method, _message(live.status, live.reason or "", live.headers, tee), tee.drain_now)
+def captured(method: str, reader: SyncReader) -> http.client.HTTPResponse:
+    response = _response(method, _message(reader.capture.head, reader), reader.drain_now)
     if response.length == 0:  # nobody will read it
-        tee.drain_now()
+        reader.drain_now()
     return response

@@ -1,19 +1,78 @@
-"""Tornado's HTTP clients."""
+"""Tornado's HTTP clients. They read a whole response before they hand it over."""
 
+import io
+import sys
 from typing import Any
 
-from .. import open_cassettes
+from ...errors import CassetteMiss
+from ...session.answers import Head, LiveCall, Replay
+from .. import replay_stream
+from ..dispatch import Call, is_beneath_a_call
 from ..patching import Function, Target, past_vcrpy
+from ..stream_capture import Capture
+
+
+class _Call(Call):
+    def __init__(self, below: Function, client: Any, request: Any) -> None:
+        headers = {name.lower(): str(value) for name, value in request.headers.items()}
+        super().__init__(request.method, request.url, headers)
+        self._below, self._client, self._request = below, client, request
+        self._streamed = io.BytesIO()
+        self._tornado = sys.modules["tornado"]
+
+    async def read(self) -> bytes:
+        if producer := self._request.body_producer:
+            body = io.BytesIO()
+            await producer(lambda piece: self._tornado.gen.maybe_future(body.write(piece)))
+            self._request.body, self._request.body_producer = body.getvalue(), None
+        return self._request.body or b""
+
+    async def send(self) -> Any:
+        request, future = self._request, self._tornado.concurrent.Future()
+        if isinstance(self.answer, LiveCall) and (streaming := request.streaming_callback):
+            request.streaming_callback = lambda piece: (self._streamed.write(piece), streaming(piece))[1]
+        (past_vcrpy(self._below) if self.session else self._below)(self._client, request, future.set_result)
+        response = await future
+        if response.code == 599:  # Tornado's word for no reply
+            raise response.error
+        return response
+
+    def head(self, response: Any) -> Head:
+        return Head(response.code, response.reason, list(response.headers.get_all()))
+
+    def captured(self, response: Any, capture: Capture) -> Any:
+        capture.add(self._streamed.getvalue() or response.body)
+        capture.store()
+        return response
+
+    def replayed(self, replay: Replay) -> Any:
+        request, (status, reason, pairs) = self._request, replay.head
+        headers, buffer = self._tornado.httputil.HTTPHeaders(), io.BytesIO()
+        for name, value in pairs:
+            headers.add(name, value)
+        for line in [f"HTTP/1.1 {status} {reason}", *map(": ".join, pairs), ""] if request.header_callback else ():
+            request.header_callback(f"{line}\r\n")
+        for piece in [replay.body] if isinstance(replay.body, bytes) else replay_stream.pieces(replay, self._error):
+            (request.streaming_callback or buffer.write)(piece)
+        buffer.seek(0)
+        return self._tornado.httpclient.HTTPResponse(request, status, headers, buffer, reason=reason)
+
+    def _error(self, error: Any) -> Any:
+        return self._tornado.httpclient.HTTPClientError(599, error.message)
+
+    async def fetch(self, callback: Function) -> None:
+        try:
+            response = await self.run_async()
+        except (Exception, CassetteMiss) as error:
+            response = self._tornado.httpclient.HTTPResponse(self._request, 599, error=error)
+        callback(response)
 
 
 def _fetch_impl(below: Function) -> Function:
     def fetch_impl(client: Any, request: Any, callback: Any) -> Any:
-        if (session := open_cassettes.current()) is None:
+        if is_beneath_a_call():  # as when it follows a redirect
             return below(client, request, callback)
-        from ..tornado_stub import tornado_fetch
-
-        with open_cassettes.sending():
-            return tornado_fetch(session, past_vcrpy(below))(client, request, callback)
+        return client.io_loop.add_callback(_Call(below, client, request).fetch, callback)
 
     return fetch_impl
 

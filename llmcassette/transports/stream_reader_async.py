@@ -1,4 +1,4 @@
-"""The tee of `tee.py` for asyncio and Trio."""
+"""The `Reader` for asyncio and Trio."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -8,8 +8,8 @@ from typing import Any
 import anyio
 
 from .. import limits
-from ..messages.recording import Break
-from .stream_capture import BaseTee, Live, drain
+from .stream_capture import Capture
+from .stream_readers import Reader
 
 
 class _Keeper(asyncio.Task):  # type: ignore[type-arg]
@@ -25,11 +25,12 @@ class _Keeper(asyncio.Task):  # type: ignore[type-arg]
         return False
 
 
-class AsyncTee(BaseTee):
-    def __init__(self, live: Live, source: AsyncIterator[bytes], release: Callable[[], Awaitable[Any]]) -> None:
-        super().__init__(live)
-        self._source = source
-        self._release = release
+class AsyncReader(Reader):
+    def __init__(
+        self, capture: Capture, owner: object, source: AsyncIterator[bytes], release: Callable[[], Awaitable[Any]]
+    ) -> None:
+        super().__init__(capture, owner)
+        self._source, self._release = source, release
         self._reading = anyio.Lock()
         self._keeper: _Keeper | None = None
         if asyncio._get_running_loop():
@@ -38,48 +39,42 @@ class AsyncTee(BaseTee):
             self._keeper.wake = wake
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        position = 0
-        while position < len(self._pieces) or not self._ended:
-            if position < len(self._pieces):
-                position += 1
-                yield self._pieces[position - 1]
-            else:
-                await self._pull(position, by_caller=True)
-        await self.drain()
-        if self._error:
-            raise self._error
+        for piece in self.capture.for_caller():
+            if isinstance(piece, bytes):
+                yield piece
+                continue
+            async with self._reading:
+                try:
+                    with self.capture.awaited_by_caller():
+                        await self._read(piece)
+                finally:
+                    if self.capture.ended:
+                        self.wake()
+            if self.capture.ended:
+                await self.drain()
 
-    async def _pull(self, seen: int, *, by_caller: bool) -> None:
-        async with self._reading:
-            if self._ended or seen < len(self._pieces):
-                return
+    async def _read(self, seen: int) -> None:
+        if self.capture.needs_more(seen):
             try:
-                self._add(await anext(self._source))
-            except StopAsyncIteration:
-                self._end()
+                self.capture.add(await anext(self._source, None))
             except Exception as error:
-                self._end(error)
-            except BaseException:
-                if by_caller:
-                    self._end(None, None if self._said_done() else Break("cancelled"))
-                    self.store()
-                    self.wake()
-                raise
+                self.capture.fail(error)
 
     async def _keep(self, wake: asyncio.Event) -> None:
         await wake.wait()
         await self._read_rest()
 
     async def _read_rest(self) -> None:
-        most, started = self._size + limits.DRAIN_BYTES, anyio.current_time()
+        started = anyio.current_time()
         try:
             with anyio.CancelScope(shield=True) as scope:
-                while not self._ended and self._size <= most:
-                    scope.deadline = started + self._seconds_allowed()
-                    await self._pull(len(self._pieces), by_caller=False)
+                for seen in self.capture.rest():
+                    scope.deadline = started + self.capture.seconds_allowed()
+                    async with self._reading:
+                        await self._read(seen)
         finally:
-            self.cut()
-            self.store()
+            self.capture.cut()
+            self.capture.store()
         with anyio.move_on_after(1, shield=True), suppress(Exception):
             await self._release()
 
@@ -110,13 +105,5 @@ class AsyncTee(BaseTee):
         elif loop and not loop.is_closed() and not here:
             loop.run_until_complete(self.drain())
         else:
-            self.cut("it was still open, and its event loop could not be run; close it, or use `async with`")
-            self.store()
-
-
-async def drain_all(tees: list[BaseTee]) -> None:
-    async with anyio.create_task_group() as group:
-        for tee in tees:
-            if isinstance(tee, AsyncTee):
-                group.start_soon(tee.drain)
-    drain([tee for tee in tees if not isinstance(tee, AsyncTee)])
+            self.capture.cut("it was still open, and its event loop could not be run; close it, or use `async with`")
+            self.capture.store()

@@ -1,0 +1,51 @@
+"""A request as a client sent it, and the answers that a session gives."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple, NoReturn
+
+from ..matching.request_key import Key
+from ..messages.recording import Recording, Request, Response
+from ..messages.render import HeaderList
+
+
+class Sent(NamedTuple):
+    method: str
+    url: str
+    headers: Mapping[str, str]  # it answers to lower-case names
+    content: bytes
+
+
+class Head(NamedTuple):
+    status: int
+    reason: str | None
+    headers: HeaderList
+
+
+@dataclass(slots=True)
+class Replay:
+    response: Response
+    head: Head
+    body: bytes | Iterator[bytes]
+    chunk_delay: float
+    has_next: bool  # whether the same request has another answer after this one
+    fail: Callable[[str], NoReturn]  # raises a miss
+
+
+@dataclass(eq=False)
+class LiveCall:
+    """Send it, and record its response."""
+
+    request: Request  # filtered, but not scrubbed
+    credentials: set[str]
+    caller: object = None
+    recording: Recording | None = None  # scrubbed, once the response has ended
+    key: Key = ()
+    stored: dict[bool, Recording] = field(default_factory=dict)  # normalized, by whether it is marked unfinished
+
+
+class Unrecorded:
+    """Send it, and store nothing."""
+
+
+Answer = Replay | LiveCall | Unrecorded

@@ -1,0 +1,78 @@
+"""Turns a session's live calls into recordings, and saves them."""
+
+from collections.abc import Callable
+
+from ..errors import CassetteError
+from ..matching.volatile_fields import with_few_headers
+from ..messages import capture
+from ..messages.recording import Break, Recording
+from ..scrub.scrubber import Scrubber
+from ..storage.location import Location
+from ..storage.snapshot import Snapshot
+from .answers import Head, LiveCall
+from .live_calls import LiveCalls
+from .save_policy import Outcome, SavePolicy
+from .vcrpy_filters import Filters
+
+
+class Recorder:
+    """Not thread-safe."""
+
+    def __init__(self, location: Location, loaded: Snapshot, policy: SavePolicy, filters: Filters | None) -> None:
+        self._location, self._loaded, self._policy, self._filters = location, loaded, policy, filters
+        self.saved = self._base = loaded.recordings
+        self.played: set[int] = set()  # positions among the loaded recordings
+        self.may_drop: Callable[[Recording], bool] = lambda _: True
+        self.issued: set[str] = set()  # tokens that later requests may carry
+        self.calls = self._no_calls()
+        self._is_forked = False
+
+    def _no_calls(self) -> LiveCalls:
+        options = self._policy.options
+        earlier = {} if self._policy.mode == "all" else self._loaded.index(options.matcher)
+        return LiveCalls(options.matcher, earlier, normalize=options.normalize)
+
+    def after_fork(self) -> None:
+        """The calls so far are the parent's to save."""
+        self.calls, self._base, self._is_forked = self._no_calls(), self.saved, True
+
+    def recording(
+        self, call: LiveCall, head: Head, content: bytes, error: Break | None, warn: Callable[[str], None]
+    ) -> Recording | None:
+        request, headers, keep = call.request, capture.grouped(head.headers), self._policy.options.keep_headers
+        try:
+            headers, content = capture.plain_body(headers, content, partial=error is not None)
+        except CassetteError as problem:
+            warn(f"the reply to {request.endpoint} is stored compressed and unscrubbed: {problem}")
+        if self._filters is None:
+            response = capture.capture_response(request, head.status, head.reason, headers, content, error)
+        elif filtered := self._filters.recording(request, head.status, head.reason, headers, content, error):
+            request, response = filtered.request, filtered.response
+        else:
+            return None
+        scrubber = Scrubber(call.credentials)
+        request = scrubber.request(request)
+        sent = set(scrubber.named)
+        response = scrubber.response(request, response, keep)
+        self.issued = self.issued | (scrubber.named - sent)
+        return Recording(request, with_few_headers(request, response, keep), self._policy.test_id)
+
+    def plan(self, *, complete: bool, drops_unused: bool = False) -> list[Recording]:
+        new = self.calls.finished(unfinished=self._policy.mode == "once" and not complete and not self._is_forked)
+        failed = [Scrubber(call.credentials).request(call.request) for call in self.calls.without_answer()]
+        return self._policy.plan(self._base, Outcome(self.played, new, failed, complete, drops_unused, self.may_drop))
+
+    def save(self, succeeded: bool | None) -> None:
+        """`succeeded` is None while the block is still running."""
+        policy = self._policy
+        if not policy.may_write(self._loaded) or (policy.mode == "all" and succeeded is False):
+            return
+        has_news = self.calls.recorded or policy.mode == "all"
+        if has_news or policy.options.drop_unused_requests or policy.resumes(self._loaded):
+            wanted = self.plan(complete=bool(succeeded), drops_unused=policy.options.drop_unused_requests)
+            try:
+                self._location.save(self.saved, wanted)
+                self.saved = wanted
+            except CassetteError:
+                if has_news:  # else a read-only tree has refused mere tidying
+                    raise

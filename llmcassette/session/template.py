@@ -1,0 +1,42 @@
+"""The arguments of `use`, and the session that they mean for a given test."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from ..errors import CassetteError
+from ..storage.location import StrPath, locate
+from ..storage.snapshot import Snapshot
+from . import modes
+from .default_paths import default_location
+from .handler import Session
+from .options import checked, options_from
+from .test_context import Place, TestContext
+
+
+class Template(NamedTuple):
+    path: StrPath | None
+    options: Mapping[str, Any]  # from `checked`
+    place: Place | None = None  # what the cassette is named after, if it has no path
+
+    @classmethod
+    def of(cls, path: StrPath | None, options: Mapping[str, Any], place: Place | None = None) -> "Template":
+        try:
+            return cls(path, checked(options), place)
+        except CassetteError as error:
+            raise CassetteError(f"{path}: {error}" if path else str(error)) from None
+
+    def session(self, test: TestContext, mode: modes.Mode | None = None) -> Session:
+        suite = checked(test.options)
+        suite_mode = suite.pop("record_mode", None)
+        options = options_from({**suite, **self.options})
+        if self.path is not None:
+            location = locate(self.path, options.cassette_library_dir)
+        elif self.place:
+            location = default_location(self.place, options.cassette_library_dir, test.run.root)
+        else:
+            raise CassetteError("use() needs a path, unless it decorates a function or class")
+        mode = mode or options.record_mode or test.run.mode or modes.mode_from_environment() or suite_mode
+        mode = mode or modes.default_mode()
+        session = Session(location, Snapshot() if mode == "off" else location.read(), options, mode, test)
+        session.has_default_path = self.path is None
+        return session
