@@ -101,9 +101,8 @@ class Cassette:
     def __repr__(self) -> str:
         if self._session is None:
             return f"<Cassette {self._template.path}>"
-        return (
-            f"<Cassette {self._session.location.path}: {len(self.recordings)} recordings, {self.play_count} replayed>"
-        )
+        path = self._session.location.path
+        return f"<Cassette {path}: {len(self.recordings)} recordings, {self.play_count} replayed>"
 
     def _repr_html_(self) -> str:
         from .display.html import page

@@ -7,6 +7,7 @@ import os
 import shutil
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import NoReturn
 
 from .display import cassette_diff, transcript
@@ -86,12 +87,8 @@ def _has_colour() -> bool:
     return sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
-def _print(lines: Iterable[str]) -> bool:
-    printed = False
-    for line in lines:
-        print(line)
-        printed = True
-    return printed
+def _print(lines: Iterable[str]) -> None:
+    sys.stdout.writelines(f"{line}\n" for line in lines)
 
 
 def _counted(count: int, noun: str) -> str:
@@ -105,9 +102,7 @@ def _progress(done: int, total: int, path: str) -> None:
 
 
 def _convert(given: argparse.Namespace) -> int:
-    conversion = Conversion(
-        given.source, given.destination, given.to, given.split, given.normalize, given.dry_run, given.force
-    )
+    conversion = Conversion(**{name: value for name, value in vars(given).items() if name != "run"})
     report = conversion.run(_progress)
     if sys.stderr.isatty():
         print("\r\x1b[K", end="", file=sys.stderr, flush=True)
@@ -130,7 +125,8 @@ def _show(given: argparse.Namespace) -> int:
 
 
 def _diff(given: argparse.Namespace) -> int:
-    return int(_print(cassette_diff.lines(load(given.a), load(given.b), colour=_has_colour())))
+    _print(lines := list(cassette_diff.lines(load(given.a), load(given.b), colour=_has_colour())))
+    return int(bool(lines))
 
 
 def _check(given: argparse.Namespace) -> int:
@@ -150,10 +146,8 @@ def _served(root: str) -> list[Recording]:
         return load(root)
     recordings: list[Recording] = []
     for path in tree.files_under(root):
-        try:
+        with suppress(NotARecording):
             recordings += file.read(path).recordings
-        except NotARecording:
-            continue
     return recordings
 
 
@@ -174,8 +168,6 @@ def _serve(given: argparse.Namespace) -> int:
         print(f"Serving {_counted(len(recordings), 'recording')} at {server.url}", flush=True)
         if not server.is_private:
             _complain("this is not a loopback address: anyone who can reach it can read the recordings")
-        try:
+        with suppress(KeyboardInterrupt):
             server.serve_forever()
-        except KeyboardInterrupt:
-            return 0
     return 0

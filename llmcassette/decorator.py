@@ -58,9 +58,7 @@ def decorate(template: Template, opened: Observer, target: Any) -> Any:
 def _decorate_class(template: Template, opened: Observer, cls: type) -> type:
     """Its test methods, inherited ones too; if it has none, its public methods."""
     members = {name: inspect.getattr_static(cls, name) for name in dir(cls) if not name.startswith("_")}
-    functions = {
-        name: member for name, member in members.items() if inspect.isfunction(getattr(member, "__func__", member))
-    }
+    functions = {name: each for name, each in members.items() if inspect.isfunction(getattr(each, "__func__", each))}
     tests = [name for name in functions if name.startswith("test")]
     for name in tests or [name for name in functions if name in vars(cls)]:
         if not hasattr(getattr(cls, name), TEMPLATE):
@@ -184,8 +182,4 @@ def _async_generator(opening: Opener, target: Any) -> Any:
     return wrapper
 
 
-_LAZY: dict[type, Callable[[Opener, Any], Any]] = {
-    CoroutineType: _coroutine,
-    GeneratorType: _generator,
-    AsyncGeneratorType: _async_generator,
-}
+_LAZY: dict[type, Any] = {CoroutineType: _coroutine, GeneratorType: _generator, AsyncGeneratorType: _async_generator}

@@ -52,16 +52,14 @@ def _with_json_suffix(transformer: Callable[[str], str]) -> Callable[[str], str]
 
 def _stored(recordings: Iterable[Recording]) -> list[Recording]:
     """Scrubbed and normalized, as `use` stores them."""
-    normalizer, test_id = Normalizer(), test_context.current().test_id
+    normalizer, test_id = Normalizer(), without_keys(test_context.current().test_id or "") or None
     stored = []
     for recording in recordings:
         if not recording.source:
             scrubber = Scrubber(credentials_in(recording.request.url, recording.request.headers.items()))
             request = _bare(recording.request, scrubber)
             response = with_few_headers(request, scrubber.response(request, recording.response))
-            recording = normalizer(
-                Recording(request, response, test_id and without_keys(test_id), extra=recording.extra)
-            )
+            recording = normalizer(Recording(request, response, test_id, extra=recording.extra))
         stored.append(recording)
     return stored
 
@@ -132,23 +130,19 @@ class Persister:
         return Location(unconverted) if not os.path.exists(location.path) and os.path.isfile(unconverted) else location
 
 
-def _keyed(stored: dict[str, Any]) -> tuple[request_key.Key, Request]:
-    request = vcrpy_format.request_from(stored)
+def _keyed(method: str, uri: str, body: Any, headers: Any) -> tuple[request_key.Key, Request]:
+    request = vcrpy_format.request_from({"method": method, "uri": uri, "body": body, "headers": headers})
     request = _bare(request, Scrubber(credentials_in(request.url, request.headers.items())))
     return request_key.DEFAULT.key(request), request
 
 
-@lru_cache(maxsize=4096)
-def _keyed_once(method: str, uri: str, body: Any, headers: Any) -> tuple[request_key.Key, Request]:
-    return _keyed({"method": method, "uri": uri, "body": body, "headers": headers})
+_keyed_once = lru_cache(maxsize=4096)(_keyed)  # vcrpy compares each request with every recording
 
 
 def _key_and_request(stored: dict[str, Any]) -> tuple[request_key.Key, Request]:
-    """vcrpy compares each request with every recording, so the work is cached where it can be."""
-    if not isinstance(stored["body"], bytes | str | None):
-        return _keyed(stored)
     headers = tuple((name, values[0]) for name, values in stored["headers"].items())
-    return _keyed_once(stored["method"], stored["uri"], stored["body"], headers)
+    keyed = _keyed_once if isinstance(stored["body"], bytes | str | None) else _keyed
+    return keyed(stored["method"], stored["uri"], stored["body"], headers)
 
 
 def llmcassette_method(live: Any, stored: Any) -> bool:
@@ -161,6 +155,5 @@ def llmcassette(live: Any, stored: Any) -> None:
     new, old = ([*map(_key_and_request, each)] for each in forms)
     if not {key for key, _ in new} & {key for key, _ in old}:
         found = differences(request_key.DEFAULT.comparable(old[0][1]), request_key.DEFAULT.comparable(new[0][1]))
-        raise AssertionError(
-            next((line for difference in found for line in described(difference)), "the requests differ")
-        )
+        lines = (line for difference in found for line in described(difference))
+        raise AssertionError(next(lines, "the requests differ"))

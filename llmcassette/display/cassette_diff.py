@@ -40,17 +40,12 @@ def _answer(recording: Recording, print_: bytes) -> dict[str, Any]:
     answer: dict[str, Any] = {"status": recording.response.status, "errors": list(transcript.errors(recording))}
     if choices := recording.choices:
         documents = recording.response.documents()
-        answer["ending"] = sorted(
-            {ending for document in documents for ending in json_paths.strings(document, *_ENDINGS)}
-        )
+        answer["ending"] = sorted({ending for each in documents for ending in json_paths.strings(each, *_ENDINGS)})
         answer["attachments"] = transcript.attachments(recording)
         return answer | vars(choices[0]) | {"other choices": [vars(choice) for choice in choices[1:]]}
     contents = [data for _, data in json_text.loads(print_)[-1]]
-    return (
-        answer | {"body": contents if recording.response.is_streaming else next(iter(contents), None)}
-        if not answer["errors"]
-        else answer
-    )
+    body = contents if recording.response.is_streaming else next(iter(contents), None)
+    return answer if answer["errors"] else answer | {"body": body}
 
 
 def _pairs(old: list[_Call], new: list[_Call]) -> Iterator[tuple[_Call | None, _Call | None]]:
@@ -66,10 +61,8 @@ def _pairs(old: list[_Call], new: list[_Call]) -> Iterator[tuple[_Call | None, _
                 yield queue.popleft(), call
             else:
                 unpaired.append(call)
-        old, new = (
-            sorted((call for queue in waiting.values() for call in queue), key=lambda call: call.position),
-            unpaired,
-        )
+        old = sorted((call for queue in waiting.values() for call in queue), key=lambda call: call.position)
+        new = unpaired
     yield from ((call, None) for call in old)
     yield from ((None, call) for call in new)
 

@@ -10,13 +10,8 @@ from .word_diff import printable
 
 _MOST_SHOWN = 200
 _MOST_OPEN = 10
-_COLOURS = {
-    "user": "#2f7fd1",
-    "assistant": "#2a9461",
-    "tool call": "#b97a0f",
-    "tool result": "#b97a0f",
-    "error": "#d9453d",
-}
+_COLOURS = {"user": "#2f7fd1", "assistant": "#2a9461", "error": "#d9453d"}
+_COLOURS |= dict.fromkeys(("tool call", "tool result"), "#b97a0f")
 _FAINT = "opacity:.7;font-size:12px;overflow-wrap:anywhere"
 
 
@@ -34,10 +29,8 @@ def page(name: str, recordings: Sequence[Recording]) -> str:
         f'<div><b>{_escaped(name)}</b> <span style="{_FAINT}">{count}; tokens: {transcript.tokens(total)}</span></div>',
         *(_exchange(each, len(recordings) <= _MOST_OPEN) for each in transcript.exchanges(recordings[:_MOST_SHOWN])),
     ]
-    if len(recordings) > _MOST_SHOWN:
-        parts.append(
-            f'<div style="{_FAINT}">and {len(recordings) - _MOST_SHOWN:,} more, which `llmcassette show` prints</div>'
-        )
+    if (more := len(recordings) - _MOST_SHOWN) > 0:
+        parts.append(f'<div style="{_FAINT}">and {more:,} more, which `llmcassette show` prints</div>')
     return "".join([*parts, "</div>"])
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from ..matching import ignore_patterns
+from ..matching.ignore_patterns import BY_NAME
 from ..matching.replay_queue import Playlist
 from ..matching.request_key import Key
 from ..messages.recording import Request
@@ -24,18 +24,16 @@ def explanation(cassette: str, request: Request, playlist: Playlist, remedy: str
     hint = None
     if positions := playlist.index.get(key):
         if all(position in playlist.played for position in positions):
-            lines.append(
-                f"  The recording is used up: this request was recorded {_times(len(positions))}, and played as often."
-            )
+            times = "once" if len(positions) == 1 else f"{len(positions)} times"
+            lines.append(f"  The recording is used up: this request was recorded {times}, and played as often.")
             hint = "To replay the last answer again, pass allow_playback_repeats=True."
         else:
             lines.append("  An equal request is recorded, but a function in match_on refused it.")
     elif playlist.index:
         position = _nearest(key, playlist)
         recording = playlist.recordings[position]
-        stored = min(
-            (recording.request, *recording.aliases), key=lambda other: -_likeness(key, playlist.matcher.key(other))
-        )
+        forms = (recording.request, *recording.aliases)
+        stored = max(forms, key=lambda other: _likeness(key, playlist.matcher.key(other)))
         played = ", already played" if position in playlist.played else ""
         lines.append(f"  nearest:  recording {position + 1} of {len(playlist.recordings)}{played}, {_title(stored)}")
         found = list(islice(differences(_view(playlist, stored), _view(playlist, request)), 200))
@@ -45,9 +43,7 @@ def explanation(cassette: str, request: Request, playlist: Playlist, remedy: str
             lines.append("    and more")
         hint = _ignore_hint(playlist, stored, request, found)
     else:
-        lines.append(
-            "  The cassette has nothing to replay." if os.path.exists(cassette) else "  The cassette does not exist."
-        )
+        lines.append(f"  The cassette {'has nothing to replay' if os.path.exists(cassette) else 'does not exist'}.")
     if unplayable := sum(not recording.replayable for recording in playlist.recordings):
         lines.append(f"  {unplayable} of its recordings have no HTTP form and are not replayable.")
     return "\n".join([*lines, remedy, *([hint] if hint else [])])
@@ -55,10 +51,6 @@ def explanation(cassette: str, request: Request, playlist: Playlist, remedy: str
 
 def _title(request: Request) -> str:
     return word_diff.one_line(f"{request.method} {request.url}", 160)
-
-
-def _times(count: int) -> str:
-    return "once" if count == 1 else f"{count} times"
 
 
 def _view(playlist: Playlist, request: Request) -> dict[str, Any]:
@@ -104,15 +96,9 @@ def _ignore_hint(playlist: Playlist, stored: Request, request: Request, found: l
     texts = [(old, new) for _, old, new in found if isinstance(old, str) and isinstance(new, str)]
     if len(texts) < len(found) or sum(len(old) + len(new) for old, new in texts) > 500_000:
         return None
-    names = [
-        name
-        for name, pattern in ignore_patterns.BY_NAME.items()
-        if any(pattern.findall(old) != pattern.findall(new) for old, new in texts)
-    ]
-    matcher = replace(
-        playlist.matcher,
-        ignored_patterns=(*playlist.matcher.ignored_patterns, *map(ignore_patterns.BY_NAME.__getitem__, names)),
-    )
+    names = [name for name, each in BY_NAME.items() if any(each.findall(a) != each.findall(b) for a, b in texts)]
+    patterns = (*playlist.matcher.ignored_patterns, *map(BY_NAME.__getitem__, names))
+    matcher = replace(playlist.matcher, ignored_patterns=patterns)
     if not names or matcher.key(stored) != matcher.key(request):
         return None
     option = ", ".join(f"llmcassette.{name}" for name in names)

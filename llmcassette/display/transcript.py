@@ -55,17 +55,12 @@ def _data(value: Any) -> str:
 def _asked(recording: Recording) -> tuple[list[Turn], str]:
     request, body = recording.request, recording.request.body
     if request.encoding == "multipart":
-        return [
-            Turn("upload", f"{part.get('name')}: {part.get('filename') or _data(part.get('text', '<bytes>'))}")
-            for part in body
-        ], ""
+        parts = ((part.get("name"), part.get("filename") or _data(part.get("text", "<bytes>"))) for part in body)
+        return [Turn("upload", f"{name}: {value}") for name, value in parts], ""
     if not request.address.endpoint or not isinstance(body, dict):
         return [] if body is None else [Turn("request", "<bytes>" if request.encoding == "base64" else _data(body))], ""
-    turns = [
-        turn
-        for name in _SYSTEM + _PROMPT
-        for turn in _turns(body.pop(name, None), "system" if name in _SYSTEM else "user")
-    ]
+    roles = dict.fromkeys(_SYSTEM, "system") | dict.fromkeys(_PROMPT, "user")
+    turns = [turn for name, role in roles.items() for turn in _turns(body.pop(name, None), role)]
     if tools := list(json_paths.strings(body, *declared("tool_names"))):
         body = {name: value for name, value in body.items() if name != "toolConfig"} | {"tools": tools}
     settings = {"model": request.model or None} | dict(sorted(body.items()))
@@ -93,9 +88,8 @@ def _message_turns(node: dict[str, Any], role: str) -> Iterator[Turn]:
         arguments = json_paths.first(call, "arguments", "input", "args")
         yield Turn("tool call", f"{call.get('name', kind)}({'' if arguments is None else _data(arguments)})")
     elif isinstance(result, dict):
-        yield from _turns(
-            json_paths.first(result, "content", "output") or _data(result.get("response", "")), "tool result"
-        )
+        content = json_paths.first(result, "content", "output") or _data(result.get("response", ""))
+        yield from _turns(content, "tool result")
     elif {"content", "parts", "text", "tool_calls"} & node.keys():
         yield from _turns([json_paths.first(node, "content", "parts", "text"), node.get("tool_calls")], role)
     elif kind in ("thinking", "reasoning"):

@@ -1,6 +1,7 @@
 """Fits a run's calls into the recordings that they replace, so that the file changes as little as it can."""
 
 from collections.abc import Callable, Collection, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from ..messages import render
@@ -33,28 +34,25 @@ def rerecorded(
     """
     index = index_of(old, matcher)
     free = {key: sorted(positions, key=lambda at: not replaces(old[at])) for key, positions in index.items()}
-    answers = _Answers(old, normalize)
+    old_answer = cache(lambda position: _answer(old[position], normalize))
     slots: dict[int, Recording] = {}
     placed: list[tuple[int, int | None, Recording]] = []
     asked: dict[Key, set[bytes]] = {}
     old_ids: dict[str, str] = {}
     for recording, rank, concurrent in calls:
-        recording = changed(
-            recording,
-            request=renamed(recording.request, old_ids),
-            response=renamed_response(recording.response, old_ids),
-        )
+        request, response = renamed(recording.request, old_ids), renamed_response(recording.response, old_ids)
+        recording = changed(recording, request=request, response=response)
         key = matcher.key(recording.request)
-        answer, ids = answers.of(recording)
+        answer, ids = _answer(recording, normalize)
         asked.setdefault(key, set()).add(answer)
         candidates = free.get(key, [])
         slot = candidates[0] if candidates else None
         if concurrent:  # equal requests that ran at once have no order
-            slot = next((at for at in candidates if answers.at(at)[0] == answer), slot)
+            slot = next((at for at in candidates if old_answer(at)[0] == answer), slot)
         if slot is not None:
             candidates.remove(slot)
-            if answers.at(slot)[0] == answer:
-                old_ids.update(zip(ids, answers.at(slot)[1], strict=False))
+            if old_answer(slot)[0] == answer:
+                old_ids.update(zip(ids, old_answer(slot)[1], strict=False))
                 recording = _kept(old[slot], recording.test_id if replaces(old[slot]) else None)
             slots[slot] = recording
         placed.append((rank, slot, recording))
@@ -62,7 +60,7 @@ def rerecorded(
     dropped = {at for at, recording in enumerate(old) if recording.replayable and replaces(recording)}
     for key, positions in index.items():
         if key in asked:
-            dropped.update(at for at in positions if answers.at(at)[0] not in asked[key])
+            dropped.update(at for at in positions if old_answer(at)[0] not in asked[key])
         elif key in failed:
             dropped.difference_update(positions)
     order = [((at, -1), slots.get(at, old[at])) for at in range(len(old)) if at in slots or at not in dropped]
@@ -79,19 +77,8 @@ def _kept(recording: Recording, test_id: str | None) -> Recording:
     return recording if test_id in (None, recording.test_id) else changed(recording, test_id=test_id)
 
 
-class _Answers:
-    def __init__(self, old: Sequence[Recording], normalize: bool) -> None:
-        self._old = old
-        self._normalize = normalize
-        self._known: dict[int, tuple[bytes, list[str]]] = {}
-
-    def of(self, recording: Recording) -> tuple[bytes, list[str]]:
-        answer, ids = fingerprint(recording)
-        if not self._normalize:
-            answer += repr(render.render_whole(recording.response)).encode()
-        return recording.request.address.site.encode("utf-8", "replace") + answer, ids
-
-    def at(self, position: int) -> tuple[bytes, list[str]]:
-        if position not in self._known:
-            self._known[position] = self.of(self._old[position])
-        return self._known[position]
+def _answer(recording: Recording, normalize: bool) -> tuple[bytes, list[str]]:
+    answer, ids = fingerprint(recording)
+    if not normalize:
+        answer += repr(render.render_whole(recording.response)).encode()
+    return recording.request.address.site.encode("utf-8", "replace") + answer, ids

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
@@ -25,30 +26,20 @@ def index_of(recordings: Sequence[Recording], matcher: Matcher) -> Index:
     return index
 
 
+@dataclass
 class Playlist:
     """Not thread-safe."""
 
-    def __init__(
-        self,
-        recordings: Sequence[Recording],
-        matcher: Matcher,
-        index: Index | None = None,
-        *,
-        repeats: bool = False,
-        is_folder: bool = False,
-        test_id: str | None = None,
-        accepts: Predicate | None = None,
-    ) -> None:
-        self.recordings = recordings
-        self.matcher = matcher
-        self.index = index_of(recordings, matcher) if index is None else index
-        self.played: set[int] = set()
-        self.last_resort: set[int] = set()  # played only where no other recording answers
-        self._repeats = repeats
-        self._is_folder = is_folder
-        self._test_id = test_id
-        self._accepts = accepts
-        self._queues: dict[tuple[Key, str], tuple[deque[int], list[int]]] = {}
+    recordings: Sequence[Recording]
+    matcher: Matcher
+    index: Index
+    _repeats: bool
+    _is_folder: bool
+    _test_id: str | None
+    _accepts: Predicate | None
+    played: set[int] = field(default_factory=set)
+    last_resort: set[int] = field(default_factory=set)  # played only where no other recording answers
+    _queues: dict[tuple[Key, str], tuple[deque[int], list[int]]] = field(default_factory=dict)
 
     def play(self, request: Request) -> tuple[Recording, Sequence[int], bool] | None:
         """The answer, the positions it came from, and whether the same request has another answer after it.

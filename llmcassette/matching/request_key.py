@@ -56,15 +56,9 @@ class Matcher:
         return view
 
     def head(self, method: str, address: Address) -> dict[str, Any]:
-        view = {
-            "method": method.upper(),
-            "scheme": address.scheme,
-            "host": address.host,
-            "port": address.port,
-            "site": None if address.endpoint else address.site,
-            "path": self._masked(address.path),
-            "query": self._without_ignored(_without_masked_secrets(_by_name(address.query))),
-        }
+        view: dict[str, Any] = address._asdict() | {"method": method.upper(), "path": self._masked(address.path)}
+        view["site"] = None if address.endpoint else address.site
+        view["query"] = self._without_ignored(_without_masked_secrets(_by_name(address.query)))
         return {aspect: view[aspect] for aspect in self.aspects if aspect in view}
 
     def _vcrpy_aspects(self, request: Request) -> dict[str, Any]:

@@ -161,6 +161,5 @@ def fingerprint(recording: Recording) -> tuple[bytes, list[str]]:
         contents.append([payload.event, data])
     headers = {name: None if _PER_RUN_HEADER.fullmatch(name) else values for name, values in response.headers.items()}
     error = response.error and response.error.kind
-    return json_text.canonical(
-        [response.status, headers, response.framing, response.done, error, response.tail, contents]
-    ), [*ids]
+    answer = [response.status, headers, response.framing, response.done, error, response.tail, contents]
+    return json_text.canonical(answer), [*ids]

@@ -14,7 +14,7 @@ from . import json_text
 from .codecs import eventstream, multipart, ndjson, sse
 from .codecs.compression import decompress
 from .codecs.payload import as_text, decode_body, encode_line
-from .providers.base import Endpoint, Label
+from .providers.base import Endpoint
 from .recording import BodyEncoding, Break, Headers, Payload, Request, Response
 from .render import FORM, REASONS, STREAM_TYPES, default_content_type
 
@@ -39,9 +39,8 @@ def capture_request(method: str, url: str, headers: Mapping[str, str], content: 
 
 def _described_body(content_type: str, content: bytes) -> tuple[BodyEncoding, Any]:
     # A vcrpy cassette's content type may have been filtered out, or name the boundary of another run.
-    opening = (
-        re.match(rb"--([!-~]{1,70})\r\n", content) if not content_type or "multipart/form" in content_type else None
-    )
+    may_be_multipart = not content_type or "multipart/form" in content_type
+    opening = re.match(rb"--([!-~]{1,70})\r\n", content) if may_be_multipart else None
     boundary = opening[1].decode() if opening else multipart.boundary_of(content_type)
     if boundary and (parts := multipart.decode(content, boundary)) is not None:
         return "multipart", parts
@@ -71,9 +70,7 @@ def plain_body(headers: Headers, content: bytes, *, partial: bool = False) -> tu
     if not content:
         return headers, content
     content = decompress(content, ",".join(headers.get("content-encoding", ())), partial=partial)
-    return {
-        name: values for name, values in headers.items() if name not in ("content-encoding", "content-length")
-    }, content
+    return {name: each for name, each in headers.items() if name not in ("content-encoding", "content-length")}, content
 
 
 def capture_response(
@@ -120,25 +117,14 @@ def _labelled(endpoint: Endpoint, response: Response, status: int, *, tidy: bool
         return response
     payloads = []
     for payload in response.payloads:
-        if (
-            tidy
-            and not payload.json
-            and response.framing != "eventstream"
-            and json_text.is_document(data := encode_line(payload))
-        ):
+        may_be_json = tidy and not payload.json and response.framing != "eventstream"
+        if may_be_json and json_text.is_document(data := encode_line(payload)):
             payload = replace(payload, json=Raw(json_text.reformat(data)), text=None)
         if payload.json:
             value = payload.data
             failed = status >= 400 or (isinstance(value, dict) and value.get("error") and "id" not in value)
-            name = None if failed else _label(label, value, payload.event)
-            payload = (
-                Payload(name, json_text.raw(value))
-                if tidy and not response.is_streaming
-                else replace(payload, label=name)
-            )
+            name = None if failed else label(value, payload.event) if callable(label) else label
+            is_whole = tidy and not response.is_streaming
+            payload = Payload(name, json_text.raw(value)) if is_whole else replace(payload, label=name)
         payloads.append(payload)
     return replace(response, payloads=tuple(payloads))
-
-
-def _label(label: Label, value: Any, event: str | None) -> str | None:
-    return label(value, event) if callable(label) else label

@@ -45,9 +45,7 @@ def _choice(pieces: dict[tuple[str, str], list[str]]) -> Choice:
     def joined(kind: str, slot: str = "0") -> str:
         return "".join(pieces.get((kind, slot), ()))
 
-    calls = [
-        f"{names[0]}({joined('tool_arguments', slot)})" for (kind, slot), names in pieces.items() if kind == "tool_name"
-    ]
+    calls = [f"{each[0]}({joined('tool_arguments', at)})" for (kind, at), each in pieces.items() if kind == "tool_name"]
     return Choice(joined("text"), joined("reasoning"), calls)
 
 
@@ -70,5 +68,6 @@ def _count(document: Any, paths: tuple[str, ...]) -> int:
     total = 0
     for path in paths:
         if not total or path[0] == "+":
-            total += sum(count for count in json_paths.values(document, path.lstrip("+")) if type(count) is int)
+            counts = json_paths.values(document, path.lstrip("+"))
+            total += sum(int(count) for count in counts if type(count) in (int, float))
     return total

@@ -1,7 +1,7 @@
 """From recorded values to HTTP messages."""
 
 import base64
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from http import HTTPStatus
 
 from . import json_text
@@ -91,3 +91,8 @@ def head_bytes(status: int, reason: str, headers: HeaderList) -> bytes:
     """The status line and headers of HTTP/1.1."""
     lines = [f"HTTP/1.1 {status} {reason}", *(f"{name}: {value}" for name, value in headers), ""]
     return b"".join(header_bytes(line.replace("\r", " ").replace("\n", " ")) + b"\r\n" for line in lines)
+
+
+def chunked(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    yield from (b"%x\r\n%b\r\n" % (len(piece), piece) for piece in pieces if piece)
+    yield b"0\r\n\r\n"

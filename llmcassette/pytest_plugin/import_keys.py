@@ -28,9 +28,8 @@ def place_if_needed(config: pytest.Config, arguments: argparse.Namespace, module
             from ..session import placeholder_keys
 
             config.stash.get(_RELEASE, lambda: None)()
-            config.stash[_RELEASE] = placeholder_keys.place(
-                _unclaimed(placeholder_keys.main_variables(on_import=True), config, source)
-            )
+            names = _unclaimed(placeholder_keys.main_variables(on_import=True), config, source)
+            config.stash[_RELEASE] = placeholder_keys.place(names)
             config.add_cleanup(config.stash[_RELEASE])
 
 

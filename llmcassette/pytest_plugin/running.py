@@ -30,16 +30,9 @@ class Running:
         given = (getattr(self.item, "funcargs", None) or {}).get(CONFIG_FIXTURE) or {}
         if not isinstance(given, Mapping):
             raise CassetteError(f"the {CONFIG_FIXTURE} fixture must return a dict, not a {type(given).__name__}")
-        return TestContext(
-            self.run,
-            self.test_id,
-            {**self.ini_options, **given},
-            lambda: self.failing,
-            self.closed.append,
-            getattr(self.item, "function", object),
-            self.item and place_of(self.item),
-            self.is_covered,
-        )
+        function, place = getattr(self.item, "function", object), self.item and place_of(self.item)
+        options, callbacks = {**self.ini_options, **given}, (lambda: self.failing, self.closed.append)
+        return TestContext(self.run, self.test_id, options, *callbacks, function, place, self.is_covered)
 
     @contextmanager
     def for_no_test(self) -> Iterator[None]:

@@ -9,23 +9,11 @@ import pytest
 from ..errors import CassetteError
 from ..session import modes
 
-_FLAGS = (
-    "normalize",
-    "record_errors",
-    "placeholder_keys",
-    "allow_playback_repeats",
-    "drop_unused_requests",
-    "ignore_localhost",
-)
-_LISTS = (
-    "keep_headers",
-    "match_on",
-    "ignore_hosts",
-    "filter_headers",
-    "filter_query_parameters",
-    "filter_post_data_parameters",
-)
-_OTHERS = ("record_mode", "chunk_delay", "cassette_library_dir", "ignore")
+_FLAGS: tuple[str, ...] = ("normalize", "record_errors", "placeholder_keys", "allow_playback_repeats")
+_FLAGS += ("drop_unused_requests", "ignore_localhost")
+_LISTS: tuple[str, ...] = ("ignore", "keep_headers", "match_on", "ignore_hosts")
+_LISTS += ("filter_headers", "filter_query_parameters", "filter_post_data_parameters")
+_OTHERS = ("record_mode", "chunk_delay", "cassette_library_dir")
 
 
 def declare(parser: pytest.Parser) -> None:
@@ -34,7 +22,7 @@ def declare(parser: pytest.Parser) -> None:
     group.addoption("--llm-strict", action="store_true", help="fail if a passing test left recordings unplayed")
     group.addoption("--llm-prune", action="store_true", help="delete cassettes and recordings that no test uses")
     for name in _FLAGS + _LISTS + _OTHERS:
-        kind: Any = "bool" if name in _FLAGS else "linelist" if name in (*_LISTS, "ignore") else "string"
+        kind: Any = "bool" if name in _FLAGS else "linelist" if name in _LISTS else "string"
         parser.addini(f"llmcassette_{name}", f"the {name} option of every cassette", type=kind, default=None)
 
 
@@ -69,8 +57,6 @@ def _value(config: pytest.Config, name: str, value: Any) -> Any:
 
     items: list[Any] = []
     for line in value:
-        words = re.split(r"[,\s]+", line)
-        items += (
-            [re.compile(line[3:])] if line.startswith("re:") else [BY_NAME.get(word, word) for word in words if word]
-        )
+        words = [BY_NAME.get(word, word) for word in re.split(r"[,\s]+", line) if word]
+        items += [re.compile(line[3:])] if line.startswith("re:") else words
     return items

@@ -15,6 +15,8 @@ from ..session.test_context import Run
 from ..storage.formats import writer
 from .running import Running, place_of
 
+_COUNTS = ("replayed", "recorded", "live", "tokens")
+
 
 class Unplayed(NamedTuple):
     path: str
@@ -80,7 +82,5 @@ def _may_exist(test_id: str, run: Run) -> bool:
 
 
 def totals(uses: list[dict[str, Any]]) -> str:
-    replayed, recorded, live, tokens = (
-        sum(use[name] for use in uses) for name in ("replayed", "recorded", "live", "tokens")
-    )
+    replayed, recorded, live, tokens = (sum(use[key] for use in uses) for key in _COUNTS)
     return f"{replayed:,} replayed, {recorded:,} recorded, {live:,} live; {tokens:,} tokens replayed"

@@ -75,11 +75,7 @@ class Tracker:
             self._orphans.update(orphans(self._config, self._folders, libraries - {None}, self._children))
         if hasattr(self._config, "workeroutput"):
             ids = list(self._running.run.known) if self._uses else []
-            self._config.workeroutput["llmcassette"] = {
-                "uses": self._uses,
-                "orphans": self._orphans,
-                "test_ids": ids,
-            }
+            self._config.workeroutput["llmcassette"] = {"uses": self._uses, "orphans": self._orphans, "test_ids": ids}
         elif self._uses or prune:
             self._conclude(session, prune)
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from ..messages import json_paths, json_text
 from ..messages.recording import Recording, Request, Response, changed
-from . import secret_patterns
+from . import secret_patterns as patterns
 from .replace_text import Rewriter, content_of, literals, with_content
 from .secret_patterns import MARKER, Span
 
@@ -24,7 +24,7 @@ _LOGIN = re.compile(r"(?:token|login|sign-?in|auth|authenticate|credential|sessi
 
 def without_keys(text: str) -> str:
     """For the names of tests, whose parameters may be keys."""
-    return Rewriter(secret_patterns.shaped_like_keys).text(text)
+    return Rewriter(patterns.shaped_like_keys).text(text)
 
 
 def credentials_in(url: str, headers: Iterable[tuple[str, str]]) -> set[str]:
@@ -32,7 +32,7 @@ def credentials_in(url: str, headers: Iterable[tuple[str, str]]) -> set[str]:
     found = {unquote(urlsplit(url).password or "")}
     for name, value in headers:
         name = name.lower()
-        if not secret_patterns.is_secret_header(name, value) or not secret_patterns.is_echo_secret(name, value):
+        if not patterns.is_secret_header(name, value) or not patterns.is_echo_secret(name, value):
             continue
         if "cookie" in name:
             cookies = value.split(";")[: 1 if name.startswith("set-") else None]
@@ -66,22 +66,22 @@ class Scrubber:
     def learn(self, credentials: Iterable[str]) -> None:
         for credential in credentials:
             if (
-                len(credential) >= secret_patterns.MIN_CREDENTIAL
-                and not secret_patterns.is_masked(credential)
+                len(credential) >= patterns.MIN_CREDENTIAL
+                and not patterns.is_masked(credential)
                 and credential not in MARKER
             ):
                 self._credentials |= dict.fromkeys((credential, quote(credential, safe="", errors="replace")), MARKER)
 
     def _find(self, text: str) -> list[Span]:
-        if len(text) < secret_patterns.MIN_CREDENTIAL:
+        if len(text) < patterns.MIN_CREDENTIAL:
             return []
-        spans = secret_patterns.shaped_like_keys(text) + self._find_credentials(text)
+        spans = patterns.shaped_like_keys(text) + self._find_credentials(text)
         if text.startswith("http") and _LINK.fullmatch(text):
-            spans += [(*match.span(2), MARKER) for match in _secret_pairs(text, secret_patterns.is_secret_in_link)]
+            spans += [(*match.span(2), MARKER) for match in _secret_pairs(text, patterns.is_secret_in_link)]
         return spans
 
     def _hidden(self, secret: str) -> str:
-        if secret_patterns.is_masked(secret):
+        if patterns.is_masked(secret):
             return secret
         self._by_name += 1
         self.named.add(secret)
@@ -90,9 +90,7 @@ class Scrubber:
 
     def _pairs(self, text: str, **context: bool) -> str:
         pieces, position = [], 0
-        for match in _secret_pairs(
-            text, lambda name, value: secret_patterns.is_secret_parameter(name, value, **context)
-        ):
+        for match in _secret_pairs(text, lambda name, value: patterns.is_secret_parameter(name, value, **context)):
             pieces += [text[position : match.start(2)], self._hidden(unquote_plus(match[2]))]
             position = match.end()
         return "".join(pieces) + text[position:]
@@ -110,16 +108,16 @@ class Scrubber:
     def _without_secret_headers(self, headers: dict[str, Any], keep: Iterable[str] = ()) -> dict[str, Any]:
         kept = {}
         for name, value in headers.items():
-            if name in keep or not secret_patterns.is_secret_header(name.lower(), "".join(value)):
+            if name in keep or not patterns.is_secret_header(name.lower(), "".join(value)):
                 kept[name] = value
             else:
-                self._by_name += not secret_patterns.is_masked("".join(value).removeprefix("Bearer "))
+                self._by_name += not patterns.is_masked("".join(value).removeprefix("Bearer "))
         return kept
 
     def value(self, value: Any) -> Any:
         """For JSON that is no HTTP message."""
         for parent, key in json_paths.places(value, "metadata.*"):
-            if isinstance(parent[key], str) and secret_patterns.is_secret_parameter(str(key), ""):
+            if isinstance(parent[key], str) and patterns.is_secret_parameter(str(key), ""):
                 self.learn([parent[key]])
         return self._rewriter.value(value)
 
@@ -140,28 +138,24 @@ class Scrubber:
             return self._pairs(body, in_grant="grant_type=" in body)
         if request.encoding == "multipart":
             places = [
-                (part.get("name", ""), part, "text") for part in body if "text" in part and "filename" not in part
+                (each.get("name", ""), each, "text") for each in body if "text" in each and "filename" not in each
             ]
         else:
             places = [(name, body, name) for name in body] if isinstance(body, dict) else []
         in_grant = any(name == "grant_type" for name, _, _ in places)
         for name, parent, key in places:
             # JSON fields named `key` or `token` are mostly content, so only the plain names count there.
-            if isinstance(parent[key], str) and secret_patterns.is_secret_parameter(name, "", in_grant=in_grant):
+            if isinstance(parent[key], str) and patterns.is_secret_parameter(name, "", in_grant=in_grant):
                 parent[key] = self._hidden(parent[key])
         for path in endpoint.request_secrets if endpoint else ():
             for parent, key in json_paths.places(body, path):
-                if isinstance(parent[key], str) and (
-                    path[-1] != "*" or secret_patterns.is_secret_header(str(key).lower())
-                ):
+                if isinstance(parent[key], str) and (path[-1] != "*" or patterns.is_secret_header(str(key).lower())):
                     parent[key] = self._hidden(parent[key])
         return body
 
     def response(self, request: Request, response: Response, keep_headers: Iterable[str] = ()) -> Response:
         headers = self._without_secret_headers(response.headers, keep_headers)
-        dropped = (
-            (name, value) for name, values in response.headers.items() if name not in headers for value in values
-        )
+        dropped = ((name, each) for name, values in response.headers.items() if name not in headers for each in values)
         self.learn(credentials_in("", (header for header in dropped if "cookie" in header[0])))
         headers = {name: [*map(self._links, values)] for name, values in headers.items()}
         if headers != response.headers:
@@ -178,17 +172,14 @@ class Scrubber:
         response = self.response(request, recording.response)
         if request is recording.request and response is recording.response:
             return recording
-        return changed(
-            recording, request=request, response=response, aliases=tuple(map(Scrubber().request, recording.aliases))
-        )
+        aliases = tuple(map(Scrubber().request, recording.aliases))
+        return changed(recording, request=request, response=response, aliases=aliases)
 
 
 def _secret_pairs(text: str, is_secret: Callable[[str, str], bool]) -> list[re.Match[str]]:
     pairs = ((match, unquote_plus(match[2])) for match in _PAIR.finditer(text))
     return [
-        match
-        for match, value in pairs
-        if is_secret(unquote_plus(match[1]), value) and not secret_patterns.is_masked(value)
+        match for match, value in pairs if is_secret(unquote_plus(match[1]), value) and not patterns.is_masked(value)
     ]
 
 
@@ -198,7 +189,7 @@ def _with_issued_tokens(request: Request, response: Response, change: Callable[[
         return None
     content = content_of(response.payloads[0])
     if isinstance(content, str):
-        return secret_patterns.ISSUED_IN_TEXT.sub(
+        return patterns.ISSUED_IN_TEXT.sub(
             lambda match: match[0].removesuffix(match["token"]) + change(match["token"]), content
         )
     if isinstance(content, dict):
@@ -208,7 +199,7 @@ def _with_issued_tokens(request: Request, response: Response, change: Callable[[
             if (
                 isinstance(token, str)
                 and token
-                and secret_patterns.is_issued_token(str(key), at_login=at_login and len(token) > 5)
+                and patterns.is_issued_token(str(key), at_login=at_login and len(token) > 5)
             ):
                 parent[key] = change(token)
     return content
@@ -223,4 +214,4 @@ def issues_token(recording: Recording) -> bool:
         return token
 
     _with_issued_tokens(recording.request, recording.response, note)
-    return any(map(secret_patterns.is_masked, tokens))
+    return any(map(patterns.is_masked, tokens))

@@ -26,9 +26,8 @@ def split_test_id(test_id: str) -> Place:
 
 def folder_for(source: str, library: str | None) -> str:
     folder, name = os.path.split(os.path.abspath(source))
-    return os.path.join(
-        os.path.abspath(library) if library else os.path.join(folder, "cassettes"), os.path.splitext(name)[0]
-    )
+    home = os.path.abspath(library) if library else os.path.join(folder, "cassettes")
+    return os.path.join(home, os.path.splitext(name)[0])
 
 
 def file_names(names: Sequence[str], parameters: str) -> tuple[str, str]:
@@ -68,11 +67,7 @@ def _is_another_modules(path: str, source: str, root: str) -> bool:
 def _inherited(folder: str, name: str) -> Location | None:
     """A cassette under the name that pytest-recording gave it, converted or not."""
     stem = os.path.join(folder, re.sub(r"""[<>?%*:|"'/\\]""", "-", name))
-    for location in (
-        Location(f"{stem}.json"),
-        Location(stem, True),
-        Location(f"{stem}.yaml"),
-    ):
+    for location in (Location(f"{stem}.json"), Location(stem, True), Location(f"{stem}.yaml")):
         if (os.path.isdir if location.is_folder else os.path.isfile)(location.path):
             try:
                 # With a test id in it, it is the file of another test, whose own name this is.

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from ..display.miss_message import explanation
 from ..errors import CassetteError, CassetteMiss
-from ..matching.replay_queue import Playlist
+from ..matching.replay_queue import Playlist, index_of
 from ..messages import capture, render
 from ..messages.recording import Break, Recording, Request
 from ..scrub.scrubber import Scrubber, credentials_in, issues_token, without_keys
@@ -64,18 +64,11 @@ class Session:
 
     def rewind(self, recordings: Sequence[Recording]) -> Playlist:
         """Replays from the start of `recordings`, which come from `playable`."""
-        matcher, repeats = self.options.matcher, self.options.allow_playback_repeats
-        if self._filters:
-            recordings = self._filters.restored(recordings)
-        self._playlist = Playlist(
-            recordings,
-            matcher,
-            self._snapshot.index(matcher) if recordings is self.loaded else None,
-            repeats=self.location.is_folder if repeats is None else repeats,
-            is_folder=self.location.is_folder,
-            test_id=self.test_id,
-            accepts=self._filters.accepts if self._filters else None,
-        )
+        matcher, repeats, is_folder = self.options.matcher, self.options.allow_playback_repeats, self.location.is_folder
+        recordings = self._filters.restored(recordings) if self._filters else recordings
+        index = self._snapshot.index(matcher) if recordings is self.loaded else index_of(recordings, matcher)
+        repeats, accepts = is_folder if repeats is None else repeats, self._filters.accepts if self._filters else None
+        self._playlist = Playlist(recordings, matcher, index, repeats, is_folder, self.test_id, accepts)
         return self._playlist
 
     def handle(self, sent: Sent) -> Answer:
@@ -144,9 +137,8 @@ class Session:
             return "It is read-only until `llmcassette convert` has converted it."
         how = "run pytest --llm-record=" if self.test.place else f"set {VARIABLE}="
         how = "pass record_mode=" if self.options.record_mode else how
-        return (
-            f"The record mode is {self.mode!r}. To record again, {how}all, or new_episodes to add only what is missing."
-        )
+        advice = f"To record again, {how}all, or new_episodes to add only what is missing."
+        return f"The record mode is {self.mode!r}. {advice}"
 
     def finish(self, call: LiveCall, head: Head, content: bytes, error: Break | None) -> None:
         """Runs within a client's read, so it raises nothing: an SDK would retry, and pay again."""

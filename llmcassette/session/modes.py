@@ -2,23 +2,14 @@
 
 import os
 import sys
-from typing import Literal
+from typing import Literal, get_args
 
 from ..errors import unknown
 
 Mode = Literal["once", "none", "new_episodes", "all", "off"]
 VARIABLE = "LLMCASSETTE_RECORD_MODE"
-_MODES: dict[str, Mode] = {
-    "once": "once",
-    "none": "none",
-    "new_episodes": "new_episodes",
-    "all": "all",
-    "off": "off",
-    "replay": "none",
-    "record-if-missing": "new_episodes",
-    "record": "all",
-    "live": "off",
-}
+_MODES: dict[str, Mode] = {mode: mode for mode in get_args(Mode)}
+_MODES |= {"replay": "none", "record-if-missing": "new_episodes", "record": "all", "live": "off"}
 
 
 def parse_mode(value: object, what: str = "record_mode") -> Mode:

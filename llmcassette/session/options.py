@@ -39,11 +39,9 @@ class Options:
     @cached_property
     def matcher(self) -> Matcher:
         aspects = (aspect for name in self.match_on if isinstance(name, str) for aspect in ASPECTS[name])
-        return Matcher(
-            tuple(dict.fromkeys(aspects)),
-            tuple(item for item in self.ignore if isinstance(item, str)),
-            tuple(item for item in self.ignore if not isinstance(item, str)),
-        )
+        paths = tuple(item for item in self.ignore if isinstance(item, str))
+        patterns = tuple(item for item in self.ignore if not isinstance(item, str))
+        return Matcher(tuple(dict.fromkeys(aspects)), paths, patterns)
 
     def ignores_url(self, url: str) -> bool:
         if not (self.ignore_hosts or self.ignore_localhost):
@@ -63,15 +61,8 @@ class Options:
         return any(hooks) or any(map(callable, self.match_on)) or "headers" in self.match_on
 
 
-VCRPY_FILTERS = (
-    "filter_headers",
-    "filter_query_parameters",
-    "filter_post_data_parameters",
-    "filter_sensitive_data",
-    "before_record_request",
-    "before_record_response",
-)
 _NAMES = [field.name for field in fields(Options)]
+VCRPY_FILTERS = [name for name in _NAMES if name.startswith(("filter_", "before_record_"))]
 _FLAGS = [field.name for field in fields(Options) if field.type in (bool, bool | None)]
 
 
@@ -130,10 +121,8 @@ def _value(name: str, value: Any) -> Any:
         return value
     if name == "cassette_library_dir" and isinstance(value, str | os.PathLike):
         return os.fsdecode(value)
-    expected = {"chunk_delay": "a number of seconds, 0 or more", "cassette_library_dir": "a path"}.get(
-        name, "True or False"
-    )
-    raise CassetteError(f"the option {name} must be {expected}, not {value!r}")
+    expected = {"chunk_delay": "a number of seconds, 0 or more", "cassette_library_dir": "a path"}
+    raise CassetteError(f"the option {name} must be {expected.get(name, 'True or False')}, not {value!r}")
 
 
 def _items(name: str, value: Any) -> tuple[Any, ...]:

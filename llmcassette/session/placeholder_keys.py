@@ -3,6 +3,7 @@
 import os
 import re
 import threading
+from collections import ChainMap
 from collections.abc import Callable, Iterable
 
 from ..messages import providers
@@ -14,11 +15,7 @@ _PREFIX = "llmcassette-placeholder-for-"
 _PLACEHOLDER = re.compile(f"{_PREFIX}([A-Z_]+)")
 _BY_PATH = {part: names for each in providers.ALL for part, names in each.key_variables_by_path.items()}
 _BY_DOMAIN = {domain: name for each in providers.ALL for domain, name in each.hosts.items() if name}
-_ALTERNATIVES = {
-    name: others
-    for names in (*_BY_PATH.values(), *(each.key_variables for each in providers.ALL))
-    for name, others in names.items()
-}
+_ALTERNATIVES = dict(ChainMap(*_BY_PATH.values(), *(each.key_variables for each in providers.ALL)))
 
 _lock = threading.RLock()
 _placed: dict[str, tuple[int, str | None]] = {}  # how many blocks need a placeholder, and what the variable was before

@@ -86,9 +86,7 @@ class SavePolicy:
         )
 
     def _finished(self, recordings: Sequence[Recording]) -> list[Recording]:
-        return [
-            changed(each, unfinished=False) if each.unfinished and self.is_own(each) else each for each in recordings
-        ]
+        return [changed(old, unfinished=False) if old.unfinished and self.is_own(old) else old for old in recordings]
 
     def _strict_matcher(self) -> Matcher:
         """Decides whether an old recording may stay in place of a new one with the same answer.

@@ -45,19 +45,15 @@ class Filters:
         if not filtered:
             return None
         request = from_vcr(filtered)
-        kept = {
-            name: value
-            for name, value in request.headers.items()
-            if self._stores_headers and not is_secret_header(name, value)
-        }
+        headers = request.headers if self._stores_headers else {}
+        kept = {name: value for name, value in headers.items() if not is_secret_header(name, value)}
         return replace(request, headers=kept)
 
     def recording(
         self, request: Request, status: int, reason: str | None, headers: Headers, content: bytes, error: Break | None
     ) -> Recording | None:
-        filtered = self._before_response(
-            {"status": {"code": status, "message": reason}, "headers": headers, "body": {"string": content}}
-        )
+        response = {"status": {"code": status, "message": reason}, "headers": headers, "body": {"string": content}}
+        filtered = self._before_response(response)
         if filtered is None:
             return None
         recording = Recording(request, replace(vcrpy_format.response_from(request, filtered), error=error))
@@ -85,9 +81,8 @@ class Filters:
     def _rewritten(recording: Recording, replacements: dict[str, str]) -> Recording:
         rewriter = Rewriter(literals(replacements))
         request, *aliases = map(rewriter.request, (recording.request, *recording.aliases))
-        return replace(
-            recording, request=request, aliases=tuple(aliases), response=rewriter.response(recording.response)
-        )
+        response = rewriter.response(recording.response)
+        return replace(recording, request=request, aliases=tuple(aliases), response=response)
 
     def _accepts(self, live: Request, stored: Request) -> bool:
         pair = to_vcr(live), to_vcr(stored)

@@ -103,10 +103,8 @@ class Conversion:
             sources = iter(dict.fromkeys(map(self._folder_if_split, sources)))
         for source in sources:
             if is_tree or into_folder:
-                name = (
-                    os.path.basename(os.path.abspath(source))
-                    if source == self.source
-                    else os.path.relpath(source, self.source)
+                name = os.path.relpath(
+                    source, os.path.join(source, os.pardir) if source == self.source else self.source
                 )
                 yield source, os.path.join(self.destination, tree.stem(name) + suffix)
             else:
@@ -141,9 +139,8 @@ class Conversion:
             secrets += scrubber.count
             if self.normalize and recording.replayable:
                 response = with_few_headers(recording.request, recording.response)
-                recording = normalizer(
-                    replace(recording, request=replace(recording.request, headers={}), response=response)
-                )
+                request = replace(recording.request, headers={})
+                recording = normalizer(replace(recording, request=request, response=response))
             recordings[position] = recording
         return recordings, secrets
 
@@ -195,6 +192,7 @@ class Conversion:
             data = gzip.compress(data, mtime=0) if destination.lower().endswith(".gz") else data
         else:
             recordings = [*map(writer.sealed, recordings)]
+            data = writer.file_of([*map(writer.text_of, recordings)])
         if self.dry_run:
             return
         with disk.naming(destination, "write"):
@@ -202,8 +200,6 @@ class Conversion:
             os.makedirs(parent, exist_ok=True)
             if not self.split:
                 with disk.locked(parent):
-                    disk.write_atomically(
-                        destination, data if self.to == "vcrpy" else writer.file_of([*map(writer.text_of, recordings)])
-                    )
+                    disk.write_atomically(destination, data)
                 return
         folder.save(destination, folder.read(destination, cache=False).recordings, recordings, cache=False)

@@ -60,9 +60,7 @@ def _scan(path: str, cache: bool = True) -> tuple[dict[str, _File], Snapshot]:
     with disk.naming(path):
         members = _members(path)
     files = {name: _file(location, known.get(name)) for name, location in members.items()}
-    same = len(files) == len(known) and all(
-        name in known and known[name].data is file.data for name, file in files.items()
-    )
+    same = files.keys() == known.keys() and all(known[name].data is file.data for name, file in files.items())
     if snapshot is None or not same:
         recordings = [recording for name in sorted(files, key=_order) for recording in files[name].recordings]
         oldest = min((file.stamp[0] for file in files.values() if file.recordings), default=0)

@@ -56,12 +56,8 @@ def locate(path: StrPath, base: StrPath | None = None) -> Location:
     if not given or "\0" in given:
         raise CassetteError(f"{given!r} is not a valid path for a cassette")
     full = os.path.abspath(os.path.join(base or "", given))
-    if given.endswith(("/", os.sep)):
-        return Location(full, True)
-    if os.path.isfile(full):
-        return Location(full)
-    if os.path.isdir(full):
-        return Location(full, True)
+    if (is_folder := given.endswith(("/", os.sep)) or os.path.isdir(full)) or os.path.isfile(full):
+        return Location(full, is_folder)
     if VCRPY_SUFFIX.search(full):
         # A test may still name the file that its cassette was converted from.
         stem = VCRPY_SUFFIX.sub("", full)
@@ -72,13 +68,8 @@ def locate(path: StrPath, base: StrPath | None = None) -> Location:
     return Location(full if _SUFFIX.search(full) or os.path.exists(full) else f"{full}.json")
 
 
-def read_existing(path: StrPath) -> tuple[Location, Snapshot]:
-    location = locate(path)
-    if not os.path.exists(location.path):
-        raise CassetteError(f"{os.fsdecode(path)}: no such file or folder")
-    return location, location.read()
-
-
 def load(path: StrPath) -> list[Recording]:
     """The recordings of a file or folder cassette, or of a vcrpy cassette."""
-    return list(read_existing(path)[1].recordings)
+    if not os.path.exists((location := locate(path)).path):
+        raise CassetteError(f"{os.fsdecode(path)}: no such file or folder")
+    return list(location.read().recordings)

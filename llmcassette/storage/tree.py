@@ -25,9 +25,7 @@ def files_under(root: str) -> Iterator[str]:
     seen = {os.path.realpath(root)}
     for folder, subfolders, names in os.walk(root, onerror=_refuse, followlinks=True):
         targets = {os.path.realpath(os.path.join(folder, name)): name for name in sorted(subfolders, reverse=True)}
-        subfolders[:] = sorted(
-            name for target, name in targets.items() if target not in seen and not name.startswith(".")
-        )
+        subfolders[:] = sorted(name for target, name in targets.items() if target not in seen and name[0] != ".")
         seen.update(targets)
         paths = (os.path.join(folder, name) for name in sorted(names) if not name.startswith("."))
         yield from (path for path in paths if _SUFFIX.search(path) or _starts_like_one(path))

@@ -2,6 +2,7 @@
 
 import atexit
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import Self
 
 from ..session import modes, notebook_cells, placeholder_keys
@@ -12,7 +13,7 @@ from .install import install
 _started_in_notebook: dict[str, "Block"] = {}
 
 
-class Block:
+class Block(AbstractContextManager["Block"], AbstractAsyncContextManager["Block"]):
     """Open once it is made. `ambient` is for code that may run in another context, as a fixture's test does."""
 
     def __init__(self, session: Session, *, ambient: bool = False) -> None:
@@ -68,15 +69,9 @@ class Block:
         if not failed:
             self.session.raise_swallowed(error)
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         __tracebackhide__ = True
         self.close(error)
-
-    async def __aenter__(self) -> Self:
-        return self
 
     async def __aexit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         __tracebackhide__ = True

@@ -1,7 +1,7 @@
 """The one way from any client to a session, and from its answer back to the client."""
 
 import http.client
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -18,10 +18,13 @@ _sending: ContextVar["Call | None"] = ContextVar("llmcassette_sending", default=
 
 
 class Call:
-    """One request on its way. A patch fills in the methods that translate, and runs it.
+    """One request on its way. A patch fills in the methods that translate, and runs it."""
 
-    For an async library, `read` and `send` return awaitables.
-    """
+    read: Callable[..., Any]  # the request's body; for an async library, an awaitable
+    send: Callable[..., Any]  # likewise, the library's own response from the server
+    head: Callable[..., Head]  # of such a response
+    captured: Callable[..., Any]  # from such a response and a `Capture`, a like one whose body passes through it
+    replayed: Callable[..., Any]  # the library's response for a `Replay`
 
     session: Session | None = None
     answer: Answer = Unrecorded()
@@ -30,24 +33,6 @@ class Call:
     def __init__(self, method: str, url: str, headers: Mapping[str, str]) -> None:
         """`headers` answers to lower-case names."""
         self.method, self.url, self.headers = method, url, headers
-
-    def read(self) -> Any:
-        """The request's body."""
-        raise NotImplementedError
-
-    def send(self) -> Any:
-        """The library's own response, from the server."""
-        raise NotImplementedError
-
-    def head(self, response: Any) -> Head:
-        raise NotImplementedError
-
-    def captured(self, response: Any, capture: Capture) -> Any:
-        """A response like this one, whose body passes through `capture`."""
-        raise NotImplementedError
-
-    def replayed(self, replay: Replay) -> Any:
-        raise NotImplementedError
 
     def run(self) -> Any:
         if self.find_session() and (replay := self.decide(self.read())):
@@ -106,5 +91,4 @@ class Call:
 
 
 def is_beneath_a_call() -> bool:
-    call = _sending.get()
-    return call is not None and call.is_sending
+    return (call := _sending.get()) is not None and call.is_sending

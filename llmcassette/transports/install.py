@@ -3,15 +3,6 @@
 from .patches import aiohttp, http_client, httpx, process_pools, tornado, urllib3, vcrpy
 from .patching import Patches
 
-_patches: Patches = Patches(
-    [
-        *http_client.TARGETS,
-        *httpx.TARGETS,
-        *urllib3.TARGETS,
-        *aiohttp.TARGETS,
-        *tornado.TARGETS,
-        *process_pools.TARGETS,
-        *vcrpy.targets(lambda: _patches.install()),
-    ]
-)
+_TARGETS = [each for patch in (http_client, httpx, urllib3, aiohttp, tornado, process_pools) for each in patch.TARGETS]
+_patches: Patches = Patches([*_TARGETS, *vcrpy.targets(lambda: _patches.install())])
 install = _patches.install

@@ -28,26 +28,20 @@ def _paced(replay: Replay, body: Iterable[bytes], error_for: ErrorFor) -> Iterat
 
 
 async def async_pieces(replay: Replay, error_for: ErrorFor) -> AsyncIterator[bytes]:
+    import anyio
+
     assert not isinstance(replay.body, bytes)
     for position, piece in enumerate(replay.body):
         if position and replay.chunk_delay:
-            await _sleep(replay.chunk_delay)
+            await anyio.sleep(replay.chunk_delay)
         yield piece
     if error := replay.response.error:
         if error.kind == "cancelled":  # the caller was waiting for more when it gave up, so let it give up again
-            await _sleep(limits.DRAIN_SECONDS)
+            await anyio.sleep(limits.DRAIN_SECONDS)
         _raise(replay, error, error_for)
-
-
-async def _sleep(seconds: float) -> None:
-    import anyio
-
-    await anyio.sleep(seconds)
 
 
 def _raise(replay: Replay, error: Break, error_for: ErrorFor) -> NoReturn:
     if error.kind in ("cut", "cancelled"):
-        replay.fail(
-            f"this response was {error.kind} while it was recorded, and is now read past that point. Record it again."
-        )
+        replay.fail(f"this response was {error.kind} while it was recorded, and is read past that. Record it again.")
     raise error_for(error)

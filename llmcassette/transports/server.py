@@ -4,17 +4,19 @@ import re
 import socket
 import socketserver
 import time
-from collections.abc import Sequence
-from http.server import BaseHTTPRequestHandler
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
+
+import h11
 
 from .. import limits
 from ..errors import CassetteMiss
-from ..messages import json_text, providers, render
-from ..messages.providers.base import Endpoint
+from ..messages import json_text, providers
 from ..messages.recording import Recording
+from ..messages.render import REASONS, chunked, head_bytes
 from ..messages.url import address_of, is_loopback
-from ..session.answers import Replay
+from ..session.answers import Head
 from ..session.handler import Session
 from ..session.options import Options
 from ..session.test_context import Run, TestContext
@@ -23,15 +25,12 @@ from ..storage.snapshot import Snapshot
 from . import replay_stream
 from .dispatch import Call
 
+_OWN_HEADERS = re.compile("access-control-.*|connection|keep-alive|transfer-encoding")
+
 
 class _Served(Session):
     def remedy(self) -> str:
         return "The server only replays: record this call with llmcassette.use, and start the server again."
-
-
-class _Refused(Exception):
-    def __init__(self, status: int, message: str) -> None:
-        self.status, self.message = status, message
 
 
 class Server(socketserver.ThreadingTCPServer):
@@ -49,18 +48,6 @@ class Server(socketserver.ThreadingTCPServer):
         self.is_private = bound not in ("0.0.0.0", "::") and is_loopback(bound)
         self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
-    def answer(self, call: Call, content: bytes) -> Replay:
-        call.session = self.session
-        try:
-            replay = call.decide(content)
-        except CassetteMiss as miss:
-            raise _Refused(400, str(miss)) from None
-        finally:  # nobody reads these, and they would grow for as long as we run
-            self.session.failures.clear()
-            self.session.replayed.clear()
-        assert replay
-        return replay
-
 
 def _is_local(url: str) -> bool:
     try:
@@ -69,115 +56,91 @@ def _is_local(url: str) -> bool:
         return False
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(socketserver.StreamRequestHandler):
     server: Server
-    protocol_version = default_request_version = "HTTP/1.1"
     timeout = 60
     disable_nagle_algorithm = True
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("do_"):
-            return self._serve
-        raise AttributeError(name)
-
     def handle(self) -> None:
-        try:
-            super().handle()
-        except (OSError, CassetteMiss):  # the client has gone, or the recorded stream ends here unfinished
-            return
+        self._unread = b""
+        with suppress(OSError, CassetteMiss):  # the client has gone, or the recorded stream ends here unfinished
+            while self._unread or self.rfile.peek(1):  # type: ignore[attr-defined]
+                self._call = Call("", "", {})
+                self._shared: dict[str, str] = {}  # headers that we add
+                try:
+                    if not self._serve():
+                        return
+                except h11.RemoteProtocolError as error:
+                    return self._refuse(error.error_status_hint if error.error_status_hint < 500 else 400, str(error))
 
-    def log_message(self, format: str, *args: Any) -> None:
-        """Silent: a parent process that does not read our output must not block us."""
+    def _next_event(self, http: h11.Connection) -> Any:
+        while (event := http.next_event()) is h11.NEED_DATA:
+            if http.they_are_waiting_for_100_continue:
+                self.wfile.write(http.send(h11.InformationalResponse(status_code=100, headers=[])))
+            http.receive_data(self.rfile.read1(limits.MIB))
+        return event
 
-    def send_error(self, code: int, message: str | None = None, explain: str | None = None) -> None:
-        self.request_version = self.protocol_version
-        self._refuse(_Refused(code if code < 500 else 400, message or "malformed request"), None, [])
-
-    def _serve(self) -> None:
-        headers = {name.lower(): value for name, value in self.headers.items()}
-        endpoint, shared = None, []
-        try:
+    def _serve(self) -> bool:
+        """Whether the connection may be used again."""
+        http = h11.Connection(h11.SERVER, limits.MIB)
+        if self._unread:
+            http.receive_data(self._unread)
+        request = self._next_event(http)
+        if len(request.target) > 65536 or not request.http_version.startswith(b"1."):
+            raise h11.RemoteProtocolError("malformed request line", 414 if len(request.target) > 65536 else 400)
+        headers = {name.decode(): value.decode("latin-1") for name, value in request.headers}
+        if self.server.is_private and not _is_local(f"http://{headers.get('host', '')}"):
             # Against DNS rebinding: a miss quotes recorded prompts.
-            if self.server.is_private and not _is_local(f"http://{headers.get('host', '')}"):
-                raise _Refused(403, "the Host header must name a loopback address")
-            if not self.path.startswith("/"):
-                raise _Refused(400, "this is not a proxy: the request target must be a path")
-            if _is_local(origin := headers.get("origin", "")):
-                shared = [
-                    ("access-control-allow-origin", origin),
-                    ("access-control-expose-headers", "*"),
-                    ("vary", "origin"),
-                ]
-            url = f"http://localhost{self.path}"
-            endpoint = address_of(url).endpoint
-            content = self._content(headers)
-            if shared and self.command == "OPTIONS" and (method := headers.get("access-control-request-method")):
-                names = headers.get("access-control-request-headers", "")
-                self._head(
-                    204,
-                    "No Content",
-                    [*shared, ("access-control-allow-methods", method), ("access-control-allow-headers", names)],
-                )
-                return
-            replay = self.server.answer(Call(self.command, url, headers), content)
-        except _Refused as refusal:
-            self._refuse(refusal, endpoint, shared)
-        else:
-            self._replay(replay, shared)
-
-    def _content(self, headers: dict[str, str]) -> bytes:
-        if "transfer-encoding" not in headers:
-            lengths = set(self.headers.get_all("content-length", ["0"]))
-            if len(lengths) > 1 or not re.fullmatch(r"[0-9]{1,30}", length := lengths.pop().strip()):
-                raise _Refused(400, "malformed Content-Length")
-            return self._read(int(length), 0)
+            raise h11.RemoteProtocolError("the Host header must name a loopback address", 403)
+        if not request.target.startswith(b"/"):
+            raise h11.RemoteProtocolError("this is not a proxy: the request target must be a path")
+        if _is_local(origin := headers.get("origin", "")):
+            self._shared = {
+                "access-control-allow-origin": origin,
+                "access-control-expose-headers": "*",
+                "vary": "origin",
+            }
+        self._call = Call(request.method.decode(), f"http://localhost{request.target.decode()}", headers)
         content = bytearray()
-        while match := re.fullmatch(rb"([0-9a-fA-F]{1,16})(?:;.*)?\r\n", self.rfile.readline(1024)):
-            if not (size := int(match[1], 16)):
-                while self.rfile.readline(1024).strip():
-                    pass
-                return bytes(content)
-            content += self._read(size + 2, len(content))[:-2]
-        raise _Refused(400, "malformed chunked body")
+        while max(len(content), int(headers.get("content-length", 0))) <= limits.SERVED_REQUEST_BYTES:
+            if isinstance(event := self._next_event(http), h11.EndOfMessage):
+                self._answer(self._call, bytes(content))
+                self._unread = http.trailing_data[0]
+                return http.their_state is h11.DONE
+            content += event.data
+        limit = limits.SERVED_REQUEST_BYTES // limits.MIB
+        raise h11.RemoteProtocolError(f"the request is past the limit of {limit} MiB", 413)
 
-    def _read(self, size: int, so_far: int) -> bytes:
-        if size + so_far > limits.SERVED_REQUEST_BYTES:
-            raise _Refused(413, f"the request is past the limit of {limits.SERVED_REQUEST_BYTES // limits.MIB} MiB")
-        data = self.rfile.read(size)
-        if len(data) < size:
-            raise _Refused(400, "the request's body ended early")
-        return data
+    def _answer(self, call: Call, content: bytes) -> None:
+        if self._shared and call.method == "OPTIONS" and (method := call.headers.get("access-control-request-method")):
+            names = call.headers.get("access-control-request-headers", "")
+            self._shared |= {"access-control-allow-methods": method, "access-control-allow-headers": names}
+            return self._send(Head(204, "No Content", []), b"")
+        call.session = self.server.session
+        try:
+            replay: Any = call.decide(content)
+        except CassetteMiss as miss:
+            raise h11.RemoteProtocolError(str(miss)) from None
+        finally:  # nobody reads these, and they would grow for as long as we run
+            del call.session.failures[:], call.session.replayed[:]
+        is_whole = isinstance(replay.body, bytes)
+        self._send(replay.head, replay.body if is_whole else replay_stream.pieces(replay, lambda _: ConnectionError()))
 
-    def _head(self, status: int, reason: str, headers: render.HeaderList) -> None:
-        self.wfile.write(render.head_bytes(status, reason, headers))
+    def _send(self, head: Head, body: bytes | Iterable[bytes]) -> None:
+        headers = [*(each for each in head.headers if not _OWN_HEADERS.fullmatch(each[0])), *self._shared.items()]
+        headers += [] if isinstance(body, bytes) else [("transfer-encoding", "chunked")]
+        self.wfile.write(head_bytes(head.status, head.reason or "", headers))
+        if self._call.method != "HEAD":
+            self.wfile.writelines([body] if isinstance(body, bytes) else chunked(body))
 
-    def _refuse(self, refusal: _Refused, endpoint: Endpoint | None, headers: render.HeaderList) -> None:
-        provider = providers.provider_of(endpoint)
-        body = json_text.dumps(provider.error_body(refusal.status, f"llmcassette: {refusal.message}"))
-        own = {"content-type": "application/json", "content-length": str(len(body)), "connection": "close"}
-        headers = [*headers, *(own | provider.error_headers).items()]
-        self.close_connection = True
-        self._head(refusal.status, self.responses[refusal.status][0], headers)
-        self.wfile.write(b"" if self.command == "HEAD" else body)
+    def _refuse(self, status: int, message: str) -> None:
+        provider = providers.provider_of(address_of(self._call.url).endpoint)
+        body = json_text.dumps(provider.error_body(status, f"llmcassette: {message}"))
+        self._shared |= {"content-type": "application/json", "content-length": str(len(body)), "connection": "close"}
+        self._send(Head(status, REASONS[status], [*provider.error_headers.items()]), body)
         # Closing a socket with unread data resets it, and the client would lose this reply.
         self.connection.shutdown(socket.SHUT_WR)
         self.connection.settimeout(2)
         deadline = time.monotonic() + 5
         while time.monotonic() < deadline and self.connection.recv(limits.MIB):
             pass
-
-    def _replay(self, replay: Replay, shared: render.HeaderList) -> None:
-        (status, reason, headers), body = replay.head, replay.body
-        own = re.compile("access-control-.*|connection|keep-alive|transfer-encoding")
-        headers = [header for header in headers if not own.fullmatch(header[0])] + shared
-        if not isinstance(body, bytes):
-            headers.append(("transfer-encoding", "chunked"))
-        self._head(status, reason or "", headers)
-        if self.command == "HEAD":
-            return
-        if isinstance(body, bytes):
-            self.wfile.write(body)
-            return
-        for piece in filter(None, replay_stream.pieces(replay, lambda _: ConnectionAbortedError())):
-            self.wfile.write(b"%x\r\n%b\r\n" % (len(piece), piece))
-        self.wfile.write(b"0\r\n\r\n")

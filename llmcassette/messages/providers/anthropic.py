@@ -6,14 +6,7 @@ from typing import Any
 from ..json_paths import first, objects
 from .base import Endpoint, Part, Provider, ToolIds, text_at, tool_call
 
-_EVENTS = (
-    "message_start",
-    "message_delta",
-    "message_stop",
-    "content_block_start",
-    "content_block_delta",
-    "content_block_stop",
-)
+_EVENTS = [f"{part}_{phase}" for part in ("message", "content_block") for phase in ("start", "delta", "stop")]
 
 
 def parts(data: Any) -> Iterator[Part]:
@@ -25,9 +18,8 @@ def parts(data: Any) -> Iterator[Part]:
     for block in objects(data, "content_block") + objects(data, "delta"):
         yield Part("text", block.get("text"))
         yield Part("reasoning", block.get("thinking"))
-        yield from tool_call(
-            block.get("name"), block.get("partial_json") or block.get("input") or None, data.get("index")
-        )
+        arguments = block.get("partial_json") or block.get("input") or None
+        yield from tool_call(block.get("name"), arguments, data.get("index"))
 
 
 def label(data: Any, _event: str | None) -> str | None:
@@ -40,7 +32,8 @@ def label(data: Any, _event: str | None) -> str | None:
 INPUT_TOKENS = ("usage.input_tokens", "message.usage.input_tokens")
 OUTPUT_TOKENS = ("usage.output_tokens", "message.usage.output_tokens")
 IDS = ("id", "message.id")
-TOOL_CALL_IDS = ("content.*.id", "content.*.tool_use_id", "content_block.id", "content_block.tool_use_id")
+_BLOCKS = ("content.*", "content_block")
+TOOL_CALL_IDS = tuple(f"{block}.{name}" for block in _BLOCKS for name in ("id", "tool_use_id"))
 SIGNATURES = ("content.*.signature", "delta.signature")
 REQUEST_TOOL_IDS = ToolIds("messages.*.content.*", ("id", "toolUse.toolUseId"), ("tool_use_id", "toolResult.toolUseId"))
 
@@ -64,11 +57,7 @@ _ENDPOINTS = (
         label="anthropic.types.message_tokens_count.MessageTokensCount",
         request_tool_ids=REQUEST_TOOL_IDS,
     ),
-    Endpoint(
-        "/v1/messages/batches(?:/.*)?",
-        server_ids=("id",),
-        incidental=("created_at", "expires_at", "ended_at"),
-    ),
+    Endpoint("/v1/messages/batches(?:/.*)?", server_ids=("id",), incidental=("created_at", "expires_at", "ended_at")),
     Endpoint("/v1/complete", parts=text_at("completion"), ids=("id", "log_id")),
 )
 
@@ -78,12 +67,6 @@ PROVIDER = Provider(
     key_variables={"ANTHROPIC_API_KEY": ("ANTHROPIC_AUTH_TOKEN",)},
     keys_on_import=True,
     system_fields=("system",),
-    attachments=(
-        "content.*.citations",
-        "content.*.content",
-        "content_block.citations",
-        "content_block.content",
-        "delta.citation",
-    ),
+    attachments=(*(f"{block}.{name}" for block in _BLOCKS for name in ("citations", "content")), "delta.citation"),
     finish_reasons=("stop_reason", "delta.stop_reason"),
 )

@@ -9,6 +9,8 @@ from .base import Endpoint, Part, Provider, tool_call
 
 _SHAPES = "bedrock-runtime."
 _METRICS = "amazon-bedrock-invocationMetrics"
+_OTHER_INPUT_TOKENS = ("usage.inputTokens", "inputTextTokenCount", "prompt_token_count")
+_OTHER_OUTPUT_TOKENS = ("usage.outputTokens", "results.0.tokenCount", "generation_token_count")
 
 
 def _converse_parts(data: Any) -> Iterator[Part]:
@@ -59,20 +61,8 @@ _ENDPOINTS = (
         label=lambda data, event: anthropic.label(data, event) or f"{_SHAPES}InvokeModelResponse",
         chunk_label=lambda data, event: anthropic.label(data, event) or f"{_SHAPES}PayloadPart",
         parts=_invoke_parts,
-        input_tokens=(
-            f"{_METRICS}.inputTokenCount",
-            *anthropic.INPUT_TOKENS,
-            "usage.inputTokens",
-            "inputTextTokenCount",
-            "prompt_token_count",
-        ),
-        output_tokens=(
-            f"{_METRICS}.outputTokenCount",
-            *anthropic.OUTPUT_TOKENS,
-            "usage.outputTokens",
-            "results.0.tokenCount",
-            "generation_token_count",
-        ),
+        input_tokens=(f"{_METRICS}.inputTokenCount", *anthropic.INPUT_TOKENS, *_OTHER_INPUT_TOKENS),
+        output_tokens=(f"{_METRICS}.outputTokenCount", *anthropic.OUTPUT_TOKENS, *_OTHER_OUTPUT_TOKENS),
         ids=anthropic.IDS,
         tool_call_ids=anthropic.TOOL_CALL_IDS,
         constants={f"{_METRICS}.invocationLatency": 0, f"{_METRICS}.firstByteLatency": 0},

@@ -36,12 +36,7 @@ def _generation(path: str, label: str) -> Endpoint:
 _ENDPOINTS = (
     _generation("/api/chat", f"{_TYPES}ChatResponse"),
     _generation("/api/generate", f"{_TYPES}GenerateResponse"),
-    Endpoint(
-        "/api/embed",
-        label=f"{_TYPES}EmbedResponse",
-        input_tokens=("prompt_eval_count",),
-        constants=_DURATIONS,
-    ),
+    Endpoint("/api/embed", label=f"{_TYPES}EmbedResponse", input_tokens=("prompt_eval_count",), constants=_DURATIONS),
     Endpoint("/api/embeddings", label=f"{_TYPES}EmbeddingsResponse"),
     Endpoint("^/api/tags", label=f"{_TYPES}ListResponse", incidental=("models.*.modified_at",)),
     Endpoint("^/api/ps", label=f"{_TYPES}ProcessResponse", incidental=("models.*.expires_at",)),

@@ -60,12 +60,9 @@ def _response_event(data: Any, _event: str | None) -> str | None:
     return _class_in_own_module(f"{_TYPES}responses.", f"response_{name.replace('.', '_')}_event")
 
 
-def _by_type(names: dict[str, str]) -> Any:
-    def label(data: Any, _event: str | None) -> str | None:
-        name = names.get(str(first(data, "type")))
-        return name and _class_in_own_module(_TYPES, name)
-
-    return label
+def _image_event(data: Any, _event: str | None) -> str | None:
+    kind = re.fullmatch(r"image_(gen|edit)(?:eration)?\.(partial_image|completed)", str(first(data, "type")))
+    return kind and _class_in_own_module(_TYPES, f"image_{kind[1]}_{kind[2]}_event")
 
 
 def _by_object(data: Any, _event: str | None) -> str | None:
@@ -93,15 +90,9 @@ _COMPLETION: dict[str, Any] = {
     "ids": ("id",),
     "constants": {"created": 0, "obfuscation": "", "timings.*": 0},
     "incidental": (
-        "system_fingerprint",
-        "request_id",
-        "time_info",
-        "x_groq",
-        "p",
+        *("system_fingerprint", "request_id", "time_info", "x_groq", "p"),
         *(f"usage.{name}_time" for name in ("queue", "prompt", "completion", "total")),
-        "usage.prompt_tokens_details",
-        "usage.prompt_cache_hit_tokens",
-        "usage.prompt_cache_miss_tokens",
+        *(f"usage.prompt_{name}" for name in ("tokens_details", "cache_hit_tokens", "cache_miss_tokens")),
     ),
 }
 _ITEM_IDS = ("id", "call_id", "encrypted_content")
@@ -165,23 +156,12 @@ _ENDPOINTS = (
     Endpoint(
         "/images/(?:generations|edits|variations)",
         label=f"{_TYPES}images_response.ImagesResponse",
-        chunk_label=_by_type(
-            {
-                "image_generation.partial_image": "image_gen_partial_image_event",
-                "image_generation.completed": "image_gen_completed_event",
-                "image_edit.partial_image": "image_edit_partial_image_event",
-                "image_edit.completed": "image_edit_completed_event",
-            }
-        ),
+        chunk_label=_image_event,
         input_tokens=("usage.input_tokens",),
         output_tokens=("usage.output_tokens",),
         constants={"created": 0, "created_at": 0},
     ),
-    Endpoint(
-        f"{_ROOT}/moderations",
-        label=f"{_TYPES}moderation_create_response.ModerationCreateResponse",
-        ids=("id",),
-    ),
+    Endpoint(f"{_ROOT}/moderations", label=f"{_TYPES}moderation_create_response.ModerationCreateResponse", ids=("id",)),
     Endpoint("/rerank(?:ing)?", server_ids=("id",)),  # not OpenAI's, but common on compatible servers
     Endpoint(f"{_ROOT}/files{_ID}/content"),
     Endpoint(f"(?:(?<!/api)/models|{_ROOT}/models(?:/[^:]+|/[^/]+:[^/A-Z]+)?)", label=_by_object),

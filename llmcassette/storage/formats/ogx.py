@@ -89,10 +89,8 @@ def with_normalized_ids(document: dict[str, Any]) -> dict[str, Any]:
     ids = {original: normalized for normalized, original in mapping.items() if original}
     pattern = re.compile("|".join(map(re.escape, sorted(ids, key=len, reverse=True))) or "(?!)")
     messages = {name: document[name] for name in ("request", "response")}
-    replaced: dict[str, Any] = json_paths.map_strings(
-        messages, lambda text: pattern.sub(lambda match: ids[match[0]], text)
-    )
-    return document | replaced
+    replaced = json_paths.map_strings(messages, lambda text: pattern.sub(lambda match: ids[match[0]], text))
+    return {**document, **replaced}
 
 
 def error_reply(exception: Any) -> tuple[Any, Any]:

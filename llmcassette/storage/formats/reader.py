@@ -148,14 +148,12 @@ def _built(stored: _Recording, source: Raw) -> Recording:
         if not is_list:
             raise CassetteError("response.body: expected an array of chunks, since is_streaming is true")
         framing = response.framing or default_framing(requests[0].endpoint)
-    headers = response.headers
+    pairs = response.headers.items() if response.headers else ()
     built = Response(
         response.status,
         body if isinstance(body, tuple) else (body,) if body else (),
         framing,
-        {name.lower(): [value] if isinstance(value, str) else value for name, value in headers.items()}
-        if headers
-        else {},
+        {name.lower(): [value] if isinstance(value, str) else value for name, value in pairs},
         response.reason,
         is_list and not framing,
         response.newline,

@@ -143,23 +143,14 @@ def _readable(content: bytes) -> str | bytes:
 def request_to(request: Request) -> dict[str, Any]:
     headers, content = render.render_request(request)
     body = request.body if request.encoding == "mapping" else _readable(content) or None
-    return {
-        "method": request.method,
-        "uri": request.url,
-        "body": body,
-        "headers": {
-            name: [value] for name, value in (request.headers if request.encoding == "mapping" else headers).items()
-        },
-    }
+    listed = {name: [value] for name, value in (request.headers if request.encoding == "mapping" else headers).items()}
+    return {"method": request.method, "uri": request.url, "body": body, "headers": listed}
 
 
 def response_to(response: Response) -> dict[str, Any]:
     headers, content = render.render_whole(response)
-    return {
-        "status": {"code": response.status, "message": render.reason_of(response)},
-        "headers": capture.grouped(headers),
-        "body": {"string": content},
-    }
+    status = {"code": response.status, "message": render.reason_of(response)}
+    return {"status": status, "headers": capture.grouped(headers), "body": {"string": content}}
 
 
 def document_of(recordings: list[Recording]) -> dict[str, Any]:

@@ -17,6 +17,8 @@ from .defaults import default_done, default_framing
 
 # JSON strings hold no raw newline, so this cannot match inside one.
 _NUMBERS = re.compile(rb"\[\n([-+0-9.eE,\n NaInfity]++)\]")
+_PAYLOAD_KEYS = ("before", "event", "id", "headers", "envelope", "indent", "end")
+_PLAIN = Payload()
 
 
 def file_of(texts: Sequence[bytes]) -> bytes:
@@ -79,12 +81,8 @@ def _unusual(**members: tuple[Any, Any]) -> dict[str, Any]:
 
 
 def _dumped(recording: Recording) -> bytes:
-    members = {
-        "test_id": recording.test_id,
-        **_unusual(unfinished=(recording.unfinished, False)),
-        "request": _request(recording.request, recording.response),
-        "response": _response(recording),
-    }
+    members = {"test_id": recording.test_id, **_unusual(unfinished=(recording.unfinished, False))}
+    members |= {"request": _request(recording.request, recording.response), "response": _response(recording)}
     return _object(members, recording.extra)
 
 
@@ -112,12 +110,8 @@ def _reads_otherwise(request: Request, response: Response) -> bool:
 def _response(recording: Recording) -> bytes:
     response, path = recording.response, recording.request.endpoint
     headers = {name: values[0] if len(values) == 1 else values for name, values in response.headers.items()}
-    members = _unusual(
-        status=(response.status, 200),
-        reason=(response.reason, None),
-        headers=(headers, {}),
-        preview=(preview_of(recording), None),
-    )
+    members = _unusual(status=(response.status, 200), reason=(response.reason, None), headers=(headers, {}))
+    members |= _unusual(preview=(preview_of(recording), None))
     if response.is_streaming or response.is_listing:
         members["body"] = _block(b"[]", [_payload(payload, one_line=True) for payload in response.payloads])
     else:
@@ -135,16 +129,8 @@ def _response(recording: Recording) -> bytes:
 
 
 def _payload(payload: Payload, *, one_line: bool) -> bytes:
-    members = _unusual(
-        __type__=(payload.label, None),
-        before=(payload.before, ""),
-        event=(payload.event, None),
-        id=(payload.id, None),
-        headers=(payload.headers, None),
-        envelope=(payload.envelope, None),
-        indent=(payload.indent, -1),
-        end=(payload.end, None),
-    )
+    members = {name: value for name in _PAYLOAD_KEYS if (value := getattr(payload, name)) != getattr(_PLAIN, name)}
+    members = _unusual(__type__=(payload.label, None)) | members
     if payload.json:
         members["__data__"] = encode_line(payload) if one_line else pretty(payload.json)
     elif payload.binary is None:

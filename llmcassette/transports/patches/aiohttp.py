@@ -6,40 +6,16 @@ We are the innermost middleware, so redirects, cookies and `raise_for_status` re
 from functools import partial
 from typing import Any
 
-from ...session.answers import Head, Replay
 from .. import open_cassettes
 from ..dispatch import Call
 from ..patching import Function, Target, past_vcrpy
-from ..stream_capture import Capture
 from ..stream_readers import draining_first_async
 
 
-class _Call(Call):
-    def __init__(self, client: Any, request: Any, handler: Function) -> None:
-        from . import aiohttp_response
-
-        super().__init__(request.method, str(request.url), request.headers)
-        self._client, self._request, self._handler, self._responses = client, request, handler, aiohttp_response
-
-    async def read(self) -> Any:
-        body = self._request.body
-        return bytes(body) if isinstance(body, bytes | bytearray) else await body.as_bytes()
-
-    def send(self) -> Any:
-        return self._handler(self._request)
-
-    def head(self, response: Any) -> Head:
-        return Head(response.status, response.reason, list(response.headers.items()))
-
-    def captured(self, response: Any, capture: Capture) -> Any:
-        return self._responses.captured(self._request, self._client, response, capture)
-
-    def replayed(self, replay: Replay) -> Any:
-        return self._responses.replayed(self._request, self._client, replay)
-
-
 async def _middleware(client: Any, request: Any, handler: Function) -> Any:
-    return await _Call(client, request, handler).run_async()
+    from .aiohttp_call import AiohttpCall
+
+    return await AiohttpCall(client, request, handler).run_async()
 
 
 def _request(below: Function) -> Function:

@@ -120,13 +120,9 @@ def _connect(below: Function) -> Function:
     return connect
 
 
+_WRAPPERS = {"putrequest": _putrequest, "send": _send, "getresponse": _getresponse, "close": draining_first}
 TARGETS = [
-    Target("http.client", "HTTPConnection", "putrequest", _putrequest),
-    Target("http.client", "HTTPConnection", "send", _send),
-    Target("http.client", "HTTPConnection", "getresponse", _getresponse),
-    Target("http.client", "HTTPConnection", "close", draining_first),
-    Target("http.client", "HTTPConnection", "connect", _connect),
-    Target("http.client", "HTTPSConnection", "connect", _connect),
-    Target("httplib2", "HTTPConnectionWithTimeout", "connect", _connect),
-    Target("httplib2", "HTTPSConnectionWithTimeout", "connect", _connect),
+    *(Target("http.client", "HTTPConnection", name, wrap) for name, wrap in _WRAPPERS.items()),
+    *(Target("http.client", f"{kind}Connection", "connect", _connect) for kind in ("HTTP", "HTTPS")),
+    *(Target("httplib2", f"{kind}ConnectionWithTimeout", "connect", _connect) for kind in ("HTTP", "HTTPS")),
 ]

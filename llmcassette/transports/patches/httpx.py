@@ -95,10 +95,8 @@ class _Call(Call):
 
     def captured(self, response: Any, capture: Capture) -> Any:
         httpx, stream_class, _ = _library(self._request.__class__)
-        stream = stream_class(self.reader(response.stream, capture))
-        return httpx.Response(
-            response.status_code, headers=response.headers, stream=stream, extensions=response.extensions
-        )
+        stream, extra = stream_class(self.reader(response.stream, capture)), response.extensions
+        return httpx.Response(capture.head.status, headers=response.headers, stream=stream, extensions=extra)
 
     def replayed(self, replay: Replay) -> Any:
         httpx, stream_class, response_class = _library(self._request.__class__)

@@ -22,7 +22,5 @@ def _submit(below: Function) -> Function:
     return submit
 
 
-TARGETS = [
-    Target("multiprocessing.pool", "Pool", name, _submit)
-    for name in ("apply_async", "_map_async", "imap", "imap_unordered")
-]
+_SUBMITTERS = ("apply_async", "_map_async", "imap", "imap_unordered")
+TARGETS = [Target("multiprocessing.pool", "Pool", name, _submit) for name in _SUBMITTERS]

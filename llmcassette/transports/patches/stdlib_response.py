@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from ...messages.recording import Break
-from ...messages.render import head_bytes
+from ...messages.render import chunked, head_bytes
 from ...session.answers import Head, Replay
 from .. import replay_stream
 from ..stream_readers import SyncReader
@@ -42,9 +42,7 @@ class _Dropped(Exception):
 
 class _Socket(io.RawIOBase):
     def __init__(self, pieces: Iterator[bytes], on_close: Callable[[], None] | None) -> None:
-        self._pieces = pieces
-        self._on_close = on_close
-        self._rest = memoryview(b"")
+        self._pieces, self._on_close, self._rest = pieces, on_close, memoryview(b"")
 
     def makefile(self, *_: Any) -> io.BufferedReader:
         return io.BufferedReader(self)
@@ -68,23 +66,14 @@ class _Socket(io.RawIOBase):
 
 
 def _message(head: Head, body: Iterable[bytes]) -> Iterator[bytes]:
-    status, reason, headers = head
-    has_body = status not in (204, 304)
-    was_chunked = any(name.lower() == "transfer-encoding" for name, _ in headers)
-    chunked = has_body and (was_chunked or all(name.lower() != "content-length" for name, _ in headers))
-    yield head_bytes(
-        status, reason or "", [*headers, ("transfer-encoding", "chunked")] if chunked and not was_chunked else headers
-    )
-    for piece in filter(None, body):
-        yield b"%x\r\n%b\r\n" % (len(piece), piece) if chunked else piece
-    if chunked:
-        yield b"0\r\n\r\n"
+    names = {name.lower() for name, _ in head.headers}
+    is_chunked = head.status not in (204, 304) and ("transfer-encoding" in names or "content-length" not in names)
+    added = [("transfer-encoding", "chunked")] if is_chunked and "transfer-encoding" not in names else []
+    yield head_bytes(head.status, head.reason or "", head.headers + added)
+    yield from chunked(body) if is_chunked else filter(None, body)
 
 
-def _response(
-    method: str, message: Iterator[bytes], on_close: Callable[[], None] | None = None
-) -> http.client.HTTPResponse:
-    socket: Any = _Socket(message, on_close)
+def _response(method: str, socket: Any) -> http.client.HTTPResponse:
     response = http.client.HTTPResponse(socket, method=method)
     response.begin()
     return response
@@ -96,11 +85,11 @@ def _error(error: Break) -> BaseException:
 
 def replayed(method: str, replay: Replay) -> http.client.HTTPResponse:
     body = [replay.body] if isinstance(replay.body, bytes) else replay_stream.pieces(replay, _error)
-    return _response(method, _message(replay.head, body))
+    return _response(method, _Socket(_message(replay.head, body), None))
 
 
 def captured(method: str, reader: SyncReader) -> http.client.HTTPResponse:
-    response = _response(method, _message(reader.capture.head, reader), reader.drain_now)
+    response = _response(method, _Socket(_message(reader.capture.head, reader), reader.drain_now))
     if response.length == 0:  # nobody will read it
         reader.drain_now()
     return response

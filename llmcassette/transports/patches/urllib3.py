@@ -67,17 +67,11 @@ class _Call(Call):
 
     def _response(self, inner: Any, retries: Any = None) -> Any:
         urllib3 = sys.modules["urllib3"]
+        given = {name: self._options[name] for name in _DECODING if name in self._options}
+        given |= {"request_method": self.method, "request_url": self._target, "original_response": inner}
+        headers = urllib3._collections.HTTPHeaderDict(inner.msg.items())
         return urllib3.HTTPResponse(
-            body=inner,
-            headers=urllib3._collections.HTTPHeaderDict(inner.msg.items()),
-            status=inner.status,
-            version=inner.version,
-            reason=inner.reason,
-            original_response=inner,
-            request_method=self.method,
-            request_url=self._target,
-            retries=retries,
-            **{name: self._options[name] for name in _DECODING if name in self._options},
+            inner, headers, inner.status, inner.version, reason=inner.reason, retries=retries, **given
         )
 
 

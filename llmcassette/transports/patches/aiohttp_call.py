@@ -1,0 +1,109 @@
+"""The part of the aiohttp patch that needs aiohttp itself."""
+
+import asyncio
+import inspect
+from collections.abc import AsyncIterator
+from functools import cache, partial
+from types import SimpleNamespace
+from typing import Any
+
+import aiohttp
+from multidict import CIMultiDict, CIMultiDictProxy
+
+from ...messages.recording import Break
+from ...messages.render import header_bytes
+from ...session.answers import Head, Replay
+from .. import replay_stream
+from ..dispatch import Call
+from ..stream_capture import Capture
+from ..stream_reader_async import AsyncReader
+
+_NO_PROTOCOL: Any = SimpleNamespace(
+    connected=True, _reading_paused=False, pause_reading=lambda: None, resume_reading=lambda *_, **__: None
+)
+_LINE_LIMIT = 2**30
+_UNUSED: dict[str, Any] = dict.fromkeys(("writer", "continue100", "timer"))
+if "stream_writer" in inspect.signature(aiohttp.ClientResponse.__init__).parameters:
+    _UNUSED["stream_writer"] = SimpleNamespace(output_size=0)
+
+
+class _Reader(aiohttp.StreamReader):
+    """Fetches a piece whenever aiohttp would wait for the socket."""
+
+    def __init__(self, body: bytes | AsyncIterator[bytes]) -> None:
+        super().__init__(_NO_PROTOCOL, _LINE_LIMIT, loop=asyncio.get_running_loop())
+        self._pieces: Any = body
+        if isinstance(body, bytes):
+            self.feed_data(body)
+            self.feed_eof()
+
+    async def _wait(self, func_name: str) -> None:
+        try:
+            self.feed_data(await anext(self._pieces))
+        except StopAsyncIteration:
+            self.feed_eof()
+        except Exception as error:
+            self.set_exception(error)
+            raise
+
+
+@cache
+def _response_class(base: type) -> Any:
+    class ClientResponse(base):  # type: ignore[misc]
+        live_reader: AsyncReader | None = None
+
+        def _release_connection(self) -> None:
+            if self.live_reader:
+                self.live_reader.wake()
+
+        def close(self) -> None:
+            super().close()
+            self._release_connection()
+
+        async def wait_for_close(self) -> None:
+            await super().wait_for_close()
+            if self.live_reader:
+                await self.live_reader.drain()
+
+    return ClientResponse
+
+
+def _error(error: Break) -> BaseException:
+    return (aiohttp.SocketTimeoutError if error.kind == "timeout" else aiohttp.ClientPayloadError)(error.message)
+
+
+class AiohttpCall(Call):
+    def __init__(self, client: Any, request: Any, handler: Any) -> None:
+        super().__init__(request.method, str(request.url), request.headers)
+        self._client, self._request, self.send = client, request, partial(handler, request)
+
+    async def read(self) -> Any:
+        body = self._request.body
+        return bytes(body) if isinstance(body, bytes | bytearray) else await body.as_bytes()
+
+    def head(self, real: Any) -> Head:
+        return Head(real.status, real.reason, list(real.headers.items()))
+
+    def replayed(self, replay: Replay) -> Any:
+        is_whole = isinstance(replay.body, bytes)
+        return self._response(replay.head, replay.body if is_whole else replay_stream.async_pieces(replay, _error))
+
+    def captured(self, real: Any, capture: Capture) -> Any:
+        async def release() -> None:
+            real.release()
+
+        reader = AsyncReader(capture, self._client, aiter(real.content.iter_any()), release)
+        response = self._response(capture.head, aiter(reader))
+        response.version, response._raw_headers, response.live_reader = real.version, real.raw_headers, reader
+        return response
+
+    def _response(self, head: Head, body: Any) -> Any:
+        request, loop = self._request, asyncio.get_running_loop()
+        given = {"request_info": request.request_info, "loop": loop, "session": self._client, "traces": [], **_UNUSED}
+        response = _response_class(request.response_class)(request.method, request.original_url, **given)
+        response.version, response.status, response.reason = aiohttp.HttpVersion11, head.status, head.reason
+        response._headers = CIMultiDictProxy(CIMultiDict(head.headers))
+        response._raw_headers = tuple((header_bytes(name), header_bytes(value)) for name, value in head.headers)
+        response._raw_cookie_headers = tuple(response._headers.getall("set-cookie", ())) or None
+        response.content = _Reader(body)
+        return response
