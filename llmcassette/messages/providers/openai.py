@@ -181,7 +181,6 @@ PROVIDER = Provider(
     # Of compatible APIs, whose own clients and LiteLLM read these.
     hosts={
         "cerebras.ai": "CEREBRAS_API_KEY",
-        "cohere.com": "CO_API_KEY",
         "deepseek.com": "DEEPSEEK_API_KEY",
         "fireworks.ai": "FIREWORKS_API_KEY",
         "groq.com": "GROQ_API_KEY",
