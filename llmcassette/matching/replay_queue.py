@@ -41,14 +41,16 @@ class Playlist:
     last_resort: set[int] = field(default_factory=set)  # played only where no other recording answers
     _queues: dict[tuple[Key, str], tuple[deque[int], list[int]]] = field(default_factory=dict)
 
-    def play(self, request: Request) -> tuple[Recording, Sequence[int], bool] | None:
+    def play(self, request: Request, only_format: int | None = None) -> tuple[Recording, Sequence[int], bool] | None:
         """The answer, the positions it came from, and whether the same request has another answer after it.
 
         Equal requests play in the order in which they were recorded.
         """
         key = self.matcher.key(request)
         positions = self.index.get(key)
-        if positions is None:
+        if positions and only_format:
+            positions = [at for at in positions if self.recordings[at].format == only_format]
+        if not positions:
             return None
         if self._accepts is None and len(positions) == 1:
             position, more = positions[0], False

@@ -125,6 +125,7 @@ class Recording(Struct, frozen=True, gc=False):
     extra: dict[str, Any] | None = None
     aliases: tuple[Request, ...] = ()  # other wire requests that the file may mean
     source: Raw = NO_JSON  # its text in the file, which a save keeps; empty once anything is changed
+    format: int = 1  # the version whose rules it was recorded under
 
     @property
     def replayable(self) -> bool:

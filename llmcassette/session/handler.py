@@ -8,16 +8,17 @@ from typing import NoReturn
 from ..display.miss_message import explanation
 from ..errors import CassetteError, CassetteMiss
 from ..matching.replay_queue import Playlist, index_of
-from ..messages import capture, render
+from ..messages import capture
 from ..messages.recording import Break, Recording, Request
-from ..scrub.scrubber import Scrubber, credentials_in, issues_token, without_keys
+from ..scrub.scrubber import issues_token, without_keys
 from ..storage.location import Location
 from ..storage.snapshot import Snapshot
 from . import placeholder_keys
-from .answers import Answer, Head, LiveCall, Replay, Sent, Unrecorded
+from .answers import Answer, Head, LiveCall, Sent, Unrecorded
 from .modes import VARIABLE, Mode
 from .options import Options
-from .recorder import Recorder
+from .recorder import NotStored, Recorder
+from .replays import replay_of
 from .save_policy import SavePolicy, in_file_order
 from .test_context import TestContext
 from .vcrpy_filters import Filters
@@ -79,7 +80,7 @@ class Session:
             for source in self.sources:
                 if answer := source(sent, request):
                     return answer
-            shown = self._scrubbed(sent, request)
+            shown = self.recorder.secrets.request(request, self._credentials(sent))
             shown = self._filters.hidden_request(shown) if self._filters else shown
             self._raise(CassetteMiss(explanation(self.location.path, shown, self._playlist, self.remedy())))
 
@@ -90,16 +91,14 @@ class Session:
             self._raise(error)
 
     def _credentials(self, sent: Sent) -> set[str]:
-        return credentials_in(sent.url, sent.headers.items()) | self.recorder.issued
-
-    def _scrubbed(self, sent: Sent, request: Request) -> Request:
-        return Scrubber(self._credentials(sent)).request(request)
+        return self.recorder.secrets.credentials(sent.url, sent.headers)
 
     def _from_recordings(self, sent: Sent, request: Request) -> Answer | None:
         # Stored requests hold no secret, so one that matches as it is needs no scrubbing.
         played = self._playlist.play(request)
-        if played is None and (scrubbed := self._scrubbed(sent, request)) is not request:
-            played = self._playlist.play(scrubbed)
+        if played is None:
+            forms = self.recorder.secrets.stored_forms(request, self._credentials(sent))
+            played = next(filter(None, (self._playlist.play(*form) for form in forms)), None)
         if played is None:
             return None
         recording, positions, has_next = played
@@ -107,12 +106,7 @@ class Session:
         if self.may_record and issues_token(recording):
             return self._live(sent, Unrecorded())
         self.replayed.append(recording)
-        response = recording.response
-        headers, body = render.render_response(response)
-        if has_next and _is_transient(response.status):  # the openai and anthropic SDKs wait as long as this says
-            headers = [*(each for each in headers if each[0] != "retry-after-ms"), ("retry-after-ms", "1")]
-        head = Head(response.status, render.reason_of(response), headers)
-        return Replay(response, head, body, self.options.chunk_delay, has_next, self.fail)
+        return replay_of(recording, request, has_next, self.options.chunk_delay, self.fail)
 
     def _from_server(self, sent: Sent, request: Request) -> Answer:
         self._live(sent, call := LiveCall(request, self._credentials(sent)))
@@ -142,19 +136,18 @@ class Session:
 
     def finish(self, call: LiveCall, head: Head, content: bytes, error: Break | None) -> None:
         """Runs within a client's read, so it raises nothing: an SDK would retry, and pay again."""
-        target = call.request.endpoint
-        if _is_transient(head.status) and not self.options.record_errors:
-            self.abandon(call)
-            self.warn(f"a {head.status} reply to {target} was not stored; pass record_errors=True to store it")
-            return
         try:
             recording = self.recorder.recording(call, head, content, error, self.warn)
+        except NotStored as failure:
+            self.abandon(call)
+            self.warn(f"{failure} was not stored; pass record_errors=True to store it")
+            return
         except Exception as problem:
             self.failures.append(problem)
             self.abandon(call)
             return
         if error and error.kind == "cut":
-            self.warn(f"the reply to {target} was cut: {error.message}")
+            self.warn(f"the reply to {call.request.endpoint} was cut: {error.message}")
         with self._lock:
             self.recorder.calls.end(call, recording)
             if self.saves_each_call or self.succeeded is not None:
@@ -170,7 +163,7 @@ class Session:
 
     def warn(self, message: str) -> None:
         try:
-            warnings.warn(f"llmcassette: {self.location.path}: {message}", stacklevel=2)
+            warnings.warn(f"llmcassette: {self.location.path}: {self.recorder.secrets.message(message)}", stacklevel=2)
         except Warning as error:  # under -W error
             self.failures.append(error)
 
@@ -208,7 +201,3 @@ class Session:
         """What the cassette holds, or will hold if the block ends well."""
         with self._lock:
             return list(self.recorder.saved if self.succeeded is not None else self.recorder.plan(complete=True))
-
-
-def _is_transient(status: int) -> bool:
-    return status in (401, 408, 429) or status >= 500

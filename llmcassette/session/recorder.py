@@ -6,13 +6,18 @@ from ..errors import CassetteError
 from ..matching.volatile_fields import with_few_headers
 from ..messages import capture
 from ..messages.recording import Break, Recording
-from ..scrub.scrubber import Scrubber
+from ..scrub.block_secrets import BlockSecrets
 from ..storage.location import Location
 from ..storage.snapshot import Snapshot
 from .answers import Head, LiveCall
 from .live_calls import LiveCalls
+from .replays import is_transient
 from .save_policy import Outcome, SavePolicy
 from .vcrpy_filters import Filters
+
+
+class NotStored(Exception):
+    """A failure that the next run may not meet. Its message names it."""
 
 
 class Recorder:
@@ -23,7 +28,7 @@ class Recorder:
         self.saved = self._base = loaded.recordings
         self.played: set[int] = set()  # positions among the loaded recordings
         self.may_drop: Callable[[Recording], bool] = lambda _: True
-        self.issued: set[str] = set()  # tokens that later requests may carry
+        self.secrets = BlockSecrets()
         self.calls = self._no_calls()
         self._is_forked = False
 
@@ -40,6 +45,8 @@ class Recorder:
         self, call: LiveCall, head: Head, content: bytes, error: Break | None, warn: Callable[[str], None]
     ) -> Recording | None:
         request, headers, keep = call.request, capture.grouped(head.headers), self._policy.options.keep_headers
+        if is_transient(head.status) and not self._policy.options.record_errors:
+            raise NotStored(f"a {head.status} reply to {request.endpoint}")
         try:
             headers, content = capture.plain_body(headers, content, partial=error is not None)
         except CassetteError as problem:
@@ -50,16 +57,12 @@ class Recorder:
             request, response = filtered.request, filtered.response
         else:
             return None
-        scrubber = Scrubber(call.credentials)
-        request = scrubber.request(request)
-        sent = set(scrubber.named)
-        response = scrubber.response(request, response, keep)
-        self.issued = self.issued | (scrubber.named - sent)
+        request, response = self.secrets.exchange(request, response, call.credentials, keep)
         return Recording(request, with_few_headers(request, response, keep), self._policy.test_id)
 
     def plan(self, *, complete: bool, drops_unused: bool = False) -> list[Recording]:
         new = self.calls.finished(unfinished=self._policy.mode == "once" and not complete and not self._is_forked)
-        failed = [Scrubber(call.credentials).request(call.request) for call in self.calls.without_answer()]
+        failed = [self.secrets.request(call.request, call.credentials) for call in self.calls.without_answer()]
         return self._policy.plan(self._base, Outcome(self.played, new, failed, complete, drops_unused, self.may_drop))
 
     def save(self, succeeded: bool | None) -> None:

@@ -2,6 +2,7 @@
 
 import pkgutil
 import re
+from fnmatch import fnmatchcase
 from functools import cache, lru_cache
 from importlib import import_module
 from typing import Any
@@ -29,3 +30,8 @@ def provider_of(endpoint: Endpoint | None) -> Provider:
 def declared(name: str) -> tuple[Any, ...]:
     """What all providers list under one of `Provider`'s fields. Gateways and clouds mix their formats."""
     return tuple(dict.fromkeys(item for provider in reversed(ALL) for item in getattr(provider, name)))
+
+
+@lru_cache(maxsize=256)
+def is_model_host(host: str) -> bool:
+    return any(fnmatchcase(f".{host.lower().rstrip('.')}", f"*.{domain}") for domain in declared("hosts"))

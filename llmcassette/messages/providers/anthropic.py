@@ -64,6 +64,7 @@ _ENDPOINTS = (
 PROVIDER = Provider(
     _ENDPOINTS,
     lambda _, message: {"type": "error", "error": {"type": "invalid_request_error", "message": message}},
+    hosts={"api.anthropic.com": ""},
     key_variables={"ANTHROPIC_API_KEY": ("ANTHROPIC_AUTH_TOKEN",)},
     keys_on_import=True,
     system_fields=("system",),

@@ -67,7 +67,7 @@ class Provider:
     endpoints: tuple[Endpoint, ...]
     error_body: Callable[[int, str], Any]  # the JSON of a refusal with this status and message
     error_headers: dict[str, str] = field(default_factory=dict)
-    hosts: dict[str, str] = field(default_factory=dict)  # each domain, and the key variable that it adds, if any
+    hosts: dict[str, str] = field(default_factory=dict)  # each domain, with `*`, and the key variable it adds, if any
     model_in_path: tuple[str, ...] = ()  # regular expressions whose group is the model's name
 
     # The variables that its SDK needs, each with those that may stand in for it.

@@ -75,6 +75,7 @@ PROVIDER = Provider(
     _ENDPOINTS,
     lambda _, message: {"message": message},
     error_headers={"x-amzn-errortype": "ValidationException"},
+    hosts=dict.fromkeys(("bedrock*.amazonaws.com", "bedrock*.api.aws", "runtime.sagemaker.*.amazonaws.com"), ""),
     model_in_path=("/model/(.*)/",),
     key_variables=dict.fromkeys(
         ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), ("AWS_ACCESS_KEY_ID", "AWS_BEARER_TOKEN_BEDROCK")

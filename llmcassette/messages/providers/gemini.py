@@ -52,6 +52,7 @@ _ENDPOINTS = (
 PROVIDER = Provider(
     _ENDPOINTS,
     lambda status, message: {"error": {"code": status, "message": message, "status": "INVALID_ARGUMENT"}},
+    hosts=dict.fromkeys(("generativelanguage.googleapis.com", "*aiplatform.*googleapis.com"), ""),
     model_in_path=("/models/(?:.*/)?([^/:]*):[^/]*$",),
     key_variables={"GOOGLE_API_KEY": ("GEMINI_API_KEY",)},
     key_variables_by_path={"/projects/": {}},  # Vertex AI takes Google credentials, not a key

@@ -44,4 +44,6 @@ _ENDPOINTS = (
     Endpoint("^/api/pull", chunk_label=f"{_TYPES}ProgressResponse", request_defaults={"stream": True}),
 )
 
-PROVIDER = Provider(_ENDPOINTS, lambda _, message: {"error": message}, finish_reasons=("done_reason",))
+PROVIDER = Provider(
+    _ENDPOINTS, lambda _, message: {"error": message}, hosts={"ollama.com": ""}, finish_reasons=("done_reason",)
+)

@@ -180,6 +180,8 @@ PROVIDER = Provider(
     },
     # Of compatible APIs, whose own clients and LiteLLM read these.
     hosts={
+        **dict.fromkeys(("api.openai.com", "cognitiveservices.azure.com", "ai.azure.com", "together.ai"), ""),
+        **dict.fromkeys(("router.huggingface.co", "api.perplexity.ai", "api.deepinfra.com", "api.nvidia.com"), ""),
         "cerebras.ai": "CEREBRAS_API_KEY",
         "deepseek.com": "DEEPSEEK_API_KEY",
         "fireworks.ai": "FIREWORKS_API_KEY",

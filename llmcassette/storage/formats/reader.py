@@ -58,6 +58,7 @@ class _Recording(Struct, forbid_unknown_fields=True):
     response: _Response
     test_id: str | None = None
     unfinished: bool = False
+    format: Annotated[int, Meta(ge=1, le=2)] = 1
     extra: _Extra = field(default=None, name="__extra__")
 
 
@@ -164,7 +165,9 @@ def _built(stored: _Recording, source: Raw) -> Recording:
         response.preview,
         response.extra,
     )
-    return Recording(requests[0], built, stored.test_id, stored.unfinished, stored.extra, tuple(requests[1:]), source)
+    return Recording(
+        requests[0], built, stored.test_id, stored.unfinished, stored.extra, tuple(requests[1:]), source, stored.format
+    )
 
 
 def _requests(recording: _Recording) -> list[Request]:

@@ -81,7 +81,10 @@ def _unusual(**members: tuple[Any, Any]) -> dict[str, Any]:
 
 
 def _dumped(recording: Recording) -> bytes:
-    members = {"test_id": recording.test_id, **_unusual(unfinished=(recording.unfinished, False))}
+    members = {
+        "test_id": recording.test_id,
+        **_unusual(format=(recording.format, 1), unfinished=(recording.unfinished, False)),
+    }
     members |= {"request": _request(recording.request, recording.response), "response": _response(recording)}
     return _object(members, recording.extra)
 
