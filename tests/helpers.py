@@ -36,6 +36,22 @@ def ask(client, text, **options):
     return answer.choices[0].message.content
 
 
+def record(client, path, *prompts, **options):
+    """Asks each prompt within one cassette, which gets the options and is returned."""
+    with llmcassette.use(path, **options) as cassette:
+        for prompt in prompts:
+            ask(client, prompt)
+    return cassette
+
+
+def recorded(client, path, *prompts, **arguments):
+    """The path of a cassette that has the server's own ids. The arguments go to each call."""
+    with llmcassette.use(path, normalize=False):
+        for prompt in prompts:
+            ask(client, prompt, **arguments)
+    return path
+
+
 def stored(path):
     document = json.loads(Path(path).read_bytes())
     return document if isinstance(document, list) else [document]

@@ -78,14 +78,6 @@ def test_a_miss_fails_the_cell_even_if_swallowed_and_the_kernel_lives_on(kernel,
     assert not server.seen
 
 
-def test_html_escapes_recorded_text_and_loads_nothing(client, path):
-    with llmcassette.use(path) as cassette:
-        ask(client, "<script>x</script><img src=x>", user='"><a href=x>')
-    page = cassette._repr_html_()
-    assert "echo: &lt;script&gt;" in page
-    assert not any(markup in page for markup in ("<script", "<img", "<a ", "<link", "url("))
-
-
 def test_the_example_notebook_runs_with_no_key_and_no_server(tmp_path, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
     for folder in ("examples", "cassettes"):

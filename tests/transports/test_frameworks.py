@@ -2,7 +2,6 @@
 
 import asyncio
 
-import httpx
 import pytest
 from helpers import KEY, TOOLS, round_trip, user
 
@@ -70,13 +69,3 @@ def test_pydantic_ai(server, path, stream):
 
     assert round_trip(server, path, lambda: asyncio.run(call())) == "echo: rain in Oslo"
     assert len(llmcassette.load(path)) == 2
-
-
-def test_side_traffic_to_an_ignored_host_is_neither_stored_nor_missed(server, path):
-    side = server.url.replace("127.0.0.1", "localhost")
-    for run in ("first", "second"):
-        with llmcassette.use(path, ignore_hosts=["localhost"]):
-            httpx.post(f"{side}/telemetry", content=run)
-            httpx.get(f"{server.url}/answer")
-    assert [seen.path for seen in server.seen] == ["/telemetry", "/answer", "/telemetry"]
-    assert len(llmcassette.load(path)) == 1

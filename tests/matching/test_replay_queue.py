@@ -1,0 +1,33 @@
+"""Which recording answers, when several could."""
+
+import json
+
+import httpx
+import pytest
+from helpers import ask, record, stored
+
+import llmcassette
+from llmcassette import CassetteMiss
+
+
+def test_equal_requests_replay_in_order_and_once_each(server, client, path):
+    answers = iter(["one", "two"])
+    server.say = lambda _: next(answers)
+    record(client, path, "a", "a")
+    with pytest.raises(CassetteMiss, match=r"used up(.|\n)*allow_playback_repeats"):
+        record(client, path, "a", "a", "a")
+    with llmcassette.use(path, allow_playback_repeats=True):
+        assert [ask(client, "a") for _ in range(3)] == ["one", "two", "two"]
+
+
+def test_the_host_breaks_ties_for_llms_and_counts_for_the_rest(server, client, path):
+    record(client, path, "a")
+    here = stored(path)[0]
+    there = json.loads(json.dumps(here).replace(server.url, "https://llm.example").replace("echo", "there"))
+    other = {"request": {"method": "GET", "url": "https://llm.example/x"}, "response": {"body": None}}
+    local = {"request": {"method": "GET", "url": "http://[::1]:9/y"}, "response": {"body": None, "status": 204}}
+    path.write_text(json.dumps([there, here, other, local]))
+    with pytest.raises(CassetteMiss, match="URL host"), llmcassette.use(path):
+        assert [ask(client, "a"), ask(client, "a")] == ["echo: a", "there: a"]
+        assert httpx.get(f"{server.url}/y").status_code == 204
+        httpx.get(f"{server.url}/x")

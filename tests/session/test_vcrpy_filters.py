@@ -1,0 +1,77 @@
+"""The options that have vcrpy's meaning."""
+
+import re
+
+import httpx
+import pytest
+from helpers import ask, record, stored, texts
+
+import llmcassette
+from llmcassette import CassetteMiss
+
+
+def test_vcrpy_filters_run_once_per_call(server, path):
+    runs = []
+
+    def before_request(request):
+        runs.append(request.headers.get("x-drop"))
+        return None if request.path == "/skip" else request
+
+    def before_response(response):
+        response["body"]["string"] = response["body"]["string"].replace(b"POST", b"filtered")
+        return response
+
+    options = {"filter_query_parameters": ["t"], "filter_post_data_parameters": [("nonce", "N")]}
+    options |= {"before_record_request": before_request, "before_record_response": before_response}
+    answers = []
+    for run in "12":
+        with llmcassette.use(path, filter_headers=["x-drop"], **options):
+            answers.append(httpx.post(f"{server.url}/x?t={run}", json={"nonce": run}, headers={"x-drop": "1"}).text)
+            httpx.get(f"{server.url}/skip")
+    assert [answer.split()[0] for answer in answers] == ["POST", "filtered"]
+    assert runs == [None] * 4
+    (recording,) = stored(path)
+    assert (recording["request"]["url"], recording["request"]["body"]) == (f"{server.url}/x", {"nonce": "N"})
+
+
+def test_a_failing_hook_is_raised_and_the_call_is_not_paid_twice(server, client, path):
+    with pytest.raises(ZeroDivisionError):
+        record(client, path, "a", before_record_response=lambda _: 1 / 0)
+    assert len(server.seen) == 1
+
+
+def test_ignore_localhost_and_host_patterns(server, client, path):
+    record(client, path, "a", ignore_localhost=True, record_mode="none")
+    record(client, path, "a", ignore_hosts=[re.compile(r"127\..*")], record_mode="none")
+    assert len(server.seen) == 2 and not path.exists()
+
+
+def test_filter_sensitive_data_hides_across_chunks_and_restores(client, path):
+    with llmcassette.use(path, filter_sensitive_data={"<NAME>": "Customer Ünique"}):
+        ask(client, "Customer Ünique", stream=True)
+    assert texts(path) == ["echo: <NAME>"] and "nique" not in path.read_text(encoding="utf-8")
+    with llmcassette.use(path, filter_sensitive_data=[("<NAME>", lambda *_: "Other")]):
+        assert ask(client, "Other", stream=True) == "echo: Other"
+
+
+def test_match_on(server, path):
+    url = f"{server.url}/x"
+    with llmcassette.use(path, match_on=["uri", "headers"]):
+        httpx.post(url, content="a", headers={"x-kind": "1", "authorization": "Bearer hidden"})
+    assert "hidden" not in path.read_text()
+    with llmcassette.use(path, match_on=["uri", "headers"]):
+        assert httpx.post(url, content="b", headers={"x-kind": "1"}).text == "POST /x a"
+    with pytest.raises(CassetteMiss, match="x-kind"), llmcassette.use(path, match_on=["uri", "headers"]):
+        httpx.post(url, content="a", headers={"x-kind": "2"})
+    with pytest.raises(CassetteMiss, match="refused"), llmcassette.use(path, match_on=[lambda a, b: a.body == b.body]):
+        httpx.post(url, content="b")
+
+
+def test_side_traffic_to_an_ignored_host_is_neither_stored_nor_missed(server, path):
+    side = server.url.replace("127.0.0.1", "localhost")
+    for run in ("first", "second"):
+        with llmcassette.use(path, ignore_hosts=["localhost"]):
+            httpx.post(f"{side}/telemetry", content=run)
+            httpx.get(f"{server.url}/answer")
+    assert [seen.path for seen in server.seen] == ["/telemetry", "/answer", "/telemetry"]
+    assert len(llmcassette.load(path)) == 1
