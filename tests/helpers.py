@@ -1,8 +1,10 @@
 import importlib
 import json
 import os
+import pty
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -12,8 +14,15 @@ import llmcassette
 ROOT = Path(__file__).parent.parent
 DATA = ROOT.parent / "shared" / "data"
 KEY = "sk-" + "proj-A1b2C3d4E5f6G7h8I9j0K1l2M3n4"  # in two parts, so that secret scanners pass over it
+# Seconds to wait for what is sure to come. Only a failing test waits that long, so no test depends on being quick.
+PATIENCE = 120
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}}
 TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": SCHEMA}}]
+
+# A string, so that vcr is imported only if such a test runs.
+needs_vcrpy_metadata = pytest.mark.skipif(
+    "not hasattr(__import__('vcr').cassette.Cassette, 'get_metadata')", reason="this vcrpy has no metadata"
+)
 
 
 def shared(pattern):
@@ -87,9 +96,22 @@ def validate_labels(path):
 
 
 def python(*arguments, **options):
-    options.setdefault("timeout", 120)
+    options.setdefault("timeout", PATIENCE)
     return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, **options)
 
 
 def command(*arguments, **options):
     return python("-m", "llmcassette", *arguments, **options)
+
+
+def on_a_terminal(stream, *arguments, **options):
+    """All that the command writes to `stream`, which is "stdout" or "stderr"."""
+    screen, terminal = pty.openpty()
+    program = [sys.executable, "-m", "llmcassette", *arguments]
+    subprocess.run(program, check=True, timeout=PATIENCE, **{stream: terminal}, **options)
+    os.close(terminal)
+    written = b""
+    with open(screen, "rb", buffering=0) as reader, suppress(OSError):  # Linux ends a terminal with EIO
+        while piece := reader.read(4096):
+            written += piece
+    return written

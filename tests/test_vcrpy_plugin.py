@@ -2,11 +2,12 @@
 
 import json
 
+import httpx
 import openai
 import pytest
 import vcr
 from fake import COOKIE
-from helpers import KEY, ask, shared, stored, texts
+from helpers import KEY, ask, needs_vcrpy_metadata, shared, stored, texts
 from vcr.errors import CannotOverwriteExistingCassetteException
 from vcr.persisters.filesystem import FilesystemPersister
 
@@ -39,14 +40,12 @@ def test_a_changed_prompt_does_not_match(server, client, my_vcr, path):
     assert "[-red-]{+blue+}" in str(cause) and len(server.seen) == 1
 
 
-def test_new_episodes_and_metadata_leave_old_recordings_as_they_were(client, my_vcr, path):
-    with my_vcr.use_cassette(path) as cassette:
-        cassette.get_metadata("seed", 7)
+def test_new_episodes_leaves_old_recordings_as_they_were(client, my_vcr, path):
+    with my_vcr.use_cassette(path):
         ask(client, "a")
     path.write_text(json.dumps(stored(path)[0] | {"reviewed": True}))
     (first,) = stored(path)
-    with my_vcr.use_cassette(path, record_mode="new_episodes") as cassette:
-        assert cassette.get_metadata("seed", 8) == 7
+    with my_vcr.use_cassette(path, record_mode="new_episodes"):
         ask(client, "b")
     assert stored(path)[0] == first and texts(path) == ["echo: a", "echo: b"]
 
@@ -78,3 +77,23 @@ def test_samples_replay(server, my_vcr, file):
     with my_vcr.use_cassette(str(file), record_mode="none"):
         answer = openai.OpenAI(base_url=f"{server.url}/v1", api_key="k").completions.create(**arguments)
         assert "".join(each.choices[0].text for each in (answer if arguments["stream"] else [answer])) == texts(file)[0]
+
+
+@needs_vcrpy_metadata
+def test_metadata_is_stored_and_given_back(client, my_vcr, path):
+    with my_vcr.use_cassette(path) as cassette:
+        cassette.get_metadata("seed", 7)
+        ask(client, "a")
+    (first,) = stored(path)
+    with my_vcr.use_cassette(path, record_mode="new_episodes") as cassette:
+        assert cassette.get_metadata("seed", 8) == 7
+        ask(client, "b")
+    assert stored(path)[0] == first
+
+
+def test_a_cassette_with_metadata_replays_and_keeps_it_under_any_vcrpy(server, my_vcr, path):
+    request = {"method": "GET", "url": f"{server.url}/old"}
+    path.write_text(json.dumps({"request": request, "response": {"body": "stored"}, "metadata": {"seed": 7}}))
+    with my_vcr.use_cassette(path, record_mode="new_episodes"):
+        assert [httpx.get(f"{server.url}/{name}").text for name in ("old", "new")] == ["stored", "GET /new "]
+    assert [each.get("metadata") for each in stored(path)] == [{"seed": 7}, None]

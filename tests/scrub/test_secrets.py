@@ -2,7 +2,9 @@ import base64
 import json
 import os
 
+import anthropic
 import httpx
+import openai
 import pytest
 import requests
 from fake import Reply, as_json, as_sse, event
@@ -183,3 +185,55 @@ def test_a_token_that_is_content_is_no_token_exchange(server, path):
         with llmcassette.use(path, record_mode="new_episodes"):
             assert httpx.post(f"{server.url}/tokens/buy").json() == {"token": "ETHEREUM"}
     assert len(server.seen) == 1
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("as_json_text", [False, True], ids=["plain", "within JSON"])
+@pytest.mark.parametrize("kind", ["", "RSA ", "OPENSSH "])
+def test_a_pem_private_key_is_replaced_whole(server, client, path, kind, as_json_text, stream):
+    lines = [base64.b64encode(bytes(range(start, start + 48))).decode() for start in (0, 50, 200)]
+    pem = "\n".join([f"-----BEGIN {kind}PRIVATE KEY-----", *lines, f"-----END {kind}PRIVATE KEY-----"])
+    prompt = (lambda key: json.dumps({"pem": key})) if as_json_text else "before\n{}\nafter".format
+    for _ in range(2):
+        with llmcassette.use(path):
+            ask(client, prompt(pem), stream=stream)
+    assert texts(path) == ["echo: " + prompt("llmcassette-redacted")] and len(server.seen) == 1
+    assert stored(path)[0]["request"]["body"]["messages"] == user(prompt("llmcassette-redacted"))
+
+
+def openai_mcp(url, **credentials):
+    tool = {"type": "mcp", "name": "docs", "server_label": "docs", "server_url": "https://mcp.example"} | credentials
+    body = {"model": "m", "input": "hi", "tools": [tool]}
+    openai.OpenAI(base_url=f"{url}/v1", api_key=KEY).post("/responses", body=body, cast_to=object)
+
+
+def anthropic_mcp(url, secret):
+    servers = [{"type": "url", "name": "docs", "url": "https://mcp.example", "authorization_token": secret}]
+    anthropic.Anthropic(base_url=url, api_key=KEY).beta.messages.create(
+        model="m", max_tokens=9, messages=user("hi"), mcp_servers=servers
+    )
+
+
+def azure_data_source(url, secret):
+    parameters = {"index_name": "docs", "authentication": {"type": "api_key", "key": secret}}
+    client = openai.AzureOpenAI(azure_endpoint=url, api_version="2024-10-21", api_key=KEY)
+    ask(client, "hi", extra_body={"data_sources": [{"type": "azure_search", "parameters": parameters}]})
+
+
+NESTED_CREDENTIALS = {
+    "OpenAI MCP token": lambda url, secret: openai_mcp(url, authorization=secret),
+    "OpenAI MCP header": lambda url, secret: openai_mcp(url, headers={"X-Api-Key": secret, "X-Region": "north"}),
+    "Anthropic MCP token": anthropic_mcp,
+    "Azure data source": azure_data_source,
+}
+
+
+@pytest.mark.parametrize("call", NESTED_CREDENTIALS.values(), ids=NESTED_CREDENTIALS)
+def test_a_credential_for_a_third_party_is_replaced_and_nothing_beside_it(server, path, call):
+    for secret in (OPAQUE, OPAQUE[::-1]):
+        with llmcassette.use(path):
+            call(server.url, secret)
+    (seen,) = server.seen
+    assert OPAQUE.encode() in seen.content and OPAQUE not in path.read_text()
+    expected = json.loads(seen.content.replace(OPAQUE.encode(), b"llmcassette-redacted"))
+    assert stored(path)[0]["request"]["body"] == expected

@@ -75,3 +75,11 @@ def test_side_traffic_to_an_ignored_host_is_neither_stored_nor_missed(server, pa
             httpx.get(f"{server.url}/answer")
     assert [seen.path for seen in server.seen] == ["/telemetry", "/answer", "/telemetry"]
     assert len(llmcassette.load(path)) == 1
+
+
+@pytest.mark.parametrize("ignored", [[re.compile(r"local.*")], ["other.example", re.compile("localhost")]])
+def test_a_host_pattern_lets_only_its_own_hosts_pass(server, path, ignored):
+    with llmcassette.use(path, ignore_hosts=ignored):
+        httpx.get(server.url.replace("127.0.0.1", "localhost") + "/passed")
+        httpx.get(f"{server.url}/stored")
+    assert texts(path) == ["GET /stored "] and len(server.seen) == 2

@@ -1,0 +1,133 @@
+"""Which key variables get a placeholder, and that no placeholder is ever sent."""
+
+import asyncio
+import json
+import os
+
+import aiohttp
+import boto3
+import httpx
+import httpx2
+import pytest
+import requests
+from helpers import user
+
+import llmcassette
+
+AWS_KEYS = {"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"}
+BEDROCK = "https://bedrock-runtime.us-east-1.amazonaws.com/model/m/converse"
+
+
+def variables_set_for(path, url, **options):
+    """Those that change within a cassette that holds a call to `url`. The transport has no network."""
+    if url:
+        path.write_text(json.dumps({"request": {"method": "POST", "url": url, "body": {}}, "response": {"body": {}}}))
+    offline = httpx.Client(transport=httpx.MockTransport(lambda _: pytest.fail("it went live")))
+    before = dict(os.environ)
+    with llmcassette.use(path, **options):
+        names = {name for name, value in os.environ.items() if value != before.get(name)}
+        if url:
+            offline.post(url, json={})
+    assert os.environ == before
+    return names
+
+
+@pytest.mark.parametrize(
+    ("host", "variable"),
+    [
+        ("api.cerebras.ai", "CEREBRAS_API_KEY"),
+        ("api.cohere.com", "CO_API_KEY"),
+        ("api.deepseek.com", "DEEPSEEK_API_KEY"),
+        ("api.fireworks.ai", "FIREWORKS_API_KEY"),
+        ("api.groq.com", "GROQ_API_KEY"),
+        ("api.mistral.ai", "MISTRAL_API_KEY"),
+        ("mine.openai.azure.com", "AZURE_OPENAI_API_KEY"),
+        ("openrouter.ai", "OPENROUTER_API_KEY"),
+        ("api.together.xyz", "TOGETHER_API_KEY"),
+        ("api.voyageai.com", "VOYAGE_API_KEY"),
+        ("api.x.ai", "XAI_API_KEY"),
+        ("api.notgroq.com", None),
+        ("api.groq.com.example", None),
+    ],
+)
+def test_a_compatible_host_gets_its_own_variable_too(path, host, variable):
+    assert variables_set_for(path, f"https://{host}/v1/chat/completions") == {"OPENAI_API_KEY", variable} - {None}
+
+
+def test_a_real_key_is_left_alone(path, monkeypatch):
+    monkeypatch.setenv("GROQ_API_KEY", "mine")
+    assert variables_set_for(path, "https://api.groq.com/openai/v1/chat/completions") == {"OPENAI_API_KEY"}
+
+
+def test_without_an_aws_profile_there_are_placeholders_while_recording(path):
+    assert variables_set_for(path, BEDROCK, record_mode="new_episodes") == AWS_KEYS
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "AWS_PROFILE",
+        "AWS_WEB_IDENTITY_TOKEN_FILE",
+        "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
+        "AWS_SHARED_CREDENTIALS_FILE",
+        "AWS_CONFIG_FILE",
+        "~/.aws/credentials",
+        "~/.aws/config",
+    ],
+)
+def test_placeholders_hide_an_aws_profile_only_if_nothing_can_go_live(path, tmp_path, monkeypatch, source):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.delenv("AWS_SHARED_CREDENTIALS_FILE")
+    monkeypatch.delenv("AWS_CONFIG_FILE")
+    (tmp_path / ".aws").mkdir()
+    if source.startswith("~"):
+        (tmp_path / source[2:]).touch()
+    else:
+        monkeypatch.setenv(source, str(path))
+    assert variables_set_for(path, BEDROCK, record_mode="new_episodes") == set()
+    assert variables_set_for(path, BEDROCK, record_mode="none") == AWS_KEYS
+    without_a_cassette = variables_set_for(tmp_path / "missing.json", None, record_mode="none")
+    assert "OPENAI_API_KEY" in without_a_cassette and not AWS_KEYS & without_a_cassette
+
+
+def test_boto3_signs_a_new_call_with_the_profile(server, path, tmp_path, monkeypatch):
+    (file := tmp_path / "credentials").write_text("[default]\naws_access_key_id=PROFILE\naws_secret_access_key=b\n")
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(file))
+    for prompts in ("a", "ab"):
+        with llmcassette.use(path, record_mode="new_episodes"):
+            client = boto3.Session().client("bedrock-runtime", region_name="us-east-1", endpoint_url=server.url)
+            for prompt in prompts:
+                client.converse(modelId="m", messages=user([{"text": prompt}]))
+    assert ["Credential=PROFILE/" in seen.headers["authorization"] for seen in server.seen] == [True, True]
+
+
+async def by_async_httpx(library, url, headers):
+    async with library.AsyncClient(headers=headers) as client:
+        await client.get(url)
+
+
+async def by_aiohttp(url, of_session=None, of_request=None):
+    async with aiohttp.ClientSession(headers=of_session) as session, session.get(url, headers=of_request):
+        pass
+
+
+SENDERS = {
+    "httpx": lambda url, headers: httpx.get(url, headers=headers),
+    "async httpx": lambda url, headers: asyncio.run(by_async_httpx(httpx, url, headers)),
+    "async httpx2": lambda url, headers: asyncio.run(by_async_httpx(httpx2, url, headers)),
+    "aiohttp session": lambda url, headers: asyncio.run(by_aiohttp(url, of_session=headers)),
+    "aiohttp request": lambda url, headers: asyncio.run(by_aiohttp(url, of_request=headers)),
+    "requests": lambda url, headers: requests.get(url, headers=headers),
+}
+
+
+@pytest.mark.parametrize("send", SENDERS.values(), ids=SENDERS)
+def test_a_placeholder_is_not_sent_after_the_block(server, path, send):
+    with llmcassette.use(path, record_mode="none"):
+        key = os.environ["OPENAI_API_KEY"]
+    for query, headers in ("", {"authorization": f"Bearer {key}"}), (f"?key={key}", {}):
+        with pytest.raises(llmcassette.CassetteMiss, match="OPENAI_API_KEY is not set"):
+            send(f"{server.url}/x{query}", headers)
+    assert not server.seen
+    send(f"{server.url}/x", {"authorization": "Bearer mine"})
+    assert len(server.seen) == 1
