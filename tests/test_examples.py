@@ -1,3 +1,4 @@
+import pytest
 from helpers import ROOT, command, python, texts
 
 
@@ -10,5 +11,8 @@ def test_the_conversion_example():
     assert repr(texts(ROOT / "cassettes/vcrpy/greeting.yaml")[0]) in python(ROOT / "examples/convert_vcrpy.py").stdout
 
 
-def test_our_own_cassettes_pass_the_check():
-    assert command("check", ROOT / "cassettes", ROOT / "tests/formats").returncode == 0
+@pytest.mark.parametrize("folder", ["cassettes", "tests/formats"])
+def test_our_own_cassettes_pass_the_check(folder):
+    files = [file for file in (ROOT / folder).rglob("*") if file.suffix in (".json", ".yaml")]
+    done = command("check", ROOT / folder)
+    assert len(files) > 1 and (done.returncode, done.stdout) == (0, f"Checked {len(files)} files: 0 problems.\n")

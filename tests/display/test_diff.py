@@ -1,7 +1,13 @@
 """`llmcassette diff`."""
 
+import json
+
+import pytest
 from fake import as_json, as_sse, event
-from helpers import command, recorded
+from helpers import command, recorded, shared, stored
+
+import llmcassette
+from llmcassette.cli import main
 
 
 def test_diff_ignores_volatile_fields_chunk_boundaries_and_order(server, client, tmp_path):
@@ -35,3 +41,27 @@ def test_diff_sees_attachments_and_swapped_answers(server, client, tmp_path):
         recorded(client, tmp_path / name, "same", "same")
     assert "[-1-]{+2+}" in command("diff", tmp_path / "a", tmp_path / "b").stdout
     assert "annotations" in command("diff", tmp_path / "a", tmp_path / "c").stdout
+
+
+@pytest.mark.parametrize("folder", shared("recordings") + shared("samples") + shared("vcrpy/*-*"))
+def test_every_public_file_equals_a_copy_in_another_layout_until_that_is_edited(folder, tmp_path, capsys):
+    compared = 0
+    for original in sorted(folder.glob("*.*")):
+        try:
+            is_http = llmcassette.load(original)[-1].replayable
+        except llmcassette.CassetteError as error:
+            assert "not HTTP" in str(error)
+            continue
+        file, copy = original, tmp_path / "copy.json"
+        if original.suffix == ".yaml":
+            llmcassette.convert(original, file := tmp_path / f"{original.stem}.json")
+        recordings = stored(file)
+        copy.write_text(json.dumps(recordings, indent="\t"))
+        # Conversion takes secrets out, and that is a difference.
+        assert main(["diff", str(original), str(copy)]) == 0 or "llmcassette-redacted" in capsys.readouterr().out
+        if is_http:
+            recordings[-1]["request"]["method"] = "EDITED"
+            copy.write_text(json.dumps(recordings))
+            assert main(["diff", str(original), str(copy)]) == 1 and "EDITED" in capsys.readouterr().out
+            compared += 1
+    assert compared

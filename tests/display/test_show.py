@@ -1,7 +1,6 @@
 """`llmcassette show`."""
 
 import os
-import pty
 import re
 import shlex
 import subprocess
@@ -10,7 +9,7 @@ import sys
 import httpx
 import pytest
 from fake import as_json
-from helpers import TOOLS, ask, command, recorded, shared
+from helpers import TOOLS, ask, command, on_a_terminal, recorded, shared
 
 import llmcassette
 from llmcassette.cli import main
@@ -37,23 +36,18 @@ def test_show_prints_roles_text_tool_calls_errors_and_usage(server, client, path
 
 
 @pytest.mark.parametrize("folder", shared("recordings") + shared("samples") + shared("vcrpy/*-*"))
-def test_every_public_file_can_be_shown_and_equals_itself(folder, capsys):
-    for file in sorted(folder.glob("*.*")):
-        shown, printed = main(["show", str(file)]), capsys.readouterr()
-        assert (
-            "not HTTP" in printed.err
-            if shown
-            else printed.out.startswith("== ") and main(["diff", str(file), str(file)]) == 0
-        )
+def test_every_public_file_can_be_shown(folder, capsys):
+    files = sorted(folder.glob("*.*"))
+    assert files
+    for file in files:
+        failed, printed = main(["show", str(file)]), capsys.readouterr()
+        assert "not HTTP" in printed.err if failed else printed.out.startswith("== ")
 
 
 @pytest.mark.parametrize(("variables", "coloured"), [({}, True), ({"NO_COLOR": "1"}, False)])
 def test_colour_on_a_terminal(client, path, variables, coloured):
-    screen, terminal = pty.openpty()
-    arguments = [sys.executable, "-m", "llmcassette", "show", recorded(client, path, "a")]
-    subprocess.run(arguments, stdout=terminal, env=os.environ | {"TERM": "xterm"} | variables, check=True)
-    assert (b"\x1b[" in os.read(screen, 5000)) == coloured
-    os.close(screen), os.close(terminal)
+    shown = on_a_terminal("stdout", "show", recorded(client, path, "a"), env=os.environ | {"TERM": "xterm"} | variables)
+    assert b"echo: a" in shown and (b"\x1b[" in shown) == coloured
 
 
 def test_show_as_a_git_textconv(server, client, tmp_path, path):

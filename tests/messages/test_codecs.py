@@ -1,6 +1,10 @@
+import itertools
+import json
+
 import httpx
 from botocore.eventstream import EventStreamBuffer
-from fake import aws_event
+from fake import aws_event, event
+from helpers import stored
 from hypothesis import given
 from hypothesis import strategies as st
 from openai._streaming import SSEDecoder
@@ -20,19 +24,47 @@ def seen_by_a_client(kind, body):
     return body
 
 
+def replayed_pieces(path, kind, body, cuts):
+    """Records the body, cut at those offsets. While it is recorded, the caller must get the very same pieces."""
+    pieces = [piece for start, end in itertools.pairwise([0, *sorted(cuts), None]) if (piece := body[start:end])]
+    transport = httpx.MockTransport(lambda _: httpx.Response(200, headers={"content-type": kind}, content=iter(pieces)))
+
+    def read(mode):
+        with llmcassette.use(path, record_mode=mode), httpx.Client(transport=transport) as client:  # noqa: SIM117
+            with client.stream("GET", "http://127.0.0.1:9/x") as answer:
+                return list(answer.iter_bytes())
+
+    assert read("once") == pieces
+    return read("none")
+
+
+cut_points = st.lists(st.integers(0, 200), max_size=6)
+
+
 @seeded
-@given(bodies, st.lists(st.integers(0, 200), max_size=6))
+@given(bodies, cut_points)
 def test_each_codec_round_trips_however_its_bytes_are_split(tmp_path_factory, typed_body, cuts):
     kind, body = typed_body
-    edges = [0, *sorted(cuts), None]
-    pieces = [body[start:end] for start, end in zip(edges, edges[1:], strict=False)]  # noqa: RUF007
-    transport = httpx.MockTransport(lambda _: httpx.Response(200, headers={"content-type": kind}, content=iter(pieces)))
+    replayed = replayed_pieces(tmp_path_factory.mktemp("codec") / "a.json", kind, body, cuts)
+    assert seen_by_a_client(kind, b"".join(replayed)) == seen_by_a_client(kind, body)
+
+
+FRAMINGS = {
+    "text/event-stream": event,
+    "text/event-stream; charset=utf-8": lambda data: event(data, "delta", newline="\r\n"),
+    "application/x-ndjson": lambda data: json.dumps(data, ensure_ascii=False).encode() + b"\n",
+    "application/vnd.amazon.eventstream": lambda data: aws_event("delta", data),
+}
+
+
+@seeded
+@given(st.sampled_from(list(FRAMINGS)), st.lists(st.text(max_size=9), min_size=1, max_size=5), cut_points)
+def test_each_event_is_stored_as_one_chunk_and_replayed_as_one_piece(tmp_path_factory, kind, texts, cuts):
+    events = [{"text": text} for text in texts]
+    framed = [*map(FRAMINGS[kind], events)]
     path = tmp_path_factory.mktemp("codec") / "a.json"
-    for mode in ("once", "none"):
-        with llmcassette.use(path, record_mode=mode):
-            got = httpx.Client(transport=transport).get("http://127.0.0.1:9/x").content
-        assert seen_by_a_client(kind, got) == seen_by_a_client(kind, body)
-        assert mode == "none" or got == body
+    assert replayed_pieces(path, kind, b"".join(framed), cuts) == framed
+    assert [chunk["__data__"] for chunk in stored(path)[0]["response"]["body"]] == events
 
 
 @seeded

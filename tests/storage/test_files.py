@@ -7,7 +7,6 @@ import os
 import zlib
 
 import brotli
-import httpx
 import pytest
 import vcr
 import yaml
@@ -160,7 +159,10 @@ TOO_MUCH = {
     "YAML nesting": ("200 levels", lambda: b"interactions: " + b"[" * 1_000_000),
     "YAML aliases": ("1,000,000 nodes", lambda: ALIASES + b"interactions: *a40"),
     "gzip file": ("256 MiB", lambda: gzip.compress(bytes(2**24), 1) * 200),
-    "deflate": ("256 MiB", lambda: compressed_reply("deflate", zeros_through(zlib.compressobj(), "compress", "flush"))),
+    "deflate": (
+        "256 MiB",
+        lambda: compressed_reply("deflate", zeros_through(zlib.compressobj(1), "compress", "flush")),
+    ),
     "brotli": (
         "256 MiB",
         lambda: compressed_reply("br", zeros_through(brotli.Compressor(quality=2), "process", "finish")),
@@ -184,17 +186,27 @@ def test_past_a_limit_it_refuses_within_a_memory_cap(path, limit, content):
     "filler", [None, "sk-", "AKIA-", "a ", "\n", "-----BEGIN RSA PRIVATE KEY-----", "http://a/?b=&"]
 )
 def test_a_huge_prompt_is_scrubbed_and_its_miss_explained(server, path, filler):
-    """Anything quadratic would not finish."""
-    image = "data:image/png;base64," + base64.b64encode(os.urandom(15_000_000)).decode()
-    prompt = filler * (1_000_000 // len(filler)) if filler else image
+    """Anything quadratic would take hours. The limit is on processor time, which a busy machine does not use up."""
+    if filler:
+        prompt = filler * (1_000_000 // len(filler))
+    else:
+        prompt = "data:image/png;base64," + base64.b64encode(os.urandom(15_000_000)).decode()
     server.say = lambda _: "seen"
-
-    def send(text):
-        httpx.post(f"{server.url}/v1/completions", json={"model": "m", "prompt": text}, timeout=60)
-
-    with llmcassette.use(path):
-        send(prompt)
-    assert llmcassette.load(path)[0].request.body["prompt"] == prompt
-    with pytest.raises(llmcassette.CassetteMiss, match="prompt") as miss, llmcassette.use(path):
-        send(f"{prompt[:50]}?{prompt[51:-50]}?{prompt[-49:]}")
-    assert len(str(miss.value)) < 2000
+    script = f"""
+import json, resource, sys, urllib.request, llmcassette
+resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
+prompt = sys.stdin.read()
+def send(text):
+    body = json.dumps(dict(model="m", prompt=text)).encode()
+    with llmcassette.use({str(path)!r}):
+        request = urllib.request.Request("{server.url}/v1/completions", body, {{"content-type": "application/json"}})
+        urllib.request.urlopen(request).read()
+send(prompt)
+try:
+    send(prompt[:50] + "?" + prompt[51:-50] + "?" + prompt[-49:])
+except llmcassette.CassetteMiss as miss:
+    print(miss)"""
+    miss = python("-c", script, input=prompt, check=True).stdout
+    assert "prompt" in miss.replace(str(path), "") and len(miss) < 2000
+    is_whole = llmcassette.load(path)[0].request.body["prompt"] == prompt  # too long for pytest to diff
+    assert is_whole
