@@ -1,8 +1,10 @@
+import gc
 import ipaddress
 import os
 import socket
 from pathlib import Path
 
+import certifi
 import openai
 import pytest
 from fake import Fake
@@ -12,16 +14,36 @@ from helpers import KEY
 os.environ.update(LITELLM_LOCAL_MODEL_COST_MAP="True", LANGSMITH_TRACING="false", AWS_EC2_METADATA_DISABLED="true")
 
 
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks all the SDKs that the tests have imported
+
+
+@pytest.fixture(scope="session")
+def one_authority(tmp_path_factory):
+    file, end = tmp_path_factory.mktemp("tls") / "one.pem", "-----END CERTIFICATE-----\n"
+    file.write_text(certifi.contents().partition(end)[0] + end)
+    return str(file)
+
+
+@pytest.fixture(autouse=True)
+def quick_start(monkeypatch, one_authority):
+    """Each new client would parse all the root certificates, and each child process would compile the package."""
+    monkeypatch.setenv("SSL_CERT_FILE", one_authority)
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+
+
 @pytest.fixture(autouse=True)
 def clean_environment(monkeypatch):
-    prefixes = ("OPENAI_", "AZURE_", "ANTHROPIC_", "GOOGLE_", "GEMINI_", "AWS_ACCESS", "AWS_SECRET", "AWS_PROFILE")
+    prefixes = ("OPENAI_", "AZURE_", "ANTHROPIC_", "GOOGLE_", "GEMINI_", "AWS_")
     for name in list(os.environ):
         if (
             name in ("CI", "LLMCASSETTE_RECORD_MODE", "NO_COLOR")
             or name.startswith(prefixes)
+            or name.endswith("_API_KEY")
             or "_PROXY" in name.upper()
         ):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull + "/none")
     monkeypatch.setenv("AWS_CONFIG_FILE", os.devnull + "/none")
 

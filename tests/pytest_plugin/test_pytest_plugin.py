@@ -1,6 +1,7 @@
 """Each test runs a real pytest in a subprocess."""
 
 import re
+import shutil
 import textwrap
 
 import pytest
@@ -8,8 +9,8 @@ from fake import as_json
 from helpers import KEY, python, stored, texts
 
 HEAD = """
-import httpx, llmcassette, pytest
-def get(name): return httpx.get("{url}/" + str(name)).text
+import urllib.request, llmcassette, pytest
+def get(name): return urllib.request.urlopen("{url}/" + str(name)).read().decode()
 """
 
 
@@ -22,6 +23,8 @@ def suite(pytester, server, monkeypatch):
         cassettes = pytester.path / "cassettes"
 
         def write(self, **modules):
+            # Bytecode passes for fresh if its source has the same size and is from the same second.
+            shutil.rmtree(pytester.path / "__pycache__", ignore_errors=True)
             head = HEAD.format(url=server.url)
             pytester.makepyfile(**{name: head + textwrap.dedent(source) for name, source in modules.items()})
 
@@ -211,10 +214,11 @@ def test_a_suite_that_does_not_use_it_is_left_alone(pytester, monkeypatch):
 
 
 def test_beside_xdist_asyncio_anyio_and_pytest_recording(suite, server, monkeypatch):
-    monkeypatch.delenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD")
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-p xdist -p asyncio -p anyio -p recording")
     suite.write(
         conftest="def pytest_recording_configure(config, vcr): llmcassette.register(vcr)",
         test_a=f"""
+        import httpx
         async def get_async():
             async with httpx.AsyncClient() as client: await client.get("{server.url}/async")
         @pytest.mark.asyncio
@@ -224,7 +228,7 @@ def test_beside_xdist_asyncio_anyio_and_pytest_recording(suite, server, monkeypa
         @pytest.mark.llmcassette
         async def test_anyio(): await get_async()
         @pytest.mark.vcr
-        def test_recording(): get("vcr")
+        def test_recording(): httpx.get("{server.url}/vcr")
         @pytest.mark.parametrize("n", range(4))
         @llmcassette.use("folder/")
         def test_shared(n): get(n)
@@ -239,7 +243,7 @@ def test_beside_xdist_asyncio_anyio_and_pytest_recording(suite, server, monkeypa
 
 
 def test_cassettes_named_by_pytest_recording_are_found(suite, server, monkeypatch):
-    monkeypatch.delenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD")
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-p recording")
     source = "@pytest.mark.parametrize('case', ['GPT/4'])\n@pytest.mark.{}\ndef test_it(case): get(1)"
     suite.write(test_a=source.format("vcr"))
     suite.run("--record-mode=once", passed=1)
