@@ -8,7 +8,6 @@ import itertools
 import json
 import struct
 import threading
-import time
 import uuid
 import zlib
 from contextlib import suppress
@@ -90,19 +89,20 @@ class Fake:
         self.seen = []
         self.routes = {}  # a path, and a Reply, a list of them or a function
         self.say = lambda text: f"echo: {text}"
-        self.delay = 0
+        self.stopped = threading.Event()  # a reply that waits for it is silent for the rest of the test
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler, bind_and_activate=False)
         self._server.request_queue_size, self._server.fake = 128, self
         self._server.server_bind()
         self._server.server_activate()
         self.url = f"http://127.0.0.1:{self._server.server_port}"
-        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+        threading.Thread(target=self._server.serve_forever, args=(0.005,), daemon=True).start()
 
     def with_tls(self, context):
         self._server.socket = context.wrap_socket(self._server.socket, server_side=True)
         return self.url.replace("http", "https")
 
     def stop(self):
+        self.stopped.set()
         self._server.shutdown()
         self._server.server_close()
 
@@ -302,7 +302,6 @@ class Handler(BaseHTTPRequestHandler):
         seen = Seen(self.command, self.path, {k.lower(): v for k, v in self.headers.items()}, self.content())
         fake.seen.append(seen)
         reply = fake.reply(seen)
-        time.sleep(fake.delay)
         self.send_response(reply.status)
         whole = isinstance(reply.body, bytes)
         headers = {"content-type": reply.content_type, "x-request-id": fresh("req_"), "set-cookie": f"s={COOKIE}"}

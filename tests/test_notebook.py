@@ -2,27 +2,40 @@
 
 import os
 import shutil
+import tempfile
 
 import nbclient
 import nbformat
 import pytest
 from fake import as_json
-from helpers import KEY, ROOT, ask, python, texts
-from jupyter_client.manager import start_new_kernel
+from helpers import KEY, PATIENCE, ROOT, ask, python, texts
+from jupyter_client import KernelManager
+from traitlets.config import Config
 
 import llmcassette
 
 
 @pytest.fixture
-def kernel(server, tmp_path, monkeypatch):
+def jupyter(tmp_path, monkeypatch):
+    """Unix sockets, because another process can take the TCP ports that Jupyter picks before the kernel binds them."""
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
-    manager, client = start_new_kernel(cwd=tmp_path)
+    with tempfile.TemporaryDirectory() as folder:  # tmp_path can be too long for a socket
+        yield Config(KernelManager={"transport": "ipc", "ip": f"{folder}/kernel"})
+
+
+@pytest.fixture
+def kernel(server, tmp_path, jupyter):
+    manager = KernelManager(config=jupyter)
+    manager.start_kernel(cwd=tmp_path)
+    client = manager.client()
+    client.start_channels()
+    client.wait_for_ready(PATIENCE)
 
     def run(cell, *, fails=False):
         """The cell's last value, or the name of its error."""
         results = []
         reply = client.execute_interactive(
-            cell, output_hook=lambda message: results.append(message["content"]), timeout=60
+            cell, output_hook=lambda message: results.append(message["content"]), timeout=PATIENCE
         )
         assert reply["content"]["status"] == ("error" if fails else "ok"), results
         return reply["content"]["ename"] if fails else next((each["data"] for each in results if "data" in each), {})
@@ -78,12 +91,11 @@ def test_a_miss_fails_the_cell_even_if_swallowed_and_the_kernel_lives_on(kernel,
     assert not server.seen
 
 
-def test_the_example_notebook_runs_with_no_key_and_no_server(tmp_path, monkeypatch):
-    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
+def test_the_example_notebook_runs_with_no_key_and_no_server(tmp_path, jupyter):
     for folder in ("examples", "cassettes"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     notebook = nbformat.read(tmp_path / "examples/notebook.ipynb", 4)
-    nbclient.NotebookClient(notebook, timeout=60).execute(cwd=tmp_path / "examples")
+    nbclient.NotebookClient(notebook, config=jupyter, timeout=PATIENCE).execute(cwd=tmp_path / "examples")
     assert texts(ROOT / "cassettes/notebook.json")[0] in str(notebook.cells[2].outputs)
     assert "text/html" in notebook.cells[-1].outputs[0]["data"]
     assert (tmp_path / "cassettes/notebook.json").read_bytes() == (ROOT / "cassettes/notebook.json").read_bytes()

@@ -1,11 +1,12 @@
 """The fake server gives fresh ids and times in every answer."""
 
 import random
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from fake import as_sse, event
-from helpers import TOOLS, ask, round_trip, stored, texts, user
+from helpers import PATIENCE, TOOLS, ask, round_trip, stored, texts, user
 
 import llmcassette
 
@@ -49,7 +50,13 @@ def test_the_same_answers_leave_the_bytes_as_they_were(server, client, tmp_path,
 
 @pytest.mark.parametrize("scenario", [tool_loop, pool])
 def test_even_a_recording_from_scratch_is_the_same(server, client, tmp_path, scenario):
-    server.delay = 0.03
+    together = threading.Barrier(6 if scenario is pool else 1, timeout=PATIENCE)
+
+    def say(text):
+        together.wait()  # only calls that overlap are sorted
+        return f"echo: {text}"
+
+    server.say = say
     for name in "ab":
         with llmcassette.use(tmp_path / name):
             scenario(client)
@@ -92,9 +99,16 @@ def test_a_replayed_chain_is_continued_live_with_the_servers_own_id(server, clie
 
 @pytest.mark.parametrize("name", ["file.json", "folder/"])
 def test_equal_requests_keep_their_new_order(server, client, tmp_path, name):
-    server.delay = 0.02
+    overlap = threading.Barrier(2, timeout=PATIENCE)
+
+    def say(text):
+        if text == "beside" or len(unsaid) == len(answers):
+            overlap.wait()  # the other thread's call and the first poll
+        return unsaid.pop(0) if text == "poll" else "-"
+
+    server.say = say
     for answers in ("pd", "ppd", "pfd", "dp"):
-        server.say = lambda text, rest=iter(answers): next(rest) if text == "poll" else "-"  # noqa: B008
+        unsaid = list(answers)
         with llmcassette.use(f"{tmp_path}/{name}", record_mode="all"), ThreadPoolExecutor(1) as workers:
             workers.submit(ask, client, "beside")
             for _ in answers:

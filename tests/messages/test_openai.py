@@ -248,13 +248,15 @@ def test_a_429_is_not_stored(server, client, path):
     assert [each.response.status for each in llmcassette.load(path)] == [200]
 
 
-def test_a_stored_429_replays_without_the_wait(server, client, path, monkeypatch):
-    rate_limited_once(server, "40")
-    waits = []
-    monkeypatch.setattr("time.sleep", lambda seconds: seconds and waits.append(seconds))
+def test_a_stored_429_replays_without_the_wait(server, client, path):
+    """The SDK waits for as long as `retry-after-ms` says, or without that, `retry-after`."""
+    rate_limited_once(server, "0.01")
+    replies = []
+    client._client.event_hooks["response"] = [replies.append]
     round_trip(server, path, lambda: ask(client, "hi"), record_errors=True)
     assert [each.response.status for each in llmcassette.load(path)] == [429, 200]
-    assert waits[0] > 30 and sum(waits[1:]) < 0.01
+    waits = [(each.headers["retry-after"], each.headers.get("retry-after-ms")) for each in replies if each.is_error]
+    assert waits == [("0.01", None), ("0.01", "1")]
 
 
 def test_one_changed_word_fails_at_once_and_is_shown(server, client, path):

@@ -3,12 +3,7 @@
 import base64
 import gzip
 import json
-import os
-import pty
 import re
-import subprocess
-import sys
-import tracemalloc
 import zlib
 
 import brotli
@@ -18,7 +13,7 @@ import pytest
 import vcr
 import yaml
 import zstandard
-from helpers import KEY, ROOT, ask, command, shared, stored, texts
+from helpers import KEY, ROOT, ask, command, needs_vcrpy_metadata, on_a_terminal, python, shared, stored, texts
 from vcr.serializers import yamlserializer
 
 import llmcassette
@@ -197,6 +192,7 @@ def test_nothing_in_a_file_is_executed(tmp_path):
     assert not (tmp_path / "made").exists()
 
 
+@needs_vcrpy_metadata
 def test_metadata_goes_there_and_back(tmp_path, path):
     llmcassette.convert(write(tmp_path / "a.yaml", interaction(), metadata={"seed": 7}), path)
     llmcassette.convert(path, tmp_path / "b.yaml", to="vcrpy")
@@ -235,6 +231,7 @@ def test_a_tree_is_mirrored_and_a_failure_stops_nothing(server, client, tmp_path
     assert KEY not in (new / "c.json").read_text()
     with llmcassette.use(new / "a/b.yaml"):  # the name that the test had
         answer = client.chat.completions.create(model="m", messages=[{"role": "user", "content": "one"}])
+        assert ask(client, "two", stream=True) == "echo: two"
     assert (answer.model_dump(), answer._request_id) == (recorded_by_vcrpy.model_dump(), recorded_by_vcrpy._request_id)
 
     (new / "c.json").write_text("mine")
@@ -287,14 +284,7 @@ def test_a_stream_that_is_not_text_is_kept_byte_for_byte(tmp_path, path):
 
 def test_progress_shows_on_a_terminal(tmp_path):
     write(tmp_path / "old/a.yaml", interaction())
-    screen, terminal = pty.openpty()
-    subprocess.run(
-        [sys.executable, "-m", "llmcassette", "convert", tmp_path / "old", tmp_path / "new"],
-        stderr=terminal,
-        check=True,
-    )
-    assert b"[1/1] a.yaml" in os.read(screen, 1000)
-    os.close(screen), os.close(terminal)
+    assert b"[1/1] a.yaml" in on_a_terminal("stderr", "convert", tmp_path / "old", tmp_path / "new")
 
 
 def test_secrets_in_unusual_headers_and_metadata_are_removed(tmp_path, path):
@@ -322,14 +312,19 @@ def test_a_multipart_body_is_known_without_its_content_type(tmp_path):
 
 
 def test_memory_does_not_grow_with_the_tree(tmp_path):
-    peaks = []
+    """Measured in a process of its own, since tracemalloc counts what every thread allocates."""
     for count in (2, 30):
         for n in range(count):
             text = json.dumps({"interactions": [interaction(response=reply(f"{n}" + "x" * 500_000))]})
             (tmp_path / f"{count}").mkdir(exist_ok=True)
             (tmp_path / f"{count}/{n}.json").write_text(text)
-        tracemalloc.start()
-        llmcassette.convert(tmp_path / f"{count}", tmp_path / f"out{count}", split=True)
-        peaks.append(tracemalloc.get_traced_memory()[1])
-        tracemalloc.stop()
-    assert peaks[1] < 1.5 * peaks[0]
+    script = """
+import tracemalloc, llmcassette
+llmcassette.convert("2", "warm-up", split=True)
+for count in ("2", "30"):
+    tracemalloc.start()
+    llmcassette.convert(count, f"out{count}", split=True)
+    print(tracemalloc.get_traced_memory()[1])
+    tracemalloc.stop()"""
+    small, large = map(int, python("-c", script, cwd=tmp_path, check=True).stdout.split())
+    assert large < 1.5 * small

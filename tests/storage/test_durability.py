@@ -1,6 +1,7 @@
 """Saves that are killed, refused or raced."""
 
 import errno
+import json
 import os
 import re
 import shutil
@@ -13,7 +14,7 @@ from pathlib import Path
 
 import httpx
 import pytest
-from helpers import python, texts
+from helpers import PATIENCE, python, texts
 
 import llmcassette
 
@@ -27,10 +28,9 @@ def record(server, path, *names, **options):
 
 
 def script(server, path, names, mode, before_exit=""):
+    """With pytest imported, it records as the test that started it, and so may replace that test's recordings."""
     return f"""
-import os, signal, sys, urllib.request, llmcassette
-from llmcassette.session import test_context
-test_context.current.test_id = {llmcassette.session.test_context.current.test_id!r}
+import os, signal, sys, urllib.request, llmcassette, pytest
 with llmcassette.use({path!r}, record_mode={mode!r}):
     for name in {names!r}:
         urllib.request.urlopen("{server.url}/" + name).read()
@@ -38,8 +38,32 @@ with llmcassette.use({path!r}, record_mode={mode!r}):
 """
 
 
+FORKER = """
+import json, os, sys, llmcassette, pytest, urllib.request
+llmcassette.use
+for line in sys.stdin:
+    if not os.fork():
+        exec(json.loads(line))
+        os._exit(0)
+    print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
+"""
+
+
+@pytest.fixture
+def run_forked():
+    """Runs a script and returns its exit status. A fork costs far less than a new interpreter."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", FORKER], **pipes) as forker:
+
+        def run(source):
+            print(json.dumps(source), file=forker.stdin, flush=True)
+            return int(forker.stdout.readline())
+
+        yield run
+
+
 @each_layout
-def test_sigkill_at_every_step_of_a_save_leaves_the_old_cassette_or_the_new(server, tmp_path, name):
+def test_sigkill_at_every_step_of_a_save_leaves_the_old_cassette_or_the_new(server, tmp_path, name, run_forked):
     """The process kills itself just before its nth operation on a file."""
     path, old, new = f"{tmp_path}/work/{name}", ["GET /a ", "GET /b "], ["GET /b ", "GET /c ", "GET /d "]
     outcomes = []
@@ -51,10 +75,10 @@ def test_sigkill_at_every_step_of_a_save_leaves_the_old_cassette_or_the_new(serv
         if event.startswith(("open", "os.", "shutil.")) and event != "os.kill" and next(steps, None) is None:
             os.kill(os.getpid(), signal.SIGKILL)
     sys.addaudithook(on_event)"""
-        status = python("-c", script(server, path, "bcd", "all", hook)).returncode
+        status = run_forked(script(server, path, "bcd", "all", hook))
         assert texts(path) in (old, new)
         outcomes.append(texts(path) == new)
-        record(server, path, "e", record_mode="new_episodes")
+        record(server, path, *("bcd" if outcomes[-1] else "ab"), "e", record_mode="new_episodes")
         assert texts(path) == [*(new if outcomes[-1] else old), "GET /e "]
         assert not list((tmp_path / "work").rglob(".*"))
         if status != -signal.SIGKILL:
@@ -97,7 +121,7 @@ def test_saving_keeps_permissions_and_symlinks_and_leaves_nothing_behind(server,
     record(server, path, "a")
     path.chmod(0o640)
     (link := tmp_path / "link.json").symlink_to(path)
-    record(server, link, "b", record_mode="new_episodes")
+    record(server, link, "a", "b", record_mode="new_episodes")
     assert link.is_symlink() and stat.S_IMODE(path.stat().st_mode) == 0o640 and len(texts(path)) == 2
     assert sorted(os.listdir(tmp_path)) == ["cassette.json", "link.json"]
 
@@ -111,7 +135,7 @@ for n in range(15):
     with llmcassette.use(sys.argv[1], record_mode="new_episodes"):
         urllib.request.urlopen(f"{sys.argv[2]}-{n}").read()"""
     workers = [subprocess.Popen([sys.executable, "-c", source, path, f"{server.url}/{each}"]) for each in "abcd"]
-    assert [worker.wait(120) for worker in workers] == [0] * 4
+    assert [worker.wait(PATIENCE) for worker in workers] == [0] * 4
     assert sorted(texts(path)) == sorted(f"GET /{each}-{n} " for each in "abcd" for n in range(15))
 
 
@@ -125,7 +149,7 @@ def test_a_file_damaged_during_the_block_is_not_overwritten(server, path, tmp_pa
 
 def test_a_folder_is_parsed_once_yet_an_edit_is_seen(server, tmp_path):
     record(server, f"{tmp_path}/", "a", "b")
-    time.sleep(0.1)
+    time.sleep(0.1)  # ages the files, since the timestamps of newer ones are not trusted
     first = llmcassette.load(tmp_path)
     assert all(a is b for a, b in zip(first, llmcassette.load(tmp_path), strict=True))
     file = min(Path(tmp_path).iterdir())

@@ -6,7 +6,6 @@ from urllib.parse import urlsplit
 
 import anthropic
 import httpx
-import ollama
 import openai
 import pytest
 from helpers import ask, shared, stored
@@ -59,6 +58,7 @@ def test_ogx_recording_replays_through_its_client(server, file):
             else:
                 assert (answer.status_code, answer.json()) == (response["status"], response["body"])
         elif endpoint == "/api/ps":
+            ollama = pytest.importorskip("ollama", reason="it needs a later httpx than our lowest")
             expected = ollama.ProcessResponse(**response["body"]["__data__"])
             assert ollama.Client(server.url).ps() == expected
         else:
@@ -139,13 +139,17 @@ def test_unknown_keys_and_unreplayable_recordings_survive_a_save(client, path):
         ask(client, "new")
     with llmcassette.use(path, record_mode="new_episodes"):
         ask(client, "new")
+        client.post("/completions", body={"prompt": "p"}, cast_to=object)
     assert stored(path)[:2] == old
     with llmcassette.use(path, record_mode="all"):
         ask(client, "new")
     assert tool in stored(path) and len(stored(path)) == 2
 
 
+@pytest.mark.recent_clients
 def test_other_base_urls_and_the_ollama_sdks_defaults(server, path):
+    import ollama
+
     def at(base, endpoint, body, answer):
         recording = ogx(endpoint, body, answer)
         recording["request"]["url"] = f"https://llm.example{base}{endpoint}"

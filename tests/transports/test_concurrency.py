@@ -12,7 +12,7 @@ import openai
 import pytest
 import requests
 import vcr
-from helpers import KEY, ask, python, texts, user
+from helpers import KEY, PATIENCE, ask, python, texts, user
 
 import llmcassette
 
@@ -54,7 +54,7 @@ async def test_cassettes_in_separate_tasks_stay_separate(async_client, tmp_path,
 
 
 def test_cassettes_in_separate_threads_stay_separate(server, client, tmp_path):
-    barrier = threading.Barrier(4, timeout=20)
+    barrier = threading.Barrier(4, timeout=PATIENCE)
 
     def talk(name):
         with llmcassette.use(tmp_path / name):
@@ -74,11 +74,11 @@ def test_a_thread_that_could_belong_to_several_cassettes_fails_clearly(server, c
     def other():
         with suppress(llmcassette.CassetteMiss), llmcassette.use(tmp_path / "other"):
             opened.set()
-            done.wait(20)
+            done.wait(PATIENCE)
 
     with ThreadPoolExecutor(2) as pool:
         pool.submit(other)
-        opened.wait(20)
+        opened.wait(PATIENCE)
         with pytest.raises(llmcassette.CassetteMiss, match="several cassettes"), llmcassette.use(tmp_path / "own"):
             pool.submit(ask, client, "whose?").exception()
             done.set()
@@ -100,7 +100,7 @@ def sender(name, url):
         client = boto3.client("bedrock-runtime", region_name="us-east-1", endpoint_url=url, **keys)
         return lambda n: client.converse(modelId="m", messages=user([{"text": str(n)}]))["output"]
     client = {"httpx": httpx.Client, "httpx2": httpx2.Client, "requests": requests.Session}[name]()
-    return lambda n: client.get(f"{url}/{n}").text
+    return lambda n: client.get(f"{url}/{n}", timeout=PATIENCE).text
 
 
 @pytest.mark.parametrize("name", ["httpx", "httpx2", "requests", "boto3"])
@@ -160,7 +160,7 @@ def test_a_forked_worker_loses_no_call(server, path):
         httpx.get(f"{server.url}/parent")
         worker = multiprocessing.get_context("fork").Process(target=httpx.get, args=(f"{server.url}/child",))
         worker.start()
-        worker.join(20)
+        worker.join(PATIENCE)
     recordings = llmcassette.load(path)
     assert sorted(each.text for each in recordings) == ["GET /child ", "GET /parent "]
     assert not any(each.unfinished for each in recordings)
@@ -170,7 +170,7 @@ def test_a_forked_worker_loses_no_call(server, path):
 def test_recordings_of_forked_workers_are_not_dropped_and_their_miss_does_not_hang(server, path):
     def fetch(names, **options):
         with llmcassette.use(path, **options), multiprocessing.get_context("fork").Pool(2) as pool:
-            pool.map_async(text_at, [f"{server.url}/{name}" for name in names]).get(30)
+            pool.map_async(text_at, [f"{server.url}/{name}" for name in names]).get(PATIENCE)
 
     for options in ({}, {"record_mode": "all"}, {"drop_unused_requests": True}):
         fetch("abc", **options)

@@ -7,6 +7,8 @@ from helpers import KEY, TOOLS, round_trip, user
 
 import llmcassette
 
+pytestmark = pytest.mark.recent_clients
+
 
 def weather(city: str) -> str:
     """The weather in a city."""

@@ -5,15 +5,15 @@ import json
 import socket
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 
 import anthropic
 import httpx
-import ollama
 import openai
 import pytest
 from fake import as_sse, event
-from helpers import ask, command, user
+from helpers import PATIENCE, ask, command, user
 
 import llmcassette
 
@@ -64,11 +64,14 @@ async def test_fifty_concurrent_streams(url):
         return "".join([chunk.choices[0].delta.content or "" async for chunk in stream])
 
     all_open = asyncio.Barrier(50)
-    async with openai.AsyncOpenAI(base_url=f"{url}/v1", api_key="any", max_retries=0, timeout=30) as client:
+    async with openai.AsyncOpenAI(base_url=f"{url}/v1", api_key="any", max_retries=0, timeout=PATIENCE) as client:
         assert await asyncio.gather(*(talk() for _ in range(50))) == ["echo: a longer answer"] * 50
 
 
+@pytest.mark.recent_clients
 def test_a_miss_is_a_400_in_the_providers_shape(url):
+    import ollama
+
     with pytest.raises(openai.BadRequestError) as error:
         ask(openai.OpenAI(base_url=f"{url}/v1", api_key="any"), "blue roses")
     assert "[-red-]{+blue+} roses" in error.value.body["message"]
@@ -103,7 +106,7 @@ def test_malformed_and_oversized_requests_get_a_4xx_and_it_keeps_serving(url):
         head + b"content-length: 3\r\n\r\n{\xff}": 400,
     }
     for request, status in requests.items():
-        with socket.create_connection(("127.0.0.1", int(url.rpartition(":")[2])), timeout=20) as connection:
+        with socket.create_connection(("127.0.0.1", int(url.rpartition(":")[2])), timeout=PATIENCE) as connection:
             connection.sendall(request)
             connection.shutdown(socket.SHUT_WR)
             assert connection.makefile("rb").readline().split()[:2] == [b"HTTP/1.1", b"%d" % status], request[:70]
@@ -113,3 +116,13 @@ def test_malformed_and_oversized_requests_get_a_4xx_and_it_keeps_serving(url):
 def test_a_port_in_use_is_one_line(url, path):
     done = command("serve", path, "--port", url.rpartition(":")[2])
     assert done.returncode == 1 and done.stderr.startswith("llmcassette: cannot listen")
+
+
+def test_chunk_delay_paces_a_stream(server, path):
+    server.routes["/s"] = as_sse([event({"n": n}) for n in range(4)])
+    with llmcassette.use(path):
+        live = httpx.get(f"{server.url}/s").content
+    with serving(path, "--port", "0", "--chunk-delay", "0.2") as url, httpx.Client(timeout=PATIENCE) as client:
+        started = time.monotonic()
+        assert client.get(f"{url}/s").content == live
+        assert time.monotonic() - started >= 3 * 0.2

@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import itertools
 import threading
 import time
@@ -11,24 +12,29 @@ import pytest
 import requests
 import trio
 from fake import Reply, as_sse, event
-from helpers import KEY, round_trip, stored, texts, user
+from helpers import KEY, PATIENCE, round_trip, stored, texts, user
 
 import llmcassette
 from llmcassette import limits
 
 WORDS = [f"w{n} " for n in range(8)]
+CHAT = {"model": "m", "messages": user("hi"), "stream": True}
 
 
 @pytest.fixture
-def slow(server):
+def leaving(server):
+    """A chat stream stops after its first word until this event is set, and then goes on word by word."""
+    leaving = threading.Event()
+
     def chunks():
         for word in WORDS:
             yield event({"id": "x", "choices": [{"index": 0, "delta": {"content": word}}]})
-            time.sleep(0.02)
+            leaving.wait(PATIENCE)
+            time.sleep(0.003)  # the result is the same without it, but the rest would come in one read
         yield event("[DONE]")
 
     server.routes["/v1/chat/completions"] = lambda _: as_sse(chunks())
-    return {"model": "m", "messages": user("hi"), "stream": True}
+    return leaving
 
 
 def sync_pieces(library):
@@ -74,7 +80,7 @@ def test_chunks_arrive_as_they_come_and_replay_one_at_a_time(server, path, read)
 
     def chunks():
         yield event({"n": 1})
-        in_time.append(arrived.wait(5))
+        in_time.append(arrived.wait(PATIENCE))
         yield event({"n": 2}) + event({"n": 3})
 
     server.routes["/s"] = lambda _: as_sse(chunks())
@@ -88,31 +94,38 @@ def test_chunks_arrive_as_they_come_and_replay_one_at_a_time(server, path, read)
 
 @each_reader
 def test_a_broken_stream_replays_its_chunks_and_then_the_same_error(server, path, read):
+    arrived = threading.Event()
+
     def chunks():
         yield event({"n": 1}) + b'data: {"n'
-        time.sleep(0.05)
+        arrived.wait(PATIENCE)  # aiohttp drops what is unread when the connection breaks
 
     server.routes["/s"] = lambda _: as_sse(chunks(), broken=True)
 
     def call():
         pieces = []
         with pytest.raises(Exception) as error:
-            read(f"{server.url}/s", pieces.append)
+            read(f"{server.url}/s", lambda piece: (pieces.append(piece), arrived.set()))
         return b"".join(pieces), error.type
 
     assert round_trip(server, path, call)[0] == event({"n": 1}) + b'data: {"n'
 
 
 def test_a_timeout_within_a_stream_replays_as_one(server, path):
+    sent = threading.Event()
+
     def chunks():
         yield event({"n": 1})
-        time.sleep(1)
+        sent.set()
+        server.stopped.wait()
 
     server.routes["/s"] = lambda _: as_sse(chunks())
 
     def call():
-        with pytest.raises(httpx.ReadTimeout) as error:
-            httpx.get(f"{server.url}/s", timeout=0.2)
+        with pytest.raises(httpx.ReadTimeout) as error, httpx.stream("GET", f"{server.url}/s", timeout=None) as answer:
+            assert sent.wait(PATIENCE)
+            answer.request.extensions["timeout"]["read"] = 0.01  # only now, so that nothing else can time out
+            answer.read()
         return str(error.value)
 
     round_trip(server, path, call)
@@ -131,10 +144,11 @@ def test_a_short_body_replays_as_an_error(server, path):
 
 
 @pytest.mark.parametrize("leave", ["close the stream", "close the client", "drop it", "keep it"])
-def test_leaving_early_stores_the_whole_answer(client, path, slow, leave):
+def test_leaving_early_stores_the_whole_answer(client, path, leaving, leave):
     with llmcassette.use(path):
-        stream = client.chat.completions.create(**slow)
+        stream = client.chat.completions.create(**CHAT)
         next(stream)
+        leaving.set()
         if leave == "close the stream":
             stream.close()
         elif leave == "close the client":
@@ -151,13 +165,14 @@ def test_leaving_early_stores_the_whole_answer(client, path, slow, leave):
 @pytest.mark.parametrize("leave", ["close the stream", "close the client", "drop it"])
 @pytest.mark.parametrize("block", ["async with", "with, inside", "with, outside", "with, around a loop"])
 @pytest.mark.filterwarnings("ignore::ResourceWarning")
-def test_leaving_an_async_stream_early_stores_the_whole_answer(server, path, slow, transport, leave, block):
+def test_leaving_an_async_stream_early_stores_the_whole_answer(server, path, leaving, transport, leave, block):
     async def talk():
         http_client = openai.DefaultAioHttpClient() if transport == "aiohttp" else None
         client = openai.AsyncOpenAI(base_url=f"{server.url}/v1", api_key=KEY, http_client=http_client)
-        stream = await client.chat.completions.create(**slow)
+        stream = await client.chat.completions.create(**CHAT)
         async for _ in stream:
             break
+        leaving.set()
         if leave != "drop it":
             await (stream if leave == "close the stream" else client).close()
 
@@ -180,24 +195,29 @@ def test_leaving_an_async_stream_early_stores_the_whole_answer(server, path, slo
         asyncio.run(inside())
     assert texts(path) == ["".join(WORDS)]
     assert "error" not in stored(path)[0]["response"]
+    if transport == "aiohttp" and leave != "close the client":
+        gc.collect()  # so that aiohttp's complaint about the open client goes to this test's log
 
 
-def test_leaving_a_requests_stream_early_stores_the_whole_answer(server, path, slow):
-    with llmcassette.use(path), requests.post(f"{server.url}/v1/chat/completions", json=slow, stream=True) as answer:
-        next(answer.iter_lines())
+def test_leaving_a_requests_stream_early_stores_the_whole_answer(server, path, leaving):
+    with llmcassette.use(path), requests.post(f"{server.url}/v1/chat/completions", json=CHAT, stream=True) as answer:
+        lines = answer.iter_lines()  # kept, since dropping it closes the response
+        next(lines)
+        leaving.set()
     assert texts(path) == ["".join(WORDS)]
 
 
-@pytest.mark.parametrize("pause", [0, 0.01, 3], ids=["fast", "steady", "silent"])
+@pytest.mark.parametrize("pause", [0, 0.01, None], ids=["fast", "steady", "silent"])
 @pytest.mark.parametrize("reader", ["httpx", "asyncio", "trio", "aiohttp"])
 def test_an_endless_stream_is_cut_with_a_warning(server, path, monkeypatch, pause, reader):
-    monkeypatch.setattr(limits, "DRAIN_SECONDS", 0.3 if pause else 60)
+    monkeypatch.setattr(limits, "DRAIN_SECONDS", PATIENCE if pause == 0 else 0.1)
     monkeypatch.setattr(limits, "DRAIN_BYTES", 50_000)
 
     def chunks():
         for n in itertools.count():
             yield event({"n": n})
-            time.sleep(pause)
+            if server.stopped.wait(pause):
+                return
 
     def leave(_):
         raise ZeroDivisionError
@@ -215,17 +235,23 @@ def test_an_endless_stream_is_cut_with_a_warning(server, path, monkeypatch, paus
 def test_a_caller_that_gave_up_waiting_gives_up_again(server, path):
     def chunks():
         yield event({"n": 1})
-        time.sleep(2)
+        server.stopped.wait()
 
     server.routes["/s"] = lambda _: as_sse(chunks())
+
+    async def expire(deadline):
+        for _ in range(100):  # turns of the loop, far more than the reader needs to be waiting again
+            await asyncio.sleep(0)
+        deadline.reschedule(0)
 
     async def impatient():
         pieces = []
         async with httpx.AsyncClient() as client, client.stream("GET", f"{server.url}/s") as answer:
             with pytest.raises(TimeoutError):
-                async with asyncio.timeout(0.3):
+                async with asyncio.timeout(None) as deadline, asyncio.TaskGroup() as group:
                     async for piece in answer.aiter_bytes():
                         pieces.append(piece)
+                        group.create_task(expire(deadline))
         return pieces
 
     assert round_trip(server, path, lambda: asyncio.run(impatient())) == [event({"n": 1})]
@@ -243,18 +269,42 @@ def test_comments_and_retry_make_no_chunk(server, path):
     assert [chunk["__data__"] for chunk in stored(path)[0]["response"]["body"]] == [{"n": 1}]
 
 
-def test_chunk_delay(server, path, monkeypatch):
+@each_reader
+def test_chunk_delay_comes_between_chunks_and_not_before_the_first(server, path, read):
     server.routes["/s"] = as_sse([event({"n": n}) for n in range(3)])
+    server.routes["/one"] = as_sse([event({"n": 0})])
+    for name in ("s", "one"):
+        with llmcassette.use(path.with_stem(name)):
+            httpx.get(f"{server.url}/{name}")
+    times = []
+    with llmcassette.use(path.with_stem("s"), chunk_delay=0.05):
+        read(f"{server.url}/s", lambda _: times.append(time.monotonic()))
+    assert [later - earlier > 0.045 for earlier, later in itertools.pairwise(times)] == [True, True]
+    with llmcassette.use(path.with_stem("one"), chunk_delay=PATIENCE):
+        read(f"{server.url}/one", len)
+    assert time.monotonic() - times[-1] < PATIENCE
+
+
+@pytest.mark.parametrize(("reader", "newline"), [("httpx", "\n"), ("asyncio", "\r\n")], ids=["sync", "async, CRLF"])
+def test_a_stream_that_stays_open_after_done_is_stored_whole_without_the_long_wait(
+    server, path, monkeypatch, recwarn, reader, newline
+):
+    monkeypatch.setattr(limits, "DRAIN_SECONDS", 2 * PATIENCE)
+    body, got, ended = event({"n": 1}, newline=newline) + event("[DONE]", newline=newline), bytearray(), []
+
+    def chunks():
+        yield body
+        ended.append(server.stopped.wait(PATIENCE))
+
+    def leave_at_done(piece):
+        got.extend(piece)
+        if got == body:
+            raise ZeroDivisionError
+
+    server.routes["/s"] = lambda _: as_sse(chunks())
+    with llmcassette.use(path), pytest.raises(ZeroDivisionError):
+        READERS[reader](f"{server.url}/s", leave_at_done)
+    assert not ended, "the block waited for the server to end the stream"
+    assert not [warning for warning in recwarn if "llmcassette:" in str(warning.message)]
     with llmcassette.use(path):
-        httpx.get(f"{server.url}/s")
-    waits = []
-
-    async def sleep(seconds):
-        waits.append(seconds)
-
-    monkeypatch.setattr("time.sleep", waits.append)
-    monkeypatch.setattr("anyio.sleep", sleep)
-    for reader in ("httpx", "asyncio"):
-        with llmcassette.use(path, chunk_delay=7):
-            READERS[reader](f"{server.url}/s", len)
-    assert waits == [7] * 4
+        assert httpx.get(f"{server.url}/s").content == body
