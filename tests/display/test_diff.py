@@ -1,0 +1,67 @@
+"""`llmcassette diff`."""
+
+import json
+
+import pytest
+from fake import as_json, as_sse, event
+from helpers import command, recorded, shared, stored
+
+import llmcassette
+from llmcassette.cli import main
+
+
+def test_diff_ignores_volatile_fields_chunk_boundaries_and_order(server, client, tmp_path):
+    a = recorded(client, tmp_path / "a.json", "one", "two", stream=True)
+
+    def in_one_chunk(seen):
+        delta = {"content": "echo: " + seen.json["messages"][0]["content"]}
+        return as_sse([event({"id": "other", "choices": [{"delta": delta, "finish_reason": "stop"}]})])
+
+    server.routes["/v1/chat/completions"] = in_one_chunk
+    done = command("diff", a, recorded(client, tmp_path / "b.json", "two", "one", stream=True))
+    assert (done.returncode, done.stdout) == (0, "")
+
+
+def test_diff_shows_changed_words_and_added_recordings(client, tmp_path):
+    a = recorded(client, tmp_path / "a.json", "same", "the red rose")
+    done = command("diff", a, recorded(client, tmp_path / "b.json", "same", "the white rose", "more"))
+    assert done.returncode == 1
+    assert done.stdout.splitlines()[:4] == [
+        "recording 2, POST /v1/chat/completions",
+        "  request.messages.0.content: the [-red-]{+white+} rose",
+        "  answer.text: echo: the [-red-]{+white+} rose",
+        "recording 3 added",
+    ]
+
+
+def test_diff_sees_attachments_and_swapped_answers(server, client, tmp_path):
+    for name, answers in ("a", "12"), ("b", "21"), ("c", "12"):
+        messages = [{"content": answer, "annotations": [{"url": name == "c"}]} for answer in answers]
+        server.routes["/v1/chat/completions"] = [as_json({"choices": [{"message": each}]}) for each in messages]
+        recorded(client, tmp_path / name, "same", "same")
+    assert "[-1-]{+2+}" in command("diff", tmp_path / "a", tmp_path / "b").stdout
+    assert "annotations" in command("diff", tmp_path / "a", tmp_path / "c").stdout
+
+
+@pytest.mark.parametrize("folder", shared("recordings") + shared("samples") + shared("vcrpy/*-*"))
+def test_every_public_file_equals_a_copy_in_another_layout_until_that_is_edited(folder, tmp_path, capsys):
+    compared = 0
+    for original in sorted(folder.glob("*.*")):
+        try:
+            is_http = llmcassette.load(original)[-1].replayable
+        except llmcassette.CassetteError as error:
+            assert "not HTTP" in str(error)
+            continue
+        file, copy = original, tmp_path / "copy.json"
+        if original.suffix == ".yaml":
+            llmcassette.convert(original, file := tmp_path / f"{original.stem}.json")
+        recordings = stored(file)
+        copy.write_text(json.dumps(recordings, indent="\t"))
+        # Conversion takes secrets out, and that is a difference.
+        assert main(["diff", str(original), str(copy)]) == 0 or "llmcassette-redacted" in capsys.readouterr().out
+        if is_http:
+            recordings[-1]["request"]["method"] = "EDITED"
+            copy.write_text(json.dumps(recordings))
+            assert main(["diff", str(original), str(copy)]) == 1 and "EDITED" in capsys.readouterr().out
+            compared += 1
+    assert compared
