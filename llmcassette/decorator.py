@@ -18,6 +18,7 @@ from .session.default_paths import split_test_id
 from .session.handler import Session
 from .session.template import Template
 from .session.test_context import Place, TestContext
+from .storage.real_files import real_files
 from .transports import open_cassettes
 from .transports.block import Block
 
@@ -50,8 +51,9 @@ def decorate(template: Template, opened: Observer, target: Any) -> Any:
         wrap = _generator
     else:
         wrap = _coroutine if inspect.iscoroutinefunction(target) else _function
-    wrapper = functools.wraps(target)(wrap(functools.partial(_opening, template, opened, target), target))
-    setattr(wrapper, TEMPLATE, template)
+    holder = [template]  # a decorator on the class may add options later
+    wrapper = functools.wraps(target)(wrap(functools.partial(_opening, holder, opened, target), target))
+    setattr(wrapper, TEMPLATE, holder)
     return wrapper
 
 
@@ -61,20 +63,22 @@ def _decorate_class(template: Template, opened: Observer, cls: type) -> type:
     functions = {name: each for name, each in members.items() if inspect.isfunction(getattr(each, "__func__", each))}
     tests = [name for name in functions if name.startswith("test")]
     for name in tests or [name for name in functions if name in vars(cls)]:
-        if not hasattr(getattr(cls, name), TEMPLATE):
+        if (own := getattr(getattr(cls, name), TEMPLATE, None)) is None:
             setattr(cls, name, decorate(template, opened, functions[name]))
+        elif name in vars(cls):  # the method's options replace the class's, one by one
+            own[0] = own[0]._replace(options={**template.options, **own[0].options})
     return cls
 
 
 @contextmanager
-def _opening(template: Template, opened: Observer, target: Any, args: tuple[Any, ...]) -> Iterator[Block | None]:
+def _opening(holder: list[Template], opened: Observer, target: Any, args: tuple[Any, ...]) -> Iterator[Block | None]:
     __tracebackhide__ = True
     function, test, own_id = inspect.unwrap(target), test_context.current(), None
     name = getattr(function, "__name__", type(function).__name__)
     source = getattr(getattr(function, "__code__", None), "co_filename", name)
     names, parameters = getattr(function, "__qualname__", name).replace(".<locals>", "").split("."), ""
     if test.place and inspect.unwrap(test.function) is function:
-        if test.is_covered and getattr(test.function, TEMPLATE, None) is template:
+        if test.is_covered and getattr(test.function, TEMPLATE, None) is holder:
             yield None
             return
         source, names, parameters = test.place
@@ -86,16 +90,23 @@ def _opening(template: Template, opened: Observer, target: Any, args: tuple[Any,
             source = getattr(sys.modules.get(case.__module__), "__file__", None) or source
             names = [*case.__qualname__.replace(".<locals>", "").split("."), args[0]._testMethodName]
         own_id = "::".join([os.path.relpath(source).replace(os.sep, "/"), *names])
-    if not os.path.exists(source) or "ipykernel_" in source:  # a notebook's cell
-        source = "notebook"
+    with real_files():
+        if not os.path.exists(source) or "ipykernel_" in source:  # a notebook's cell
+            source = "notebook"
     previous = _unittest_id.get()
     _unittest_id.set(own_id or previous)
     try:
         test = current_test()
         if outcome := getattr(args[0], "_outcome", None) if own_id and args else None:
             test = replace(test, has_failed=lambda: not outcome.success)
-        opened(session := template._replace(place=Place(source, names, parameters)).session(test))
-        yield Block(session)
+        opened(session := holder[0]._replace(place=Place(source, names, parameters)).session(test))
+        try:
+            yield Block(session)
+        except BaseException as error:
+            is_skip = type(error).__name__ in ("SkipTest", "Skipped", "XFailed")
+            if is_skip or getattr(outcome, "expecting_failure", False):
+                session.settle()
+            raise
     finally:
         _unittest_id.set(previous)
 

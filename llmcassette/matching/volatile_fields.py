@@ -19,7 +19,7 @@ from . import request_key
 _ACTED_ON = re.compile(
     r"content-(?:type|length|encoding|disposition|range)|location|operation-location|link|allow|accept-ranges"
     r"|etag|last-modified|www-authenticate|retry-after|mcp-session-id|x-repo-commit|x-linked-(?:etag|size)"
-    rf"|x-error-code|{'|'.join(providers.declared('response_headers'))}"
+    rf"|x-error-code|x-final-url|{'|'.join(providers.declared('response_headers'))}"
 )
 _VALIDATORS = ("etag", "last-modified")
 _PER_RUN_HEADER = re.compile(r"date|etag|last-modified|retry-after.*|.*[-t]id")

@@ -14,6 +14,7 @@ Framing = Literal["sse", "ndjson", "eventstream"]
 # "mapping" is a dict from a vcrpy cassette that does not say whether it was sent as JSON or as a form.
 BodyEncoding = Literal["json", "text", "base64", "form", "multipart", "mapping"]
 NO_JSON = Raw()
+NO_REPLY = 599
 
 
 class Payload(Struct, frozen=True, forbid_unknown_fields=True, gc=False, repr_omit_defaults=True):
@@ -41,11 +42,18 @@ class Payload(Struct, frozen=True, forbid_unknown_fields=True, gc=False, repr_om
 
 
 class Break(Struct, frozen=True):
-    """How a response ended early. "cut" is our doing, "cancelled" the caller's, the others the network's."""
+    """How a response ended early. "cut" is our doing, "cancelled" the caller's, the others the network's.
 
-    kind: Literal["disconnect", "timeout", "cut", "cancelled"]
+    The last three come before any response, and go with the status `NO_REPLY`.
+    """
+
+    kind: Literal["disconnect", "timeout", "cut", "cancelled", "refused", "unanswered", "reset"]
     type: str = ""
     message: str = ""
+
+    @property
+    def is_timeout(self) -> bool:
+        return self.kind in ("timeout", "unanswered")
 
 
 class Request(Struct, frozen=True, gc=False):
@@ -96,6 +104,10 @@ class Response(Struct, frozen=True, gc=False):
     error: Break | None = None
     preview: str | None = None  # as found in the file
     extra: dict[str, Any] | None = None
+
+    @property
+    def is_unanswered(self) -> bool:
+        return self.status == NO_REPLY and self.error is not None
 
     @property
     def is_streaming(self) -> bool:

@@ -7,6 +7,7 @@ import pytest
 
 from ..session import test_context
 from . import import_keys, settings
+from .network import Network
 from .running import CONFIG_FIXTURE, RUNNING, Running
 from .tracker import Tracker
 
@@ -30,11 +31,14 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "llmcassette(path=None, **options): record and replay a test and its fixtures")
     rewrites = config.getoption("--record-mode", None) == "rewrite"
-    run = test_context.Run(str(config.rootpath), settings.flag_mode(config.option), rewrites)
-    running = config.stash[RUNNING] = Running(run, settings.ini_options(config))
+    mode, other_mode = settings.flag_mode(config.option), settings.other_mode(config, config.option)
+    run = test_context.Run(str(config.rootpath), mode, rewrites, other_mode, has_summary=True)
+    options = settings.ini_options(config) | ({"block_network": True} if config.option.llm_block_network else {})
+    running = config.stash[RUNNING] = Running(run, options)
     previous, test_context.current = test_context.current, running.context
     config.add_cleanup(lambda: setattr(test_context, "current", previous))
-    config.pluginmanager.register(Tracker(config, running))
+    config.pluginmanager.register(network := Network(config, running))
+    config.pluginmanager.register(Tracker(config, running, network))
 
 
 def pytest_collectstart(collector: pytest.Collector) -> None:

@@ -25,7 +25,7 @@ def template_of(item: Any) -> Template:
             raise CassetteError("the llmcassette marker takes one path, and its options by name")
         options |= marker.kwargs
         path = options.pop("path", None) or next(iter(marker.args), path)
-    if template := getattr(item.function, TEMPLATE, None):
+    for template in getattr(item.function, TEMPLATE, ()):
         path, options = template.path or path, options | template.options
     return Template.of(path, options, place_of(item))
 

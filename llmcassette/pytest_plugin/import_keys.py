@@ -19,7 +19,7 @@ def place_if_needed(config: pytest.Config, arguments: argparse.Namespace, module
     """In mode `none`. Where only `CI` implies it, a suite must be seen to use us before its environment is touched."""
     options = settings.ini_options(config)
     with suppress(CassetteError):  # the first cassette reports a bad variable
-        asked = settings.flag_mode(arguments) or modes.mode_from_environment() or options.get("record_mode")
+        asked = settings.given_mode(config, arguments, options)
         if (asked or modes.default_mode()) != "none" or not options.get("placeholder_keys", True):
             return
         source = _source(module) if module else b""

@@ -21,6 +21,7 @@ class Running:
         self.failing = False  # a subtest has failed
         self.closed: list[Any] = []  # the sessions that the summary has yet to count
         self.passed: set[str] = set()
+        self.failed: set[str] = set()
         self.not_passed: set[str] = set()
 
     def has_passed(self, test_id: str | None) -> bool:

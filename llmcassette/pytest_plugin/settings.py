@@ -1,7 +1,9 @@
 """The plugin's flags and ini options."""
 
 import argparse
+import os
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import pytest
@@ -10,7 +12,7 @@ from ..errors import CassetteError
 from ..session import modes
 
 _FLAGS: tuple[str, ...] = ("normalize", "record_errors", "placeholder_keys", "allow_playback_repeats")
-_FLAGS += ("drop_unused_requests", "ignore_localhost")
+_FLAGS += ("drop_unused_requests", "ignore_localhost", "block_network")
 _LISTS: tuple[str, ...] = ("ignore", "keep_headers", "match_on", "ignore_hosts")
 _LISTS += ("filter_headers", "filter_query_parameters", "filter_post_data_parameters")
 _OTHERS = ("record_mode", "chunk_delay", "cassette_library_dir")
@@ -21,6 +23,7 @@ def declare(parser: pytest.Parser) -> None:
     group.addoption("--llm-record", metavar="MODE", help="the record mode: once, none, new_episodes, all or off")
     group.addoption("--llm-strict", action="store_true", help="fail if a passing test left recordings unplayed")
     group.addoption("--llm-prune", action="store_true", help="delete cassettes and recordings that no test uses")
+    group.addoption("--llm-block-network", action="store_true", help="fail on any connection that is not recorded")
     for name in _FLAGS + _LISTS + _OTHERS:
         kind: Any = "bool" if name in _FLAGS else "linelist" if name in _LISTS else "string"
         parser.addini(f"llmcassette_{name}", f"the {name} option of every cassette", type=kind, default=None)
@@ -60,3 +63,16 @@ def _value(config: pytest.Config, name: str, value: Any) -> Any:
         words = [BY_NAME.get(word, word) for word in re.split(r"[,\s]+", line) if word]
         items += [re.compile(line[3:])] if line.startswith("re:") else words
     return items
+
+
+def other_mode(config: pytest.Config, arguments: argparse.Namespace) -> modes.Mode | None:
+    """pytest-recording's `--record-mode=none`, if it was given. In some of its releases, that is the default too."""
+    given = [*config.invocation_params.args, *config.getini("addopts"), os.environ.get("PYTEST_ADDOPTS", "")]
+    is_given = any("--record-mode" in str(each) for each in given)
+    return "none" if is_given and getattr(arguments, "record_mode", None) == "none" else None
+
+
+def given_mode(config: pytest.Config, arguments: argparse.Namespace, options: Mapping[str, Any]) -> modes.Mode | None:
+    """The mode of a cassette without one of its own, unless that is the default."""
+    mode = flag_mode(arguments) or modes.mode_from_environment() or options.get("record_mode")
+    return mode or other_mode(config, arguments)

@@ -11,7 +11,7 @@ from ..display.word_diff import one_line
 from ..messages.recording import Recording
 from ..session import default_paths
 from ..session.handler import Session
-from ..session.test_context import Run
+from ..session.save_policy import may_exist
 from ..storage.formats import writer
 from .running import Running, place_of
 
@@ -48,7 +48,7 @@ def use_of(session: Session, item: Any) -> dict[str, Any]:
         "named_by_us": os.path.basename(session.location.path) in own_names,
         "replayed": len(session.replayed),
         "recorded": session.recorder.calls.recorded,
-        "live": session.calls_made - session.recorder.calls.recorded,
+        "live": session.calls_made - session.recorder.calls.recorded + session.watch.model_calls,
         "tokens": sum(recording.usage.total_tokens for recording in session.replayed),
         "played": [identity for identity, each in recordings if id(each) not in idle],
         "unplayed": [(identity, each.test_id, _title(each)) for identity, each in recordings if id(each) in idle],
@@ -68,7 +68,7 @@ def unplayed(uses: list[dict[str, Any]], running: Running) -> list[Unplayed]:
     for use in uses:
         for identity, owner, title in use["unplayed"] if has_passed(use["test_id"]) else ():
             # Tests may share a file. Another's recording can be judged only if that test has run, and passed.
-            judged = owner in (None, use["test_id"]) or has_passed(owner) or not _may_exist(owner, running.run)
+            judged = owner in (None, use["test_id"]) or has_passed(owner) or not may_exist(owner, running.run)
             if judged and (use["path"], identity) not in played:
                 found[use["path"], identity] = Unplayed(
                     use["path"], identity, title, use["test_id"], use["named_by_us"]
@@ -76,11 +76,6 @@ def unplayed(uses: list[dict[str, Any]], running: Running) -> list[Unplayed]:
     return sorted(found.values(), key=lambda each: each.path)
 
 
-def _may_exist(test_id: str, run: Run) -> bool:
-    file, names, _ = default_paths.split_test_id(test_id)
-    return test_id in run.known or ".".join(names) in default_paths.defined_in(os.path.join(run.root, file))
-
-
-def totals(uses: list[dict[str, Any]]) -> str:
+def totals(uses: list[dict[str, Any]], live_outside: int) -> str:
     replayed, recorded, live, tokens = (sum(use[key] for use in uses) for key in _COUNTS)
-    return f"{replayed:,} replayed, {recorded:,} recorded, {live:,} live; {tokens:,} tokens replayed"
+    return f"{replayed:,} replayed, {recorded:,} recorded, {live + live_outside:,} live; {tokens:,} tokens replayed"

@@ -6,13 +6,14 @@ from typing import Any
 
 import pytest
 
+from .network import Network
 from .running import Running
 
 
 class Tracker:
-    def __init__(self, config: pytest.Config, running: Running) -> None:
+    def __init__(self, config: pytest.Config, running: Running, network: Network) -> None:
         self._config = config
-        self._running = running
+        self._running, self._network = running, network
         self._children: dict[tuple[str, ...], dict[str, str]] = {}
         self._folders: set[str] = set()
         self._uses: list[dict[str, Any]] = []
@@ -35,7 +36,9 @@ class Tracker:
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
         running = self._running
         running.item, running.test_id = item, item.nodeid
-        yield
+        outcome = yield
+        if outcome.excinfo:  # such as Ctrl-C
+            running.failed.add(item.nodeid)
         self._note_uses(item)
         running.item, running.test_id, running.failing = None, None, False
 
@@ -47,9 +50,15 @@ class Tracker:
         while self._running.closed:
             from .summary import use_of
 
-            self._uses.append(use_of(self._running.closed.pop(0), item))
+            session = self._running.closed.pop(0)
+            if item and item.nodeid not in self._running.failed:
+                session.settle()
+            self._network.note(session.watch, item.nodeid if item else session.location.path)
+            self._uses.append(use_of(session, item))
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.failed:
+            self._running.failed.add(report.nodeid)
         if not report.passed or hasattr(report, "wasxfail"):
             self._running.not_passed.add(report.nodeid)
             self._running.failing = report.nodeid == self._running.test_id
@@ -60,6 +69,8 @@ class Tracker:
     def pytest_testnodedown(self, node: Any) -> None:
         output = getattr(node, "workeroutput", {}).get("llmcassette", {})
         self._uses += output.get("uses", ())
+        self._network.live += output.get("live", ())
+        self._network.model_calls += output.get("model_calls", 0)
         self._orphans.update(output.get("orphans", ()))
         self._running.run.known.update(output.get("test_ids", ()))
 
@@ -76,7 +87,11 @@ class Tracker:
         if hasattr(self._config, "workeroutput"):
             ids = list(self._running.run.known) if self._uses else []
             self._config.workeroutput["llmcassette"] = {"uses": self._uses, "orphans": self._orphans, "test_ids": ids}
-        elif self._uses or prune:
+            self._config.workeroutput["llmcassette"] |= {
+                "live": self._network.live,
+                "model_calls": self._network.model_calls,
+            }
+        elif self._uses or prune or self._network.live:
             self._conclude(session, prune)
 
     def _conclude(self, session: pytest.Session, prune: bool) -> None:
@@ -92,7 +107,8 @@ class Tracker:
         if unplayed and self._config.option.llm_strict:
             self._lines.append("--llm-strict fails this run, because of the recordings that were never played")
             session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
-        self._lines.append(summary.totals(self._uses))
+        self._lines += [f"live and not recorded: {line} ({where})" for line, where in self._network.live]
+        self._lines.append(summary.totals(self._uses, self._network.model_calls))
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         here = os.path.join(self._config.invocation_params.dir, "")

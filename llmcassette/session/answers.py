@@ -44,8 +44,10 @@ class LiveCall:
     stored: dict[bool, Recording] = field(default_factory=dict)  # normalized, by whether it is marked unfinished
 
 
-class Unrecorded:
+class Unrecorded(NamedTuple):
     """Send it, and store nothing."""
+
+    is_judged: bool = False  # so that the guard lets its connection through
 
 
 Answer = Replay | LiveCall | Unrecorded

@@ -1,5 +1,6 @@
 """One open cassette. It decides each request's fate: pass, replay, record or fail."""
 
+import os
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Sequence
@@ -9,12 +10,15 @@ from ..display.miss_message import explanation
 from ..errors import CassetteError, CassetteMiss
 from ..matching.replay_queue import Playlist, index_of
 from ..messages import capture
-from ..messages.recording import Break, Recording, Request
+from ..messages.recording import NO_REPLY, Break, Recording, Request, changed
+from ..messages.url import Address
 from ..scrub.scrubber import issues_token, without_keys
 from ..storage.location import Location
+from ..storage.real_files import real_files
 from ..storage.snapshot import Snapshot
 from . import placeholder_keys
 from .answers import Answer, Head, LiveCall, Sent, Unrecorded
+from .connections import Connection, Watch
 from .modes import VARIABLE, Mode
 from .options import Options
 from .recorder import NotStored, Recorder
@@ -23,16 +27,27 @@ from .save_policy import SavePolicy, in_file_order
 from .test_context import TestContext
 from .vcrpy_filters import Filters
 
+_OURS = (CassetteMiss, CassetteError)
 Source = Callable[[Sent, Request], Answer | None]  # gets the request as sent and as filtered
 
 
 class Session:
-    def __init__(self, location: Location, loaded: Snapshot, options: Options, mode: Mode, test: TestContext) -> None:
+    def __init__(
+        self,
+        location: Location,
+        loaded: Snapshot,
+        options: Options,
+        mode: Mode,
+        test: TestContext,
+        is_shared: bool = True,
+    ) -> None:
+        """`is_shared` is false for a file that is named after its test."""
         self.location, self.options, self.mode, self.test = location, options, mode, test
         self.test_id = test.test_id and without_keys(test.test_id)
         self.loaded, self._snapshot = loaded.recordings, loaded
         self.saves_each_call = False
-        self.has_default_path = False
+        self.has_default_path = not is_shared
+        self.is_inherited = False  # by a forked child, which leaves the saving to its parent
         self.replayed: list[Recording] = []
         self.calls_made = 0  # live, whether or not they were stored
         self.failures: list[BaseException] = []  # raised on exit, in case they were swallowed
@@ -43,12 +58,42 @@ class Session:
         # Reentrant, because the garbage collector may close a stream at any point.
         self._lock = threading.RLock()
         self._filters = Filters(options) if options.uses_vcrpy_filters else None
-        policy = SavePolicy(mode, options, location.is_folder, self.test_id, test.run)
+        policy = SavePolicy(mode, options, location.is_folder, self.test_id, test.run, is_shared)
         self.recorder = Recorder(location, loaded, policy, self._filters)
         self.may_record = policy.may_record(loaded)
         self.rewind(() if mode == "all" else self.loaded)
         # The first that has an answer decides. If none has, it is a miss.
         self.sources: list[Source] = [self._from_recordings, *([self._from_server] if self.may_record else [])]
+
+        allows_models = self.may_record or mode == "off"
+        self.watch = Watch(options, self.fail, allows_models, self._model_servers, logs=not test.run.has_summary)
+
+    def _model_servers(self) -> Iterable[Address]:
+        sent = [each.request for each in self.loaded] + [call.request for call in self.recorder.calls.made]
+        requests = {request.url: request for request in sent}
+        return [each.address for each in requests.values() if each.address.endpoint]
+
+    def judge(self, connection: Connection) -> None:
+        """For a connection that no patch of ours has made. Once closed, a cassette minds only model servers."""
+        if self.succeeded is None:
+            self.watch.judge(connection)
+        elif self.watch.is_to_model(connection):
+            self.judge_late_call(connection)
+
+    def judge_late_call(self, connection: Connection) -> None:
+        if not self.watch.allows_models and not self.options.ignores(connection.host, connection.port):
+            self.fail(
+                f"a task has outlived its cassette, and would now call the model server {connection.address} live, "
+                f"through {connection.library}. Wait for the task, or cancel it, before the block ends."
+            )
+
+    def connects_at_once(self, url: str) -> bool | None:
+        """For a client that connects before it sends. None: not yet, as the request may be replayed. False: yes, if
+        the guard lets it."""
+        if self.mode == "off" or self.options.ignores_url(url):
+            return False
+        records_all = self.may_record and not self._playlist.recordings
+        return True if records_all and not self.options.record_errors else None
 
     def key_variables(self) -> Iterable[str]:
         if not self.options.placeholder_keys or self.mode in ("all", "off"):
@@ -63,6 +108,10 @@ class Session:
         with self._lock:
             return [*(() if self.mode == "all" else self.loaded), *in_file_order(self.recorder.calls.finished())]
 
+    def used(self) -> list[Recording]:
+        with self._lock:
+            return [*self.replayed, *(each.recording for each in self.recorder.calls.finished())]
+
     def rewind(self, recordings: Sequence[Recording]) -> Playlist:
         """Replays from the start of `recordings`, which come from `playable`."""
         matcher, repeats, is_folder = self.options.matcher, self.options.allow_playback_repeats, self.location.is_folder
@@ -76,7 +125,7 @@ class Session:
         request = None if self.mode == "off" or self.options.ignores_url(sent.url) else self._filtered(sent)
         with self._lock:
             if request is None:
-                return self._live(sent, Unrecorded())
+                return self._live(sent, Unrecorded(is_judged=not self.options.block_network))
             for source in self.sources:
                 if answer := source(sent, request):
                     return answer
@@ -104,7 +153,7 @@ class Session:
         recording, positions, has_next = played
         self.recorder.played.update(positions)
         if self.may_record and issues_token(recording):
-            return self._live(sent, Unrecorded())
+            return self._live(sent, Unrecorded(is_judged=True))
         self.replayed.append(recording)
         return replay_of(recording, request, has_next, self.options.chunk_delay, self.fail)
 
@@ -151,10 +200,40 @@ class Session:
         with self._lock:
             self.recorder.calls.end(call, recording)
             if self.saves_each_call or self.succeeded is not None:
-                try:
-                    self.recorder.save(self.succeeded)
-                except CassetteError as problem:
-                    self.warn(str(problem))
+                self.save_or_warn(self.succeeded)
+
+    def finish_unanswered(self, call: LiveCall, error: Break | None) -> None:
+        """For a call that ended before the headers of a response. `error` is None unless the network is the cause."""
+        if error and self.options.record_errors:
+            self.finish(call, Head(NO_REPLY, None, []), b"", error)
+            return
+        self.abandon(call)
+        if error and error.kind != "cancelled":
+            failure = f"the {error.type} of a call to {call.request.endpoint}"
+            self.warn(f"{failure} was not stored; pass record_errors=True to store it")
+
+    def save_or_warn(self, succeeded: bool | None) -> None:
+        try:
+            self._save(succeeded)
+        except CassetteError as problem:
+            self.warn(str(problem))
+
+    def _save(self, succeeded: bool | None) -> None:
+        if not self.is_inherited:
+            with self._lock, real_files():
+                self.recorder.save(succeeded)
+
+    def settle(self) -> None:
+        """For a block that an exception has ended, in a test that passed, skipped or failed as expected."""
+        unfinished = [each for each in self.recorder.saved if each.unfinished and each.test_id == self.test_id]
+        with real_files():
+            if unfinished and self.mode == "once" and os.path.exists(self.location.path):
+                before = self.location.read().recordings
+                is_own = [each.unfinished and each.test_id == self.test_id for each in before]
+                after = [
+                    changed(each, unfinished=False) if own else each for each, own in zip(before, is_own, strict=True)
+                ]
+                self.location.save(before, after)
 
     def abandon(self, call: LiveCall) -> None:
         """For a call that got no answer worth storing. An earlier recording of it is kept."""
@@ -168,27 +247,23 @@ class Session:
             self.failures.append(error)
 
     def drop_nothing(self) -> None:
-        """For when we cannot know which recordings the block needed, as after a fork."""
+        """For when we cannot know which recordings the block needed, as when a notebook's cell has failed."""
         self.recorder.may_drop = lambda _: False
-
-    def after_fork(self) -> None:
-        """A forked worker never leaves the block, so it saves each of its own calls at once."""
-        self._lock = threading.RLock()
-        self.recorder.after_fork()
-        self.saves_each_call = True
 
     def close(self, *, succeeded: bool) -> None:
         with self._lock:
             self.succeeded = succeeded and not self.failures and not self.test.has_failed()
             self.test.on_close(self)
-            self.recorder.save(self.succeeded)
+            self._save(self.succeeded)
 
     def raise_swallowed(self, raised: BaseException | None) -> None:
         """Raises the first failure, unless one is on its way out already."""
         __tracebackhide__ = True
-        if not self.failures or isinstance(raised, KeyboardInterrupt) or raised in self.failures:
+        if not self.failures or isinstance(raised, KeyboardInterrupt):
             return
-        if isinstance(raised, BaseExceptionGroup) and raised.subgroup(lambda each: each in self.failures):
+        messages = {*map(str, self.failures)}  # a worker's miss arrives as a copy
+        group = raised if isinstance(raised, BaseExceptionGroup) else BaseExceptionGroup("", [raised or Exception()])
+        if group.subgroup(lambda each: each in self.failures or (isinstance(each, _OURS) and str(each) in messages)):
             return
         raise self.failures[0]
 

@@ -36,7 +36,7 @@ class LiveCalls:
         self._matcher = matcher
         self._earlier = earlier
         self._normalizer = Normalizer() if normalize else None
-        self._calls: list[LiveCall] = []
+        self.made: list[LiveCall] = []
         self._in_flight: set[LiveCall] = set()
         self._concurrent: set[object] = set()
         self._abandoned: list[LiveCall] = []
@@ -47,7 +47,7 @@ class LiveCalls:
         if others := {other.caller for other in self._in_flight} - {call.caller}:
             self._concurrent |= {call.caller, *others}
         self._in_flight.add(call)
-        self._calls.append(call)
+        self.made.append(call)
 
     def end(self, call: LiveCall, recording: Recording | None) -> None:
         """`recording` is None if a filter has dropped it."""
@@ -69,7 +69,7 @@ class LiveCalls:
         That is the same order, except that calls from threads or tasks that overlapped are sorted, since the order
         of their arrival is chance. Shorter requests come first, which keeps a conversation's turns in order.
         """
-        calls = [call for call in self._calls if call.recording]
+        calls = [call for call in self.made if call.recording]
         recordings = [self._stored(call, unfinished) for call in calls]
         order: list[LiveCall] = []
         for concurrent, group in groupby(calls, lambda call: call.caller in self._concurrent):

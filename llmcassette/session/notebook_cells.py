@@ -7,17 +7,17 @@ from ..errors import CassetteMiss
 from ..matching.request_key import DEFAULT
 from .handler import Session
 
-_rerecorded: dict[str, list[Session]] = {}  # in mode `all`, by earlier cells
+_earlier: dict[str, list[Session]] = {}  # of this kernel's cells, by path
 
 
 def adapt(session: Session) -> None:
     """A kernel may die at any time, and in mode `all` no cell is to drop what the cells before it have recorded."""
     session.saves_each_call = session.mode != "all"
+    earlier = _earlier.setdefault(session.location.path, [])
     if session.mode == "all":
-        earlier = _rerecorded.setdefault(session.location.path, [])
-        keys = {DEFAULT.key(each.request) for other in earlier for each in other.playable()}
+        keys = {DEFAULT.key(each.request) for other in earlier for each in other.used()}
         session.recorder.may_drop = lambda recording: DEFAULT.key(recording.request) not in keys
-        earlier.append(session)
+    earlier.append(session)
 
 
 def follow_cells(shell: Any, session: Session) -> Callable[[], None]:

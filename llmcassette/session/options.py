@@ -10,7 +10,7 @@ from typing import Any
 
 from ..errors import CassetteError, unknown
 from ..matching.request_key import ASPECTS, Matcher
-from ..messages.url import address_of
+from ..messages.url import address_of, is_loopback
 from .modes import Mode, parse_mode
 
 
@@ -29,6 +29,7 @@ class Options:
     drop_unused_requests: bool = False
     ignore_hosts: tuple[str | re.Pattern[str], ...] = ()
     ignore_localhost: bool = False
+    block_network: bool = False
     filter_headers: tuple[Any, ...] = ()
     filter_query_parameters: tuple[Any, ...] = ()
     filter_post_data_parameters: tuple[Any, ...] = ()
@@ -43,13 +44,21 @@ class Options:
         patterns = tuple(item for item in self.ignore if not isinstance(item, str))
         return Matcher(tuple(dict.fromkeys(aspects)), paths, patterns)
 
-    def ignores_url(self, url: str) -> bool:
-        if not (self.ignore_hosts or self.ignore_localhost):
-            return False
-        host = address_of(url).host
-        if self.ignore_localhost and host in ("localhost", "0.0.0.0", "127.0.0.1", "::1"):
+    def ignores(self, host: str, port: int | None) -> bool:
+        """A look-up has no port, so an entry with any port lets it through."""
+        if self.ignore_localhost and is_loopback(host):
             return True
-        return any(each == host if isinstance(each, str) else each.fullmatch(host) for each in self.ignore_hosts)
+        prefix = f"[{host}]:" if ":" in host else f"{host}:"
+        for entry in self.ignore_hosts:
+            if not isinstance(entry, str):
+                if entry.fullmatch(host) or entry.fullmatch(f"{prefix}{port}"):
+                    return True
+            elif entry.lower() in (host, f"{prefix}{port}") or (port is None and entry.lower().startswith(prefix)):
+                return True
+        return False
+
+    def ignores_url(self, url: str) -> bool:
+        return bool(self.ignore_hosts or self.ignore_localhost) and self.ignores(*address_of(url)[1:3])
 
     @property
     def filters_requests(self) -> bool:

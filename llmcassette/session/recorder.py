@@ -25,21 +25,16 @@ class Recorder:
 
     def __init__(self, location: Location, loaded: Snapshot, policy: SavePolicy, filters: Filters | None) -> None:
         self._location, self._loaded, self._policy, self._filters = location, loaded, policy, filters
-        self.saved = self._base = loaded.recordings
+        self.saved = loaded.recordings
         self.played: set[int] = set()  # positions among the loaded recordings
         self.may_drop: Callable[[Recording], bool] = lambda _: True
         self.secrets = BlockSecrets()
         self.calls = self._no_calls()
-        self._is_forked = False
 
     def _no_calls(self) -> LiveCalls:
         options = self._policy.options
         earlier = {} if self._policy.mode == "all" else self._loaded.index(options.matcher)
         return LiveCalls(options.matcher, earlier, normalize=options.normalize)
-
-    def after_fork(self) -> None:
-        """The calls so far are the parent's to save."""
-        self.calls, self._base, self._is_forked = self._no_calls(), self.saved, True
 
     def recording(
         self, call: LiveCall, head: Head, content: bytes, error: Break | None, warn: Callable[[str], None]
@@ -61,9 +56,11 @@ class Recorder:
         return Recording(request, with_few_headers(request, response, keep), self._policy.test_id)
 
     def plan(self, *, complete: bool, drops_unused: bool = False) -> list[Recording]:
-        new = self.calls.finished(unfinished=self._policy.mode == "once" and not complete and not self._is_forked)
+        new = self.calls.finished(unfinished=self._policy.mode == "once" and not complete)
         failed = [self.secrets.request(call.request, call.credentials) for call in self.calls.without_answer()]
-        return self._policy.plan(self._base, Outcome(self.played, new, failed, complete, drops_unused, self.may_drop))
+        return self._policy.plan(
+            self._loaded.recordings, Outcome(self.played, new, failed, complete, drops_unused, self.may_drop)
+        )
 
     def save(self, succeeded: bool | None) -> None:
         """`succeeded` is None while the block is still running."""

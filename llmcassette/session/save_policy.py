@@ -1,13 +1,16 @@
 """What each record mode does to a cassette, as pure functions of what was loaded and what the block did."""
 
+import os
 from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import NamedTuple
 
 from ..matching.keep_unchanged import NewRecording, rerecorded
 from ..matching.request_key import DEFAULT_ASPECTS, Matcher
 from ..messages.recording import Recording, Request, changed
 from ..storage.snapshot import Snapshot
+from .default_paths import defined_in, split_test_id
 from .modes import Mode
 from .options import Options
 from .test_context import Run
@@ -29,15 +32,21 @@ class SavePolicy:
     is_folder: bool
     test_id: str | None
     run: Run
+    is_shared: bool  # other tests may name this file too
 
     def is_own(self, recording: Recording) -> bool:
-        """All of a file belongs to the block, but of a folder only what its test recorded.
+        """A file's recordings belong to the block, unless another test that still exists made them.
 
-        Outside a test there is no id to go by, so a block takes only unfinished recordings without one for its own.
+        In a folder, only those of its own test do. Outside a test there is no id to go by, so there the block takes
+        only unfinished recordings without one for its own.
         """
         if not self.is_folder:
-            return True
+            return recording.test_id in (None, self.test_id) or not self._is_another_tests(recording)
         return recording.test_id == self.test_id and (self.test_id is not None or recording.unfinished)
+
+    def _is_another_tests(self, recording: Recording) -> bool:
+        test_id = recording.test_id
+        return self.is_shared and test_id is not None and test_id != self.test_id and may_exist(test_id, self.run)
 
     def may_write(self, loaded: Snapshot) -> bool:
         return self.mode not in ("none", "off") and not loaded.is_vcrpy
@@ -57,9 +66,17 @@ class SavePolicy:
     def plan(self, loaded: Sequence[Recording], outcome: Outcome) -> list[Recording]:
         """What the cassette is to hold."""
 
-        def drops(recording: Recording) -> bool:
-            return outcome.complete and recording.replayable and self.is_own(recording) and outcome.may_drop(recording)
+        is_clean = outcome.complete and not outcome.failed
+        broken = {each.recording.response.error.kind for each in outcome.new if each.recording.response.error}
 
+        def drops(recording: Recording) -> bool:
+            """After a failed call, the program may have skipped others that it will make again."""
+            is_sure = is_clean and not broken & {"disconnect", "timeout"} and outcome.may_drop(recording)
+            return is_sure and recording.replayable and self.is_own(recording)
+
+        # A caller that gives up on purpose does so again in a replay. One that was interrupted would get a stump.
+        if "cancelled" in broken and not is_clean:
+            outcome = outcome._replace(new=[each for each in outcome.new if not _is_cancelled(each.recording)])
         if self.mode == "all":
             return self._rerecorded(loaded, outcome, drops)
         if outcome.drops_unused:
@@ -74,16 +91,14 @@ class SavePolicy:
         # If two tests of this run make the same request, each keeps its own recording of it. Replacing the other's
         # would make that test miss, as its next request quotes the answer that it got.
         others = self.run.selected - {self.test_id} if self.is_folder else set()
-        own = [each for each in loaded if each.test_id not in others]
-        matcher = self._strict_matcher()
-        return [each for each in loaded if each.test_id in others] + rerecorded(
-            self._finished(own) if outcome.complete else own,
-            outcome.new,
-            matcher,
-            replaces=drops,
-            failed={*map(matcher.key, outcome.failed)},
-            normalize=self.options.normalize,
-        )
+        is_others = [each.test_id in others if self.is_folder else not self.is_own(each) for each in loaded]
+        own = [each for each, other in zip(loaded, is_others, strict=True) if not other]
+        own, matcher = self._finished(own) if outcome.complete else own, self._strict_matcher()
+        failed = {*map(matcher.key, outcome.failed)}
+        own = rerecorded(own, outcome.new, matcher, replaces=drops, failed=failed, normalize=self.options.normalize)
+        # They stay where the first of them stood.
+        kept, first = list(compress(loaded, is_others)), [*is_others, False].index(False)
+        return [*kept[:first], *own, *kept[first:]]
 
     def _finished(self, recordings: Sequence[Recording]) -> list[Recording]:
         return [changed(old, unfinished=False) if old.unfinished and self.is_own(old) else old for old in recordings]
@@ -101,3 +116,13 @@ class SavePolicy:
 
 def in_file_order(new: Sequence[NewRecording]) -> list[Recording]:
     return [each.recording for each in sorted(new, key=lambda each: each.rank)]
+
+
+def _is_cancelled(recording: Recording) -> bool:
+    return recording.response.error is not None and recording.response.error.kind == "cancelled"
+
+
+def may_exist(test_id: str, run: Run) -> bool:
+    """Whether the run has collected this test, or its file still defines it."""
+    file, names, _ = split_test_id(test_id)
+    return test_id in run.known or ".".join(names) in defined_in(os.path.join(run.root, file))

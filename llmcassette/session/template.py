@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from ..errors import CassetteError
 from ..storage.location import StrPath, locate
+from ..storage.real_files import real_files
 from ..storage.snapshot import Snapshot
 from . import modes
 from .default_paths import default_location
@@ -29,14 +30,15 @@ class Template(NamedTuple):
         suite = checked(test.options)
         suite_mode = suite.pop("record_mode", None)
         options = options_from({**suite, **self.options})
-        if self.path is not None:
-            location = locate(self.path, options.cassette_library_dir)
-        elif self.place:
-            location = default_location(self.place, options.cassette_library_dir, test.run.root)
-        else:
-            raise CassetteError("use() needs a path, unless it decorates a function or class")
         mode = mode or options.record_mode or test.run.mode or modes.mode_from_environment() or suite_mode
-        mode = mode or modes.default_mode()
-        session = Session(location, Snapshot() if mode == "off" else location.read(), options, mode, test)
-        session.has_default_path = self.path is None
-        return session
+        mode = mode or test.run.other_mode or modes.default_mode()
+        with real_files():
+            if self.path is not None:
+                location = locate(self.path, options.cassette_library_dir)
+            elif self.place:
+                location = default_location(self.place, options.cassette_library_dir, test.run.root)
+            else:
+                raise CassetteError("use() needs a path, unless it decorates a function or class")
+            return Session(
+                location, Snapshot() if mode == "off" else location.read(), options, mode, test, self.path is not None
+            )

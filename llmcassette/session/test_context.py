@@ -23,6 +23,8 @@ class Run:
     root: str = "."  # what test ids are relative to
     mode: Mode | None = None  # --llm-record
     rewrites: bool = False  # pytest-recording's --record-mode=rewrite
+    other_mode: Mode | None = None  # its --record-mode=none, which counts if no mode of ours is given
+    has_summary: bool = False
     started: float = field(default_factory=time.time)
     known: set[str] = field(default_factory=set)  # the ids of tests that exist
     selected: set[str] = field(default_factory=set)  # and of those that this run runs

@@ -7,17 +7,26 @@ from typing import Self
 
 from ..session import modes, notebook_cells, placeholder_keys
 from ..session.handler import Session
+from ..storage.real_files import real_files
 from . import open_cassettes, stream_readers
+from .failures import is_cancellation
 from .install import install
+from .sigterm import save_on_sigterm
 
 _started_in_notebook: dict[str, "Block"] = {}
+
+
+def _is_interruption(error: BaseException | None) -> bool:
+    """`asyncio.run` turns Ctrl-C into a cancellation."""
+    return error is not None and (isinstance(error, KeyboardInterrupt) or is_cancellation(error))
 
 
 class Block(AbstractContextManager["Block"], AbstractAsyncContextManager["Block"]):
     """Open once it is made. `ambient` is for code that may run in another context, as a fixture's test does."""
 
     def __init__(self, session: Session, *, ambient: bool = False) -> None:
-        install()
+        with real_files():
+            install()
         self.session = session
         self.is_open = True
         if session.test_id:
@@ -26,6 +35,8 @@ class Block(AbstractContextManager["Block"], AbstractAsyncContextManager["Block"
         self._undo: list[Callable[[], object]] = [placeholder_keys.place(session.key_variables())]
         open_cassettes.add(session, ambient=ambient)
         self._undo.append(lambda: open_cassettes.remove(session))
+        if session.may_record:
+            self._undo.append(save_on_sigterm())
         if modes.ipython_shell():
             notebook_cells.adapt(session)
 
@@ -51,7 +62,7 @@ class Block(AbstractContextManager["Block"], AbstractAsyncContextManager["Block"
         while self._undo:
             self._undo.pop()()
         readers = stream_readers.unfinished(self.session)
-        for reader in readers if isinstance(error, KeyboardInterrupt) else ():
+        for reader in readers if _is_interruption(error) else ():
             reader.capture.discard()
         stream_readers.drain(readers)
 
@@ -76,7 +87,8 @@ class Block(AbstractContextManager["Block"], AbstractAsyncContextManager["Block"
     async def __aexit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         __tracebackhide__ = True
         try:
-            await stream_readers.drain_async(stream_readers.unfinished(self.session))
+            if not _is_interruption(error):
+                await stream_readers.drain_async(stream_readers.unfinished(self.session))
         except BaseException as interruption:
             self.close(interruption)
             raise

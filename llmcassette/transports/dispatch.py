@@ -7,14 +7,20 @@ from contextvars import ContextVar
 from typing import Any
 
 from ..errors import CassetteMiss
+from ..messages.providers import is_model_host
+from ..messages.recording import Break
+from ..messages.url import address_of
 from ..session import placeholder_keys
-from ..session.answers import Answer, Head, LiveCall, Replay, Sent, Unrecorded
+from ..session.answers import Answer, LiveCall, Replay, Sent, Unrecorded
+from ..session.connections import Connection
 from ..session.handler import Session
-from . import open_cassettes
+from . import failures, open_cassettes, outside, replay_stream
+from .misses import deliver
 from .stream_capture import Capture
 
 # The call that this context is sending. A task that is started meanwhile inherits it, and may outlive it.
 _sending: ContextVar["Call | None"] = ContextVar("llmcassette_sending", default=None)
+being_sent: set["Call"] = set()
 
 
 class Call:
@@ -22,27 +28,34 @@ class Call:
 
     read: Callable[..., Any]  # the request's body; for an async library, an awaitable
     send: Callable[..., Any]  # likewise, the library's own response from the server
-    head: Callable[..., Head]  # of such a response
+    head: Callable[..., Any]  # the `Head` of such a response
     captured: Callable[..., Any]  # from such a response and a `Capture`, a like one whose body passes through it
     replayed: Callable[..., Any]  # the library's response for a `Replay`
+    error: Callable[..., BaseException]  # its exception for a `Break`
 
+    library = ""  # its name in messages; empty if it makes no connection, as a mock transport does
     session: Session | None = None
     answer: Answer = Unrecorded()
-    is_sending = False
 
     def __init__(self, method: str, url: str, headers: Mapping[str, str]) -> None:
         """`headers` answers to lower-case names."""
         self.method, self.url, self.headers = method, url, headers
 
     def run(self) -> Any:
+        __tracebackhide__ = True
         if self.find_session() and (replay := self.decide(self.read())):
+            replay_stream.raise_if_unanswered(replay, self.error)
             return self.replayed(replay)
         with self.sending():
             response = self.send()
         return self.received(response)
 
     async def run_async(self) -> Any:
+        __tracebackhide__ = True
         if self.find_session() and (replay := self.decide(await self.read())):
+            if replay.response.is_unanswered:
+                await replay_stream.wait_if_cancelled(replay)
+                replay_stream.raise_if_unanswered(replay, self.error)
             return self.replayed(replay)
         with self.sending():
             response = await self.send()
@@ -52,32 +65,69 @@ class Call:
 
     def find_session(self) -> Session | None:
         """None outside a cassette, and in the libraries beneath the one that has handed the call to us."""
-        if is_beneath_a_call():
+        __tracebackhide__ = True
+        if call_being_sent():
             return None
         self.session = self.session or open_cassettes.current()
-        # A client that was built within a cassette may still hold a placeholder key or a scrubbed token.
-        is_outside = self.session is None and not hasattr(http.client.HTTPConnection, "cassette")  # of vcrpy's too
-        if is_outside and (refusal := placeholder_keys.refusal([self.url, *self.headers.values()])):
-            raise CassetteMiss(refusal)
+        if self.session is None and not hasattr(http.client.HTTPConnection, "cassette"):  # nor within one of vcrpy's
+            self._check_outside()
         return self.session
 
+    def _check_outside(self) -> None:
+        __tracebackhide__ = True
+        # A client that was built within a cassette may still hold a placeholder key or a scrubbed token.
+        if refusal := placeholder_keys.refusal([self.url, *self.headers.values()]):
+            raise CassetteMiss(refusal)
+        closed, watch = open_cassettes.outlived(), outside.watch()
+        if self.library and (closed or watch) and (connection := self._model_connection()):
+            if closed:
+                closed.judge_late_call(connection)
+            if watch:
+                watch.judge(connection)
+                self.answer = Unrecorded(is_judged=True)
+
+    def _model_connection(self) -> Connection | None:
+        address = address_of(self.url)
+        is_model = (address.endpoint and self.method != "GET") or is_model_host(address.host)
+        return Connection(address.host, address.port, self.library, True) if is_model else None
+
     def decide(self, content: bytes) -> Replay | None:
+        __tracebackhide__ = True
         assert self.session
-        self.answer = self.session.handle(Sent(self.method, self.url, self.headers, content))
-        return self.answer if isinstance(self.answer, Replay) else None
+        try:
+            self.answer = self.session.handle(Sent(self.method, self.url, self.headers, content))
+            if isinstance(self.answer, Replay):
+                return self.answer
+            # It may go over a connection that is open already, of which the guard would see nothing.
+            if self.library and not self.may_connect and (connection := self._model_connection()):
+                self.session.judge(connection)
+        except CassetteMiss as miss:
+            deliver(miss, self.session)
+            raise
+        return None
+
+    @property
+    def may_connect(self) -> bool:
+        return not isinstance(self.answer, Unrecorded) or self.answer.is_judged
 
     @contextmanager
     def sending(self) -> Iterator[None]:
-        token, self.is_sending = _sending.set(self), True
+        __tracebackhide__ = True
+        outer = call_being_sent()
+        token = _sending.set(outer or self)
+        being_sent.add(self)
         try:
             yield
-        except BaseException:
+        except BaseException as error:
             if self.session and isinstance(self.answer, LiveCall):
-                self.session.abandon(self.answer)
+                self.session.finish_unanswered(self.answer, self.failure(error))
             raise
         finally:
-            self.is_sending = False
+            being_sent.discard(self)
             _sending.reset(token)
+
+    def failure(self, error: BaseException) -> Break | None:
+        return failures.before_headers(error)
 
     def received(self, response: Any) -> Any:
         if not (self.session and isinstance(self.answer, LiveCall)):
@@ -86,9 +136,10 @@ class Call:
         if head.status != 101:
             return self.captured(response, Capture(self.session, self.answer, head))
         self.session.abandon(self.answer)
-        self.session.warn(f"the WebSocket at {self.answer.request.endpoint} is live and not recorded")
+        self.session.warn(f"the WebSocket at {address_of(self.url).path} is live and not recorded")
         return response
 
 
-def is_beneath_a_call() -> bool:
-    return (call := _sending.get()) is not None and call.is_sending
+def call_being_sent() -> Call | None:
+    """The one that a library higher up has handed to us, if we are beneath it."""
+    return call if (call := _sending.get()) in being_sent else None

@@ -1,8 +1,28 @@
-"""Patches on HTTP clients. They are installed once, and pass straight through while no cassette is open."""
+"""All patches. They are installed once, and pass straight through while no cassette is open."""
 
-from .patches import aiohttp, http_client, httpx, process_pools, tornado, urllib3, vcrpy
+from . import guard
+from .patches import (
+    aiohttp,
+    dspy,
+    event_loops,
+    http_client,
+    httpcore,
+    httpx,
+    litellm,
+    native,
+    process_pools,
+    tornado,
+    urllib3,
+    vcrpy,
+)
 from .patching import Patches
 
-_TARGETS = [each for patch in (http_client, httpx, urllib3, aiohttp, tornado, process_pools) for each in patch.TARGETS]
-_patches: Patches = Patches([*_TARGETS, *vcrpy.targets(lambda: _patches.install())])
-install = _patches.install
+_CLIENTS = (http_client, httpx, httpcore, urllib3, aiohttp, tornado, dspy, litellm)
+_TARGETS = [each for patch in (*_CLIENTS, native, event_loops, process_pools) for each in patch.TARGETS]
+_patches: Patches = Patches([*_TARGETS, *vcrpy.targets(lambda: _patches.patched)])
+
+
+def install() -> None:
+    guard.install()
+    _patches.install()
+    vcrpy.get_past_stubs(_patches.patched)

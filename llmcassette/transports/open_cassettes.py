@@ -1,12 +1,12 @@
 """Which open cassette a call belongs to."""
 
 import itertools
-import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from ..errors import CassetteMiss
 from ..session.handler import Session
@@ -22,6 +22,7 @@ class _Entry(NamedTuple):
 
 
 _open: dict[Session, _Entry] = {}
+_closed: WeakKeyDictionary[Session, int] = WeakKeyDictionary()  # with the `id` of each one's opener
 _order = itertools.count(1)
 _within_vcrpy: ContextVar[int] = ContextVar("llmcassette_vcrpy", default=0)  # the order of its innermost cassette
 _under_vcrpy: list[Session | None] = []  # those that a vcrpy cassette was opened within
@@ -40,7 +41,9 @@ def add(session: Session, *, ambient: bool) -> None:
 
 
 def remove(session: Session) -> None:
-    _open.pop(session, None)
+    entry = _open.pop(session, None)
+    if entry and not (entry.ambient and ipython_shell()):  # a later cell may inherit the context of an earlier one
+        _closed[session] = id(entry.opener)
     _leave(session)
 
 
@@ -64,29 +67,57 @@ def _ambient_within(stack: tuple[Session, ...], entries: dict[Session, _Entry]) 
     return [each for each, entry in entries.items() if entry.ambient and (not stack or stack[-1] in entry.around)]
 
 
-def current() -> Session | None:
-    """That of this task or thread. One that has none, such as a pool's worker, gets the innermost that is open."""
+def candidates() -> list[Session]:
+    """That of this task or thread. One that has none, such as a pool's worker, gets the innermost that are open."""
     if not _open:
-        return None
+        return []
     entries = dict(_open)
-    if len(entries) == 1:
-        (session,) = entries
-    else:
+    found = list(entries)
+    if len(found) > 1:
         stack = tuple(each for each in _stack.get() if each in entries)
-        candidates = (_ambient_within(stack, entries) or [stack[-1]]) if stack else list(entries)
-        candidates = [each for each in candidates if each not in _suspended] or candidates
-        innermost = [each for each in candidates if not any(each in entries[other].around for other in candidates)]
-        if not innermost:
-            return None
-        if len(innermost) > 1:
-            _refuse(innermost)
-        session = innermost[0]
-    if _within_vcrpy.get() > entries[session].order:  # this task or thread has opened a vcrpy cassette within ours
-        return None
+        found = (_ambient_within(stack, entries) or [stack[-1]]) if stack else found
+        found = [each for each in found if each not in _suspended] or found
+        found = [each for each in found if not any(each in entries[other].around for other in found)]
+    if len(found) != 1:
+        return found
+    if _within_vcrpy.get() > entries[found[0]].order:  # this task or thread has opened a vcrpy cassette within ours
+        return []
     # A pool's worker has opened neither, so it gets the cassette that was opened last, which here is vcrpy's.
-    if _under_vcrpy and session in _under_vcrpy and session not in _stack.get():
-        return None
-    return session
+    if _under_vcrpy and found[0] in _under_vcrpy and found[0] not in _stack.get():
+        return []
+    return found
+
+
+def current() -> Session | None:
+    if len(found := candidates()) > 1:
+        _refuse(found)
+    return found[0] if found else None
+
+
+def outlived() -> Session | None:
+    """The closed cassette within which this task was started."""
+    return next((each for each in reversed(_stack.get()) if each in _closed and _closed[each] != id(caller())), None)
+
+
+def forget_closed() -> None:
+    """For a task that runs the work of others, and so belongs to no cassette."""
+    _stack.set(tuple(each for each in _stack.get() if each in _open))
+
+
+def is_opener(session: Session) -> bool:
+    return session in _open and _open[session].opener is caller()
+
+
+def all_open() -> list[Session]:
+    return list(_open)
+
+
+def replace_all(session: Session | None) -> None:
+    """In a worker process, where only the cassette of the work in hand counts."""
+    _open.clear()
+    _stack.set(())
+    if session:
+        add(session, ambient=True)
 
 
 @contextmanager
@@ -114,17 +145,3 @@ def _refuse(sessions: list[Session]) -> None:
     for session in sessions:
         session.failures.append(miss)
     raise miss
-
-
-def _after_fork() -> None:
-    for session in _open:
-        session.after_fork()
-
-
-def _before_fork() -> None:
-    for session in list(_open):
-        session.drop_nothing()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_child=_after_fork)

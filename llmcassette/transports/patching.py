@@ -1,11 +1,18 @@
-"""Puts wrappers on the methods of client libraries, each when it is imported, and keeps them there."""
+"""Puts a wrapper on a library's function when the library is imported, beneath whatever else patches it.
+
+The function object itself gets new code. A mock or an instrumentation that keeps the original, before us or after us,
+thus keeps our wrapper: it answers first, what it passes on reaches us, and undoing it cannot remove us.
+"""
 
 import functools
+import gc
+import inspect
+import logging
+import sys
 import threading
 from collections.abc import Callable, Sequence
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
-from weakref import WeakSet
 
 import wrapt
 
@@ -14,46 +21,86 @@ Function = Callable[..., Any]
 
 class Target(NamedTuple):
     module: str
-    owner: str
+    owner: str  # a class in it, or "" for the module itself
     method: str
     wrap: Callable[[Function], Function]
 
 
+def _calling(*args: Any, _llmcassette: Any, **kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    return _llmcassette(*args, **kwargs)
+
+
+async def _awaiting(*args: Any, _llmcassette: Any, **kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    return await _llmcassette(*args, **kwargs)
+
+
+def is_patched(function: Any) -> bool:
+    """False also for another patcher's wrapper around ours."""
+    return type(function) is FunctionType and function.__code__ in (_calling.__code__, _awaiting.__code__)
+
+
+def _original(owner: Any, name: str) -> FunctionType | None:
+    """The function that the library defines under this name, wherever a patcher may have put it."""
+    is_module = isinstance(owner, ModuleType)
+    namespace = getattr(sys.modules.get(owner.__name__ if is_module else owner.__module__), "__dict__", None)
+    qualname = name if is_module else f"{owner.__qualname__}.{name}"
+
+    def is_it(each: Any) -> bool:
+        if type(each) is not FunctionType:  # not `isinstance`, which wrapt's proxies pass
+            return False
+        return each.__code__.co_qualname == qualname or (is_patched(each) and each.__qualname__ == qualname)
+
+    present: FunctionType | None = vars(owner).get(name)
+    if present is None or is_it(present):
+        return present
+    homes = [namespace, *(each.__globals__ for each in vars(owner).values() if type(each) is FunctionType)]
+    return next(filter(is_it, gc.get_referrers(*homes[: 1 if is_module else None])), None)
+
+
+def _patch(owner: Any, target: Target) -> Function:
+    function = _original(owner, target.method)
+    if function is None or function.__closure__:  # inherited, compiled, or bound to cells that new code would lack
+        below = getattr(owner, target.method)
+        setattr(owner, target.method, wrapper := functools.wraps(below, updated=())(target.wrap(below)))
+        return wrapper
+    if not is_patched(function):
+        below = FunctionType(function.__code__, function.__globals__, function.__name__, function.__defaults__)
+        below.__kwdefaults__ = function.__kwdefaults__
+        vars(function)["__signature__"] = inspect.signature(function)
+        function.__kwdefaults__ = {"_llmcassette": target.wrap(below)}
+        function.__code__ = (_awaiting if inspect.iscoroutinefunction(function) else _calling).__code__
+    return function
+
+
 class Patches:
     def __init__(self, targets: Sequence[Target]) -> None:
-        self._targets = targets
-        self._found: dict[tuple[type, Target], Function | None] = {}  # with the wrapper last seen there
-        self._ours: WeakSet[Function] = WeakSet()
+        self._targets: dict[str, list[Target]] = {}
+        for target in targets:
+            self._targets.setdefault(target.module, []).append(target)
+        self._modules: dict[str, ModuleType | None] = {}
         self._lock = threading.RLock()
-        self._hooked = False
+        self.patched: dict[tuple[Any, str], Function] = {}
 
     def install(self) -> None:
-        """Also restores a wrapper that another patcher, such as vcrpy, has covered or removed."""
         with self._lock:
-            first, self._hooked = not self._hooked, True
-            for (owner, target), wrapper in list(self._found.items()):
-                if getattr(owner, target.method) is not wrapper:
-                    self._patch(owner, target)
-            for target in self._targets if first else ():
-                wrapt.register_post_import_hook(functools.partial(self._imported, target), target.module)
+            for name in self._targets:
+                known = self._modules.get(name, False)
+                # pyfakefs, for one, unloads modules, which are then imported anew.
+                if known is False or (known is not None and known is not sys.modules.get(name)):
+                    self._modules[name] = None
+                    wrapt.register_post_import_hook(functools.partial(self._imported, name), name)
 
-    def _imported(self, target: Target, module: ModuleType) -> None:
-        owner = getattr(module, target.owner, None)
-        owner = getattr(owner, "_baseclass", owner)  # the real class, if vcrpy's stub stands in for it just now
-        if owner is not None and hasattr(owner, target.method):
-            self._patch(owner, target)
-
-    def _patch(self, owner: type, target: Target) -> None:
-        below = getattr(owner, target.method)
-        wrapper = owner.__dict__.get(target.method)
-        if wrapper not in self._ours:
-            wrapper = functools.wraps(below)(target.wrap(below))
-            self._ours.add(wrapper)
-            setattr(owner, target.method, wrapper)
-        self._found[owner, target] = wrapper
-
-
-def past_vcrpy(function: Function) -> Function:
-    """The innermost cassette decides, so our live calls skip a vcrpy cassette that is open around ours."""
-    is_stub = getattr(function, "__globals__", {}).get("__name__", "").startswith("vcr.stubs")
-    return getattr(function, "__wrapped__", function) if is_stub else function
+    def _imported(self, name: str, module: ModuleType) -> None:
+        self._modules[name] = module
+        for target in self._targets[name]:
+            owner: Any = getattr(module, target.owner, None) if target.owner else module
+            owner = getattr(owner, "_baseclass", owner)  # the real class, if vcrpy's stub stands in for it just now
+            if hasattr(owner, target.method):
+                self.patched[owner, target.method] = _patch(owner, target)
+            else:
+                missing = ".".join(filter(None, target[:3]))
+                logging.getLogger("llmcassette").warning(
+                    "llmcassette: %s is missing, so it is not intercepted", missing
+                )

@@ -12,7 +12,8 @@ ErrorFor = Callable[[Break], BaseException]
 
 
 def pieces(replay: Replay, error_for: ErrorFor) -> Iterator[bytes]:
-    assert not isinstance(replay.body, bytes)
+    if isinstance(replay.body, bytes):
+        return iter([replay.body])
     if replay.chunk_delay or replay.response.error:
         return _paced(replay, replay.body, error_for)
     return replay.body
@@ -30,15 +31,26 @@ def _paced(replay: Replay, body: Iterable[bytes], error_for: ErrorFor) -> Iterat
 async def async_pieces(replay: Replay, error_for: ErrorFor) -> AsyncIterator[bytes]:
     import anyio
 
-    assert not isinstance(replay.body, bytes)
-    for position, piece in enumerate(replay.body):
+    for position, piece in enumerate([replay.body] if isinstance(replay.body, bytes) else replay.body):
         if position and replay.chunk_delay:
             await anyio.sleep(replay.chunk_delay)
         yield piece
     if error := replay.response.error:
-        if error.kind == "cancelled":  # the caller was waiting for more when it gave up, so let it give up again
-            await anyio.sleep(limits.DRAIN_SECONDS)
+        await wait_if_cancelled(replay)
         _raise(replay, error, error_for)
+
+
+async def wait_if_cancelled(replay: Replay) -> None:
+    """The caller was waiting for more when it gave up, so let it give up again."""
+    import anyio
+
+    if replay.response.error and replay.response.error.kind == "cancelled":
+        await anyio.sleep(limits.DRAIN_SECONDS)
+
+
+def raise_if_unanswered(replay: Replay, error_for: ErrorFor) -> None:
+    if replay.response.error and replay.response.is_unanswered:
+        _raise(replay, replay.response.error, error_for)
 
 
 def _raise(replay: Replay, error: Break, error_for: ErrorFor) -> NoReturn:

@@ -1,6 +1,7 @@
 """The copy of a live response's body, and how it ended. No I/O: `stream_readers` feeds it, sync or async."""
 
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -9,8 +10,14 @@ from ..errors import CassetteError
 from ..messages.recording import Break
 from ..session.answers import Head, LiveCall
 from ..session.handler import Session
+from .failures import is_cancellation
 
 _GRACE_SECONDS = 1.0  # for the end of a stream that has said `[DONE]`
+
+
+def clock() -> float:
+    """Seconds by a clock that freezegun and its like leave running."""
+    return time.clock_gettime(time.CLOCK_MONOTONIC) if hasattr(time, "CLOCK_MONOTONIC") else time.monotonic()
 
 
 class Capture:
@@ -67,7 +74,10 @@ class Capture:
         try:
             yield
         except BaseException as interruption:
-            if "Cancelled" in type(interruption).__name__:  # asyncio's or Trio's
+            if is_cancellation(interruption) and getattr(interruption, "source", "") not in (
+                "nursery",
+                "KeyboardInterrupt",
+            ):
                 self._end(None, None if self._said_done() else Break("cancelled"))
                 self.store()
             else:

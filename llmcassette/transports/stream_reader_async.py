@@ -1,20 +1,23 @@
 """The `Reader` for asyncio and Trio."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import suppress
+import gc
+import sys
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import anyio
 
 from .. import limits
-from .stream_capture import Capture
+from .stream_capture import Capture, clock
 from .stream_readers import Reader
 
 
 class _Keeper(asyncio.Task):  # type: ignore[type-arg]
-    """Waits to read the rest of a response. `asyncio.run` cancels all tasks and then awaits them; cancelling a read
-    destroys the connection, so this task takes that as its cue instead. anyio's timeouts come with a message."""
+    """Reads on whatever becomes of the caller. `asyncio.run` cancels all tasks and then awaits them; cancelling a read
+    destroys the connection, so this task takes that as its cue instead. Our own and anyio's come with a message."""
 
     wake: asyncio.Event
 
@@ -25,6 +28,13 @@ class _Keeper(asyncio.Task):  # type: ignore[type-arg]
         return False
 
 
+def _has_a_sibling_failed() -> bool:
+    """Whether a task group, of asyncio or anyio, is cancelling its tasks because one of them has raised."""
+    groups = (each for each in gc.get_objects() if type(each).__name__ == "TaskGroup")
+    states = (getattr(group, "__dict__", {}) for group in groups)
+    return any(state.get("_errors") or state.get("_exceptions") for state in states)
+
+
 class AsyncReader(Reader):
     def __init__(
         self, capture: Capture, owner: object, source: AsyncIterator[bytes], release: Callable[[], Awaitable[Any]]
@@ -33,6 +43,7 @@ class AsyncReader(Reader):
         self._source, self._release = source, release
         self._reading = anyio.Lock()
         self._keeper: _Keeper | None = None
+        self._last_read: _Keeper | None = None
         if asyncio._get_running_loop():
             wake = asyncio.Event()
             self._keeper = _Keeper(self._keep(wake), name="llmcassette-drain")
@@ -43,40 +54,78 @@ class AsyncReader(Reader):
             if isinstance(piece, bytes):
                 yield piece
                 continue
-            async with self._reading:
-                try:
-                    with self.capture.awaited_by_caller():
-                        await self._read(piece)
-                finally:
-                    if self.capture.ended:
-                        self.wake()
+            if self._keeper:
+                await self._read_in_a_task(piece, self._keeper.wake)
+            else:
+                with self.capture.awaited_by_caller():
+                    await self._read(piece)
             if self.capture.ended:
                 await self.drain()
 
+    async def _read_in_a_task(self, seen: int, wake: asyncio.Event) -> None:
+        """So that a caller who is cancelled through no wish of its own leaves the connection whole."""
+        read = self._last_read = _Keeper(self._read(seen))
+        read.wake = wake
+        try:
+            await asyncio.shield(read)
+        except asyncio.CancelledError:
+            is_on_purpose = not wake.is_set() and not _has_a_sibling_failed()
+            wake.set()
+            if not is_on_purpose:
+                raise
+            read.cancel("the caller has given up")
+            with self.capture.awaited_by_caller():
+                raise
+
     async def _read(self, seen: int) -> None:
-        if self.capture.needs_more(seen):
-            try:
-                self.capture.add(await anext(self._source, None))
-            except Exception as error:
-                self.capture.fail(error)
+        async with self._reading:
+            if self.capture.needs_more(seen):
+                try:
+                    self.capture.add(await anext(self._source, None))
+                except Exception as error:
+                    self.capture.fail(error)
 
     async def _keep(self, wake: asyncio.Event) -> None:
         await wake.wait()
         await self._read_rest()
 
     async def _read_rest(self) -> None:
-        started = anyio.current_time()
         try:
-            with anyio.CancelScope(shield=True) as scope:
+            with anyio.CancelScope(shield=True) as scope, self._time_limit(scope):
                 for seen in self.capture.rest():
-                    scope.deadline = started + self.capture.seconds_allowed()
-                    async with self._reading:
-                        await self._read(seen)
+                    await self._read(seen)
         finally:
             self.capture.cut()
             self.capture.store()
+            if self._last_read:
+                self._last_read.cancel("the response is stored")
         with anyio.move_on_after(1, shield=True), suppress(Exception):
             await self._release()
+
+    @contextmanager
+    def _time_limit(self, scope: anyio.CancelScope) -> Iterator[None]:
+        """From a thread, since an event loop's clock may be frozen."""
+        if self.capture.ended:
+            yield
+            return
+        done, started = threading.Event(), clock()
+        if self._keeper:
+            call_soon: Any = self._keeper.get_loop().call_soon_threadsafe
+        else:
+            call_soon = sys.modules["trio"].lowlevel.current_trio_token().run_sync_soon
+
+        def watch() -> None:
+            while not done.wait(0.05):
+                if clock() - started > self.capture.seconds_allowed():
+                    with suppress(RuntimeError):  # the loop has ended
+                        call_soon(scope.cancel)
+                    return
+
+        threading.Thread(target=watch, name="llmcassette-drain", daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()
 
     def wake(self) -> None:
         """Has the rest read in the background."""

@@ -2,12 +2,11 @@
 
 import os
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from .stream_capture import Capture
+from .stream_capture import Capture, clock
 
 _readers: dict["Reader", None] = {}
 
@@ -54,13 +53,13 @@ class SyncReader(Reader):
         if not capture.ended:
             # A read can block for as long as the client's timeout, so it is left to a thread that need not be awaited.
             thread = threading.Thread(target=self._read_rest, name="llmcassette-drain", daemon=True)
-            started = time.monotonic()
+            started = clock()
             with capture.awaited_by_caller():
                 try:
                     thread.start()
                 except RuntimeError:
                     capture.cut("the interpreter was shutting down")
-                while thread.is_alive() and time.monotonic() - started < capture.seconds_allowed():
+                while thread.is_alive() and clock() - started < capture.seconds_allowed():
                     thread.join(0.05)
             capture.cut()
         capture.store()

@@ -200,7 +200,7 @@ def _checked_body(body: Raw, encoding: BodyEncoding) -> tuple[Raw, BodyEncoding]
         msgspec.convert(value, expected)
         for part in value if encoding == "multipart" else [{encoding: value}]:
             base64.b64decode(part.get("base64", ""))
-    except ValueError as error:
+    except (ValueError, msgspec.ValidationError) as error:
         raise CassetteError(f"request.body: not a valid {encoding} body: {error}") from None
     return body, encoding
 

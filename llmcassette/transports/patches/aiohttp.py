@@ -6,9 +6,8 @@ We are the innermost middleware, so redirects, cookies and `raise_for_status` re
 from functools import partial
 from typing import Any
 
-from .. import open_cassettes
 from ..dispatch import Call
-from ..patching import Function, Target, past_vcrpy
+from ..patching import Function, Target
 from ..stream_readers import draining_first_async
 
 
@@ -26,7 +25,7 @@ def _request(below: Function) -> Function:
                 options["middlewares"] = (*(theirs or ()), partial(_middleware, client))
         elif session := Call(method, str(url), {**client.headers, **dict(options.get("headers") or {})}).find_session():
             session.fail("aiohttp 3.12 or later is needed within a cassette.")
-        return await (past_vcrpy(below) if open_cassettes.current() else below)(client, method, url, **options)
+        return await below(client, method, url, **options)
 
     return request
 

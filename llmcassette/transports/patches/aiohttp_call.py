@@ -15,6 +15,7 @@ from ...messages.render import header_bytes
 from ...session.answers import Head, Replay
 from .. import replay_stream
 from ..dispatch import Call
+from ..failures import builtin_error
 from ..stream_capture import Capture
 from ..stream_reader_async import AsyncReader
 
@@ -68,11 +69,9 @@ def _response_class(base: type) -> Any:
     return ClientResponse
 
 
-def _error(error: Break) -> BaseException:
-    return (aiohttp.SocketTimeoutError if error.kind == "timeout" else aiohttp.ClientPayloadError)(error.message)
-
-
 class AiohttpCall(Call):
+    library = "aiohttp"
+
     def __init__(self, client: Any, request: Any, handler: Any) -> None:
         super().__init__(request.method, str(request.url), request.headers)
         self._client, self._request, self.send = client, request, partial(handler, request)
@@ -84,9 +83,26 @@ class AiohttpCall(Call):
     def head(self, real: Any) -> Head:
         return Head(real.status, real.reason, list(real.headers.items()))
 
+    def error(self, error: Break) -> BaseException:
+        if error.kind == "refused":
+            return aiohttp.ClientConnectorError(self._request.connection_key, builtin_error(error))
+        if error.kind == "unanswered" and error.type in ("TimeoutError", "ConnectionTimeoutError"):
+            return (TimeoutError if error.type == "TimeoutError" else aiohttp.ConnectionTimeoutError)()
+        if error.kind == "reset":
+            return (
+                aiohttp.ClientOSError(104, "reset")
+                if error.type == "ClientOSError"
+                else aiohttp.ServerDisconnectedError()
+            )
+        return (aiohttp.SocketTimeoutError if error.is_timeout else aiohttp.ClientPayloadError)(error.message)
+
+    def failure(self, error: BaseException) -> Break | None:
+        """Its total timeout cancels us, and only higher up becomes a timeout."""
+        return super().failure(TimeoutError() if getattr(self._request._timer, "_cancelled", False) else error)
+
     def replayed(self, replay: Replay) -> Any:
         is_whole = isinstance(replay.body, bytes)
-        return self._response(replay.head, replay.body if is_whole else replay_stream.async_pieces(replay, _error))
+        return self._response(replay.head, replay.body if is_whole else replay_stream.async_pieces(replay, self.error))
 
     def captured(self, real: Any, capture: Capture) -> Any:
         async def release() -> None:

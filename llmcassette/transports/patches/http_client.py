@@ -4,9 +4,11 @@ import http.client
 from collections.abc import Iterator
 from typing import Any
 
-from ...session.answers import Head, Replay
-from .. import open_cassettes
-from ..dispatch import Call, is_beneath_a_call
+from ...messages.recording import Break
+from ...session.answers import Head, Replay, Unrecorded
+from .. import open_cassettes, replay_stream
+from ..dispatch import Call, call_being_sent
+from ..failures import builtin_error
 from ..patching import Function, Target
 from ..stream_capture import Capture
 from ..stream_readers import SyncReader, draining_first
@@ -16,6 +18,8 @@ _CALL = "_llmcassette_call"
 
 
 class _Call(Call):
+    library = "http.client"
+
     def __init__(self, connection: Any, method: str, target: str) -> None:
         scheme = "https" if connection.default_port == http.client.HTTPS_PORT else "http"
         tunnel = connection._tunnel_host and (connection._tunnel_host, connection._tunnel_port)
@@ -53,9 +57,15 @@ class _Call(Call):
     def flush(self) -> None:
         self.is_buffering = False
         content = b"".join(self._chunks) if "transfer-encoding" in self.headers else bytes(self._data[self._parsed :])
-        if not (self.session and self.decide(content)):
+        if not (replay := self.session and self.decide(content)):
             with self.sending():
                 self._connection.send(bytes(self._data))
+        elif replay.response.error and replay.response.error.kind == "refused":
+            raise self.error(replay.response.error)
+
+    def error(self, error: Break) -> BaseException:
+        is_closed = error.kind == "reset" and error.type != "ConnectionResetError"
+        return http.client.RemoteDisconnected("Remote end closed connection") if is_closed else builtin_error(error)
 
     def head(self, response: Any) -> Head:
         return Head(response.status, response.reason, response.getheaders())
@@ -74,7 +84,7 @@ def _pieces(response: http.client.HTTPResponse) -> Iterator[bytes]:
 
 def _putrequest(below: Function) -> Function:
     def putrequest(connection: Any, method: str, url: str, *args: Any, **kwargs: Any) -> Any:
-        vars(connection)[_CALL] = None if is_beneath_a_call() else _Call(connection, method, url or "/")
+        vars(connection)[_CALL] = None if call_being_sent() else _Call(connection, method, url or "/")
         return below(connection, method, url, *args, **kwargs)
 
     return putrequest
@@ -104,6 +114,7 @@ def _getresponse(below: Function) -> Function:
         vars(connection)[_CALL] = None
         if isinstance(call.answer, Replay):
             connection.close()  # which readies it for the next request
+            replay_stream.raise_if_unanswered(call.answer, call.error)
             return stdlib_response.replayed(call.method, call.answer)
         with call.sending():
             response = below(connection, *args, **kwargs)
@@ -114,8 +125,15 @@ def _getresponse(below: Function) -> Function:
 
 def _connect(below: Function) -> Function:
     def connect(connection: Any) -> Any:
-        """Put off: `send` connects when a request does go live."""
-        return below(connection) if is_beneath_a_call() or open_cassettes.current() is None else None
+        """Put off if the request may be replayed: `send` connects when it does go live."""
+        if call_being_sent() or (session := open_cassettes.current()) is None:
+            return below(connection)
+        call = _Call(connection, "GET", "/")
+        if (is_judged := session.connects_at_once(call.url)) is not None:
+            call.answer = Unrecorded(is_judged)
+            with call.sending():
+                below(connection)
+        return None
 
     return connect
 

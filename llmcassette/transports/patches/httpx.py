@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import AsyncIterator, Iterator
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 from ...messages.recording import Break
@@ -10,11 +10,10 @@ from ...messages.render import header_bytes
 from ...session.answers import Head, Replay
 from .. import replay_stream
 from ..dispatch import Call
-from ..patching import Function, Target, past_vcrpy
+from ..patching import Function, Target, is_patched
 from ..stream_capture import Capture
 from ..stream_readers import Reader, SyncReader, draining_first, draining_first_async
-
-_READ_ERRORS = ("ReadError", "ReadTimeout", "RemoteProtocolError", "LocalProtocolError", "CloseError")
+from .httpcore import error_of
 
 
 @cache
@@ -68,27 +67,26 @@ def _library(request_class: type) -> tuple[Any, Any, Any]:
     return httpx, Stream, Response
 
 
-def _error(httpx: Any, error: Break) -> Any:
-    usual = "ReadTimeout" if error.kind == "timeout" else "RemoteProtocolError"
-    return getattr(httpx, error.type if error.type in _READ_ERRORS else usual)(error.message)
-
-
 class _Call(Call):
     pieces: Any = staticmethod(replay_stream.pieces)
 
     def __init__(self, below: Function, transport: Any, request: Any) -> None:
         super().__init__(request.method, str(request.url), request.headers)
         self._below, self._transport, self._request = below, transport, request
+        self.library = "" if hasattr(transport, "handler") else type(transport).__module__.partition(".")[0]
 
     def read(self) -> Any:
         return self._request.read()
 
     def send(self) -> Any:
-        return (past_vcrpy(self._below) if self.session else self._below)(self._transport, self._request)
+        return self._below(self._transport, self._request)
 
     def head(self, response: Any) -> Head:
         headers = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in response.headers.raw]
         return Head(response.status_code, response.reason_phrase, headers)
+
+    def error(self, error: Break) -> BaseException:
+        return error_of(_library(self._request.__class__)[0], error)
 
     def reader(self, stream: Any, capture: Capture) -> Reader:
         return SyncReader(capture, self._transport, iter(stream), stream.close)
@@ -103,7 +101,7 @@ class _Call(Call):
         if isinstance(replay.body, bytes):
             stream = httpx.ByteStream(replay.body)
         else:
-            stream = stream_class(self.pieces(replay, partial(_error, httpx)))
+            stream = stream_class(self.pieces(replay, self.error))
         headers = [(header_bytes(name), header_bytes(value)) for name, value in replay.head.headers]
         extensions = {"http_version": b"HTTP/1.1", "reason_phrase": header_bytes(replay.head.reason or "")}
         recorded = replay.response
@@ -127,13 +125,27 @@ class _AsyncCall(_Call):
         return AsyncReader(capture, self._transport, aiter(stream), stream.aclose)
 
 
+def _is_mocked_below(transport: Any, method: str) -> bool:
+    """respx answers beneath the transport. What it passes on reaches our patch on httpcore, or the real transport."""
+    if (pool := getattr(transport, "_pool", None)) is None:
+        return getattr(getattr(transport, "handler", None), "__module__", "").startswith("respx")
+    return not is_patched(getattr(type(pool), method, None)) and type(pool).__module__.startswith("httpcore")
+
+
 def _handle_request(below: Function) -> Function:
-    return lambda transport, request: _Call(below, transport, request).run()
+    def handle_request(self: Any, request: Any) -> Any:
+        __tracebackhide__ = True
+        return below(self, request) if _is_mocked_below(self, "handle_request") else _Call(below, self, request).run()
+
+    return handle_request
 
 
 def _handle_async_request(below: Function) -> Function:
-    async def handle_async_request(transport: Any, request: Any) -> Any:
-        return await _AsyncCall(below, transport, request).run_async()
+    async def handle_async_request(self: Any, request: Any) -> Any:
+        __tracebackhide__ = True
+        if _is_mocked_below(self, "handle_async_request"):
+            return await below(self, request)
+        return await _AsyncCall(below, self, request).run_async()
 
     return handle_async_request
 
@@ -148,6 +160,8 @@ def _targets(module: str, sync_transport: str, async_transport: str) -> list[Tar
 
 
 TARGETS = [
+    # vcrpy 7 puts its stubs here, and we get past only those that stand on a function of ours.
+    *(Target("httpx", client, "_send_single_request", lambda below: below) for client in ("Client", "AsyncClient")),
     *_targets("httpx", "HTTPTransport", "AsyncHTTPTransport"),
     *_targets("httpx2", "HTTPTransport", "AsyncHTTPTransport"),
     *_targets("httpx", "MockTransport", "MockTransport")[:2],

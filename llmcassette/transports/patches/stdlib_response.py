@@ -18,8 +18,8 @@ PIECE = 64 * 1024
 
 
 def request_content(body: Any) -> bytes:
-    if hasattr(body, "read"):
-        body = body.read()
+    if hasattr(body, "read"):  # as the libraries read it: a read may need a size, and may give less
+        return b"".join(map(request_content, iter(lambda: body.read(PIECE) or None, None)))
     if body is None or isinstance(body, str):
         return (body or "").encode()
     try:
@@ -84,8 +84,7 @@ def _error(error: Break) -> BaseException:
 
 
 def replayed(method: str, replay: Replay) -> http.client.HTTPResponse:
-    body = [replay.body] if isinstance(replay.body, bytes) else replay_stream.pieces(replay, _error)
-    return _response(method, _Socket(_message(replay.head, body), None))
+    return _response(method, _Socket(_message(replay.head, replay_stream.pieces(replay, _error)), None))
 
 
 def captured(method: str, reader: SyncReader) -> http.client.HTTPResponse:

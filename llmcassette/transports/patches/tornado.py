@@ -2,17 +2,24 @@
 
 import io
 import sys
+from importlib import import_module
 from typing import Any
 
 from ...errors import CassetteMiss
+from ...messages.recording import Break
 from ...session.answers import Head, LiveCall, Replay
 from .. import replay_stream
-from ..dispatch import Call, is_beneath_a_call
-from ..patching import Function, Target, past_vcrpy
+from ..dispatch import Call, call_being_sent
+from ..failures import builtin_error
+from ..patching import Function, Target
 from ..stream_capture import Capture
+
+_FINAL_URL = "x-final-url"  # Tornado follows redirects beneath us, so we store where they led
 
 
 class _Call(Call):
+    library = "tornado"
+
     def __init__(self, below: Function, client: Any, request: Any) -> None:
         headers = {name.lower(): str(value) for name, value in request.headers.items()}
         super().__init__(request.method, request.url, headers)
@@ -31,14 +38,15 @@ class _Call(Call):
         request, future = self._request, self._tornado.concurrent.Future()
         if isinstance(self.answer, LiveCall) and (streaming := request.streaming_callback):
             request.streaming_callback = lambda piece: (self._streamed.write(piece), streaming(piece))[1]
-        (past_vcrpy(self._below) if self.session else self._below)(self._client, request, future.set_result)
+        self._below(self._client, request, future.set_result)
         response = await future
         if response.code == 599:  # Tornado's word for no reply
             raise response.error
         return response
 
     def head(self, response: Any) -> Head:
-        return Head(response.code, response.reason, list(response.headers.get_all()))
+        redirected = [(_FINAL_URL, response.effective_url)] if response.effective_url != self.url else []
+        return Head(response.code, response.reason, [*response.headers.get_all(), *redirected])
 
     def captured(self, response: Any, capture: Capture) -> Any:
         capture.add(self._streamed.getvalue() or response.body)
@@ -50,15 +58,23 @@ class _Call(Call):
         headers, buffer = self._tornado.httputil.HTTPHeaders(), io.BytesIO()
         for name, value in pairs:
             headers.add(name, value)
+        final_url = headers.pop(_FINAL_URL, None)
         for line in [f"HTTP/1.1 {status} {reason}", *map(": ".join, pairs), ""] if request.header_callback else ():
             request.header_callback(f"{line}\r\n")
-        for piece in [replay.body] if isinstance(replay.body, bytes) else replay_stream.pieces(replay, self._error):
+        for piece in replay_stream.pieces(replay, self.error):
             (request.streaming_callback or buffer.write)(piece)
         buffer.seek(0)
-        return self._tornado.httpclient.HTTPResponse(request, status, headers, buffer, reason=reason)
+        return self._tornado.httpclient.HTTPResponse(request, status, headers, buffer, final_url, reason=reason)
 
-    def _error(self, error: Any) -> Any:
-        return self._tornado.httpclient.HTTPClientError(599, error.message)
+    def error(self, error: Break) -> Any:
+        simple = import_module("tornado.simple_httpclient")
+        if error.type == "CurlError":
+            return import_module("tornado.curl_httpclient").CurlError(7 if error.kind == "refused" else 28, error.kind)
+        if error.kind == "refused" or error.type == "ConnectionResetError":
+            return builtin_error(error)
+        return (simple.HTTPTimeoutError if error.is_timeout else simple.HTTPStreamClosedError)(
+            error.message or error.kind
+        )
 
     async def fetch(self, callback: Function) -> None:
         try:
@@ -70,7 +86,7 @@ class _Call(Call):
 
 def _fetch_impl(below: Function) -> Function:
     def fetch_impl(client: Any, request: Any, callback: Any) -> Any:
-        if is_beneath_a_call():  # as when it follows a redirect
+        if call_being_sent():  # as when it follows a redirect
             return below(client, request, callback)
         return client.io_loop.add_callback(_Call(below, client, request).fetch, callback)
 

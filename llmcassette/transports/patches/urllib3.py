@@ -3,8 +3,10 @@
 import sys
 from typing import Any
 
+from ...messages.recording import Break
 from ...session.answers import Head, LiveCall, Replay
 from ..dispatch import Call
+from ..failures import builtin_error
 from ..patching import Function, Target
 from ..stream_capture import Capture
 from ..stream_readers import SyncReader
@@ -21,6 +23,8 @@ def _text(value: Any) -> str:
 
 
 class _Call(Call):
+    library = "urllib3"
+
     def __init__(self, below: Function, pool: Any, method: str, target: str, options: dict[str, Any]) -> None:
         given = pool.headers if options.get("headers") is None else options["headers"]
         headers = {_text(name).lower(): _text(value) for name, value in given.items()}
@@ -61,6 +65,25 @@ class _Call(Call):
             pieces = response.stream(PIECE, decode_content=False)
         inner = stdlib_response.captured(self.method, SyncReader(capture, self._pool, pieces, release))
         return self._response(inner, getattr(response, "retries", None))
+
+    def error(self, error: Break) -> BaseException:
+        """As it would come out of the caller's retries, without their waits."""
+        urllib3, cause = sys.modules["urllib3"], builtin_error(error)
+        if error.kind == "refused":
+            raised: Exception = urllib3.exceptions.NewConnectionError(self._pool, str(cause))
+        elif "Connect" in error.type and error.is_timeout:
+            raised = urllib3.exceptions.ConnectTimeoutError(self._pool, str(cause))
+        elif error.is_timeout:
+            raised = urllib3.exceptions.ReadTimeoutError(self._pool, self._target, "Read timed out.")
+        else:
+            raised = urllib3.exceptions.ProtocolError("Connection aborted.", cause)
+        retries = urllib3.Retry.from_int(self._options.get("retries"), default=self._pool.retries)
+        try:
+            for _ in range(1000):
+                retries = retries.increment(self.method, self._target, error=raised, _pool=self._pool)
+        except Exception as last:
+            raised = last
+        return raised
 
     def replayed(self, replay: Replay) -> Any:
         return self._response(stdlib_response.replayed(self.method, replay))

@@ -1,0 +1,86 @@
+"""The connections that no cassette records: blocked for the whole run, or named in its summary."""
+
+from collections.abc import Generator, Iterator
+from contextlib import suppress
+from typing import Any, NoReturn
+
+import pytest
+
+from ..errors import CassetteError, CassetteMiss
+from ..session import modes
+from ..transports import outside
+from . import settings
+from .running import Running
+
+
+class Network:
+    def __init__(self, config: pytest.Config, running: Running) -> None:
+        self._running = running
+        self._watch: Any = None  # of the test that is running, or of the time between tests
+        self._blocked: list[CassetteMiss] = []
+        self.live: list[tuple[str, str]] = []  # what connected where, and the test
+        self.model_calls = 0
+        self._blocks = bool(running.ini_options.get("block_network"))
+        self._replays_only = False
+        with suppress(CassetteError):  # the first cassette reports a bad variable
+            asked = settings.given_mode(config, config.option, running.ini_options)
+            self._replays_only = (asked or modes.default_mode()) == "none"
+            # Where only `CI` implies the mode, a suite that does not use us is not to be touched.
+            if asked == "none" or self._blocks:
+                from ..transports.install import install
+
+                install()
+        previous, outside.watch = outside.watch, self._current_watch
+        config.add_cleanup(lambda: setattr(outside, "watch", previous))
+
+    def _current_watch(self) -> Any:
+        if not (self._blocks or self._replays_only):
+            return None
+        from ..session.connections import Watch
+        from ..session.options import checked, options_from
+
+        self._watch = self._watch or Watch(options_from({}), self._fail, True, logs=False, names_others=False)
+        self._watch.options = options_from(checked(self._running.context().options))  # the fixture may have run by now
+        return self._watch
+
+    def _fail(self, message: str) -> NoReturn:
+        self._blocked.append(miss := CassetteMiss(message))
+        raise miss
+
+    def note(self, watch: Any, where: str) -> None:
+        self.live += [(line, where) for line in watch.named]
+
+    def _end_watch(self, where: str) -> None:
+        if watch := self._watch:
+            self._watch, self.model_calls = None, self.model_calls + watch.model_calls
+            self.note(watch, where)
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Iterator[None]:
+        self._end_watch("outside any test")
+        yield
+        self._end_watch(f"{item.nodeid}, with no cassette")
+
+    def _raising_swallowed(self) -> Generator[None, Any, None]:
+        outcome = yield
+        blocked, self._blocked = self._blocked, []
+        if blocked and outcome.exception not in blocked and not isinstance(outcome.exception, KeyboardInterrupt):
+            outcome.force_exception(blocked[0])
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_setup(self) -> Generator[None, Any, None]:
+        yield from self._raising_swallowed()
+
+    pytest_runtest_call = pytest_runtest_teardown = pytest_runtest_setup
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_make_collect_report(self) -> Generator[None, Any, None]:
+        outcome = yield
+        blocked, self._blocked = self._blocked, []
+        if blocked and not outcome.excinfo and not (report := outcome.get_result()).failed:
+            report.outcome, report.longrepr, report.result = "failed", f"CassetteMiss: {blocked[0]}", []
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self) -> None:
+        self._end_watch("outside any test")
+        self._blocks = self._replays_only = False  # reporters may upload their results

@@ -1,0 +1,107 @@
+"""Checks for libraries whose sockets Python never sees: gRPC, pycurl and uvloop. They are guarded, not recorded."""
+
+from contextlib import suppress
+from typing import Any
+from urllib.parse import urlsplit
+
+from ...messages.url import is_loopback
+from .. import guard
+from ..patching import Function, Target
+
+_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443}
+
+
+def _check(target: str, library: str, scheme: str) -> None:
+    with suppress(ValueError):  # the library reports a bad address itself
+        parts = urlsplit(target if "://" in target else f"{scheme}://{target}")
+        if parts.hostname:
+            guard.check(parts.hostname, parts.port or _PORTS.get(parts.scheme), library)
+
+
+def _check_grpc(target: str) -> None:
+    """A channel connects when it likes, and may be older than the cassette, so each call is checked."""
+    if not target.startswith(("unix:", "unix-abstract:")):
+        target = target.rpartition("/")[2].removeprefix("dns:").removeprefix("ipv4:").removeprefix("ipv6:")
+        _check(target.partition(",")[0], "grpc", "https")
+
+
+def _grpc_call(below: Function) -> Function:
+    def call(method: Any, *args: Any, **kwargs: Any) -> Any:
+        target = getattr(method, "_target", None) or method._channel.target  # the latter for grpc.aio
+        _check_grpc((target() if callable(target) else target).decode())
+        return below(method, *args, **kwargs)
+
+    return call
+
+
+def _curl(below: Any) -> Any:
+    class Curl(below):  # type: ignore[misc]
+        url = ""
+
+        def setopt(self, option: int, value: Any, *args: Any, **kwargs: Any) -> Any:
+            if option == self.URL:
+                self.url = value.decode("latin-1") if isinstance(value, bytes) else value
+            self.is_local = vars(self).get("is_local") or option == getattr(self, "UNIX_SOCKET_PATH", None)
+            return super().setopt(option, value, *args, **kwargs)
+
+        def checked(self) -> Any:
+            if self.url and not self.is_local:
+                _check(self.url, "pycurl", "http")
+            return super()
+
+        def perform(self) -> Any:
+            return self.checked().perform()
+
+        def perform_rb(self) -> Any:
+            return self.checked().perform_rb()
+
+        def perform_rs(self) -> Any:
+            return self.checked().perform_rs()
+
+    return Curl
+
+
+def _curl_multi(below: Any) -> Any:
+    class CurlMulti(below):  # type: ignore[misc]
+        def add_handle(self, handle: Any) -> Any:
+            getattr(handle, "checked", lambda: None)()
+            return super().add_handle(handle)
+
+    return CurlMulti
+
+
+def _uvloop_connect(below: Function) -> Function:
+    def create_connection(loop: Any, factory: Any, host: Any = None, port: Any = None, **options: Any) -> Any:
+        if host:
+            guard.check(host, int(port))
+        return below(loop, factory, host, port, **options)
+
+    return create_connection
+
+
+def _getaddrinfo(below: Function) -> Function:
+    def getaddrinfo(host: Any, *args: Any, **kwargs: Any) -> Any:
+        found = below(host, *args, **kwargs)
+        name = host.decode("latin-1") if isinstance(host, bytes) else host
+        if len(guard.names) > 4096:
+            guard.names.clear()
+        guard.names.update((each[4][0], name) for each in found if name and not is_loopback(each[4][0]))
+        return found
+
+    return getaddrinfo
+
+
+_KINDS = ("UnaryUnary", "UnaryStream", "StreamUnary", "StreamStream")
+TARGETS = [
+    *(Target("grpc._channel", f"_{kind}MultiCallable", "__call__", _grpc_call) for kind in _KINDS),
+    *(
+        Target("grpc._channel", f"_{kind}MultiCallable", name, _grpc_call)
+        for kind in ("UnaryUnary", "StreamUnary")
+        for name in ("with_call", "future")
+    ),
+    *(Target("grpc.aio._channel", f"{kind}MultiCallable", "__call__", _grpc_call) for kind in _KINDS),
+    Target("pycurl", "", "Curl", _curl),
+    Target("pycurl", "", "CurlMulti", _curl_multi),
+    Target("uvloop", "Loop", "create_connection", _uvloop_connect),
+    Target("socket", "", "getaddrinfo", _getaddrinfo),
+]
