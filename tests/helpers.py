@@ -25,6 +25,11 @@ needs_vcrpy_metadata = pytest.mark.skipif(
 )
 
 
+def recent(*values, **options):
+    """A test case that the run on our lowest versions leaves out."""
+    return pytest.param(*values, marks=pytest.mark.recent_clients, **options)
+
+
 def shared(pattern):
     """Parameters for the public test files, which are not part of this repository."""
     files = sorted(DATA.glob(pattern))

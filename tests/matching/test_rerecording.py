@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from fake import as_sse, event
-from helpers import PATIENCE, TOOLS, ask, round_trip, stored, texts, user
+from helpers import PATIENCE, TOOLS, ask, recent, round_trip, stored, texts, user
 
 import llmcassette
 
@@ -37,7 +37,7 @@ def contents(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["file.json", "folder/"])
-@pytest.mark.parametrize("scenario", [tool_loop, chain, pool])
+@pytest.mark.parametrize("scenario", [tool_loop, recent(chain), pool])
 def test_the_same_answers_leave_the_bytes_as_they_were(server, client, tmp_path, scenario, name):
     versions = []
     for mode in ("once", "all", "all", "none"):
@@ -63,7 +63,7 @@ def test_even_a_recording_from_scratch_is_the_same(server, client, tmp_path, sce
     assert (tmp_path / "a.json").read_bytes() == (tmp_path / "b.json").read_bytes()
 
 
-@pytest.mark.parametrize(("scenario", "prompt", "count"), [(pool, "question 7", 1), (chain, "c", 2)])
+@pytest.mark.parametrize(("scenario", "prompt", "count"), [(pool, "question 7", 1), recent(chain, "c", 2)])
 def test_one_changed_answer_changes_that_recording_and_those_that_quote_it(
     server, client, path, scenario, prompt, count
 ):
@@ -86,6 +86,7 @@ def test_equal_requests_that_swap_answers_are_a_change(server, client, path):
         assert texts(path) == list(order)
 
 
+@pytest.mark.recent_clients
 def test_a_replayed_chain_is_continued_live_with_the_servers_own_id(server, client, path):
     with llmcassette.use(path):
         real = client.responses.create(model="m", input="a").id

@@ -9,7 +9,7 @@ import openai
 import pydantic
 import pytest
 from fake import COOKIE, ORGANIZATION, PROJECT, Reply, as_json, as_sse, event
-from helpers import KEY, SCHEMA, TOOLS, ask, round_trip, stored, user, validate_labels
+from helpers import KEY, SCHEMA, TOOLS, ask, recent, round_trip, stored, user, validate_labels
 
 import llmcassette
 
@@ -88,6 +88,7 @@ def test_floats_are_no_answer_to_a_request_for_base64(server, client, path):
         client.embeddings.create(model="e", input="x", encoding_format="base64")
 
 
+@pytest.mark.recent_clients
 def test_structured_output_through_parse_and_stream(server, client, path):
     class City(pydantic.BaseModel):
         name: str
@@ -103,8 +104,10 @@ def test_structured_output_through_parse_and_stream(server, client, path):
     assert round_trip(server, path, call) == (City(name="Oslo"),) * 2
 
 
-@streamed_or_not
-@pytest.mark.parametrize("transport", ["httpx", "aiohttp"])
+@pytest.mark.parametrize(
+    ("transport", "stream"),
+    [("httpx", False), recent("httpx", True), recent("aiohttp", False), recent("aiohttp", True)],
+)
 def test_async_tool_loop(server, path, stream, transport):
     async def loop():
         http_client = openai.DefaultAioHttpClient() if transport == "aiohttp" else None
@@ -129,6 +132,7 @@ def test_async_tool_loop(server, path, stream, transport):
 
 @streamed_or_not
 @pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.recent_clients
 def test_responses_tool_loop(server, client, path, stream, is_async):
     tools = [{"type": "function", "name": "weather", "parameters": SCHEMA}]
 

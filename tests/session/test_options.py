@@ -40,5 +40,7 @@ def test_a_bad_option_names_the_file_and_the_cause(path, options, message):
 def test_keep_headers(server, client, path):
     record(client, path, "a", keep_headers=["X-Request-Id"])
     with llmcassette.use(path):
-        answer = client.chat.completions.create(model="m", messages=[{"role": "user", "content": "a"}])
-    assert answer._request_id.startswith("req_")
+        answer = client.chat.completions.with_raw_response.create(
+            model="m", messages=[{"role": "user", "content": "a"}]
+        )
+    assert answer.headers["x-request-id"].startswith("req_")

@@ -10,7 +10,7 @@ import httpx
 import httpx2
 import pytest
 import requests
-from helpers import user
+from helpers import recent, user
 
 import llmcassette
 
@@ -121,7 +121,9 @@ SENDERS = {
 }
 
 
-@pytest.mark.parametrize("send", SENDERS.values(), ids=SENDERS)
+@pytest.mark.parametrize(
+    "send", [(recent if name == "async httpx2" else pytest.param)(send, id=name) for name, send in SENDERS.items()]
+)
 def test_a_placeholder_is_not_sent_after_the_block(server, path, send):
     with llmcassette.use(path, record_mode="none"):
         key = os.environ["OPENAI_API_KEY"]

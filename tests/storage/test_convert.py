@@ -203,7 +203,9 @@ def test_metadata_goes_there_and_back(tmp_path, path):
 @pytest.fixture
 def recorded_by_vcrpy(client, tmp_path):
     with vcr.use_cassette(tmp_path / "old/a/b.yaml"):
-        answer = client.chat.completions.create(model="m", messages=[{"role": "user", "content": "one"}])
+        answer = client.chat.completions.with_raw_response.create(
+            model="m", messages=[{"role": "user", "content": "one"}]
+        )
         ask(client, "two", stream=True)
     return answer
 
@@ -230,9 +232,12 @@ def test_a_tree_is_mirrored_and_a_failure_stops_nothing(server, client, tmp_path
     ]
     assert KEY not in (new / "c.json").read_text()
     with llmcassette.use(new / "a/b.yaml"):  # the name that the test had
-        answer = client.chat.completions.create(model="m", messages=[{"role": "user", "content": "one"}])
+        answer = client.chat.completions.with_raw_response.create(
+            model="m", messages=[{"role": "user", "content": "one"}]
+        )
         assert ask(client, "two", stream=True) == "echo: two"
-    assert (answer.model_dump(), answer._request_id) == (recorded_by_vcrpy.model_dump(), recorded_by_vcrpy._request_id)
+    assert answer.parse() == recorded_by_vcrpy.parse()
+    assert answer.headers["x-request-id"] == recorded_by_vcrpy.headers["x-request-id"]
 
     (new / "c.json").write_text("mine")
     assert "exists already" in command("convert", old, new).stderr and (new / "c.json").read_text() == "mine"

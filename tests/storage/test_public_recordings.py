@@ -1,5 +1,6 @@
 """Files in our schema that others wrote. Every client is pointed at loopback, with the file's own base path."""
 
+import inspect
 import json
 import shutil
 from urllib.parse import urlsplit
@@ -75,6 +76,9 @@ def check_openai(client, recording):
     if endpoint == "/v1/models":
         assert [*map(sent, client.models.list())] == expected_chunks(recording)
         return
+    unknown = arguments.keys() - inspect.signature(resource(client, endpoint).create).parameters.keys()
+    if unknown and openai.__version__.startswith("1."):
+        pytest.skip(f"this openai has no {unknown}")
     if endpoint == "/v1/completions" and "prompt" not in arguments:  # the SDK would refuse these arguments
         answer = client.post(
             "/completions", body=arguments, cast_to=object, stream=True, stream_cls=openai.Stream[object]

@@ -26,7 +26,7 @@ import trustme
 import urllib3
 import zstandard
 from fake import Reply
-from helpers import round_trip, stored
+from helpers import recent, round_trip, stored
 
 import llmcassette
 
@@ -90,7 +90,9 @@ CLIENTS = {
     "aiohttp": lambda *arguments: asyncio.run(by_aiohttp(*arguments)),
     "tornado": lambda *arguments: asyncio.run(by_tornado(*arguments)),
 }
-each_client = pytest.mark.parametrize("send", CLIENTS.values(), ids=CLIENTS)
+each_client = pytest.mark.parametrize(
+    "send", [(recent if name == "httpx2 on asyncio" else pytest.param)(send, id=name) for name, send in CLIENTS.items()]
+)
 BODIES = [
     ("application/json", b'{"a":1.50,"b":"\\u00e9"}'),
     ("application/json", b'{\n  "a": [\n    1,\n    2\n  ]\n}\n'),
@@ -162,7 +164,7 @@ def test_a_refused_connection_is_the_clients_own_error(path, send):
 
 @pytest.mark.parametrize(
     ("encoding", "compress"),
-    [("gzip", gzip.compress), ("deflate", zlib.compress), ("br", brotli.compress), ("zstd", zstandard.compress)],
+    [("gzip", gzip.compress), ("deflate", zlib.compress), ("br", brotli.compress), recent("zstd", zstandard.compress)],
 )
 def test_compressed_replies_replay_without_the_library(server, path, monkeypatch, encoding, compress):
     body = b'{"text":"%b"}' % (b"word " * 50)

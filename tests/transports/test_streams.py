@@ -12,7 +12,7 @@ import pytest
 import requests
 import trio
 from fake import Reply, as_sse, event
-from helpers import KEY, PATIENCE, round_trip, stored, texts, user
+from helpers import KEY, PATIENCE, recent, round_trip, stored, texts, user
 
 import llmcassette
 from llmcassette import limits
@@ -161,7 +161,7 @@ def test_leaving_early_stores_the_whole_answer(client, path, leaving, leave):
         assert len(list(stream)) == len(WORDS) - 1
 
 
-@pytest.mark.parametrize("transport", ["httpx", "aiohttp"])
+@pytest.mark.parametrize("transport", ["httpx", recent("aiohttp")])
 @pytest.mark.parametrize("leave", ["close the stream", "close the client", "drop it"])
 @pytest.mark.parametrize("block", ["async with", "with, inside", "with, outside", "with, around a loop"])
 @pytest.mark.filterwarnings("ignore::ResourceWarning")
