@@ -1,4 +1,5 @@
 import importlib
+import importlib.metadata
 import json
 import os
 import pty
@@ -16,6 +17,7 @@ DATA = ROOT.parent / "shared" / "data"
 KEY = "sk-" + "proj-A1b2C3d4E5f6G7h8I9j0K1l2M3n4"  # in two parts, so that secret scanners pass over it
 # Seconds to wait for what is sure to come. Only a failing test waits that long, so no test depends on being quick.
 PATIENCE = 120
+VCRPY = tuple(map(int, importlib.metadata.version("vcrpy").split(".")[:2]))
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}}
 TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": SCHEMA}}]
 

@@ -13,7 +13,7 @@ import pytest
 import vcr
 import yaml
 import zstandard
-from helpers import KEY, ROOT, ask, command, needs_vcrpy_metadata, on_a_terminal, python, shared, stored, texts
+from helpers import KEY, ROOT, VCRPY, ask, command, needs_vcrpy_metadata, on_a_terminal, python, shared, stored, texts
 from vcr.serializers import yamlserializer
 
 import llmcassette
@@ -92,8 +92,9 @@ def test_public_cassette_converts_there_and_back(file, path):
         replay(interactions)
     assert cassette.all_played
     llmcassette.convert(path, path.with_suffix(".yaml"), to="vcrpy")
-    with vcr.use_cassette(path.with_suffix(".yaml"), record_mode="none"):
-        replay(interactions)
+    if VCRPY >= (8, 2):  # 7 cannot read a binary request from httpx, and 8.1 does not see a MockTransport
+        with vcr.use_cassette(path.with_suffix(".yaml"), record_mode="none"):
+            replay(interactions)
 
 
 @pytest.mark.parametrize("file", shared("samples/*") + shared("recordings/2*"))

@@ -12,7 +12,7 @@ import openai
 import pytest
 import requests
 import vcr
-from helpers import KEY, PATIENCE, ask, python, texts, user
+from helpers import KEY, PATIENCE, VCRPY, ask, python, texts, user
 
 import llmcassette
 
@@ -119,7 +119,7 @@ def test_a_thread_pool_records_every_call_and_none_goes_live_in_replay(server, p
 
 @pytest.mark.parametrize("library", [httpx, httpx2, requests])
 def test_plain_vcrpy_works_before_within_around_and_after(server, tmp_path, library):
-    if library is httpx2 and tuple(map(int, vcr.__version__.split(".")[:2])) < (8, 2):
+    if library is httpx2 and VCRPY < (8, 2):
         pytest.skip("this vcrpy does not know httpx2")
 
     def get(name):
@@ -144,7 +144,9 @@ def test_plain_vcrpy_works_before_within_around_and_after(server, tmp_path, libr
             get("g")
     assert [seen.path[1] for seen in server.seen] == list("abcdefg")
     assert texts(tmp_path / "outer") == ["GET /b ", "GET /d "] and texts(tmp_path / "inner.yaml") == ["GET /c "]
-    assert texts(tmp_path / "within") == ["GET /e "] and texts(tmp_path / "around.yaml") == ["GET /f "]
+    assert texts(tmp_path / "within") == ["GET /e "]
+    if library is not requests:  # whose live calls go over vcrpy's connections, so it stores them too
+        assert texts(tmp_path / "around.yaml") == ["GET /f "]
 
 
 def test_a_client_library_first_imported_within_the_cassette(server, path):
