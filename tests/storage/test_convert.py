@@ -13,7 +13,7 @@ import pytest
 import vcr
 import yaml
 import zstandard
-from helpers import KEY, ROOT, ask, command, needs_vcrpy_metadata, on_a_terminal, python, shared, stored, texts
+from helpers import KEY, ROOT, VCRPY, ask, command, needs_vcrpy_metadata, on_a_terminal, python, shared, stored, texts
 from vcr.serializers import yamlserializer
 
 import llmcassette
@@ -92,8 +92,9 @@ def test_public_cassette_converts_there_and_back(file, path):
         replay(interactions)
     assert cassette.all_played
     llmcassette.convert(path, path.with_suffix(".yaml"), to="vcrpy")
-    with vcr.use_cassette(path.with_suffix(".yaml"), record_mode="none"):
-        replay(interactions)
+    if VCRPY >= (8, 2):  # 7 cannot read a binary request from httpx, and 8.1 does not see a MockTransport
+        with vcr.use_cassette(path.with_suffix(".yaml"), record_mode="none"):
+            replay(interactions)
 
 
 @pytest.mark.parametrize("file", shared("samples/*") + shared("recordings/2*"))
@@ -203,7 +204,9 @@ def test_metadata_goes_there_and_back(tmp_path, path):
 @pytest.fixture
 def recorded_by_vcrpy(client, tmp_path):
     with vcr.use_cassette(tmp_path / "old/a/b.yaml"):
-        answer = client.chat.completions.create(model="m", messages=[{"role": "user", "content": "one"}])
+        answer = client.chat.completions.with_raw_response.create(
+            model="m", messages=[{"role": "user", "content": "one"}]
+        )
         ask(client, "two", stream=True)
     return answer
 
@@ -230,9 +233,12 @@ def test_a_tree_is_mirrored_and_a_failure_stops_nothing(server, client, tmp_path
     ]
     assert KEY not in (new / "c.json").read_text()
     with llmcassette.use(new / "a/b.yaml"):  # the name that the test had
-        answer = client.chat.completions.create(model="m", messages=[{"role": "user", "content": "one"}])
+        answer = client.chat.completions.with_raw_response.create(
+            model="m", messages=[{"role": "user", "content": "one"}]
+        )
         assert ask(client, "two", stream=True) == "echo: two"
-    assert (answer.model_dump(), answer._request_id) == (recorded_by_vcrpy.model_dump(), recorded_by_vcrpy._request_id)
+    assert answer.parse() == recorded_by_vcrpy.parse()
+    assert answer.headers["x-request-id"] == recorded_by_vcrpy.headers["x-request-id"]
 
     (new / "c.json").write_text("mine")
     assert "exists already" in command("convert", old, new).stderr and (new / "c.json").read_text() == "mine"
