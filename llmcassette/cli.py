@@ -10,11 +10,12 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import NoReturn
 
-from .display import cassette_diff, transcript
+from .display import cassette_diff, markdown, review, transcript
+from .display.word_diff import counted as _counted
 from .display.word_diff import printable
 from .errors import CassetteError
 from .messages.recording import Recording
-from .storage import check, file, tree
+from .storage import cassette_tree, check, file, git_commit, tree
 from .storage.convert import Conversion
 from .storage.formats.reader import NotARecording
 from .storage.location import load
@@ -43,11 +44,14 @@ def _parser() -> argparse.ArgumentParser:
     convert.add_argument("--dry-run", action="store_true", help="report, and write nothing")
     convert.add_argument("--force", action="store_true", help="overwrite destinations that exist")
 
-    command(_show, "print a cassette as a transcript").add_argument("path")
+    command(_show, "print a cassette, or a tree of them, as a transcript").add_argument("path")
 
     diff = command(_diff, "show the words that changed; exit with 0 if none did, 1 if some did, 2 on trouble")
-    diff.add_argument("a")
-    diff.add_argument("b")
+    diff.add_argument("a", nargs="?", help="the old cassette or tree; with --git, the path to compare (default: .)")
+    diff.add_argument("b", nargs="?", help="the new cassette or tree")
+    diff.add_argument("--git", metavar="REF", help="compare the working tree with this commit")
+    diff.add_argument("--markdown", action="store_true", help="write a comment for a pull request")
+    diff.add_argument("--answers", action="store_true", help="leave the prompts out")
 
     checker = command(_check, "find invalid files, secrets and stale previews")
     checker.add_argument("paths", nargs="+", metavar="path")
@@ -91,10 +95,6 @@ def _print(lines: Iterable[str]) -> None:
     sys.stdout.writelines(f"{line}\n" for line in lines)
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def _progress(done: int, total: int, path: str) -> None:
     if sys.stderr.isatty():
         line = f"[{done + 1}/{total}] {printable(os.path.basename(path))}"
@@ -120,13 +120,34 @@ def _convert(given: argparse.Namespace) -> int:
 
 
 def _show(given: argparse.Namespace) -> int:
-    _print(transcript.lines(load(given.path), colour=_has_colour()))
-    return 0
+    cassettes, unreadable = cassette_tree.read(given.path)
+    if not (cassettes or unreadable) and os.path.isdir(given.path):
+        raise CassetteError(f"{given.path}: there are no recordings to show")
+    _print(transcript.tree_lines(cassettes, colour=_has_colour()))
+    for cause in unreadable.values():
+        _complain(cause)
+    return int(bool(unreadable))
 
 
 def _diff(given: argparse.Namespace) -> int:
-    _print(lines := list(cassette_diff.lines(load(given.a), load(given.b), colour=_has_colour())))
-    return int(bool(lines))
+    if (given.git is None) == (given.b is None):
+        raise CassetteError("diff takes two paths, or --git REF and at most one (see --help)")
+    if given.git is None:
+        old, new = cassette_tree.read(given.a), cassette_tree.read(given.b)
+        sides = f"{given.a} or {given.b}"
+    else:
+        old, new = git_commit.committed_and_working(given.git, given.a or ".")
+        sides = f"{given.a or 'this folder'}, at {given.git} or now"
+    if not any((*old, *new)):
+        raise CassetteError(f"nothing to compare: there are no recordings in {sides}")
+    style = cassette_diff.Style(prompts=not given.answers, colour=_has_colour())
+    if given.markdown:
+        style = style._replace(colour=False, limit=markdown.LONGEST_QUOTE)
+    found = review.review(old, new, style)
+    _print(markdown.comment(found).splitlines() if given.markdown else review.lines(found))
+    for cause in found.problems:
+        _complain(cause)
+    return 2 if found.problems else int(bool(found.sections))
 
 
 def _check(given: argparse.Namespace) -> int:

@@ -7,6 +7,9 @@ from helpers import command
     [
         (["show", "missing.json"], 1),
         (["diff", "missing.json", "missing.json"], 2),
+        (["diff", ".", "."], 2),
+        (["diff", "."], 2),
+        (["diff", "--git", "HEAD", ".", "."], 2),
         (["convert", "missing", "out"], 1),
         (["convert", "a", "b", "--to", "toml"], 2),
         (["convert", ".", "b", "--to", "vcrpy", "--split"], 1),

@@ -6,53 +6,62 @@ from typing import Any, NamedTuple
 
 from ..matching import request_key
 from ..matching.volatile_fields import fingerprint, renamed
-from ..messages import json_paths, json_text, providers
+from ..messages import json_text
 from ..messages.recording import Recording
 from . import transcript
-from .json_diff import described, differences
+from .json_diff import Edit, differences, edits
+from .verdict import Verdict, verdict
 from .word_diff import one_line
 
-_ENDINGS = providers.declared("finish_reasons")
+
+class Style(NamedTuple):
+    prompts: bool = True  # whether requests are shown, and count
+    colour: bool = False
+    limit: int = 2000  # the most characters that a line quotes of a change
 
 
-class _Call(NamedTuple):
+class Call(NamedTuple):
     position: int
     title: str
-    view: dict[str, Any]
+    request: dict[str, Any]
     recording: Recording
 
 
-def _calls(recordings: Sequence[Recording]) -> list[_Call]:
+class ChangedCall(NamedTuple):
+    call: Call
+    prompt: list[Edit]
+    quoted: list[Edit]  # those of `prompt` in which a conversation only repeats an earlier answer
+    answer: Verdict
+
+
+class LoneCall(NamedTuple):
+    call: Call
+    fate: str  # "added" or "removed"
+    lines: list[str]
+
+
+def _calls(recordings: Sequence[Recording]) -> list[Call]:
     calls = []
     ids: dict[str, str] = {}
     for position, recording in enumerate(recordings, 1):
         request = request_key.DEFAULT.comparable(renamed(recording.request, ids))
         request |= request.pop("body") if isinstance(request.get("body"), dict) else {}
-        answer, new_ids = fingerprint(recording)
-        ids |= dict.fromkeys(new_ids, "<an earlier id>")
+        ids |= dict.fromkeys(fingerprint(recording)[1], "<an earlier id>")
         title = one_line(f"{recording.request.method} {recording.request.endpoint}", 100)
-        view = {"request": request, "answer": _answer(recording, answer)}
-        calls.append(_Call(position, title, json_text.loads_comparable(json_text.dumps(view)), recording))
+        calls.append(Call(position, title, json_text.loads_comparable(json_text.dumps(request)), recording))
     return calls
 
 
-def _answer(recording: Recording, print_: bytes) -> dict[str, Any]:
-    answer: dict[str, Any] = {"status": recording.response.status, "errors": list(transcript.errors(recording))}
-    if choices := recording.choices:
-        documents = recording.response.documents()
-        answer["ending"] = sorted({ending for each in documents for ending in json_paths.strings(each, *_ENDINGS)})
-        answer["attachments"] = transcript.attachments(recording)
-        return answer | vars(choices[0]) | {"other choices": [vars(choice) for choice in choices[1:]]}
-    contents = [data for _, data in json_text.loads(print_)[-1]]
-    body = contents if recording.response.is_streaming else next(iter(contents), None)
-    return answer if answer["errors"] else answer | {"body": body}
-
-
-def _pairs(old: list[_Call], new: list[_Call]) -> Iterator[tuple[_Call | None, _Call | None]]:
-    """Equal requests pair up first, wherever they stand; then calls to one endpoint. Both go in order."""
-    identities: list[Callable[[_Call], Any]] = [lambda call: call.view["request"], lambda call: call.title]
+def _pairs(old: list[Call], new: list[Call]) -> Iterator[tuple[Call | None, Call | None]]:
+    """Equal requests pair up first, wherever they stand; then calls to one endpoint. Both prefer their own test."""
+    identities: list[Callable[[Call], Any]] = [
+        lambda call: [call.recording.test_id, call.request],
+        lambda call: call.request,
+        lambda call: [call.recording.test_id, call.title],
+        lambda call: call.title,
+    ]
     for identity in identities:
-        waiting: defaultdict[bytes, deque[_Call]] = defaultdict(deque)
+        waiting: defaultdict[bytes, deque[Call]] = defaultdict(deque)
         for call in old:
             waiting[json_text.canonical(identity(call))].append(call)
         unpaired = []
@@ -67,16 +76,38 @@ def _pairs(old: list[_Call], new: list[_Call]) -> Iterator[tuple[_Call | None, _
     yield from ((None, call) for call in new)
 
 
-def lines(old: Sequence[Recording], new: Sequence[Recording], *, colour: bool = False) -> Iterator[str]:
-    """Nothing if they are alike."""
+def changes(old: Sequence[Recording], new: Sequence[Recording], style: Style) -> Iterator[ChangedCall | LoneCall]:
     pairs = sorted(_pairs(_calls(old), _calls(new)), key=lambda pair: max(call.position for call in pair if call))
+    answers: list[tuple[str, str]] = []
     for before, after in pairs:
         if before and after:
-            found = differences(before.view, after.view)
-            changes = [line for difference in found for line in described(difference, limit=2000, colour=colour)]
-            if changes:
-                yield f"recording {after.position}, {after.title}"
-                yield from (f"  {line}" for line in changes)
+            prompt, quoted = [], []
+            for difference in differences(before.request, after.request, "request") if style.prompts else ():
+                prompt += (found := list(edits(difference, limit=style.limit, colour=style.colour)))
+                quoted += found if (difference.old, difference.new) in answers else []
+            answer = verdict(before.recording, after.recording, limit=style.limit, colour=style.colour)
+            if answer.edits:
+                answers.append((before.recording.text, after.recording.text))
+            if prompt or answer.edits:
+                yield ChangedCall(after, prompt, quoted, answer)
         elif call := before or after:
-            yield f"recording {call.position} {'removed' if before else 'added'}"
-            yield from (f"  {line}" for line in transcript.lines([call.recording], colour=colour))
+            shown = transcript.lines([call.recording], colour=style.colour, prompts=style.prompts)
+            yield LoneCall(call, "removed" if before else "added", list(shown))
+
+
+def lines(found: Sequence[ChangedCall | LoneCall]) -> Iterator[str]:
+    """Call by call, and then the verdicts."""
+    verdicts = []
+    for change in found:
+        name = f"recording {change.call.position}"
+        if isinstance(change, LoneCall):
+            yield f"{name} {change.fate}"
+            yield from (f"  {line}" for line in change.lines)
+            outcome = change.fate
+        else:
+            yield f"{name}, {change.call.title}"
+            yield from (f"  {edit.line}" for edit in (*change.prompt, *change.answer.edits))
+            outcome = f"{change.answer.kind} ({change.answer.reason})"
+        test = change.call.recording.test_id
+        verdicts.append(f"{name}{f' of {one_line(test, 200)}' if test else ''}: {outcome}")
+    yield from ["", *verdicts] if verdicts else ()

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ..messages.model_output import Usage
 from ..messages.recording import Recording
 from . import transcript
-from .word_diff import printable
+from .word_diff import counted, printable
 
 _MOST_SHOWN = 200
 _MOST_OPEN = 10
@@ -21,7 +21,7 @@ def _escaped(text: str) -> str:
 
 def page(name: str, recordings: Sequence[Recording]) -> str:
     total = sum((recording.usage for recording in recordings), Usage())
-    count = f"{len(recordings):,} recording{'s' * (len(recordings) != 1)}"
+    count = counted(len(recordings), "recording")
     # These classes keep Jupyter from reading dollar signs as mathematics.
     parts = [
         '<div class="llmcassette tex2jax_ignore mathjax_ignore" '

@@ -1,6 +1,7 @@
 """Where two JSON values differ."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Hashable, Iterator
 from difflib import SequenceMatcher
 from itertools import zip_longest
 from typing import Any, NamedTuple
@@ -15,6 +16,16 @@ class Difference(NamedTuple):
     path: str
     old: Any
     new: Any
+
+
+class Edit(NamedTuple):
+    place: str
+    words: str  # the change, marked within the text around it
+    key: Hashable  # equal for one edit, whatever its position and the text around it
+
+    @property
+    def line(self) -> str:
+        return f"{self.place}: {self.words}"
 
 
 def differences(old: Any, new: Any, path: str = "") -> Iterator[Difference]:
@@ -43,19 +54,41 @@ def paired(old: list[bytes], new: list[bytes]) -> Iterator[tuple[int | None, int
                 yield at_old, at_new
 
 
-def described(difference: Difference, *, limit: int = 100, colour: bool = False) -> Iterator[str]:
-    """One line per change."""
+def field_of(path: str) -> str:
+    """With `*` for each position in a list."""
+    return re.sub(r"(?<=\.)\d+(?=\.|$)", "*", path)
+
+
+def as_text(value: Any) -> str:
+    return "" if value is ABSENT else json_text.dumps(value).decode()
+
+
+def edits(
+    difference: Difference, *, limit: int = 100, colour: bool = False, whole_rewrites: bool = False
+) -> Iterator[Edit]:
+    """With `whole_rewrites`, a text of which little is left is one edit, not many fragments."""
     path, old, new = difference
-    path = word_diff.one_line(path, 80)
+    field, path = field_of(path), word_diff.one_line(path, 80)
     if isinstance(old, str) and isinstance(new, str):
+        changes = word_diff.changes(old, new)
+        is_rewritten = len(changes) > 3 and 3 * sum(end - start for start, end, _ in changes) > len(old)
+        if whole_rewrites and is_rewritten and max(len(old), len(new)) <= limit:
+            changes = [word_diff.Change(0, len(old), new)]
         line, counted = 1, 0
         many_lines = "\n" in old
-        for change in word_diff.changes(old, new):
+        for change in changes:
             line, counted = line + old.count("\n", counted, change.start), change.start
             place = f"{path}, line {line}" if many_lines else path
-            yield f"{place}: {word_diff.in_context(old, change, limit=limit, colour=colour)}"
+            sides = old[change.start : change.end], change.new
+            key = net if any(net := word_diff.net_change(*sides)) else sides
+            yield Edit(place, word_diff.in_context(old, change, limit=limit, colour=colour), (field, key))
     else:
-        old, new = ("" if value is ABSENT else json_text.dumps(value).decode() for value in (old, new))
+        old, new = as_text(old), as_text(new)
         note = " (added)" if not old else " (removed)" if not new else ""
-        change = word_diff.Change(0, len(old), new)
-        yield f"{path}{note}: {word_diff.in_context(old, change, limit=limit, colour=colour)}"
+        words = word_diff.in_context(old, word_diff.Change(0, len(old), new), limit=limit, colour=colour)
+        yield Edit(f"{path}{note}", words, (field, old, new))
+
+
+def described(difference: Difference) -> Iterator[str]:
+    """One line per change."""
+    return (edit.line for edit in edits(difference))

@@ -1,23 +1,34 @@
 """Why a request has no recording, in a screenful."""
 
+import hashlib
 import heapq
 import os.path
 from dataclasses import replace
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..matching.ignore_patterns import BY_NAME
-from ..matching.replay_queue import Playlist
-from ..matching.request_key import Key
+from ..matching.replay_queue import Playlist, index_of
+from ..matching.request_key import Key, Matcher
+from ..messages import json_text
 from ..messages.recording import Request
 from . import word_diff
-from .json_diff import Difference, described, differences
+from .ignore_hint import ignore_hint, without_times_and_ids
+from .json_diff import Difference, as_text, differences, edits, field_of
 
 _MOST_LINES = 8
 _WORD_BUDGET = 1_500_000  # bytes of recorded requests that are compared word by word
 
 
-def explanation(cassette: str, request: Request, playlist: Playlist, remedy: str) -> str:
+class Cause(NamedTuple):
+    key: str  # equal for all misses that one edit brought about, in any process
+    lines: list[str]  # to show once for all of them
+
+
+class Explanation(str):
+    cause: Cause
+
+
+def explanation(cassette: str, request: Request, playlist: Playlist, remedy: str) -> Explanation:
     """`request` must be scrubbed."""
     lines = [f"no recording for {_title(request)}", f"  cassette: {word_diff.printable(cassette)}"]
     key = playlist.matcher.key(request)
@@ -27,26 +38,69 @@ def explanation(cassette: str, request: Request, playlist: Playlist, remedy: str
             times = "once" if len(positions) == 1 else f"{len(positions)} times"
             lines.append(f"  The recording is used up: this request was recorded {times}, and played as often.")
             hint = "To replay the last answer again, pass allow_playback_repeats=True."
+            cause = Cause("used up", ["A request is made more often than it was recorded.", hint])
         else:
-            lines.append("  An equal request is recorded, but a function in match_on refused it.")
+            cause = Cause("match_on", ["An equal request is recorded, but a function in match_on refused it."])
+            lines.append(f"  {cause.lines[0]}")
     elif playlist.index:
-        position = _nearest(key, playlist)
-        recording = playlist.recordings[position]
-        forms = (recording.request, *recording.aliases)
-        stored = max(forms, key=lambda other: _likeness(key, playlist.matcher.key(other)))
-        played = ", already played" if position in playlist.played else ""
-        lines.append(f"  nearest:  recording {position + 1} of {len(playlist.recordings)}{played}, {_title(stored)}")
-        found = list(islice(differences(_view(playlist, stored), _view(playlist, request)), 200))
-        changes = list(islice((line for difference in found for line in described(difference)), _MOST_LINES + 1))
-        lines += ["  differences, as [-recorded-]{+requested+}:", *(f"    {line}" for line in changes[:_MOST_LINES])]
-        if len(changes) > _MOST_LINES:
-            lines.append("    and more")
-        hint = _ignore_hint(playlist, stored, request, found)
+        details, cause, hint = _against_nearest(key, request, playlist)
+        lines += details
     else:
-        lines.append(f"  The cassette {'has nothing to replay' if os.path.exists(cassette) else 'does not exist'}.")
+        state = "has nothing to replay" if os.path.exists(cassette) else "does not exist"
+        cause = Cause(f"cassette {state}", [f"The cassette {state}."])
+        lines.append(f"  {cause.lines[0]}")
     if unplayable := sum(not recording.replayable for recording in playlist.recordings):
         lines.append(f"  {unplayable} of its recordings have no HTTP form and are not replayable.")
-    return "\n".join([*lines, remedy, *([hint] if hint else [])])
+    text = Explanation("\n".join([*lines, remedy, *([hint] if hint else [])]))
+    text.cause = cause
+    return text
+
+
+def _against_nearest(key: Key, request: Request, playlist: Playlist) -> tuple[list[str], Cause, str | None]:
+    position = _nearest(key, playlist)
+    recording = playlist.recordings[position]
+    forms = (recording.request, *recording.aliases)
+    stored = max(forms, key=lambda other: _likeness(key, playlist.matcher.key(other)))
+    played = ", already played" if position in playlist.played else ""
+    found = list(islice(differences(_view(playlist, stored), _view(playlist, request)), 200))
+    changes = list(islice((edit for difference in found for edit in edits(difference)), _MOST_LINES + 1))
+    more = ["and more"] * (len(changes) > _MOST_LINES)
+    lines = [
+        f"  nearest:  recording {position + 1} of {len(playlist.recordings)}{played}, {_title(stored)}",
+        "  differences, as [-recorded-]{+requested+}:",
+        *(f"    {line}" for line in (*(edit.line for edit in changes[:_MOST_LINES]), *more)),
+    ]
+    distinct = {
+        edit.key: f"{field_of(edit.place.partition(', line ')[0])}: {edit.words}" for edit in changes[:_MOST_LINES]
+    }
+    summary = [*distinct.values(), *more]
+    hint = ignore_hint(playlist.matcher, stored, request, found)
+    if hint and (not played or _would_play(playlist, hint.matcher, request)):
+        return lines, Cause(f"{hint.what} {_digest(hint.text)}", [*summary, hint.text]), hint.text
+    return lines, Cause(f"edit {_digest(sorted({*map(_net_change, found)} - {''}))}", summary), None
+
+
+def _would_play(playlist: Playlist, matcher: Matcher, request: Request) -> bool:
+    index = index_of(playlist.recordings, matcher)
+    trial = replace(playlist, matcher=matcher, index=index, played=set(playlist.played), _queues={})
+    return trial.play(request) is not None
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json_text.dumps(value)).hexdigest()[:12]
+
+
+def _net_change(difference: Difference) -> str:
+    """Empty if only times and ids differ."""
+    path, old, new = difference
+    if not (isinstance(old, str) and isinstance(new, str)):
+        return repr([field_of(path), *(without_times_and_ids(as_text(value)[:100_000]) for value in (old, new))])
+    start = max(0, word_diff.common_prefix(old, new) - 1000)
+    end = max(0, word_diff.common_prefix(old[start:][::-1], new[start:][::-1]) - 1000)
+    old, new = (without_times_and_ids(text[start : len(text) - end][:500_000]) for text in (old, new))
+    if any(net := word_diff.net_change(old, new)):
+        return repr(net)
+    return "" if old == new else "white space" if old.split() == new.split() else "order"
 
 
 def _title(request: Request) -> str:
@@ -90,16 +144,3 @@ def _nearest(key: Key, playlist: Playlist) -> int:
             break
     positions = playlist.index[max(scores, key=scores.__getitem__)]
     return next((position for position in positions if position not in playlist.played), positions[0])
-
-
-def _ignore_hint(playlist: Playlist, stored: Request, request: Request, found: list[Difference]) -> str | None:
-    texts = [(old, new) for _, old, new in found if isinstance(old, str) and isinstance(new, str)]
-    if len(texts) < len(found) or sum(len(old) + len(new) for old, new in texts) > 500_000:
-        return None
-    names = [name for name, each in BY_NAME.items() if any(each.findall(a) != each.findall(b) for a, b in texts)]
-    patterns = (*playlist.matcher.ignored_patterns, *map(BY_NAME.__getitem__, names))
-    matcher = replace(playlist.matcher, ignored_patterns=patterns)
-    if not names or matcher.key(stored) != matcher.key(request):
-        return None
-    option = ", ".join(f"llmcassette.{name}" for name in names)
-    return f"Only a {' and a '.join(names).lower()} differs: to replay anyway, pass ignore=[{option}]."

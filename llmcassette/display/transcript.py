@@ -1,6 +1,6 @@
 """Recordings as a conversation, for people to read."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..messages import json_paths, json_text
@@ -8,7 +8,7 @@ from ..messages.model_output import Usage
 from ..messages.providers import declared
 from ..messages.recording import Recording
 from ..messages.render import reason_of
-from .word_diff import printable
+from .word_diff import one_line, printable
 
 _LONGEST_DATA = 2000
 _SYSTEM, _PROMPT = declared("system_fields"), declared("prompt_fields")
@@ -29,10 +29,10 @@ class Exchange(NamedTuple):
     usage: Usage
 
 
-def exchanges(recordings: Sequence[Recording]) -> Iterator[Exchange]:
+def exchanges(recordings: Sequence[Recording], *, prompts: bool = True) -> Iterator[Exchange]:
     previous: list[Turn] = []
     for recording in recordings:
-        asked, settings = _asked(recording)
+        asked, settings = _asked(recording) if prompts else ([], "")
         answered = list(_answered(recording))
         repeated = 0
         while repeated < min(len(previous), len(asked) - 1) and previous[repeated] == asked[repeated]:
@@ -114,7 +114,7 @@ def errors(recording: Recording) -> Iterator[str]:
         yield f"the response ended early ({error.kind}) {error.message}".strip()
 
 
-def attachments(recording: Recording) -> list[dict[str, Any]]:
+def _attachments(recording: Recording) -> list[dict[str, Any]]:
     """What an answer holds beside text and tool calls, each once."""
     found = {}
     for document in recording.response.documents():
@@ -130,7 +130,7 @@ def _answered(recording: Recording) -> Iterator[Turn]:
     for choice in choices:
         yield from (Turn(*turn) for turn in (("reasoning", choice.reasoning), ("assistant", choice.text)) if turn[1])
         yield from (Turn("tool call", call) for call in choice.tool_calls)
-    yield from (Turn("attachment", _data(each)) for each in (attachments(recording) if choices else ()))
+    yield from (Turn("attachment", _data(each)) for each in (_attachments(recording) if choices else ()))
     body = recording.response.body
     if not choices and 0 < recording.response.status < 400 and not (failures and recording.request.address.endpoint):
         vectors = json_paths.values(body, "data.*.embedding") or json_paths.values(body, "embeddings.*")
@@ -147,11 +147,11 @@ def tokens(usage: Usage) -> str:
     return f"{usage.input_tokens:,} in, {usage.output_tokens:,} out, {usage.total_tokens:,} total"
 
 
-def lines(recordings: Sequence[Recording], *, colour: bool = False) -> Iterator[str]:
+def lines(recordings: Sequence[Recording], *, colour: bool = False, prompts: bool = True) -> Iterator[str]:
     def painted(text: str, code: str) -> str:
         return f"\x1b[{code}m{printable(text)}\x1b[0m" if colour else printable(text)
 
-    for position, exchange in enumerate(exchanges(recordings)):
+    for position, exchange in enumerate(exchanges(recordings, prompts=prompts)):
         yield from [""] * (position > 0)
         yield painted(f"== {exchange.title}", "1")
         if exchange.settings:
@@ -162,3 +162,14 @@ def lines(recordings: Sequence[Recording], *, colour: bool = False) -> Iterator[
             yield painted(f"{role}:", _COLOURS.get(role, "35")) + " " + printable(text).replace("\n", "\n    ")
         if exchange.usage.total_tokens:
             yield painted(f"tokens: {tokens(exchange.usage)}", "2")
+
+
+def tree_lines(cassettes: Mapping[str, Sequence[Recording]], *, colour: bool = False) -> Iterator[str]:
+    """Each cassette under its name, and its test's. A lone cassette without a name has no heading."""
+    for position, (name, recordings) in enumerate(cassettes.items()):
+        if name or len(cassettes) > 1:
+            test, *others = {recording.test_id for recording in recordings}
+            heading = one_line(f"# {name or './'}" + (f" ({test})" if test and not others else ""), 400)
+            yield from [""] * (position > 0)
+            yield f"\x1b[1;4m{heading}\x1b[0m" if colour else heading
+        yield from lines(recordings, colour=colour)

@@ -1,12 +1,14 @@
 """The words in which two texts differ, found in time linear in their length."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 from itertools import accumulate
 from typing import NamedTuple
 
 _WORDS = re.compile(r"\w+(?:[-'.:/]\w+)*|\s+|.", re.DOTALL)
+_BARE_WORDS = re.compile(r"[^\W\u2e80-\U0010ffff]+|\S")  # in Chinese and Japanese, each character
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 # difflib is quadratic. Past these sizes, a stretch is reported as one change.
 _MOST_WORDS = 1500
@@ -29,6 +31,16 @@ def one_line(text: str, limit: int) -> str:
     if len(text) > limit:
         text = f"{text[: limit * 2 // 3]} … {text[-(limit // 3) :]}"
     return printable(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def net_change(old: str, new: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The words lost and gained, sorted. Unlike a diff's alignment, they do not depend on the text around them."""
+    before, after = Counter(_BARE_WORDS.findall(old)), Counter(_BARE_WORDS.findall(new))
+    return tuple(sorted(before - after)), tuple(sorted(after - before))
 
 
 def common_prefix(a: str | bytes, b: str | bytes) -> int:

@@ -1,5 +1,8 @@
+import json
+import re
+
 import pytest
-from helpers import record
+from helpers import ask, record, user
 
 import llmcassette
 from llmcassette import CassetteMiss
@@ -14,3 +17,80 @@ def test_a_miss_suggests_the_ignore_that_would_do(client, path):
     with pytest.raises(CassetteMiss) as miss:
         record(client, path, later.replace("job", "task"))
     assert "ignore=" not in str(miss.value)
+
+
+def missed(*arguments, **options):
+    with pytest.raises(CassetteMiss) as miss:
+        record(*arguments, **options)
+    return miss.value.args[0]
+
+
+def hinted(message):
+    return eval(re.search(r"pass ignore=(\[.*\])\.", message)[1], {"re": re, "llmcassette": llmcassette})
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "given", "still_a_miss"),
+    [
+        ("Read /tmp/tmpab12/a.txt", "Read /var/x/tmpcd34/a.txt", [], "Read /tmp/tmpab12/b.txt"),
+        ("In /tmp/tmpab12 now", "In /tmp/tmpcd34 now", [], "In /tmp/tmpab12 later"),
+        (r"C:\Users\ann\a.txt", r"D:\work\a.txt", [], r"D:\work\b.txt"),
+        ("/tmp/pytest-of-a/pytest-1/t0/a", "/tmp/pytest-of-b/pytest-22/t0/a", [], "/tmp/pytest-of-a/pytest-1/t1/a"),
+        ("At 1700000000.25, 3 left", "At 1800000000123, 3 left", [], "At 1700000000.25, 4 left"),
+        ("On 2026-01-02", "On 2027-01-02", ["DATE"], "By 2026-01-02"),
+        ("Run A7 at 1700000000", "Run a8 at 1700000001", ["user", re.compile(r"a\d", re.I)], "Run"),
+    ],
+)
+def test_a_hint_works_as_it_is_written(client, path, old, new, given, still_a_miss):
+    record(client, path, old)
+    message = missed(client, path, new, ignore=given)
+    assert ("names a field" in message) == (given == ["DATE"])
+    assert record(client, path, new, ignore=hinted(message)).play_count == 1
+    missed(client, path, still_a_miss, ignore=hinted(message))
+
+
+def test_an_epoch_time_that_is_a_number_is_ignored_by_its_field(client, path):
+    with llmcassette.use(path):
+        ask(client, "a", extra_body={"meta": {"at": 1700000000}})
+    with pytest.raises(CassetteMiss) as miss, llmcassette.use(path):
+        ask(client, "a", extra_body={"meta": {"at": 1700000001.5}})
+    assert hinted(str(miss.value)) == ["meta.at"]
+
+
+def test_no_hint_leads_to_a_recording_that_is_used_up(client, path):
+    record(client, path, "On 2026-01-02")
+    assert "ignore=" not in missed(client, path, "On 2026-01-02", "On 2026-01-03")
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("Be terse.\n{}", "Be kind.\n{}"),
+        ("{}", "Answer the question. {}"),
+        ("Q:{} Be terse", "Question:{} Be kind"),
+        ("请简短回答{}", "请详细回答{}"),
+        ("{} Be terse.", "{}\n\nBe terse."),
+    ],
+)
+def test_misses_from_one_edit_have_one_cause(client, tmp_path, old, new):
+    def cause(name, history, text, template):
+        def converse(template):
+            with llmcassette.use(tmp_path / name):
+                client.chat.completions.create(model="m", messages=user("Hi") * history + user(template.format(text)))
+
+        converse(old)
+        with pytest.raises(CassetteMiss) as miss:
+            converse(template)
+        return miss.value.args[0].cause
+
+    causes = [cause(f"t{n}", n, text, new) for n, text in enumerate(["Answer me", "a kind\nterse\none", "你好"])]
+    assert len({each.key for each in causes}) == 1
+    assert cause("other", 0, "Answer me", f"{old} Thanks").key != causes[0].key
+    assert json.loads(json.dumps(causes[1]))[1][0].startswith("messages.*.content: ")
+
+
+def test_misses_that_one_hint_mends_have_one_cause(client, tmp_path):
+    for n in "12":
+        record(client, tmp_path / n, f"Case {n} on 2026-01-0{n}")
+    first, second = (missed(client, tmp_path / n, f"Case {n} on 2027-0{n}-01").cause for n in "12")
+    assert first.key == second.key and "llmcassette.DATE" in first.lines[-1]

@@ -1,0 +1,84 @@
+"""The `ignore` option that would make a request match, where only what varies from run to run differs."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from ..matching.ignore_patterns import BY_NAME
+from ..matching.request_key import Matcher
+from ..messages.recording import Request
+from .json_diff import Difference
+from .word_diff import printable
+
+_EPOCH = re.compile(r"(?<!\d)(?:1\d|20)\d{8}(?:\d{3}){0,3}(?:\.\d+)?(?!\d)")
+_PATH = r"(?<![\w/\\])(?:[A-Za-z]:|~)?(?:[/\\]+[\w.@~+-]+)"
+# In the order in which they must be applied: a path may hold a date, and a UUID ten digits.
+_PATTERNS = {
+    re.compile(_PATH + "{2,}"): "a path",
+    re.compile(_PATH + r"+(?=[/\\])"): "a path",  # only the folder, so that the file's name still counts
+    re.compile(r"pytest-of-[^/\\]+[/\\]+pytest-\d+(?:[/\\]+popen-gw\d+)?"): "a path",
+    **{pattern: f"a {name.lower()}" for name, pattern in BY_NAME.items()},
+    _EPOCH: "an epoch time",
+}
+_NAMES = {pattern: name for name, pattern in BY_NAME.items()}
+
+
+class Hint(NamedTuple):
+    what: str  # such as "a date and a path"
+    text: str
+    matcher: Matcher
+
+
+def without_times_and_ids(text: str) -> str:
+    for pattern in (*BY_NAME.values(), _EPOCH):
+        text = pattern.sub("", text)
+    return text
+
+
+def ignore_hint(matcher: Matcher, stored: Request, request: Request, found: Sequence[Difference]) -> Hint | None:
+    """The option is given whole, with what it holds already, and ignores as little as will do."""
+    texts = [(old, new) for _, old, new in found if isinstance(old, str) and isinstance(new, str)]
+    # Patterns see only strings, so a time that is a number is ignored by its field.
+    fields = [path for path, *values in found if all(map(_is_epoch_number, values))]
+    if len(texts) + len(fields) < len(found) or sum(len(old) + len(new) for old, new in texts) > 500_000:
+        return None
+    meant = {path: BY_NAME.get(path.removeprefix("llmcassette.")) for path in matcher.ignored_paths}
+    mistaken = {path: pattern for path, pattern in meant.items() if pattern}
+    paths = (*(path for path in matcher.ignored_paths if path not in mistaken), *fields)
+
+    def matching(added: list[re.Pattern[str]]) -> Matcher | None:
+        patterns = tuple(dict.fromkeys((*matcher.ignored_patterns, *added, *mistaken.values())))
+        other = replace(matcher, ignored_paths=paths, ignored_patterns=patterns)
+        return other if other.key(stored) == other.key(request) else None
+
+    needed = [each for each in _PATTERNS if any(each.findall(old) != each.findall(new) for old, new in texts)]
+    if not (needed or fields) or not (best := matching(needed)):
+        return None
+    for pattern in needed[:]:
+        if pattern not in mistaken.values() and (narrower := matching([each for each in needed if each != pattern])):
+            best = narrower
+            needed.remove(pattern)
+    what = " and ".join(dict.fromkeys(_PATTERNS[each] for each in (*needed, *[_EPOCH] * len(fields))))
+    option = ", ".join([*map(_quoted, best.ignored_paths), *map(_source, best.ignored_patterns)])
+    text = f"Only {what} differs: to replay anyway, pass ignore=[{option}]."
+    for path, pattern in mistaken.items():
+        text += f" The string {_quoted(path)} names a field; the pattern is {_source(pattern)}, without quotes."
+    return Hint(what, printable(text), best)
+
+
+def _is_epoch_number(value: object) -> bool:
+    return type(value) in (int, float) and _EPOCH.fullmatch(str(value)) is not None
+
+
+def _quoted(text: str) -> str:
+    return f'"{text}"' if re.fullmatch(r"[\w.*-]+", text) else repr(text)
+
+
+def _source(pattern: re.Pattern[str]) -> str:
+    if pattern in _NAMES:
+        return f"llmcassette.{_NAMES[pattern]}"
+    if pattern in _PATTERNS:
+        return f're.compile(r"{pattern.pattern}")'
+    flags = re.RegexFlag(pattern.flags & ~re.UNICODE)
+    return f"re.compile({pattern.pattern!r}{f', {flags!r}' if flags else ''})"
