@@ -64,7 +64,7 @@ ODD_VALUES = [
 def exercise(recordings: list[Recording]) -> None:
     """Whatever was read must then replay, show, and save as something that can be read again."""
     html.page("fuzz", recordings)
-    assert not list(cassette_diff.lines(recordings, recordings))
+    assert not list(cassette_diff.changes(recordings, recordings, cassette_diff.Style()))
     for recording in recordings:
         DEFAULT.key(recording.request)
         if recording.replayable:

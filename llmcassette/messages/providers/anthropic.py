@@ -69,5 +69,9 @@ PROVIDER = Provider(
     keys_on_import=True,
     system_fields=("system",),
     attachments=(*(f"{block}.{name}" for block in _BLOCKS for name in ("citations", "content")), "delta.citation"),
-    finish_reasons=("stop_reason", "delta.stop_reason"),
+    finish_reasons=("stop_reason", "message.stop_reason", "delta.stop_reason"),
+    bookkeeping=(
+        r"message\.(model|usage)|(delta\.)?container|content_block\.signature|.*\.(encrypted_\w+|page_age)",
+        r".*type=(text|thinking|tool_use|direct|(text|thinking|signature|input_json|citations)_delta)",
+    ),
 )

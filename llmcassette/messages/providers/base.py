@@ -91,3 +91,7 @@ class Provider:
     tool_result_fields: tuple[str, ...] = ()
     attachments: tuple[str, ...] = ()
     finish_reasons: tuple[str, ...] = ()
+    refusals: tuple[str, ...] = ()
+    # What says nothing of an answer, or only follows from its wording: regular expressions for whole paths, written
+    # without their positions in lists. One that ends in `type=name` is for a kind of block that `parts` reads.
+    bookkeeping: tuple[str, ...] = ()

@@ -90,4 +90,7 @@ PROVIDER = Provider(
     tool_call_fields=("toolUse",),
     tool_result_fields=("toolResult",),
     finish_reasons=("stopReason",),
+    bookkeeping=(
+        r"(.*\.)?(contentBlockIndex|invocationMetrics|toolUseId|modelOutput)|amazon-bedrock-invocationMetrics|metrics",
+    ),
 )

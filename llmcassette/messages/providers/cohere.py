@@ -57,4 +57,5 @@ PROVIDER = Provider(
     key_variables={"CO_API_KEY": ("COHERE_API_KEY",)},
     attachments=("message.citations", "delta.message.citations"),
     finish_reasons=("finish_reason", "delta.finish_reason"),
+    bookkeeping=(r"delta\.usage|.*\.tool_calls\.type|.*\.citations\.(start|end|text)",),
 )

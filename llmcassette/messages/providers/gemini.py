@@ -68,4 +68,10 @@ PROVIDER = Provider(
         f"candidates.*.content.parts.*.{name}" for name in ("inlineData", "executableCode", "codeExecutionResult")
     ),
     finish_reasons=("candidates.*.finishReason",),
+    bookkeeping=(
+        r"usageMetadata|modelVersion|event_type|interaction\.(model|object|service_tier|usage)|(outputs|delta)\.signature",
+        r"candidates\.(index|avgLogprobs|logprobsResult|content\.parts\.thought|groundingMetadata\.groundingSupports)",
+        r"candidates\.content\.parts\.tool(Call|Response)\.id",
+        r".*\.safetyRatings\.(category|probability|severity)(Score)?|.*type=thought(_signature)?",
+    ),
 )

@@ -45,5 +45,9 @@ _ENDPOINTS = (
 )
 
 PROVIDER = Provider(
-    _ENDPOINTS, lambda _, message: {"error": message}, hosts={"ollama.com": ""}, finish_reasons=("done_reason",)
+    _ENDPOINTS,
+    lambda _, message: {"error": message},
+    hosts={"ollama.com": ""},
+    finish_reasons=("done_reason",),
+    bookkeeping=(r"context|prompt_eval_\w+|message\.tool_calls\.function\.index",),
 )

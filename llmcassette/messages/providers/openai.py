@@ -214,5 +214,23 @@ PROVIDER = Provider(
         ),
         *(f"{items}.{name}" for items in ("output.*", "item") for name in ("content.*.annotations", "result", "code")),
     ),
-    finish_reasons=("choices.*.finish_reason",),
+    finish_reasons=("choices.*.finish_reason", *_whole_or_streamed("status", "incomplete_details.reason")),
+    refusals=(
+        "choices.*.message.refusal",
+        "choices.*.delta.refusal",
+        *_whole_or_streamed("output.*.content.*.refusal"),
+    ),
+    bookkeeping=(
+        r"(response\.)?(model|object|type|service_tier|provider|billing|usage|tool_usage|timings|sla_metrics)",
+        r"(\w+_)?index|sequence_number|prompt_token_ids|(.*\.)?(role|(prompt_)?logprobs|(start|end)_index)",
+        r"choices\.(index|seed|obfuscation|token_ids|native_finish_reason)|.*\.category_scores",
+        r"choices\.\w+\.(tool_calls\.(index|type)|audio\.(id|expires_at)|reasoning_details|content\.thinking)",
+        r"(.*\.)?(content_filter_results\.\w+\.severity|content_filter_offsets|prompt_index)",
+        r"(item|(response\.)?output)\.(status|phase)",
+        r".*type=(message|(output|summary|reasoning)_text|reasoning|refusal|(function|custom_tool)_call)",
+        # The Responses API repeats the request.
+        r"(response\.)?(instructions|tools|tool_choice|text\.(format|verbosity)|reasoning\.\w+|metadata|user|store)",
+        r"(response\.)?(temperature|top_\w+|max_\w+|\w+_penalty|prompt(_cache_\w+)?|parallel_tool_calls|truncation)",
+        r"(response\.)?(background|conversation|safety_identifier)",
+    ),
 )
