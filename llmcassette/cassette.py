@@ -12,6 +12,7 @@ from .messages.recording import Recording
 from .session.handler import Session
 from .session.template import Template
 from .storage.location import StrPath
+from .transports import open_cassettes
 from .transports.block import Block
 
 Decorated = TypeVar("Decorated", bound=Callable[..., Any])
@@ -58,6 +59,15 @@ class Cassette:
     def usage(self) -> Usage:
         """The tokens of all recordings."""
         return sum((recording.usage for recording in self.recordings), Usage())
+
+    @property
+    def env(self) -> dict[str, str]:
+        """The variables that send a child process's calls through this cassette, to add to its environment."""
+        from .transports.servers.proxy import proxy_of
+
+        if self._session is None or self._session not in open_cassettes.all_open():
+            raise CassetteError("cassette.env can be used only while the cassette is open")
+        return proxy_of(self._session).env()
 
     @property
     def _latest(self) -> Session:

@@ -4,21 +4,31 @@ import argparse
 import io
 import math
 import os
+import re
 import shutil
+import signal
 import sys
+import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from .display import cassette_diff, markdown, review, transcript
 from .display.word_diff import counted as _counted
 from .display.word_diff import printable
 from .errors import CassetteError
 from .messages.recording import Recording
+from .session import tally
+from .session.options import checked, items_in
+from .session.template import Template
+from .session.test_context import Run, TestContext
 from .storage import cassette_tree, check, file, git_commit, tree
 from .storage.convert import Conversion
 from .storage.formats.reader import NotARecording
 from .storage.location import load
+from .transports import stream_readers
+
+_COMMAND = TestContext(Run(is_command=True))
 
 
 class _Parser(argparse.ArgumentParser):
@@ -62,13 +72,27 @@ def _parser() -> argparse.ArgumentParser:
     serve.add_argument("--host", default="127.0.0.1", help="default: %(default)s")
     serve.add_argument("--port", type=int, default=0, help="default: 0, which picks a free one")
     serve.add_argument("--chunk-delay", type=float, default=0.0, metavar="S", help="seconds between chunks")
+    serve.add_argument("--upstream", metavar="URL", help="the server to record from; without it, none is ever called")
+
+    run = command(_run, "run a command, and record or replay its calls")
+    run.usage = "%(prog)s CASSETTE [--record-mode M] [--ignore X] -- COMMAND..."
+    run.add_argument("cassette")
+    for each in (serve, run):
+        each.add_argument("--record-mode", metavar="M")
+        each.add_argument(
+            "--ignore", action="append", default=[], metavar="X", help="a dotted path, DATE or re:PATTERN"
+        )
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    arguments = _parser().parse_args(argv)
+    words = list(sys.argv[1:] if argv is None else argv)
+    end = words.index("--") if words[:1] == ["run"] and "--" in words else len(words)
+    arguments = _parser().parse_args(
+        words[:end], argparse.Namespace(command=words[end + 1 :]) if words[:1] == ["run"] else None
+    )
     try:
         status: int = arguments.run(arguments)
         sys.stdout.flush()
@@ -172,23 +196,65 @@ def _served(root: str) -> list[Recording]:
     return recordings
 
 
+def _options(given: argparse.Namespace, **more: Any) -> dict[str, Any]:
+    try:
+        ignore = [item for each in given.ignore for item in items_in(each)]
+    except re.error as error:
+        raise CassetteError(f"--ignore: {error}") from None
+    return checked({"record_mode": given.record_mode, "ignore": ignore, **more})
+
+
 def _serve(given: argparse.Namespace) -> int:
-    from .transports.server import Server
+    from .transports.servers.serve import Serve, replaying
 
     if not 0 <= given.chunk_delay < math.inf:
         raise CassetteError("--chunk-delay must be a number of seconds, 0 or more")
-    recordings = [recording for root in given.paths for recording in _served(root)]
-    name = ", ".join(given.paths)
-    if not recordings:
+    options, name = _options(given, chunk_delay=given.chunk_delay, allow_playback_repeats=True), ", ".join(given.paths)
+    if given.upstream:
+        if len(given.paths) > 1 or not re.fullmatch(r"https?://[^/?#@]+[^?#]*", given.upstream):
+            raise CassetteError(
+                "--upstream takes an http or https URL without a query, and one cassette to record into"
+            )
+        session = Template(given.paths[0], options).session(_COMMAND)
+        session.saves_each_call = True
+    elif options.get("record_mode", "none") != "none":
+        raise CassetteError(f"--record-mode {given.record_mode} needs --upstream, the server to record from")
+    elif recordings := [recording for root in given.paths for recording in _served(root)]:
+        session = replaying(name, recordings, options)
+    else:
         raise CassetteError(f"{name}: there are no recordings to serve")
     try:
-        server = Server(name, recordings, given.host, given.port, given.chunk_delay)
+        server = Serve(session, given.host, given.port, given.upstream)
     except (OSError, OverflowError, TypeError, ValueError) as error:
         raise CassetteError(f"cannot listen on {given.host}, port {given.port}: {error}") from None
-    with server:
-        print(f"Serving {_counted(len(recordings), 'recording')} at {server.url}", flush=True)
+    with server, suppress(KeyboardInterrupt):
+        if given.upstream:
+            signal.signal(signal.SIGTERM, signal.default_int_handler)
+        print(f"Serving {_counted(len(session.loaded), 'recording')} at {server.url}", flush=True)
         if not server.is_private:
             _complain("this is not a loopback address: anyone who can reach it can read the recordings")
-        with suppress(KeyboardInterrupt):
-            server.serve_forever()
+        server.serve_forever()
+    stream_readers.drain(stream_readers.unfinished(session))
+    session.close(succeeded=True)
     return 0
+
+
+def _run(given: argparse.Namespace) -> int:
+    from .transports import child_command
+    from .transports.block import Block
+    from .transports.servers.proxy import proxy_of
+
+    if not given.command:
+        raise CassetteError("run needs a command, after --")
+    warnings.showwarning = lambda message, *_, **__: print(printable(str(message)), file=sys.stderr)
+    session, status = Template(given.cassette, _options(given)).session(_COMMAND), 1
+    block = Block(session)
+    try:
+        status = child_command.run(given.command, proxy_of(session).env())
+    finally:
+        block.close(failed=bool(status or session.failures))
+    for failure in dict.fromkeys(map(str, session.failures)):
+        print(f"llmcassette: {printable(failure)}", file=sys.stderr)
+    for line in tally.lines([tally.of(session)]):
+        _complain(line)
+    return 1 if session.failures else status

@@ -15,3 +15,4 @@ DRAIN_SECONDS = 20.0
 DRAIN_BYTES = 16 * MIB
 
 SERVED_REQUEST_BYTES = 64 * MIB
+IDLE_SECONDS = 600  # that our servers wait for a client

@@ -19,7 +19,7 @@ with atheris.instrument_imports(include=["llmcassette"]):
     from llmcassette.display import cassette_diff, html
     from llmcassette.matching.request_key import DEFAULT
     from llmcassette.matching.volatile_fields import Normalizer
-    from llmcassette.messages import capture
+    from llmcassette.messages import capture, render
     from llmcassette.messages.recording import Recording
     from llmcassette.scrub.scrubber import Scrubber
     from llmcassette.storage.formats import detect, reader, vcrpy_format, writer, yaml_text
@@ -80,7 +80,7 @@ def wire(target: str, data: bytes) -> None:
     exercise([recording])
     (loaded,) = reader.read(writer.text_of(recording))
     assert DEFAULT.key(loaded.request) == DEFAULT.key(request)
-    body = capture.render_whole(loaded.response)[1]
+    body = render.render_whole(loaded.response)[1]
     if url.endswith("/x") and target != "sse":
         assert body == data
     elif url.endswith("/x"):  # SSE keeps its events, not its spelling
@@ -130,7 +130,7 @@ def seeds(target: str) -> list[bytes]:
         return [
             b'--b\r\nContent-Disposition: form-data; name="a"; filename="f"\r\nContent-Type: a/b\r\n\r\nx\r\n--b--\r\n'
         ]
-    return [capture.render_whole(each.response)[1] for each in recordings if each.response.framing == target]
+    return [render.render_whole(each.response)[1] for each in recordings if each.response.framing == target]
 
 
 def main(target: str, seconds: str = "180") -> None:

@@ -1,12 +1,15 @@
 """The pytest plugin. Every suite loads it, so it imports the rest of the package only when a test needs it."""
 
 from collections.abc import Generator, Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from ..session import test_context
 from . import import_keys, settings
+from .budget import Budget
+from .misses import Misses
 from .network import Network
 from .running import CONFIG_FIXTURE, RUNNING, Running
 from .tracker import Tracker
@@ -33,12 +36,16 @@ def pytest_configure(config: pytest.Config) -> None:
     rewrites = config.getoption("--record-mode", None) == "rewrite"
     mode, other_mode = settings.flag_mode(config.option), settings.other_mode(config, config.option)
     run = test_context.Run(str(config.rootpath), mode, rewrites, other_mode, has_summary=True)
+    if config.option.llm_max_calls is not None:
+        config.pluginmanager.register(budget := Budget(config, config.option.llm_max_calls))
+        run = replace(run, spend=budget.spend)
     options = settings.ini_options(config) | ({"block_network": True} if config.option.llm_block_network else {})
     running = config.stash[RUNNING] = Running(run, options)
     previous, test_context.current = test_context.current, running.context
     config.add_cleanup(lambda: setattr(test_context, "current", previous))
     config.pluginmanager.register(network := Network(config, running))
-    config.pluginmanager.register(Tracker(config, running, network))
+    config.pluginmanager.register(misses := Misses(config))
+    config.pluginmanager.register(Tracker(config, running, network, misses))
 
 
 def pytest_collectstart(collector: pytest.Collector) -> None:

@@ -15,15 +15,18 @@ _FLAGS: tuple[str, ...] = ("normalize", "record_errors", "placeholder_keys", "al
 _FLAGS += ("drop_unused_requests", "ignore_localhost", "block_network")
 _LISTS: tuple[str, ...] = ("ignore", "keep_headers", "match_on", "ignore_hosts")
 _LISTS += ("filter_headers", "filter_query_parameters", "filter_post_data_parameters")
-_OTHERS = ("record_mode", "chunk_delay", "cassette_library_dir")
+_OTHERS = ("record_mode", "chunk_delay", "max_calls", "cassette_library_dir")
 
 
 def declare(parser: pytest.Parser) -> None:
     group = parser.getgroup("llmcassette")
-    group.addoption("--llm-record", metavar="MODE", help="the record mode: once, none, new_episodes, all or off")
+    group.addoption(
+        "--llm-record", metavar="MODE", help="the record mode: once, none, new_episodes, changed, all, verify or off"
+    )
     group.addoption("--llm-strict", action="store_true", help="fail if a passing test left recordings unplayed")
     group.addoption("--llm-prune", action="store_true", help="delete cassettes and recordings that no test uses")
     group.addoption("--llm-block-network", action="store_true", help="fail on any connection that is not recorded")
+    group.addoption("--llm-max-calls", type=int, metavar="N", help="the most live calls that the whole run may make")
     for name in _FLAGS + _LISTS + _OTHERS:
         kind: Any = "bool" if name in _FLAGS else "linelist" if name in _LISTS else "string"
         parser.addini(f"llmcassette_{name}", f"the {name} option of every cassette", type=kind, default=None)
@@ -50,19 +53,15 @@ def ini_options(config: pytest.Config) -> dict[str, Any]:
 def _value(config: pytest.Config, name: str, value: Any) -> Any:
     if name == "record_mode":
         return modes.parse_mode(value)
-    if name == "chunk_delay":
-        return float(value)
+    if name in ("chunk_delay", "max_calls"):
+        return (float if name == "chunk_delay" else int)(value)
     if name == "cassette_library_dir":
         return str(config.rootpath / value)
     if name in _FLAGS:
         return value
-    from ..matching.ignore_patterns import BY_NAME
+    from ..session.options import items_in
 
-    items: list[Any] = []
-    for line in value:
-        words = [BY_NAME.get(word, word) for word in re.split(r"[,\s]+", line) if word]
-        items += [re.compile(line[3:])] if line.startswith("re:") else words
-    return items
+    return [item for line in value for item in items_in(line)]
 
 
 def other_mode(config: pytest.Config, arguments: argparse.Namespace) -> modes.Mode | None:

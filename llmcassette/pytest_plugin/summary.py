@@ -3,19 +3,19 @@
 import hashlib
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ..display import transcript
-from ..display.word_diff import one_line
+from ..display.word_diff import counted, one_line
 from ..messages.recording import Recording
-from ..session import default_paths
+from ..session import default_paths, tally
 from ..session.handler import Session
 from ..session.save_policy import may_exist
 from ..storage.formats import writer
 from .running import Running, place_of
 
-_COUNTS = ("replayed", "recorded", "live", "tokens")
+MOST_LISTED = 10
 
 
 class Unplayed(NamedTuple):
@@ -46,10 +46,10 @@ def use_of(session: Session, item: Any) -> dict[str, Any]:
         "library": session.options.cassette_library_dir and os.path.abspath(session.options.cassette_library_dir),
         "test_id": session.test_id if item and item.nodeid == session.test_id and session.succeeded else None,
         "named_by_us": os.path.basename(session.location.path) in own_names,
-        "replayed": len(session.replayed),
-        "recorded": session.recorder.calls.recorded,
-        "live": session.calls_made - session.recorder.calls.recorded + session.watch.model_calls,
-        "tokens": sum(recording.usage.total_tokens for recording in session.replayed),
+        "tally": tally.of(session),
+        "discarded": session.discarded,
+        "drift": session.verification.findings if session.verification else [],
+        "where": item.nodeid if item else session.location.path,
         "played": [identity for identity, each in recordings if id(each) not in idle],
         "unplayed": [(identity, each.test_id, _title(each)) for identity, each in recordings if id(each) in idle],
     }
@@ -76,6 +76,21 @@ def unplayed(uses: list[dict[str, Any]], running: Running) -> list[Unplayed]:
     return sorted(found.values(), key=lambda each: each.path)
 
 
-def totals(uses: list[dict[str, Any]], live_outside: int) -> str:
-    replayed, recorded, live, tokens = (sum(use[key] for use in uses) for key in _COUNTS)
-    return f"{replayed:,} replayed, {recorded:,} recorded, {live + live_outside:,} live; {tokens:,} tokens replayed"
+def capped(lines: list[str], most: int | None) -> list[str]:
+    if most is None or len(lines) <= most + 1:
+        return lines
+    return [*lines[:most], f"and {len(lines) - most:,} more like these, which -v lists"]
+
+
+def grouped(pairs: Iterable[Sequence[str]], most: int | None) -> list[str]:
+    """From lines, each with the test that it is about: every line once, with its tests."""
+    tests: dict[str, Counter[str]] = {}
+    for line, test in pairs:
+        tests.setdefault(line, Counter())[test] += 1
+    lines = []
+    for line, counts in sorted(tests.items(), key=lambda each: -len(each[1])):
+        names = sorted(counts)[: most and 1]
+        names += [f"and {counted(len(counts) - len(names), 'other test')}"] * (len(counts) > len(names))
+        times = f", {counts.total():,} times" if counts.total() > len(counts) else ""
+        lines.append(f"{line}{times} ({', '.join(names)})")
+    return capped(lines, most)

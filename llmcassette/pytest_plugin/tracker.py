@@ -6,14 +6,15 @@ from typing import Any
 
 import pytest
 
+from .misses import Misses
 from .network import Network
 from .running import Running
 
 
 class Tracker:
-    def __init__(self, config: pytest.Config, running: Running, network: Network) -> None:
+    def __init__(self, config: pytest.Config, running: Running, network: Network, misses: Misses) -> None:
         self._config = config
-        self._running, self._network = running, network
+        self._running, self._network, self._misses = running, network, misses
         self._children: dict[tuple[str, ...], dict[str, str]] = {}
         self._folders: set[str] = set()
         self._uses: list[dict[str, Any]] = []
@@ -86,29 +87,42 @@ class Tracker:
             self._orphans.update(orphans(self._config, self._folders, libraries - {None}, self._children))
         if hasattr(self._config, "workeroutput"):
             ids = list(self._running.run.known) if self._uses else []
-            self._config.workeroutput["llmcassette"] = {"uses": self._uses, "orphans": self._orphans, "test_ids": ids}
-            self._config.workeroutput["llmcassette"] |= {
-                "live": self._network.live,
-                "model_calls": self._network.model_calls,
-            }
+            output = {"uses": self._uses, "orphans": self._orphans, "test_ids": ids, "live": self._network.live}
+            self._config.workeroutput["llmcassette"] = output | {"model_calls": self._network.model_calls}
         elif self._uses or prune or self._network.live:
             self._conclude(session, prune)
 
     def _conclude(self, session: pytest.Session, prune: bool) -> None:
+        from ..session import tally
         from . import pruning, summary
 
+        most = None if self._config.option.verbose > 0 else summary.MOST_LISTED
+        lines, tallies, refusals = self._lines, [use["tally"] for use in self._uses], []
         unplayed = summary.unplayed(self._uses, self._running)
         if prune:
             certain = {path for path, cases in self._orphans.items() if all(map(self._running.has_passed, cases))}
-            self._lines += pruning.delete_files(certain - {use["path"] for use in self._uses})
+            lines += summary.capped([*pruning.delete_files(certain - {use["path"] for use in self._uses})], most)
             deleted, unplayed = pruning.delete_recordings(unplayed)
-            self._lines += deleted
-        self._lines += [f"never played: {each.path}: {each.title} ({each.test_id})" for each in unplayed]
+            lines += summary.capped(deleted, most)
+        lines += summary.grouped(
+            ((f"never played: {each.path}: {each.title}", each.test_id) for each in unplayed), most
+        )
+        lines += summary.grouped(
+            ((f"live and not recorded: {line}", where) for line, where in self._network.live), most
+        )
+        discarded = [use for use in self._uses if use["discarded"]]
+        lines += summary.grouped(
+            ((f"answers not kept, to read in {use['discarded']}", use["where"]) for use in discarded), most
+        )
+        lines += summary.grouped(((line, use["where"]) for use in self._uses for line in use["drift"]), most)
+        lines += self._misses.lines(self._running.run.known, most)
         if unplayed and self._config.option.llm_strict:
-            self._lines.append("--llm-strict fails this run, because of the recordings that were never played")
+            refusals.append("--llm-strict fails this run, because of the recordings that were never played")
+        if any(each["verified"] is not None for each in tallies) and not tally.total(tallies, "verified"):
+            refusals.append("mode verify fails this run, because it found no model call to compare")
+        if refusals:
             session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
-        self._lines += [f"live and not recorded: {line} ({where})" for line, where in self._network.live]
-        self._lines.append(summary.totals(self._uses, self._network.model_calls))
+        lines += refusals + tally.lines([*tallies, {"counts": {"live": self._network.model_calls}}], most)
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         here = os.path.join(self._config.invocation_params.dir, "")

@@ -30,6 +30,7 @@ class Replay:
     chunk_delay: float
     has_next: bool  # whether the same request has another answer after this one
     fail: Callable[[str], NoReturn]  # raises a miss
+    to_verify: "LiveCall | None" = None  # to be sent all the same, and read to its end
 
 
 @dataclass(eq=False)
@@ -39,6 +40,7 @@ class LiveCall:
     request: Request  # filtered, but not scrubbed
     credentials: set[str]
     caller: object = None
+    verifies: Recording | None = None  # the recording to compare its answer with, in place of storing it
     recording: Recording | None = None  # scrubbed, once the response has ended
     key: Key = ()
     stored: dict[bool, Recording] = field(default_factory=dict)  # normalized, by whether it is marked unfinished

@@ -1,5 +1,6 @@
 """One open cassette. It decides each request's fate: pass, replay, record or fail."""
 
+import logging
 import os
 import threading
 import warnings
@@ -13,7 +14,7 @@ from ..messages import capture
 from ..messages.recording import NO_REPLY, Break, Recording, Request, changed
 from ..messages.url import Address
 from ..scrub.scrubber import issues_token, without_keys
-from ..storage.location import Location
+from ..storage.location import Location, set_aside
 from ..storage.real_files import real_files
 from ..storage.snapshot import Snapshot
 from . import placeholder_keys
@@ -26,6 +27,7 @@ from .replays import replay_of
 from .save_policy import SavePolicy, in_file_order
 from .test_context import TestContext
 from .vcrpy_filters import Filters
+from .verification import Verification, is_model_call
 
 _OURS = (CassetteMiss, CassetteError)
 Source = Callable[[Sent, Request], Answer | None]  # gets the request as sent and as filtered
@@ -52,6 +54,10 @@ class Session:
         self.calls_made = 0  # live, whether or not they were stored
         self.failures: list[BaseException] = []  # raised on exit, in case they were swallowed
         self.succeeded: bool | None = None  # None while open
+        self.on_detach: list[Callable[[BaseException | None], object]] = []
+        self.discarded: str | None = None  # the file that holds the answers which mode `all` has not kept
+        self.advice = "It is read-only until `llmcassette convert` has converted it." if loaded.is_vcrpy else ""
+        self._spent = 0  # of `max_calls`
         if loaded.is_vcrpy and mode == "all":
             raise CassetteError(f"{location.path}: a vcrpy cassette cannot be recorded again. {self.remedy()}")
 
@@ -66,6 +72,8 @@ class Session:
         self.sources: list[Source] = [self._from_recordings, *([self._from_server] if self.may_record else [])]
 
         allows_models = self.may_record or mode == "off"
+        self.may_go_live = allows_models or mode == "verify" or options.ignores_some
+        self.verification = Verification(location.path, options.judge, self.failures) if mode == "verify" else None
         self.watch = Watch(options, self.fail, allows_models, self._model_servers, logs=not test.run.has_summary)
 
     def _model_servers(self) -> Iterable[Address]:
@@ -125,6 +133,8 @@ class Session:
         request = None if self.mode == "off" or self.options.ignores_url(sent.url) else self._filtered(sent)
         with self._lock:
             if request is None:
+                if self.mode == "off" and not self.options.ignores_url(sent.url):
+                    self._spend()
                 return self._live(sent, Unrecorded(is_judged=not self.options.block_network))
             for source in self.sources:
                 if answer := source(sent, request):
@@ -155,7 +165,19 @@ class Session:
         if self.may_record and issues_token(recording):
             return self._live(sent, Unrecorded(is_judged=True))
         self.replayed.append(recording)
-        return replay_of(recording, request, has_next, self.options.chunk_delay, self.fail)
+        replay = replay_of(recording, request, has_next, self.options.chunk_delay, self.fail)
+        if self.verification and is_model_call(request):
+            if not request.address.endpoint:
+                self.verification.note(
+                    recording, "unchecked", "this API is not known, so the call may not be safe to repeat"
+                )
+            elif refusal := placeholder_keys.refusal([sent.url, *sent.headers.values()], sent.content):
+                self.verification.note(recording, "unchecked", refusal)
+            else:
+                self._spend()
+                self.calls_made += 1
+                replay.to_verify = LiveCall(request, self._credentials(sent), verifies=recording)
+        return replay
 
     def _from_server(self, sent: Sent, request: Request) -> Answer:
         self._live(sent, call := LiveCall(request, self._credentials(sent)))
@@ -165,8 +187,19 @@ class Session:
     def _live(self, sent: Sent, answer: Answer) -> Answer:
         if refusal := placeholder_keys.refusal([sent.url, *sent.headers.values()], sent.content):
             self.fail(refusal)
+        if isinstance(answer, LiveCall):
+            self._spend()
         self.calls_made += 1
         return answer
+
+    def _spend(self) -> None:
+        self._spent += 1
+        if self.options.max_calls is not None and self._spent > self.options.max_calls:
+            self.fail(f"this live call would pass the budget of max_calls={self.options.max_calls}.")
+        with real_files():
+            refusal = self.test.run.spend()
+        if refusal:
+            self.fail(refusal)
 
     def fail(self, message: str) -> NoReturn:
         self._raise(CassetteMiss(f"{message}\n  cassette: {self.location.path}"))
@@ -176,15 +209,16 @@ class Session:
         raise error
 
     def remedy(self) -> str:
-        if self._snapshot.is_vcrpy:
-            return "It is read-only until `llmcassette convert` has converted it."
         how = "run pytest --llm-record=" if self.test.place else f"set {VARIABLE}="
         how = "pass record_mode=" if self.options.record_mode else how
-        advice = f"To record again, {how}all, or new_episodes to add only what is missing."
-        return f"The record mode is {self.mode!r}. {advice}"
+        how = "pass --record-mode " if self.test.run.is_command else how
+        advice = f"To record what has changed, {how}changed; or all, to record everything again."
+        return self.advice or f"The record mode is {self.mode!r}. {advice}"
 
     def finish(self, call: LiveCall, head: Head, content: bytes, error: Break | None) -> None:
         """Runs within a client's read, so it raises nothing: an SDK would retry, and pay again."""
+        if call.verifies:
+            return self._verify(call, head, content, error)
         try:
             recording = self.recorder.recording(call, head, content, error, self.warn)
         except NotStored as failure:
@@ -202,8 +236,23 @@ class Session:
             if self.saves_each_call or self.succeeded is not None:
                 self.save_or_warn(self.succeeded)
 
+    def _verify(self, call: LiveCall, head: Head, content: bytes, error: Break | None) -> None:
+        assert call.verifies and self.verification
+        try:
+            new = self.recorder.recording(call, head, content, error, self.warn)
+        except Exception as problem:
+            new, reason = None, f"the live call got {problem}" if isinstance(problem, NotStored) else repr(problem)
+        else:
+            reason = "a filter has dropped the live answer"
+        with self._lock:
+            if new is None:
+                return self.verification.note(call.verifies, "unchecked", self.recorder.secrets.message(reason))
+            self.verification.compare(call.verifies, self._filters.restored([new])[0] if self._filters else new)
+
     def finish_unanswered(self, call: LiveCall, error: Break | None) -> None:
         """For a call that ended before the headers of a response. `error` is None unless the network is the cause."""
+        if call.verifies and self.verification and not call.verifies.response.is_unanswered:
+            return self.verification.note(call.verifies, "unchecked", f"the live call failed: {error and error.type}")
         if error and self.options.record_errors:
             self.finish(call, Head(NO_REPLY, None, []), b"", error)
             return
@@ -255,6 +304,15 @@ class Session:
             self.succeeded = succeeded and not self.failures and not self.test.has_failed()
             self.test.on_close(self)
             self._save(self.succeeded)
+        if self.mode == "all" and not self.succeeded and self.recorder.calls.recorded and not self.is_inherited:
+            with real_files():
+                self.discarded = set_aside(in_file_order(self.recorder.calls.finished()), "discarded")
+        if self.discarded and not self.test.run.has_summary:
+            logging.getLogger("llmcassette").warning(
+                "llmcassette: the block failed; its answers are in %s", self.discarded
+            )
+        if self.verification and self.replayed and not self.verification.counts and not self.test.run.has_summary:
+            self.warn("nothing was verified: no call was to a known model API")
 
     def raise_swallowed(self, raised: BaseException | None) -> None:
         """Raises the first failure, unless one is on its way out already."""

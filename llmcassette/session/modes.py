@@ -6,7 +6,7 @@ from typing import Literal, get_args
 
 from ..errors import unknown
 
-Mode = Literal["once", "none", "new_episodes", "all", "off"]
+Mode = Literal["once", "none", "new_episodes", "changed", "all", "verify", "off"]
 VARIABLE = "LLMCASSETTE_RECORD_MODE"
 _MODES: dict[str, Mode] = {mode: mode for mode in get_args(Mode)}
 _MODES |= {"replay": "none", "record-if-missing": "new_episodes", "record": "all", "live": "off"}

@@ -14,7 +14,7 @@ def adapt(session: Session) -> None:
     """A kernel may die at any time, and in mode `all` no cell is to drop what the cells before it have recorded."""
     session.saves_each_call = session.mode != "all"
     earlier = _earlier.setdefault(session.location.path, [])
-    if session.mode == "all":
+    if session.mode in ("all", "changed"):
         keys = {DEFAULT.key(each.request) for other in earlier for each in other.used()}
         session.recorder.may_drop = lambda recording: DEFAULT.key(recording.request) not in keys
     earlier.append(session)

@@ -9,6 +9,7 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from ..errors import CassetteError, unknown
+from ..matching.ignore_patterns import BY_NAME
 from ..matching.request_key import ASPECTS, Matcher
 from ..messages.url import address_of, is_loopback
 from .modes import Mode, parse_mode
@@ -30,6 +31,8 @@ class Options:
     ignore_hosts: tuple[str | re.Pattern[str], ...] = ()
     ignore_localhost: bool = False
     block_network: bool = False
+    max_calls: int | None = None
+    judge: Callable[[Any, Any], object] | None = None
     filter_headers: tuple[Any, ...] = ()
     filter_query_parameters: tuple[Any, ...] = ()
     filter_post_data_parameters: tuple[Any, ...] = ()
@@ -56,6 +59,10 @@ class Options:
             elif entry.lower() in (host, f"{prefix}{port}") or (port is None and entry.lower().startswith(prefix)):
                 return True
         return False
+
+    @property
+    def ignores_some(self) -> bool:
+        return bool(self.ignore_hosts or self.ignore_localhost or self.before_record_request)
 
     def ignores_url(self, url: str) -> bool:
         return bool(self.ignore_hosts or self.ignore_localhost) and self.ignores(*address_of(url)[1:3])
@@ -128,9 +135,12 @@ def _value(name: str, value: Any) -> Any:
         return bool(value)
     if name == "chunk_delay" and isinstance(value, int | float) and 0 <= value < math.inf:
         return value
+    if (name == "max_calls" and type(value) is int and value >= 0) or (name == "judge" and callable(value)):
+        return value
     if name == "cassette_library_dir" and isinstance(value, str | os.PathLike):
         return os.fsdecode(value)
     expected = {"chunk_delay": "a number of seconds, 0 or more", "cassette_library_dir": "a path"}
+    expected |= {"max_calls": "a whole number, 0 or more", "judge": "a function of two recordings"}
     raise CassetteError(f"the option {name} must be {expected.get(name, 'True or False')}, not {value!r}")
 
 
@@ -147,3 +157,10 @@ def _items(name: str, value: Any) -> tuple[Any, ...]:
     if name == "keep_headers":
         return tuple(item.lower() for item in items)
     return tuple(tuple(item) if isinstance(item, list) else item for item in items)
+
+
+def items_in(line: str) -> list[Any]:
+    """A list's items as an ini file or a flag gives them: words, or `re:` and a regular expression."""
+    if line.startswith("re:"):
+        return [re.compile(line[3:])]
+    return [BY_NAME.get(word, word) for word in re.split(r"[,\s]+", line) if word]

@@ -84,3 +84,7 @@ def refusal(head: Iterable[object], content: bytes = b"") -> str | None:
             "Build the client again, or record again with record_mode='all'."
         )
     return None
+
+
+def in_place() -> dict[str, str]:
+    return {name: _PREFIX + name for name in list(_placed) if not _is_real(name)}

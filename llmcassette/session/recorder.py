@@ -68,8 +68,9 @@ class Recorder:
         if not policy.may_write(self._loaded) or (policy.mode == "all" and succeeded is False):
             return
         has_news = self.calls.recorded or policy.mode == "all"
-        if has_news or policy.options.drop_unused_requests or policy.resumes(self._loaded):
-            wanted = self.plan(complete=bool(succeeded), drops_unused=policy.options.drop_unused_requests)
+        drops_unused = policy.options.drop_unused_requests or policy.mode == "changed"
+        if has_news or drops_unused or policy.resumes(self._loaded):
+            wanted = self.plan(complete=bool(succeeded), drops_unused=drops_unused)
             try:
                 self._location.save(self.saved, wanted)
                 self.saved = wanted

@@ -49,7 +49,7 @@ class SavePolicy:
         return self.is_shared and test_id is not None and test_id != self.test_id and may_exist(test_id, self.run)
 
     def may_write(self, loaded: Snapshot) -> bool:
-        return self.mode not in ("none", "off") and not loaded.is_vcrpy
+        return self.mode not in ("none", "verify", "off") and not loaded.is_vcrpy
 
     def resumes(self, loaded: Snapshot) -> bool:
         return any(each.unfinished and self.is_own(each) for each in loaded.recordings)
@@ -79,11 +79,16 @@ class SavePolicy:
             outcome = outcome._replace(new=[each for each in outcome.new if not _is_cancelled(each.recording)])
         if self.mode == "all":
             return self._rerecorded(loaded, outcome, drops)
-        if outcome.drops_unused:
-            loaded = [each for at, each in enumerate(loaded) if at in outcome.played or not drops(each)]
         if outcome.complete and (self.mode == "once" or outcome.new):
             loaded = self._finished(loaded)
-        return [*loaded, *in_file_order(outcome.new)]
+        # A new recording takes the place of one that goes, which is most likely its old version.
+        new, planned = in_file_order(outcome.new)[::-1], []
+        for position, recording in enumerate(loaded):
+            if not outcome.drops_unused or position in outcome.played or not drops(recording):
+                planned.append(recording)
+            elif new and self.mode == "changed":
+                planned.append(new.pop())
+        return planned + new[::-1]
 
     def _rerecorded(
         self, loaded: Sequence[Recording], outcome: Outcome, drops: Callable[[Recording], bool]

@@ -25,6 +25,8 @@ class Run:
     rewrites: bool = False  # pytest-recording's --record-mode=rewrite
     other_mode: Mode | None = None  # its --record-mode=none, which counts if no mode of ours is given
     has_summary: bool = False
+    is_command: bool = False  # so that advice names its flags
+    spend: Callable[[], str | None] = lambda: None  # takes a live call from the run's budget, or says why not
     started: float = field(default_factory=time.time)
     known: set[str] = field(default_factory=set)  # the ids of tests that exist
     selected: set[str] = field(default_factory=set)  # and of those that this run runs

@@ -36,16 +36,22 @@ class Location(NamedTuple):
 def _rescued(before: Sequence[Recording], after: Sequence[Recording]) -> str:
     if len(after) < len(before) and {*map(writer.text_of, after)} <= {*map(writer.text_of, before)}:
         return ""
+    path = set_aside(after, "unsaved")
+    return f". The recordings are kept in {path}" if path else ""
+
+
+def set_aside(recordings: Sequence[Recording], why: str) -> str | None:
+    """Writes a temporary file, if it can."""
     with suppress(OSError):
-        descriptor, path = tempfile.mkstemp(".json", "llmcassette-unsaved-")
+        descriptor, path = tempfile.mkstemp(".json", f"llmcassette-{why}-")
         try:
             with open(descriptor, "wb") as copy:
-                copy.write(writer.file_of([*map(writer.text_of, after)]))
+                copy.write(writer.file_of([*map(writer.text_of, recordings)]))
         except OSError:
             os.unlink(path)
             raise
-        return f". The recordings are kept in {path}"
-    return ""
+        return path
+    return None
 
 
 def locate(path: StrPath, base: StrPath | None = None) -> Location:

@@ -65,6 +65,8 @@ class Block(AbstractContextManager["Block"], AbstractAsyncContextManager["Block"
         for reader in readers if _is_interruption(error) else ():
             reader.capture.discard()
         stream_readers.drain(readers)
+        while self.session.on_detach:
+            self.session.on_detach.pop()(error)
 
     def close(self, error: BaseException | None = None, *, failed: bool = False) -> None:
         """`failed` is for a failure that has been reported elsewhere."""

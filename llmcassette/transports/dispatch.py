@@ -2,7 +2,7 @@
 
 import http.client
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -14,7 +14,7 @@ from ..session import placeholder_keys
 from ..session.answers import Answer, LiveCall, Replay, Sent, Unrecorded
 from ..session.connections import Connection
 from ..session.handler import Session
-from . import failures, open_cassettes, outside, replay_stream
+from . import failures, open_cassettes, outside, replay_stream, stream_readers
 from .misses import deliver
 from .stream_capture import Capture
 
@@ -36,6 +36,7 @@ class Call:
     library = ""  # its name in messages; empty if it makes no connection, as a mock transport does
     session: Session | None = None
     answer: Answer = Unrecorded()
+    content = b""
 
     def __init__(self, method: str, url: str, headers: Mapping[str, str]) -> None:
         """`headers` answers to lower-case names."""
@@ -44,6 +45,8 @@ class Call:
     def run(self) -> Any:
         __tracebackhide__ = True
         if self.find_session() and (replay := self.decide(self.read())):
+            if replay.to_verify:
+                self.verify(replay.to_verify)
             replay_stream.raise_if_unanswered(replay, self.error)
             return self.replayed(replay)
         with self.sending():
@@ -53,6 +56,14 @@ class Call:
     async def run_async(self) -> Any:
         __tracebackhide__ = True
         if self.find_session() and (replay := self.decide(await self.read())):
+            if replay.to_verify:
+                self.answer = replay.to_verify
+                with suppress(Exception):
+                    with self.sending():
+                        response = await self.send()
+                    response = self.received(response)  # kept, or it would be closed
+                    async for _ in stream_readers.of(self._capture):
+                        pass
             if replay.response.is_unanswered:
                 await replay_stream.wait_if_cancelled(replay)
                 replay_stream.raise_if_unanswered(replay, self.error)
@@ -62,6 +73,16 @@ class Call:
         return self.received(response)
 
     # The steps of `run`, for a library that sends in one method and receives in another.
+
+    def verify(self, call: LiveCall) -> None:
+        """Sends the call and reads its answer, which only the session gets to see, as it does any failure."""
+        self.answer = call
+        with suppress(Exception):
+            with self.sending():
+                response = self.send()
+            response = self.received(response)  # kept, or it would be closed
+            for _ in stream_readers.of(self._capture):
+                pass
 
     def find_session(self) -> Session | None:
         """None outside a cassette, and in the libraries beneath the one that has handed the call to us."""
@@ -95,6 +116,7 @@ class Call:
         __tracebackhide__ = True
         assert self.session
         try:
+            self.content = content
             self.answer = self.session.handle(Sent(self.method, self.url, self.headers, content))
             if isinstance(self.answer, Replay):
                 return self.answer
@@ -134,7 +156,8 @@ class Call:
             return response
         head = self.head(response)
         if head.status != 101:
-            return self.captured(response, Capture(self.session, self.answer, head))
+            self._capture = Capture(self.session, self.answer, head)
+            return self.captured(response, self._capture)
         self.session.abandon(self.answer)
         self.session.warn(f"the WebSocket at {address_of(self.url).path} is live and not recorded")
         return response

@@ -32,7 +32,7 @@ class _WorkersMiss(CassetteMiss, Exception):
 
 def deliver(miss: CassetteMiss, session: Session | None) -> None:
     """Called where a miss is raised."""
-    if session is None or open_cassettes.is_opener(session):
+    if session is None or open_cassettes.is_opener(session) or session.test.run.is_command:
         return
     stack: list[FrameType] = [sys._getframe(1)]
     while stack[-1].f_back:
@@ -43,9 +43,9 @@ def deliver(miss: CassetteMiss, session: Session | None) -> None:
     if len(session.failures) == 1:
         (timer := threading.Timer(_SECONDS_UNSEEN, _show, (miss, session))).daemon = True
         timer.start()
-    loop = next((at for at, frame in enumerate(stack) if not _is_library(frame) and _is_in_loop(frame)), 0)
+    loop = next((at for at, frame in enumerate(stack) if not is_library(frame) and _is_in_loop(frame)), 0)
     if loop and len(session.failures) <= _MOST_CAUGHT and sys.getprofile() is None:
-        _soften_on_leaving(next(frame for frame in reversed(stack[:loop]) if _is_library(frame)), miss)
+        _soften_on_leaving(next(frame for frame in reversed(stack[:loop]) if is_library(frame)), miss)
 
 
 def _show(miss: CassetteMiss, session: Session) -> None:
@@ -53,7 +53,7 @@ def _show(miss: CassetteMiss, session: Session) -> None:
         logging.getLogger("llmcassette").error("llmcassette: the block still runs, after a miss in a worker: %s", miss)
 
 
-def _is_library(frame: FrameType) -> bool:
+def is_library(frame: FrameType) -> bool:
     file = frame.f_code.co_filename
     return file.startswith(_LIBRARIES) or "site-packages" in file or "dist-packages" in file
 

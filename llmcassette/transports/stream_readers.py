@@ -75,6 +75,11 @@ def unfinished(of: object) -> list[Reader]:
     return [reader for reader in list(_readers) if reader.capture.session is of or reader.owner is of]
 
 
+def of(capture: Capture) -> Any:
+    """Its reader; or nothing to iterate over, if it has ended."""
+    return next((reader for reader in list(_readers) if reader.capture is capture), ())
+
+
 def drain(readers: list[Reader]) -> None:
     """Side by side, so that the limit holds for all of them together."""
     aside = [reader for reader in readers if isinstance(reader, SyncReader)][1:]

@@ -9,7 +9,6 @@ import threading
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple, NoReturn, cast
-from weakref import WeakValueDictionary
 
 from ..errors import CassetteMiss
 from ..session import placeholder_keys
@@ -39,7 +38,7 @@ class _Desk:
         self._key = os.urandom(32)
         self._listener = Listener(backlog=128, authkey=self._key)
         self._sessions: dict[int, Session] = {}
-        self._calls: WeakValueDictionary[int, LiveCall] = WeakValueDictionary()  # the session keeps them alive
+        self._calls: dict[int, LiveCall] = {}  # that workers are sending
         threading.Thread(target=self._accept, name="llmcassette-workers", daemon=True).start()
 
     def ticket(self, session: Session) -> Ticket:
@@ -67,14 +66,20 @@ class _Desk:
             connection.send(reply)
 
     def _result(self, session: Session, method: str, first: Any, *rest: Any) -> Any:
-        result = getattr(session, method)(self._calls[first] if isinstance(first, int) else first, *rest)
+        result = getattr(session, method)(self._calls.pop(first) if isinstance(first, int) else first, *rest)
         if isinstance(result, LiveCall):
             self._calls[id(result)] = result
             return id(result)
         if isinstance(result, Replay):
             body = result.body if isinstance(result.body, bytes) else iter([*result.body])
-            return replace(result, body=body, fail=cast(Any, None))
+            if call := result.to_verify:
+                self._calls[id(call)] = call
+            return replace(result, body=body, fail=cast(Any, None), to_verify=cast(Any, call and id(call)))
         return result
+
+
+def _stand_in(number: Any) -> LiveCall:
+    return LiveCall(cast(Any, None), set(), caller=number)
 
 
 class _Remote:
@@ -109,8 +114,8 @@ class _Remote:
     def handle(self, sent: Sent) -> Answer:
         answer = self._ask("handle", sent._replace(headers={name.lower(): each for name, each in sent.headers.items()}))
         if isinstance(answer, Replay):
-            return replace(answer, fail=self.fail)
-        return LiveCall(cast(Any, None), set(), caller=answer) if isinstance(answer, int) else cast(Answer, answer)
+            return replace(answer, fail=self.fail, to_verify=answer.to_verify and _stand_in(answer.to_verify))
+        return _stand_in(answer) if isinstance(answer, int) else cast(Answer, answer)
 
     def fail(self, message: str) -> NoReturn:
         raise self._ask("fail", message)

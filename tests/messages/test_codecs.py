@@ -11,7 +11,7 @@ from openai._streaming import SSEDecoder
 from strategies import CHAT, bodies, captured, seeded
 
 import llmcassette
-from llmcassette.messages import capture
+from llmcassette.messages import render
 from llmcassette.messages.codecs import multipart
 from llmcassette.storage.formats import reader, writer
 
@@ -79,5 +79,5 @@ def test_an_edited_event_stream_has_valid_checksums():
     recording = captured(CHAT, b"", "application/vnd.amazon.eventstream", aws_event("chunk", {"text": "old"}))
     (edited,) = reader.read(writer.text_of(recording).replace(b"old", b"longer"))
     buffer = EventStreamBuffer()
-    buffer.add_data(capture.render_whole(edited.response)[1])
+    buffer.add_data(render.render_whole(edited.response)[1])
     assert [message.payload for message in buffer] == [b'{"text":"longer"}']

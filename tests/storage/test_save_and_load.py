@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 from strategies import CHAT, bodies, captured, documents, seeded
 
 from llmcassette.matching.request_key import DEFAULT
-from llmcassette.messages import capture
+from llmcassette.messages import capture, render
 from llmcassette.storage.formats import reader, writer
 
 urls = st.sampled_from(
@@ -21,4 +21,4 @@ def test_load_after_save_is_the_identity(url, sent, typed_body):
         assert writer.file_of([*map(writer.text_of, loaded)]) == data
         assert (loaded[0].request.url, loaded[0].request.method, loaded[0].aliases) == (url, "POST", ())
         assert DEFAULT.key(loaded[0].request) == DEFAULT.key(recording.request)
-        assert capture.render_whole(loaded[0].response) == capture.render_whole(recording.response)
+        assert render.render_whole(loaded[0].response) == capture.render_whole(recording.response)

@@ -97,7 +97,7 @@ def test_malformed_and_oversized_requests_get_a_4xx_and_it_keeps_serving(url):
         b"nonsense\r\n\r\n": 400,
         b"GET / HTTP/9.9\r\n\r\n": 400,
         b"BREW / HTTP/1.1\r\nhost: localhost\r\n\r\n": 400,
-        b"GET /" + b"a" * 70_000 + b" HTTP/1.1\r\n\r\n": 414,
+        b"GET /" + b"a" * 70_000 + b" HTTP/1.1\r\nhost: localhost\r\n\r\n": 414,
         head + b"content-length: -1\r\n\r\n": 400,
         head + b"content-length: 99\r\n\r\nshort": 400,
         head + b"content-length: 99999999999\r\n\r\n": 413,

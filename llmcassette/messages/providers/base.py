@@ -56,6 +56,7 @@ class Endpoint:
     server_ids: tuple[str, ...] = ()  # later requests may quote these
     incidental: tuple[str, ...] = ()
 
+    manages_state: bool = False  # it asks no model, but changes what the server keeps
     request_tool_ids: ToolIds | None = None
     # A top-level request field with this value says nothing.
     request_defaults: dict[str, Any] = field(default_factory=lambda: {"stream": False})

@@ -60,8 +60,20 @@ class _Call(Call):
         if not (replay := self.session and self.decide(content)):
             with self.sending():
                 self._connection.send(bytes(self._data))
-        elif replay.response.error and replay.response.error.kind == "refused":
+        elif replay.to_verify:
+            self.verify(replay.to_verify)
+            self._connection.close()
+            self._connection._HTTPConnection__state = http.client._CS_REQ_SENT  # type: ignore[attr-defined]
+            self.answer, vars(self._connection)[_CALL] = replay, self
+        if replay and replay.response.error and replay.response.error.kind == "refused":
             raise self.error(replay.response.error)
+
+    def send(self) -> Any:
+        """Both steps at once, for a call whose caller gets a replay."""
+        vars(self._connection)[_CALL] = None
+        self._connection.send(bytes(self._data))
+        self._connection._HTTPConnection__state = http.client._CS_REQ_SENT  # type: ignore[attr-defined]
+        return self._connection.getresponse()
 
     def error(self, error: Break) -> BaseException:
         is_closed = error.kind == "reset" and error.type != "ConnectionResetError"

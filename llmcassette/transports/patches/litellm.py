@@ -1,20 +1,86 @@
 """LiteLLM's routes that are sent from Rust, beneath Python's sockets."""
 
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+from ...errors import CassetteError
+from ...session.connections import Connection
+from ...session.handler import Session
 from .. import open_cassettes, outside
 from ..patching import Function, Target
 
-
-def _is_watched() -> bool:
-    return bool(open_cassettes.candidates() or open_cassettes.outlived() or outside.watch())
+_LOCAL_ROUTES = ("token_counter", "tokenizer", "messages")  # the last is sent through Python, when we ask for that
+_lock = threading.Lock()
+_diverted: list[Session] = []  # one entry for each call that is under way
+_before: dict[str, str | None] = {}
 
 
 def _sends_through_python(below: Function) -> Function:
     def sends_through_python(*args: Any, **kwargs: Any) -> Any:
-        return _is_watched() or below(*args, **kwargs)
+        is_watched = open_cassettes.candidates() or open_cassettes.outlived() or outside.watch()
+        return bool(is_watched) or below(*args, **kwargs)
 
     return sends_through_python
 
 
-TARGETS = [Target("litellm.rust_bridge.host.http_transport", "", "sends_through_python", _sends_through_python)]
+@contextmanager
+def _through_proxy(route: str) -> Iterator[None]:
+    """The other routes read the proxy variables at each call, so those name the cassette's proxy meanwhile."""
+    if route in _LOCAL_ROUTES or not isinstance(session := open_cassettes.current(), Session):
+        judges = () if route in _LOCAL_ROUTES else (session, open_cassettes.outlived(), outside.watch())
+        for judge in filter(None, judges):  # a worker process has no proxy of its own
+            judge.judge(Connection(f"of its {route} route", None, "litellm", True))
+        yield
+        return
+    from ..servers.proxy import proxy_of
+
+    try:
+        variables, failures = proxy_of(session).variables, len(session.failures)
+    except CassetteError as error:
+        session.fail(f"LiteLLM sends its {route} route from Rust: {error}")
+    with _lock:
+        if _diverted and _diverted[0] is not session:
+            session.fail(f"LiteLLM's {route} route can be used by only one cassette at a time.")
+        if not _diverted:
+            _before.update((name, os.environ.get(name)) for name in variables)
+            os.environ.update(variables)
+        _diverted.append(session)
+    try:
+        yield
+    except Exception:
+        if session.failures[failures:]:  # Rust has turned our 400 into an error of LiteLLM's
+            raise session.failures[-1] from None
+        raise
+    finally:
+        with _lock:
+            _diverted.pop()
+            while _before and not _diverted:
+                name, value = _before.popitem()
+                os.environ.pop(name, None)
+                os.environ.update({} if value is None else {name: value})
+
+
+def _attempt(below: Function) -> Function:
+    def attempt(context: Any, *args: Any) -> Any:
+        with _through_proxy(context.route.value):
+            return below(context, *args)
+
+    return attempt
+
+
+def _attempt_async(below: Function) -> Function:
+    async def attempt(context: Any, *args: Any) -> Any:
+        with _through_proxy(context.route.value):
+            return await below(context, *args)
+
+    return attempt
+
+
+TARGETS = [
+    Target("litellm.rust_bridge.host.http_transport", "", "sends_through_python", _sends_through_python),
+    Target("litellm.rust_bridge.runtime", "", "_attempt_native", _attempt),
+    Target("litellm.rust_bridge.runtime", "", "_aattempt_native", _attempt_async),
+]

@@ -1,5 +1,6 @@
 """Tornado's HTTP clients. They read a whole response before they hand it over."""
 
+import copy
 import io
 import sys
 from importlib import import_module
@@ -37,7 +38,10 @@ class _Call(Call):
     async def send(self) -> Any:
         request, future = self._request, self._tornado.concurrent.Future()
         if isinstance(self.answer, LiveCall) and (streaming := request.streaming_callback):
-            request.streaming_callback = lambda piece: (self._streamed.write(piece), streaming(piece))[1]
+            is_shown = not self.answer.verifies
+            request = copy.copy(request.request)  # within a proxy that adds the client's defaults
+            request.streaming_callback = lambda piece: (self._streamed.write(piece), is_shown and streaming(piece))
+            request = type(self._request)(request, self._request.defaults)
         self._below(self._client, request, future.set_result)
         response = await future
         if response.code == 599:  # Tornado's word for no reply

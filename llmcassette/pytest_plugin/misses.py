@@ -1,0 +1,75 @@
+"""Misses in pytest's report: short tracebacks, and in the summary one entry for each cause."""
+
+import shlex
+from collections import Counter
+from collections.abc import Generator, Iterator
+from typing import Any
+
+import pytest
+
+from ..errors import CassetteMiss
+
+
+class Misses:
+    """It learns of them through test reports, which xdist sends on."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config: Any = config
+        self._causes: dict[str, tuple[list[str], list[str]]] = {}  # the lines that show each, and its tests
+        self._ran: set[str] = set()
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_makereport(self, call: pytest.CallInfo[Any]) -> Generator[None, Any, None]:
+        outcome = yield
+        if (
+            not call.excinfo
+            or not (miss := _first_miss(call.excinfo.value))
+            or not (report := outcome.get_result()).failed
+        ):
+            return
+        if cause := getattr(miss.args[0] if miss.args else None, "cause", None):
+            report.llmcassette_cause = [str(cause.key), *map(str, cause.lines)]
+        option = self._config.option
+        if miss is call.excinfo.value and not option.fulltrace and option.tbstyle in ("auto", "long", "short"):
+            from ..transports.misses import is_library
+
+            own = call.excinfo.traceback.filter(lambda entry: not is_library(entry.frame.raw))
+            call.excinfo.traceback = own or call.excinfo.traceback[-1:]
+            style: Any = "long" if option.tbstyle == "long" else "short"
+            report.longrepr = call.excinfo.getrepr(option.showlocals, style, tbfilter=False, chain=False)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._ran.add(report.nodeid)
+        if cause := getattr(report, "llmcassette_cause", None):
+            tests = self._causes.setdefault(cause[0], (cause[1:], []))[1]
+            tests += [report.nodeid] * (report.nodeid not in tests)
+
+    def lines(self, known: set[str], most: int | None) -> Iterator[str]:
+        causes = sorted(self._causes.values(), key=lambda cause: (-len(cause[1]), cause[0]))
+        for shown, tests in causes[:most]:
+            yield "\n".join(
+                [f"{len(tests):,} test{'s' * (len(tests) > 1)} missed:", *(f"    {line}" for line in shown)]
+            )
+            yield f"  to record {'them' if tests[1:] else 'it'}: {self._command(tests, known)}"
+        if most and (rest := [test for _, tests in causes[most:] for test in tests]):
+            yield f"and {len(rest):,} more missed, for {len(causes) - most:,} other causes, which -v lists"
+
+    def _command(self, tests: list[str], known: set[str]) -> str:
+        """A file or function whose tests are all among these is named as a whole."""
+        ids, names = set(tests), []
+        every, ours = (Counter(name for test in each for name in _wholes(test)) for each in (known | self._ran, ids))
+        for test in sorted(ids):
+            names.append(next(name for name in _wholes(test) if every[name] == ours[name]))
+        return shlex.join(
+            ["pytest", "--llm-record=changed", *map(self._config.cwd_relative_nodeid, dict.fromkeys(names))]
+        )
+
+
+def _wholes(test_id: str) -> list[str]:
+    return list(dict.fromkeys([test_id.partition("::")[0], test_id.partition("[")[0], test_id]))
+
+
+def _first_miss(error: BaseException) -> CassetteMiss | None:
+    if isinstance(error, BaseExceptionGroup):
+        return next(filter(None, map(_first_miss, error.exceptions)), None)
+    return error if isinstance(error, CassetteMiss) else None
