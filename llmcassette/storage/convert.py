@@ -1,8 +1,9 @@
-"""Converts cassettes from and to vcrpy's format, one file at a time."""
+"""Converts cassettes from other recorders' formats, and to vcrpy's and OGX's, one file at a time."""
 
 import gzip
 import os
 import re
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
@@ -13,11 +14,13 @@ from ..errors import CassetteError, unknown
 from ..matching.volatile_fields import Normalizer, with_few_headers
 from ..messages.recording import Recording, changed
 from ..scrub.scrubber import Scrubber
-from . import disk, folder, tree
-from .formats import detect, vcrpy_format, writer
+from . import disk, folder, tree, unplayable
+from .formats import detect, ogx_vertex, vcrpy_format, writer
 from .formats.reader import NotARecording
 from .location import VCRPY_SUFFIX, StrPath
+from .ogx_folder import OgxFolder
 
+FORMATS = ("llmcassette", "vcrpy", "ogx")
 _SPLIT_FILE = re.compile(r"\d{4,9}-.*-[0-9a-f]{10}\.json")
 
 
@@ -28,6 +31,7 @@ class Report:
     failed: list[str] = field(default_factory=list)
     recordings: int = 0
     secrets: int = 0
+    warnings: list[str] = field(default_factory=list)  # of recordings that were written, but could never replay
 
 
 class _Skipped(CassetteError):
@@ -37,7 +41,7 @@ class _Skipped(CassetteError):
 def convert(
     source: StrPath,
     destination: StrPath,
-    to: Literal["llmcassette", "vcrpy"] = "llmcassette",
+    to: Literal["llmcassette", "vcrpy", "ogx"] = "llmcassette",
     *,
     split: bool = False,
     normalize: bool = False,
@@ -46,6 +50,8 @@ def convert(
 ) -> Report:
     """Converts a file, or mirrors a tree. If a file fails, `CassetteError` is raised after the rest are done."""
     report = Conversion(os.fsdecode(source), os.fsdecode(destination), to, split, normalize, dry_run, force).run()
+    for warning in report.warnings:
+        warnings.warn(f"llmcassette: {warning}", stacklevel=2)
     if report.failed:
         raise CassetteError("\n".join(report.failed))
     return report
@@ -62,34 +68,50 @@ class Conversion:
     force: bool
 
     def run(self, progress: Callable[[int, int, str], None] = lambda *_: None) -> Report:
-        if self.to not in ("llmcassette", "vcrpy"):
-            raise unknown("format", str(self.to), ["llmcassette", "vcrpy"])
+        if self.to not in FORMATS:
+            raise unknown("format", str(self.to), list(FORMATS))
         if self.split and self.to == "vcrpy":
             raise CassetteError("vcrpy has no folder cassettes, so split cannot be combined with it")
+        if self.split and self.to == "ogx":
+            raise CassetteError("OGX's files hold one recording each already, so split cannot be combined with it")
         report = Report()
+        ogx = OgxFolder(self.destination, self.dry_run, self._check_free)
         jobs = list(self._jobs())
         written: dict[str, str] = {}
         for done, (source, destination) in enumerate(jobs):
             progress(done, len(jobs), source)
+            left_out: list[str] = []
             try:
                 recordings, secrets = self._recordings(source)
                 with disk.naming(source):
-                    if other := written.get(os.path.abspath(destination).lower()):
+                    if self.to == "ogx":
+                        left_out = ogx.add(source, recordings)
+                    elif other := written.get(os.path.abspath(destination).lower()):
                         raise CassetteError(f"{destination} is the destination of {other} already")
-                    self._check_free(source, destination)
-                    self._write(recordings, destination)
+                    else:
+                        self._check_free(source, destination)
+                        self._write(recordings, destination)
             except _Skipped as cause:
                 report.skipped.append(str(cause))
             except CassetteError as cause:
                 report.failed.append(str(cause))
             else:
                 written[os.path.abspath(destination).lower()] = source
-                report.converted.append((source, destination))
-                report.recordings += len(recordings)
+                report.skipped += left_out
+                if not left_out or len(left_out) < len(recordings):
+                    report.converted.append((source, destination))
+                report.recordings += len(recordings) - len(left_out)
                 report.secrets += secrets
+                if self.to != "ogx":
+                    report.warnings += unplayable.warnings_for(source, recordings)
         return report
 
     def _jobs(self) -> Iterator[tuple[str, str]]:
+        if self.to == "ogx":  # OGX looks in one folder, so a tree is not mirrored
+            if os.path.isfile(self.destination):
+                raise CassetteError(f"{self.destination}: it is a file, but OGX's recordings need a folder")
+            yield from ((source, self.destination) for source in tree.files_under(self.source))
+            return
         suffix = "" if self.split else ".yaml" if self.to == "vcrpy" else ".json"
         is_tree = os.path.isdir(self.source)
         if is_tree and self.to == "vcrpy" and VCRPY_SUFFIX.search(self.destination):  # one folder cassette
@@ -130,7 +152,8 @@ class Conversion:
         secrets = 0
         normalizer = Normalizer()
         for position, recording in enumerate(recordings):
-            if not recording.replayable and recording.source and self.to == "vcrpy" and recording.request.json:
+            has_no_url = not recording.replayable or recording.request.url.startswith(ogx_vertex.ANYWHERE)
+            if has_no_url and recording.source and self.to == "vcrpy" and recording.request.json:
                 raise CassetteError(f"{source}: recording {position + 1} has no HTTP form, so vcrpy cannot hold it")
             scrubber = Scrubber()
             recording = scrubber.recording(recording)
@@ -154,7 +177,8 @@ class Conversion:
             raise
         if contents.is_blank:
             raise (_Skipped if in_tree else CassetteError)("it is empty")
-        if in_tree and contents.is_vcrpy == (self.to == "vcrpy") and self._is_in_source(self.destination):
+        is_alike = self.to != "ogx" and contents.is_vcrpy == (self.to == "vcrpy")
+        if in_tree and is_alike and self._is_in_source(self.destination):
             raise _Skipped(f"it has {self.to}'s format already")
         return contents.recordings
 

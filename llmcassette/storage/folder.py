@@ -18,6 +18,7 @@ from msgspec import Struct
 from ..errors import CassetteError
 from ..matching import request_key
 from ..messages.recording import Recording
+from ..scrub.scrubber import Scrubber
 from . import disk
 from .formats import detect, writer
 from .formats.reader import NotARecording
@@ -35,6 +36,7 @@ class _File(Struct, frozen=True, gc=False):
     settled: bool  # whether any later edit is sure to change the stamp
     data: bytes
     recordings: tuple[Recording, ...]
+    is_foreign: bool
 
 
 _cache: dict[str, tuple[dict[str, _File], Snapshot]] = {}
@@ -64,7 +66,7 @@ def _scan(path: str, cache: bool = True) -> tuple[dict[str, _File], Snapshot]:
     if snapshot is None or not same:
         recordings = [recording for name in sorted(files, key=_order) for recording in files[name].recordings]
         oldest = min((file.stamp[0] for file in files.values() if file.recordings), default=0)
-        snapshot = Snapshot(recordings, bool(recordings), oldest_write=oldest / 1e9)
+        snapshot = Snapshot(recordings, bool(recordings), any(file.is_foreign for file in files.values()), oldest / 1e9)
     if cache:
         _cache[path] = files, snapshot
         for stale in list(_cache)[:-_CACHED_FOLDERS]:
@@ -106,26 +108,29 @@ def _file(path: str, known: _File | None) -> _File:
         settled = time.time_ns() - max(stamp[:2]) > (50_000_000 if stamp[0] % 10**9 else 2_100_000_000)
         data = disk.read_bytes(path)
         if known and known.data == data:
-            return _File(stamp, settled, known.data, known.recordings)
-        return _File(stamp, settled, data, tuple(_recordings(path, data)))
+            return _File(stamp, settled, known.data, known.recordings, known.is_foreign)
+        return _File(stamp, settled, data, *_recordings(path, data))
     except (OSError, CassetteError):
         with disk.naming(path):
             raise
 
 
-def _recordings(path: str, data: bytes) -> list[Recording]:
-    """Nothing for a stray file."""
-    if not path.lower().endswith(".json") and not _RECORDING_START.match(data[:400].replace(b"\0", b"")):
-        return []
+def _recordings(path: str, data: bytes) -> tuple[tuple[Recording, ...], bool]:
+    """Nothing for a stray file. The flag is for Datadog's, which have one recording each and are only read."""
+    starts_as_one = _RECORDING_START.match(data[:400].replace(b"\0", b""))
+    if not path.lower().endswith(".json") and not starts_as_one:
+        return (), False
     try:
         contents = detect.read(data)
     except NotARecording:
         if _order(os.path.basename(path))[0] or not data.lstrip(b"\xef\xbb\xbf \r\n").startswith((b"{", b"[")):
             raise
-        return []
-    if contents.is_vcrpy:
+        return (), False
+    if not contents.is_vcrpy:
+        return tuple(contents.recordings), False
+    if not starts_as_one:
         raise CassetteError("it is a vcrpy cassette, which cannot be part of a folder cassette")
-    return contents.recordings
+    return tuple(Scrubber().recording(recording) for recording in contents.recordings), True
 
 
 def save(path: str, before: Sequence[Recording], after: Sequence[Recording], *, cache: bool = True) -> None:

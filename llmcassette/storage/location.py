@@ -15,6 +15,7 @@ from .snapshot import Snapshot
 
 StrPath = str | os.PathLike[str]
 VCRPY_SUFFIX = re.compile(r"\.ya?ml(?:\.gz)?$", re.IGNORECASE)
+_FOREIGN_SUFFIX = re.compile(rf"{VCRPY_SUFFIX.pattern}|\.toml$", re.IGNORECASE)
 _SUFFIX = re.compile(r"\.[A-Za-z][A-Za-z0-9]{0,7}$")
 
 
@@ -58,9 +59,9 @@ def locate(path: StrPath, base: StrPath | None = None) -> Location:
     full = os.path.abspath(os.path.join(base or "", given))
     if (is_folder := given.endswith(("/", os.sep)) or os.path.isdir(full)) or os.path.isfile(full):
         return Location(full, is_folder)
-    if VCRPY_SUFFIX.search(full):
+    if _FOREIGN_SUFFIX.search(full):
         # A test may still name the file that its cassette was converted from.
-        stem = VCRPY_SUFFIX.sub("", full)
+        stem = _FOREIGN_SUFFIX.sub("", full)
         if os.path.isfile(f"{stem}.json"):
             return Location(f"{stem}.json")
         if os.path.isdir(stem):

@@ -7,8 +7,11 @@ from collections.abc import Iterator
 from ..errors import CassetteError
 from . import disk
 
-_SUFFIX = re.compile(r"\.(?:json|ya?ml)(?:\.gz)?$", re.IGNORECASE)
-_START = re.compile(rb'\W{0,40}(?:"(?:test_id|request|response|interactions|version)"|interactions:)')
+_SUFFIX = re.compile(r"\.(?:json|ya?ml|toml)(?:\.gz)?$", re.IGNORECASE)
+_START = re.compile(
+    rb'\W{0,40}(?:"(?:test_id|request|response|interactions|version)"|interactions:'
+    rb"|requests:\s+- +body:|version: 1\s+interactions:)"
+)
 
 
 def stem(path: str) -> str:

@@ -46,8 +46,8 @@ def test_ogx_recording_replays_through_its_client(server, file):
     (recording,) = stored(file)
     request, response = recording["request"], recording["response"]
     (loaded,) = llmcassette.load(file)
-    assert loaded.replayable == request.get("url", "").startswith("http")
-    if not loaded.replayable:
+    assert loaded.replayable == request.get("url", "").startswith(("http", "vertexai:"))
+    if not request.get("url", "").startswith("http"):
         return
     path, endpoint = urlsplit(request["url"]).path, request.get("endpoint")
     with llmcassette.use(file, record_mode="none") as cassette:
@@ -165,3 +165,14 @@ def test_other_base_urls_and_the_ollama_sdks_defaults(server, path):
         assert [model.id for model in openai.OpenAI(base_url=f"{server.url}/serving").models.list()] == ["x"]
         assert ollama.Client(server.url).embed("e", ["a"]).embeddings == [[0.5]]
         assert ollama.Client(server.url).generate("m", "a").response == "b"
+
+
+@pytest.mark.parametrize("base", ["https://llm.example/ml/v1", "__databricks__/ml/v1"])
+def test_a_listing_with_extra_query_replays_for_that_query_alone(server, path, base):
+    recording = ogx("/v1/models", {"extra_query": {"project_id": "p"}}, [{"__data__": {"id": "x"}}])
+    recording["request"]["url"] = f"{base}/v1/models"
+    path.write_text(json.dumps(recording))
+    with pytest.raises(llmcassette.CassetteMiss, match="project_id"), llmcassette.use(path):
+        client = openai.OpenAI(base_url=f"{server.url}/ml/v1")
+        assert [model.id for model in client.models.list(extra_query={"project_id": "p"})] == ["x"]
+        client.models.list(extra_query={"project_id": "other"})

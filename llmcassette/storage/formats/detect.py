@@ -5,18 +5,20 @@ from typing import Any, NamedTuple
 
 from ...errors import CassetteError
 from ...messages.recording import Recording
-from . import reader
-from .decoding import as_utf8, parse_json, refuse_conflict
+from . import layouts, reader
+from .decoding import TOO_DEEP, as_utf8, parse_json, refuse_conflict
 from .vcrpy_format import recordings_from
 
-_JSON = re.compile(rb"\s*(?:\[|\{(?!\s*(?:interactions|version|metadata):))")
+_JSON = re.compile(rb"\s*(?:\[|\{(?!\s*(?:interactions|version|metadata|requests):))")
 # After a comment or a Markdown fence, a recording is still to be diagnosed as JSON.
 _RECORDING_WITHIN = re.compile(rb"\A(?:(?://|```).*\n\s*)+[{\[]")
+_TOML = re.compile(rb"\s*+(?:#.*+\s*+)*+(?:[\w.-]++ *=|\[\[?[A-Za-z][\w.-]*+\]\]?+\s++[\w\[#])")
+_STATUS_OBJECT = re.compile(rb'"status"\s*:\s*\{')
 
 
 class Contents(NamedTuple):
     recordings: list[Recording]
-    is_vcrpy: bool = False  # and so not scrubbed
+    is_vcrpy: bool = False  # or from another recorder of HTTP, and so not scrubbed
     is_blank: bool = False
 
 
@@ -24,22 +26,36 @@ def read(data: bytes) -> Contents:
     data = as_utf8(data)
     if not data or data.isspace():
         return Contents([], is_blank=True)
+    if _TOML.match(data):
+        return _foreign(_parse_toml(data), data)
     if not _JSON.match(data) and not _RECORDING_WITHIN.match(data, 0, 1000):
         from .yaml_text import parse_yaml
 
-        return _vcrpy(parse_yaml(data), data)
+        return _foreign(parse_yaml(data), data)
     try:
         return Contents(reader.read(data))
-    except reader.NotARecording:
-        document = parse_json(data)
-        if isinstance(document, dict) and "interactions" in document:
-            return _vcrpy(document, data)
+    except CassetteError as error:
+        may_be_foreign = isinstance(error, reader.NotARecording) or _STATUS_OBJECT.search(data)
+        if may_be_foreign and (document := layouts.vcrpy_document(parse_json(data))):
+            return Contents(recordings_from(document), is_vcrpy=True)
         raise
 
 
-def _vcrpy(document: Any, data: bytes) -> Contents:
-    if isinstance(document, dict) and "interactions" in document:
-        return Contents(recordings_from(document), is_vcrpy=True)
+def _parse_toml(data: bytes) -> Any:
+    import tomllib
+
+    try:
+        return tomllib.loads(data.decode())
+    except RecursionError:
+        raise CassetteError(TOO_DEEP) from None
+    except ValueError as error:
+        refuse_conflict(data)
+        raise (CassetteError if b"interactions" in data else reader.NotARecording)(f"invalid TOML: {error}") from None
+
+
+def _foreign(document: Any, data: bytes) -> Contents:
+    if reshaped := layouts.vcrpy_document(document):
+        return Contents(recordings_from(reshaped), is_vcrpy=True)
     refuse_conflict(data)
     if isinstance(document, list) and document and isinstance(document[0], dict) and "request" in document[0]:
         raise CassetteError("it has the format of vcrpy before 1.0: run `python -m vcr.migration` on it first")

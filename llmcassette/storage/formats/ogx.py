@@ -17,18 +17,21 @@ _ARGUMENTS = ("extra_body", "extra_query", "extra_headers", "timeout")
 _MAY_HOLD_ARGUMENTS = re.compile(rb'"extra_(?:body|query|headers)"')
 _WITH_DEFAULTS = ("/embeddings", "/api/chat", "/api/generate")
 _LISTINGS = ("/models", "/api/ps", "/api/tags")
+DATABRICKS = "__databricks__"  # stands for the scheme and host of a workspace
 
 
 def wire_requests(request: Request, endpoint: str | None, is_streaming: bool, from_ogx: bool = False) -> list[Request]:
     """The likeliest wire request, then others that the same arguments may have produced."""
+    if request.url.startswith(DATABRICKS):
+        request = replace(request, url=request.url.replace(DATABRICKS, "https://workspace.cloud.databricks.com", 1))
     path = request.endpoint
+    if b'"extra_' in (text := bytes(request.json)) and _MAY_HOLD_ARGUMENTS.search(text):
+        request = _with_arguments_applied(request)
     is_empty = len(request.json) < 16 and request.body == {}
     if is_empty and request.method == "POST" and path.endswith(_LISTINGS):
         request, from_ogx = replace(request, method="GET", json=NO_JSON), True
     elif is_empty and request.method in ("GET", "HEAD", "DELETE"):
         request = replace(request, json=NO_JSON)
-    elif b'"extra_' in (text := bytes(request.json)) and _MAY_HOLD_ARGUMENTS.search(text):
-        request = _with_arguments_applied(request)
     requests = _with_sdk_defaults(request, path, is_streaming) if path.endswith(_WITH_DEFAULTS) else [request]
     if endpoint == path and not from_ogx and "/v1/v1/" not in path:
         return requests
@@ -97,6 +100,9 @@ def error_reply(exception: Any) -> tuple[Any, Any]:
     """The status and body from which the SDK raises this exception again. The status is 0 if there was none."""
     status, body = json_paths.first(exception, "status_code"), json_paths.first(exception, "body")
     message = str(json_paths.first(exception, "message") or "")
+    # google-genai's errors have no `status_code`, so only their message tells the reply.
+    if not status and (match := re.match(r"([45]\d\d) [^{]{0,80}\. (\{.{0,65536})\Z", message, re.DOTALL)):
+        return int(match[1]), _literal(match[2])
     # The openai SDK keeps only the "error" member as `body`, and quotes the whole reply in its message.
     quoted = re.match(r"Error code: \d+ - ([{\[].{0,65536})\Z", message, re.DOTALL)
     whole = quoted and _literal(quoted[1])

@@ -12,7 +12,7 @@ from ... import limits
 from ...errors import CassetteError
 from ...messages import capture, json_text
 from ...messages.recording import NO_JSON, BodyEncoding, Break, Framing, Payload, Recording, Request, Response
-from . import ogx
+from . import ogx, ogx_vertex
 from .decoding import TOO_DEEP, parse_json
 from .defaults import default_done, default_framing
 
@@ -221,6 +221,8 @@ def _reshaped(original: Any, source: Raw) -> Recording:
         request = {"url": "", "method": "", "body": request, "wire": True}
     elif "payload" in request and "body" not in request:
         request |= {"body": request.pop("payload"), "wire": True}
+    elif str(request["url"]).startswith(ogx_vertex.SCHEME):
+        request, response = ogx_vertex.on_the_wire(request, response)
     request.pop("model", None)  # it is worked out from the body
     request["body"] = json_text.raw(request.get("body"))
 
@@ -252,6 +254,10 @@ def _reshaped(original: Any, source: Raw) -> Recording:
     except (msgspec.ValidationError, UnicodeError) as error:
         cause, _, place = str(error).partition(" - at `$.")
         raise CassetteError(f"{place.rstrip('`')}: {cause}" if place else cause) from None
+    is_as_stored = recording.request.url == original["request"].get("url") and "payload" not in original["request"]
+    if not is_as_stored and recording.extra and recording.extra.get("id_normalization_mapping") == {}:
+        # Written anew, it is a wire request, which must not pass for one of OGX's.
+        del recording.extra["id_normalization_mapping"]
     built = recording.response
     if lines:
         stream = ogx.stream_of_lines(lines)

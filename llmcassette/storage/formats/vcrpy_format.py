@@ -1,14 +1,19 @@
 """Between recordings and vcrpy's interactions, in every layout that its users have."""
 
 import json
+import re
 from typing import Any
 
 from msgspec.structs import replace
 
 from ...errors import CassetteError
 from ...messages import capture, json_text, render
+from ...messages.codecs.compression import GZIP_MAGIC
 from ...messages.codecs.payload import as_text, encode_text
 from ...messages.recording import Headers, Recording, Request, Response, changed
+
+# Some suites mask every header, and so also those that say how to read a body.
+_MASK = re.compile(r"\W*(?:redacted|filtered|scrubbed|placeholder|dummy|x*)\W*", re.IGNORECASE)
 
 
 def recordings_from(document: Any) -> list[Recording]:
@@ -60,13 +65,14 @@ def request_from(stored: dict[str, Any]) -> Request:
     headers = {name: ", ".join(values) for name, values in headers_from(stored.get("headers")).items()}
     body = stored.get("body")
     is_mapping = False
-    if "parsed_body" in stored:
-        body = _json(stored["parsed_body"])
+    if parsed := _parsed_body(stored):
+        body = _json(*parsed)
     elif isinstance(body, list) and body and all(isinstance(piece, bytes) for piece in body):
         body = b"".join(body)
     elif isinstance(body, dict | list):
         is_mapping, body = isinstance(body, dict), _json(body)
-    request = capture.capture_request(_text(method), _text(url), headers, _content(body, "request.body"))
+    readable = {name: value for name, value in headers.items() if not _is_masked(name, value)}
+    request = capture.capture_request(_text(method), _text(url), readable, _content(body, "request.body"))
     try:
         request.address  # noqa: B018
     except ValueError as error:
@@ -88,15 +94,38 @@ def response_from(request: Request, stored: dict[str, Any]) -> Response:
     if not isinstance(status, int) or not 100 <= status <= 999:
         raise CassetteError("response: `status.code` is missing, or not an HTTP status")
     body = stored.get("content", stored.get("body"))
-    if "parsed_body" in stored:
-        body = _json(stored["parsed_body"])
+    given = headers_from(stored.get("headers"))
+    headers = {name: values for name, values in given.items() if not _is_masked(name, values[0])}
+    if parsed := _parsed_body(stored):
+        is_sse = "text/event-stream" in "".join(headers.get("content-type", ())).lower()
+        body = b"".join(map(_event, *parsed)) if is_sse and isinstance(parsed[0], list) else _json(*parsed)
     elif isinstance(body, dict) and (not body or "string" in body):
         body = body.get("string")
     try:
-        headers, content = capture.plain_body(headers_from(stored.get("headers")), _content(body, "its value"))
+        content = _content(body, "its value")
+        if "content-encoding" in given.keys() - headers.keys() and content.startswith(GZIP_MAGIC):
+            headers["content-encoding"] = ["gzip"]
+        headers, content = capture.plain_body(headers, content)
     except CassetteError as error:
         raise CassetteError(f"response.body: {error}") from None
-    return capture.capture_response(request, int(status), reason and _text(reason), headers, content)
+    response = capture.capture_response(request, int(status), reason and _text(reason), headers, content)
+    if "content-type" in given.keys() - headers.keys():
+        response.headers.pop("content-type", None)  # it follows from the body
+    return response
+
+
+def _is_masked(name: str, value: str) -> bool:
+    return name.startswith("content-") and bool(value) and _MASK.fullmatch(value) is not None
+
+
+def _parsed_body(stored: dict[str, Any]) -> list[Any]:
+    """The one that stands beside `body` or within it, if any."""
+    holders = (stored, stored.get("body"))
+    return [each["parsed_body"] for each in holders if isinstance(each, dict) and "parsed_body" in each][:1]
+
+
+def _event(data: Any) -> bytes:
+    return b"data: %b\n\n" % (b"[DONE]" if data == "[DONE]" else _json(data))
 
 
 def headers_from(stored: Any) -> Headers:
@@ -119,7 +148,7 @@ def _text(value: Any) -> str:
 def _json(value: Any) -> bytes:
     try:
         return json.dumps(value, default=_text, separators=(",", ":")).encode()
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, RecursionError) as error:
         raise CassetteError(f"a parsed body or the metadata is not JSON: {error}") from None
 
 

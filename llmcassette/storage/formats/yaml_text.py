@@ -1,6 +1,8 @@
 """YAML as vcrpy writes it. Nothing that a file names is imported or called."""
 
-from typing import Any
+import itertools
+import re
+from typing import Any, ClassVar
 
 import yaml
 
@@ -9,6 +11,8 @@ from ...errors import CassetteError
 from .decoding import TOO_DEEP, refuse_conflict
 
 _PYTHON = "tag:yaml.org,2002:python/"
+_CASSETTER = re.compile(rb"\n +response:\s+status: \d{3}\s")
+_TYPED_BODY = re.compile(rb" body:\s+type: (?:json|text|binary|none)\s")
 
 
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
@@ -16,7 +20,7 @@ class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[mi
 
 
 def _first_of(member: str) -> Any:
-    """For the two objects that vcrpy pickles as request bodies, both of which hold their content first."""
+    """For the objects that vcrpy pickles, all of which hold their content first."""
 
     def construct(loader: Any, node: yaml.Node) -> Any:
         if isinstance(node, yaml.SequenceNode):
@@ -38,12 +42,31 @@ for _tag in (f"{_PYTHON}str", f"{_PYTHON}unicode", "tag:yaml.org,2002:timestamp"
 _Loader.add_constructor(f"{_PYTHON}tuple", _Loader.construct_yaml_seq)
 _Loader.add_constructor(f"{_PYTHON}object/new:_io.BytesIO", _first_of("state"))
 _Loader.add_constructor(f"{_PYTHON}object/apply:builtins.iter", _first_of("args"))
+_Loader.add_constructor(f"{_PYTHON}object/apply:http.HTTPStatus", _first_of("args"))
+for _how, _module in itertools.product(("apply", "new"), ("", "._multidict", "._multidict_py", "._istr")):
+    _Loader.add_constructor(f"{_PYTHON}object/{_how}:multidict{_module}.istr", _first_of("args"))  # aiohttp's headers
+
+
+class _CassetterLoader(_Loader):
+    """cassetter writes YAML 1.2, in which `12:30` and `no` are text and `1e-7` is a number."""
+
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}
+
+
+for _tag, _pattern in {
+    "null": "~|null|Null|NULL|",
+    "bool": "true|True|TRUE|false|False|FALSE",
+    "int": "[-+]?(?:0|[1-9][0-9]*)",
+    "float": r"[-+]?(?:\.[0-9]+|[0-9]+\.[0-9]*|[0-9]+(?=[eE]))(?:[eE][-+]?[0-9]+)?",
+}.items():
+    _CassetterLoader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(rf"(?:{_pattern})\Z"), None)
 
 
 def parse_yaml(data: bytes) -> Any:
     try:
         _check_limits(data)
-        return yaml.load(data, Loader=_Loader)
+        is_cassetter = _CASSETTER.search(data) and _TYPED_BODY.search(data)
+        return yaml.load(data, Loader=_CassetterLoader if is_cassetter else _Loader)
     except yaml.MarkedYAMLError as error:
         refuse_conflict(data)
         if "nesting depth" in str(error.problem):  # libyaml's own limit, which it may reach while looking ahead
