@@ -15,7 +15,7 @@ from ..matching.volatile_fields import Normalizer, with_few_headers
 from ..messages.recording import Recording, changed
 from ..scrub.scrubber import Scrubber
 from . import disk, folder, tree, unplayable
-from .formats import detect, ogx_vertex, vcrpy_format, writer
+from .formats import detect, ogx, ogx_vertex, vcrpy_format, writer
 from .formats.reader import NotARecording
 from .location import VCRPY_SUFFIX, StrPath
 from .ogx_folder import OgxFolder
@@ -75,7 +75,7 @@ class Conversion:
         if self.split and self.to == "ogx":
             raise CassetteError("OGX's files hold one recording each already, so split cannot be combined with it")
         report = Report()
-        ogx = OgxFolder(self.destination, self.dry_run, self._check_free)
+        ogx_folder = OgxFolder(self.destination, self.dry_run, self._check_free)
         jobs = list(self._jobs())
         written: dict[str, str] = {}
         for done, (source, destination) in enumerate(jobs):
@@ -85,7 +85,7 @@ class Conversion:
                 recordings, secrets = self._recordings(source)
                 with disk.naming(source):
                     if self.to == "ogx":
-                        left_out = ogx.add(source, recordings)
+                        left_out = ogx_folder.add(source, recordings)
                     elif other := written.get(os.path.abspath(destination).lower()):
                         raise CassetteError(f"{destination} is the destination of {other} already")
                     else:
@@ -160,6 +160,8 @@ class Conversion:
             if (extra := scrubber.value(recording.extra)) is not recording.extra:
                 recording = changed(recording, extra=extra)
             secrets += scrubber.count
+            if recording.source and recording.replayable and (unread := ogx.secrets_left_out(bytes(recording.source))):
+                recording, secrets = changed(recording), secrets + unread
             if self.normalize and recording.replayable:
                 response = with_few_headers(recording.request, recording.response)
                 request = replace(recording.request, headers={})

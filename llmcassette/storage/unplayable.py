@@ -26,6 +26,8 @@ def _cause(recording: Recording) -> str | None:
         return "the call was not made over HTTP" if request.json else None
     if request.address.scheme not in ("http", "https"):
         return "the URL is masked, or is not one of HTTP"
+    if not re.fullmatch("[A-Z_-]+", request.method):
+        return f"{request.method!r} is not a method of HTTP"
     if not recording.replayable:
         return "the call ended in an exception, with no HTTP reply"
     if recording.response.status == 101:

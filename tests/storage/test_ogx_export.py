@@ -149,3 +149,12 @@ def test_every_body_from_public_cassettes_validates(tmp_path, folder):
     typed = [file for file in tmp_path.iterdir() if b'"__type__": "openai.types.c' in file.read_bytes()]
     assert report.recordings and typed
     assert all(validate_labels(file) for file in typed if b"completion.Completion" not in file.read_bytes())
+
+
+@pytest.mark.parametrize("to", ["ogx", "llmcassette"])
+def test_a_secret_among_ogxs_arguments_is_not_copied(path, tmp_path, to):
+    arguments = {"model": "m", "contents": "hi", "config": {"http_options": {"headers": {"Authorization": "a1b2"}}}}
+    request = {"url": "vertexai:///generate_content", "body": arguments, "endpoint": "/generate_content"}
+    path.write_text(json.dumps({"request": request, "response": {"body": {"model_version": "m"}}}))
+    assert llmcassette.convert(path, f"{tmp_path}/new/", to=to).secrets == 1
+    assert not any("a1b2" in file.read_text() for file in (tmp_path / "new").iterdir())

@@ -141,9 +141,9 @@ def test_a_tree_of_all_layouts_converts_and_other_toml_is_skipped(tmp_path):
 def test_a_folder_of_datadogs_files_is_a_read_only_cassette(server, client, tmp_path):
     (tmp_path / "a.json").write_bytes(FILES["datadog.json"])
     assert answer_from(tmp_path) == "no"
-    with pytest.raises(llmcassette.CassetteMiss, match="read-only"):
-        with llmcassette.use(tmp_path, record_mode="new_episodes"):
-            ask(client, "other")
+    cassette = llmcassette.use(tmp_path, record_mode="new_episodes")
+    with pytest.raises(llmcassette.CassetteMiss, match="read-only"), cassette:
+        ask(client, "other")
     assert not server.seen
 
 

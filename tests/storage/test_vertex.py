@@ -176,9 +176,9 @@ def test_our_own_recording_is_of_one_project(server, own):
 
 
 def test_placeholder_credentials_never_go_live(server, own):
-    with pytest.raises(llmcassette.CassetteMiss, match="GOOGLE_APPLICATION_CREDENTIALS is not set"):
-        with llmcassette.use(own, record_mode="new_episodes"):
-            vertex(server).models.generate_content(model="a", contents="new")
+    cassette = llmcassette.use(own, record_mode="new_episodes")
+    with pytest.raises(llmcassette.CassetteMiss, match="GOOGLE_APPLICATION_CREDENTIALS is not set"), cassette:
+        vertex(server).models.generate_content(model="a", contents="new")
     assert len(server.seen) == 1
 
 

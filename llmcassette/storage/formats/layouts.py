@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from ...errors import CassetteError
-from ...messages import json_paths
+from ...messages import json_paths, json_text
 
 _CASSETTER_TYPES = ("none", "text", "binary", "json")
 
@@ -18,7 +18,7 @@ def vcrpy_document(document: Any) -> dict[str, Any] | None:
         for position, interaction in enumerate(json_paths.values(document, "interactions.*"), 1):
             try:
                 _unwrap_cassetter_bodies(interaction)
-            except ValueError as error:
+            except (ValueError, RecursionError) as error:
                 raise CassetteError(f"interaction {position}: a body is not what its type says: {error}") from None
         return document
     if isinstance(document.get("requests"), list) and "responses" in document:
@@ -54,7 +54,7 @@ def _from_datadog(document: dict[str, Any]) -> dict[str, Any]:
 
 def _unwrap_cassetter_bodies(interaction: Any) -> None:
     # vcrpy's status is a mapping, and its request body may be a mapping that happens to have `type` and `content`.
-    if not isinstance(json_paths.first(interaction, "response.status"), int):
+    if not isinstance(json_paths.first(interaction, "response.status"), int | str):
         return
     for message in json_paths.objects(interaction, "request") + json_paths.objects(interaction, "response"):
         body = message.get("body")
@@ -66,7 +66,7 @@ def _unwrap_cassetter_bodies(interaction: Any) -> None:
             continue
         if kind not in _CASSETTER_TYPES:
             raise ValueError(f"{kind!r} is not one of {', '.join(_CASSETTER_TYPES)}")
-        if kind == "json" and not is_toml:  # TOML holds JSON as text
-            message["parsed_body"] = content
+        if kind == "json":
+            message["parsed_body"] = json_text.loads(str(content).encode()) if is_toml else content
         else:
             message["body"] = bytes.fromhex(str(content)) if kind == "binary" else content

@@ -12,11 +12,14 @@ from ...messages import json_paths, json_text
 from ...messages.codecs import sse
 from ...messages.codecs.payload import encode_text
 from ...messages.recording import NO_JSON, Request, Response
+from ...scrub.secret_patterns import is_masked, is_secret_header, shaped_like_keys
 
 _ARGUMENTS = ("extra_body", "extra_query", "extra_headers", "timeout")
 _MAY_HOLD_ARGUMENTS = re.compile(rb'"extra_(?:body|query|headers)"')
 _WITH_DEFAULTS = ("/embeddings", "/api/chat", "/api/generate")
 _LISTINGS = ("/models", "/api/ps", "/api/tags")
+_HEADERS = ["request.body.extra_headers", "request.body.config.http_options.headers"]
+_HEADERS += ["response.body.sdk_http_response.headers", "response.body.*.sdk_http_response.headers"]
 DATABRICKS = "__databricks__"  # stands for the scheme and host of a workspace
 
 
@@ -81,6 +84,17 @@ def _with_arguments_applied(request: Request) -> Request:
     ]
     url = request.url + "?&"["?" in request.url] + urlencode(pairs, errors="replace") if pairs else request.url
     return replace(request, url=url, json=json_text.raw(body | extra_body))
+
+
+def secrets_left_out(text: bytes) -> int:
+    """Counts those in the headers among an SDK's arguments and results, which the text keeps and reading drops."""
+    if not re.search(rb'"(?:extra_headers|http_options|sdk_http_response)"', text):
+        return 0
+    document = json_text.loads(text)
+    groups = (headers for path in _HEADERS for headers in json_paths.objects(document, path))
+    headers = [(name.lower(), str(value)) for group in groups for name, value in group.items()]
+    unmasked = [(name, value) for name, value in headers if not is_masked(value)]
+    return sum(is_secret_header(name, value) or bool(shaped_like_keys(value)) for name, value in unmasked)
 
 
 def with_normalized_ids(document: dict[str, Any]) -> dict[str, Any]:

@@ -130,7 +130,7 @@ def _vertex_call(request: Request, response: Response, model: str, method: str) 
 def _openai_call(request: Request, response: Response) -> tuple[Document, Document]:
     target, known = re.split("[?#]", request.url)[0].rstrip("/"), request.address.endpoint
     tail = next((tail for method, tail in _RESOURCES if method == request.method and target.endswith(tail)), None)
-    if tail is None or known not in openai.PROVIDER.endpoints or known is None:
+    if tail is None or known is None or known not in openai.PROVIDER.endpoints:
         raise NotHeld("OGX does not record this API")
     url = f"{target.removesuffix(tail)}/v1{tail}"
     if version := dict(request.address.query).get("api-version"):  # the client's setting, not an argument

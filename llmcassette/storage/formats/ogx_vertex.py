@@ -175,14 +175,14 @@ def _embedding(model: str, texts: Any, config: dict[str, Any], answer: Any) -> t
         each = {name: config.pop(name) for name in ("taskType", "title", "mimeType") if name in config}
         instances = [{"content": text} | each for text in json_paths.strings(_contents(texts), "*.parts.*.text")]
         predictions = {"predictions": [{"embeddings": vector} for vector in vectors]}
-        return "predict", {"instances": instances, "parameters": config}, answer and answer | predictions
+        return "predict", {"instances": instances, "parameters": config}, answer | predictions if vectors else answer
     options = {"embedContentConfig": config} if config else {}
     if len(vectors) > 1:
         requests = [{"content": content} | options for text in _listed(texts) for content in _contents(text)]
         return "batchEmbedContents", {"requests": requests}, answer
     whole = {"embedding": next(iter(vectors), None)}
     whole["usageMetadata"] = {"promptTokenCount": json_paths.first(vectors, "0.statistics.token_count")}
-    return "embedContent", {"content": next(iter(_contents(texts)), None)} | options, answer and whole
+    return "embedContent", {"content": next(iter(_contents(texts)), None)} | options, whole if vectors else answer
 
 
 def arguments_of(model: str, body: dict[str, Any]) -> dict[str, Any]:
