@@ -11,7 +11,7 @@ from ...errors import CassetteError
 from .decoding import TOO_DEEP, refuse_conflict
 
 _PYTHON = "tag:yaml.org,2002:python/"
-_CASSETTER = re.compile(rb" response:\s+status: \d{3}\s")
+_CASSETTER = re.compile(rb" response:\s+status: \W?\d{3}\W")
 _TYPED_BODY = re.compile(rb" body:\s+type: (?:json|text|binary|none)\s")
 
 
