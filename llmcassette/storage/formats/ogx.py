@@ -12,23 +12,29 @@ from ...messages import json_paths, json_text
 from ...messages.codecs import sse
 from ...messages.codecs.payload import encode_text
 from ...messages.recording import NO_JSON, Request, Response
+from ...scrub.secret_patterns import is_masked, is_secret_header, shaped_like_keys
 
 _ARGUMENTS = ("extra_body", "extra_query", "extra_headers", "timeout")
 _MAY_HOLD_ARGUMENTS = re.compile(rb'"extra_(?:body|query|headers)"')
 _WITH_DEFAULTS = ("/embeddings", "/api/chat", "/api/generate")
 _LISTINGS = ("/models", "/api/ps", "/api/tags")
+_HEADERS = ["request.body.extra_headers", "request.body.config.http_options.headers"]
+_HEADERS += ["response.body.sdk_http_response.headers", "response.body.*.sdk_http_response.headers"]
+DATABRICKS = "__databricks__"  # stands for the scheme and host of a workspace
 
 
 def wire_requests(request: Request, endpoint: str | None, is_streaming: bool, from_ogx: bool = False) -> list[Request]:
     """The likeliest wire request, then others that the same arguments may have produced."""
+    if request.url.startswith(DATABRICKS):
+        request = replace(request, url=request.url.replace(DATABRICKS, "https://workspace.cloud.databricks.com", 1))
     path = request.endpoint
+    if b'"extra_' in (text := bytes(request.json)) and _MAY_HOLD_ARGUMENTS.search(text):
+        request = _with_arguments_applied(request)
     is_empty = len(request.json) < 16 and request.body == {}
     if is_empty and request.method == "POST" and path.endswith(_LISTINGS):
         request, from_ogx = replace(request, method="GET", json=NO_JSON), True
     elif is_empty and request.method in ("GET", "HEAD", "DELETE"):
         request = replace(request, json=NO_JSON)
-    elif b'"extra_' in (text := bytes(request.json)) and _MAY_HOLD_ARGUMENTS.search(text):
-        request = _with_arguments_applied(request)
     requests = _with_sdk_defaults(request, path, is_streaming) if path.endswith(_WITH_DEFAULTS) else [request]
     if endpoint == path and not from_ogx and "/v1/v1/" not in path:
         return requests
@@ -80,6 +86,17 @@ def _with_arguments_applied(request: Request) -> Request:
     return replace(request, url=url, json=json_text.raw(body | extra_body))
 
 
+def secrets_left_out(text: bytes) -> int:
+    """Counts those in the headers among an SDK's arguments and results, which the text keeps and reading drops."""
+    if not re.search(rb'"(?:extra_headers|http_options|sdk_http_response)"', text):
+        return 0
+    document = json_text.loads(text)
+    groups = (headers for path in _HEADERS for headers in json_paths.objects(document, path))
+    headers = [(name.lower(), str(value)) for group in groups for name, value in group.items()]
+    unmasked = [(name, value) for name, value in headers if not is_masked(value)]
+    return sum(is_secret_header(name, value) or bool(shaped_like_keys(value)) for name, value in unmasked)
+
+
 def with_normalized_ids(document: dict[str, Any]) -> dict[str, Any]:
     mapping = document.get("id_normalization_mapping")
     if not mapping:
@@ -97,6 +114,9 @@ def error_reply(exception: Any) -> tuple[Any, Any]:
     """The status and body from which the SDK raises this exception again. The status is 0 if there was none."""
     status, body = json_paths.first(exception, "status_code"), json_paths.first(exception, "body")
     message = str(json_paths.first(exception, "message") or "")
+    # google-genai's errors have no `status_code`, so only their message tells the reply.
+    if not status and (match := re.match(r"([45]\d\d) [^{]{0,80}\. (\{.{0,65536})\Z", message, re.DOTALL)):
+        return int(match[1]), _literal(match[2])
     # The openai SDK keeps only the "error" member as `body`, and quotes the whole reply in its message.
     quoted = re.match(r"Error code: \d+ - ([{\[].{0,65536})\Z", message, re.DOTALL)
     whole = quoted and _literal(quoted[1])
