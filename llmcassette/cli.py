@@ -23,7 +23,7 @@ from .session.options import checked, items_in
 from .session.template import Template
 from .session.test_context import Run, TestContext
 from .storage import cassette_tree, check, file, git_commit, tree
-from .storage.convert import Conversion
+from .storage.convert import FORMATS, Conversion
 from .storage.formats.reader import NotARecording
 from .storage.location import load
 from .transports import stream_readers
@@ -45,10 +45,10 @@ def _parser() -> argparse.ArgumentParser:
         subparser.set_defaults(run=function)
         return subparser
 
-    convert = command(_convert, "convert a cassette, or a tree of them, from or to vcrpy's format")
+    convert = command(_convert, "convert a cassette, or a tree of them, from or to another recorder's format")
     convert.add_argument("source")
     convert.add_argument("destination")
-    convert.add_argument("--to", choices=("llmcassette", "vcrpy"), default="llmcassette", help="the format to write")
+    convert.add_argument("--to", choices=FORMATS, default="llmcassette", help="the format to write")
     convert.add_argument("--split", action="store_true", help="write folder cassettes, with one file per recording")
     convert.add_argument("--normalize", action="store_true", help="take out ids, timestamps and idle headers")
     convert.add_argument("--dry-run", action="store_true", help="report, and write nothing")
@@ -133,7 +133,7 @@ def _convert(given: argparse.Namespace) -> int:
     if given.dry_run:
         _print(printable(f"{source} -> {destination}") for source, destination in report.converted)
     _print(printable(f"skipped {cause}") for cause in report.skipped)
-    for cause in report.failed:
+    for cause in (*(f"warning: {each}" for each in report.warnings), *report.failed):
         _complain(cause)
     print(
         f"{'Would convert' if given.dry_run else 'Converted'} {_counted(len(report.converted), 'cassette')} "
@@ -181,7 +181,7 @@ def _check(given: argparse.Namespace) -> int:
             files += 1
             for finding in check.findings(path, fix=given.fix, in_tree=path != root):
                 print(printable(finding.message) + " (fixed)" * finding.fixed)
-                fixed, left = fixed + finding.fixed, left + (not finding.fixed)
+                fixed, left = fixed + finding.fixed, left + (not finding.fixed and not finding.is_warning)
     print(f"Checked {_counted(files, 'file')}: {_counted(left, 'problem')}" + (f", {fixed:,} fixed." if fixed else "."))
     return 1 if left else 0
 

@@ -14,6 +14,7 @@ from ..messages import capture
 from ..messages.recording import NO_REPLY, Break, Recording, Request, changed
 from ..messages.url import Address
 from ..scrub.scrubber import issues_token, without_keys
+from ..storage.formats import ogx_vertex
 from ..storage.location import Location, set_aside
 from ..storage.real_files import real_files
 from ..storage.snapshot import Snapshot
@@ -141,6 +142,7 @@ class Session:
                     return answer
             shown = self.recorder.secrets.request(request, self._credentials(sent))
             shown = self._filters.hidden_request(shown) if self._filters else shown
+            shown = ogx_vertex.as_stored_in(self.loaded, shown)
             self._raise(CassetteMiss(explanation(self.location.path, shown, self._playlist, self.remedy())))
 
     def _filtered(self, sent: Sent) -> Request | None:
@@ -159,7 +161,8 @@ class Session:
             forms = self.recorder.secrets.stored_forms(request, self._credentials(sent))
             played = next(filter(None, (self._playlist.play(*form) for form in forms)), None)
         if played is None:
-            return None
+            anywhere = ogx_vertex.comparable(request)
+            return self._from_recordings(sent, anywhere) if anywhere else None
         recording, positions, has_next = played
         self.recorder.played.update(positions)
         if self.may_record and issues_token(recording):

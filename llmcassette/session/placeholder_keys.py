@@ -66,6 +66,10 @@ def place(names: Iterable[str]) -> Callable[[], None]:
     return release
 
 
+def placeholder_for(name: str) -> str:
+    return _PREFIX + name
+
+
 def _is_real(name: str) -> bool:
     return os.environ.get(name, "") not in ("", _PREFIX + name)
 

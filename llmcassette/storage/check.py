@@ -9,7 +9,7 @@ from ..messages import json_text
 from ..messages.recording import Recording, changed
 from ..scrub.scrubber import Scrubber
 from ..scrub.secret_patterns import shaped_like_keys
-from . import disk
+from . import disk, unplayable
 from .formats import detect, reader, writer
 from .formats.decoding import as_utf8
 from .location import Location
@@ -18,6 +18,7 @@ from .location import Location
 class Finding(NamedTuple):
     message: str
     fixed: bool = False
+    is_warning: bool = False  # and so no problem
 
 
 def findings(path: str, *, fix: bool, in_tree: bool) -> Iterator[Finding]:
@@ -30,6 +31,7 @@ def findings(path: str, *, fix: bool, in_tree: bool) -> Iterator[Finding]:
         if not (in_tree and isinstance(error, reader.NotARecording)):
             yield Finding(str(error))
         return
+    yield from (Finding(f"warning: {each}", is_warning=True) for each in unplayable.warnings_for(path, recordings))
     problems, mended = [], []
     for position, recording in enumerate(recordings, 1):
         clean, secrets = _scrubbed(recording)

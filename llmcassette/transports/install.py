@@ -5,6 +5,7 @@ from .patches import (
     aiohttp,
     dspy,
     event_loops,
+    google_auth,
     http_client,
     httpcore,
     httpx,
@@ -17,7 +18,7 @@ from .patches import (
 )
 from .patching import Patches
 
-_CLIENTS = (http_client, httpx, httpcore, urllib3, aiohttp, tornado, dspy, litellm)
+_CLIENTS = (http_client, httpx, httpcore, urllib3, aiohttp, tornado, dspy, litellm, google_auth)
 _TARGETS = [each for patch in (*_CLIENTS, native, event_loops, process_pools) for each in patch.TARGETS]
 _patches: Patches = Patches([*_TARGETS, *vcrpy.targets(lambda: _patches.patched)])
 

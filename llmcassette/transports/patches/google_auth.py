@@ -4,7 +4,7 @@ import os
 import re
 from typing import Any
 
-from ...scrub.scrubber import issues_token
+from ...scrub.token_exchange import issues_token
 from ...session.handler import Session
 from ...session.placeholder_keys import placeholder_for
 from .. import open_cassettes
@@ -17,6 +17,8 @@ _VERTEX = re.compile(r"/projects/([^/]+)/locations/[^/]+/(?:publishers|endpoints
 def _first_source(original: Function) -> Function:
     def credentials_and_project(*args: Any, **kwargs: Any) -> Any:
         session = open_cassettes.current()
+        if session is not None and not isinstance(session, Session):  # in a worker, which has only a stand-in for it
+            return original(*args, **kwargs)
         if session is None or not session.options.placeholder_keys or session.mode in ("all", "off"):
             return original(*args, **kwargs)
         projects = [match[1] for each in session.loaded if (match := _VERTEX.search(each.request.endpoint))]
