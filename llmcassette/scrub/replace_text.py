@@ -1,9 +1,11 @@
 """Replaces text wherever a request or response holds it, also where it runs across the chunks of a stream."""
 
 import base64
+import re
 from bisect import bisect_right
-from collections.abc import Callable, Mapping
-from itertools import accumulate
+from collections.abc import Callable, Sequence
+from itertools import accumulate, chain, compress
+from operator import attrgetter
 from typing import Any
 
 from msgspec.structs import replace
@@ -11,23 +13,11 @@ from msgspec.structs import replace
 from ..messages import json_paths, json_text, providers
 from ..messages.codecs.payload import encode_text
 from ..messages.recording import Payload, Request, Response
-from .secret_patterns import Span
 
+Span = tuple[int, int, str]  # start, end, and what replaces that text
 Finder = Callable[[str], list[Span]]
 _INDEXES = providers.declared("indexes")
-
-
-def literals(replacements: Mapping[str, str]) -> Finder:
-    def find(text: str) -> list[Span]:
-        spans = []
-        for literal, replacement in replacements.items():
-            start = text.find(literal)
-            while start >= 0:
-                spans.append((start, start + len(literal), replacement))
-                start = text.find(literal, start + len(literal))
-        return spans
-
-    return find
+_LABELS = attrgetter("before", "id", "event")
 
 
 def _disjoint(spans: list[Span]) -> list[Span]:
@@ -96,29 +86,50 @@ class Rewriter:
         url, headers = self.text(request.url), self.value(request.headers)
         return request if self.count == count else replace(request, url=url, headers=headers)
 
-    def response(self, response: Response) -> Response:
+    def response(self, response: Response, only_with: Sequence[bytes] | None = None) -> Response:
+        """With `only_with`, chunks are not joined, and those whose JSON holds none of these are not looked at."""
         count = self.count
-        originals = [content_of(payload) for payload in response.payloads]
-        contents = [content_of(payload) for payload in response.payloads] if response.is_streaming else list(originals)
-        if response.is_streaming:
-            self._join_and_rewrite(contents)
-        contents = [self._bytes(content) if isinstance(content, bytes) else self.value(content) for content in contents]
-        if self.count > count:
-            self._drop_logprobs(contents)
-        in_contents = self.count > count
-        payloads = []
-        for payload, original, content in zip(response.payloads, originals, contents, strict=True):
-            if in_contents and content != original:
-                payload = with_content(payload, content)
-            labels = [payload.before, payload.id, payload.event, payload.headers]
-            if any(labels) and (new := self.value(labels)) is not labels:
-                payload = replace(payload, before=new[0], id=new[1], event=new[2], headers=new[3])
-            payloads.append(payload)
+        payloads = list(response.payloads)
+        if only_with is None:
+            payloads = self._contents(payloads, joined=response.is_streaming)
+        elif positions := _positions_with(only_with, payloads):
+            for at, payload in zip(positions, self._contents([payloads[at] for at in positions]), strict=True):
+                payloads[at] = payload
+        labels = [
+            *chain.from_iterable(set(map(_LABELS, payloads))),
+            *(each.headers for each in payloads if each.headers),
+        ]
+        if Rewriter(self._find).value(labels) is not labels:
+            payloads = [*map(self._labels, payloads)]
         error = response.error and replace(response.error, message=self.text(response.error.message))
         headers, tail, reason = self.value([response.headers, response.tail, response.reason])
         if self.count == count:
             return response
         return replace(response, payloads=tuple(payloads), headers=headers, tail=tail, reason=reason, error=error)
+
+    def _labels(self, payload: Payload) -> Payload:
+        before, last_id, event, headers = self.value([*_LABELS(payload), payload.headers])
+        return replace(payload, before=before, id=last_id, event=event, headers=headers)
+
+    def _contents(self, payloads: list[Payload], *, joined: bool = False) -> list[Payload]:
+        count = self.count
+        contents = [*map(content_of, payloads)]
+        if joined:
+            if not self._may_change(contents):
+                return payloads
+            self._join_and_rewrite(contents)
+        contents = [self._bytes(content) if isinstance(content, bytes) else self.value(content) for content in contents]
+        if self.count == count:
+            return payloads
+        self._drop_logprobs(contents)
+        pairs = zip(payloads, contents, strict=True)
+        return [each if content == content_of(each) else with_content(each, content) for each, content in pairs]
+
+    def _may_change(self, contents: list[Any]) -> bool:
+        """Chunks repeat their keys and most of their values, so each text is searched once."""
+        texts = {each.decode("utf-8", "surrogateescape") for each in contents if type(each) is bytes}
+        _gather(contents, texts)
+        return any(map(self._find, texts))
 
     def _join_and_rewrite(self, contents: list[Any]) -> None:
         series: dict[tuple[Any, ...], list[json_paths.Place]] = {}
@@ -141,7 +152,7 @@ class Rewriter:
 def _collect(node: Any, path: tuple[Any, ...], series: dict[tuple[Any, ...], list[json_paths.Place]]) -> None:
     """Groups strings by their path, where list positions don't count but a choice's or block's index does."""
     if isinstance(node, dict):
-        path += tuple(node[name] for name in _INDEXES if type(node.get(name)) is int and node[name])
+        path += _indexes_of(node)
     for key, item in node.items() if isinstance(node, dict) else enumerate(node):
         if isinstance(item, str | dict | list):
             inner = (*path, key) if isinstance(key, str) else path
@@ -149,6 +160,47 @@ def _collect(node: Any, path: tuple[Any, ...], series: dict[tuple[Any, ...], lis
                 series.setdefault(inner, []).append((node, key))
             else:
                 _collect(item, inner, series)
+
+
+def _gather(nodes: list[Any], texts: set[str]) -> None:
+    """Adds each key and string of `nodes`, which share a path, and each series that `_collect` would join.
+
+    It takes one field of all chunks at a time, which is several times faster than a chunk at a time.
+    """
+    kinds = set(map(type, nodes))
+    while list in kinds:
+        nodes = [item for node in nodes for item in (node if type(node) is list else (node,))]
+        kinds = set(map(type, nodes))
+    if str in kinds:
+        pieces = nodes if len(kinds) == 1 else [node for node in nodes if type(node) is str]
+        texts.update(distinct := set(pieces), ["".join(pieces)] if len(distinct) > 1 else [])
+    if dict not in kinds:
+        return
+    objects = nodes if len(kinds) == 1 else [node for node in nodes if type(node) is dict]
+    texts.update(keys := set().union(*objects))
+    groups: dict[tuple[Any, ...], list[Any]] = {(): objects}
+    if any(node.get(name) for name in _INDEXES if name in keys for node in objects):
+        groups = {}
+        for node in objects:
+            groups.setdefault(_indexes_of(node), []).append(node)
+    for group in groups.values():
+        for key in keys if len(groups) == 1 else set().union(*group):
+            _gather([node[key] for node in group if key in node], texts)
+
+
+def _indexes_of(node: dict[str, Any]) -> tuple[Any, ...]:
+    return tuple(node[name] for name in _INDEXES if type(node.get(name)) is int and node[name])
+
+
+def _positions_with(signs: Sequence[bytes], payloads: list[Payload]) -> list[int]:
+    """Of the payloads whose JSON holds one of the signs, and of those that are not JSON."""
+    documents = [payload.json for payload in payloads]
+    positions = set() if all(documents) else {at for at, document in enumerate(documents) if not document}
+    whole = b"".join(documents)
+    if present := [sign for sign in signs if sign in whole]:
+        search = re.compile(b"|".join(map(re.escape, present))).search
+        positions.update(compress(range(len(documents)), map(search, documents)))
+    return sorted(positions)
 
 
 def content_of(payload: Payload) -> Any:

@@ -2,41 +2,77 @@
 
 import base64
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
+from copy import deepcopy
 from typing import Any
-from urllib.parse import quote, unquote, unquote_plus, urlsplit
+from urllib.parse import unquote, unquote_plus, urlsplit
 
 from msgspec.structs import replace
 
 from ..messages import json_paths, json_text
-from ..messages.recording import Recording, Request, Response, changed
+from ..messages.codecs.payload import encode_text
+from ..messages.recording import Payload, Recording, Request, Response, changed
+from . import fields, format1
 from . import secret_patterns as patterns
-from .replace_text import Rewriter, content_of, literals, with_content
-from .secret_patterns import MARKER, Span
+from .encodings import occurrences, within_base64
+from .key_shapes import shaped_like_keys
+from .links import secrets_in_links
+from .replace_text import Finder, Rewriter, Span, content_of, with_content
+from .secret_patterns import MARKER
 
 _USER_INFO = re.compile(r"^([A-Za-z][\w+.-]{0,30}://)[^/?#]*@")
 _PAIR = re.compile(r"(?:^|(?<=[?&#]))([^?&#=]++)=([^&#]++)")
-_LINK = re.compile(r"https?://\S++")
 _LINK_IN_HEADER = re.compile(r"(?:https?:)?/[^\s<>]*+")
 _LOGIN = re.compile(r"(?:token|login|sign-?in|auth|authenticate|credential|session)s?/?$", re.IGNORECASE)
+_ISSUED_IN_TEXT = re.compile(
+    r"(?:(?:^|&)(?:access|refresh|id)_token=|<(?:SecretAccessKey|SessionToken)>)(?P<token>[^&<\s]++)"
+)
+_SCHEME = re.compile(r"^(?:Bearer|Basic|Token|Key|Api-?Key) +", re.IGNORECASE)
+_ISSUED_IN_CHUNK = (b'_token"', b'Token"', b'ecret"', b'"mcp')
 
 
 def without_keys(text: str) -> str:
-    """For the names of tests, whose parameters may be keys."""
-    return Rewriter(patterns.shaped_like_keys).text(text)
+    """For the names of tests, whose parameters may be keys. Cassettes are found by these, so format 1 counts too."""
+    return Rewriter(lambda text: [*format1.shaped_like_keys(text), *_marked(shaped_like_keys(text))]).text(text)
+
+
+def _marked(places: Iterable[tuple[int, int]]) -> list[Span]:
+    return [(start, end, MARKER) for start, end in places]
+
+
+def finder_of(credentials: Collection[str], *, by_looks: bool = True) -> Finder:
+    """For these credentials in any encoding, and with `by_looks` for what looks like one."""
+
+    def find(text: str) -> list[Span]:
+        places = [place for credential in credentials for place in occurrences(credential, text)]
+        return _marked([*places, *shaped_like_keys(text), *secrets_in_links(text)] if by_looks else places)
+
+    find_encoded = within_base64(find, credentials)
+    return lambda text: [] if len(text) < patterns.MIN_CREDENTIAL else find(text) + find_encoded(text)
+
+
+def is_traceable(credential: str) -> bool:
+    """Whether it can be told from other text."""
+    return (
+        len(credential) >= patterns.MIN_CREDENTIAL and not patterns.is_masked(credential) and credential not in MARKER
+    )
 
 
 def credentials_in(url: str, headers: Iterable[tuple[str, str]]) -> set[str]:
     """What a message authenticates with, so that echoes of it can be found."""
-    found = {unquote(urlsplit(url).password or "")}
+    parts = urlsplit(url)
+    found = {unquote(parts.password or "")}
+    if parts.username and not parts.password and patterns.could_be_credential("key", parts.username):
+        found.add(unquote(parts.username))
     for name, value in headers:
         name = name.lower()
         if not patterns.is_secret_header(name, value) or not patterns.is_echo_secret(name, value):
             continue
         if "cookie" in name:
-            cookies = value.split(";")[: 1 if name.startswith("set-") else None]
-            found.update(cookie.partition("=")[2].strip('" ') for cookie in cookies)
+            for cookie in value.split(";")[: 1 if name.startswith("set-") else None]:
+                label, _, text = (part.strip('" ') for part in cookie.partition("="))
+                found.update((text, unquote(text)) if patterns.is_secret_cookie(label, unquote(text)) else ())
         elif value.startswith("AWS4-"):
             found.update(re.findall(r"(?:Credential|Signature)=([^/, ]+)", value))
         else:
@@ -44,19 +80,19 @@ def credentials_in(url: str, headers: Iterable[tuple[str, str]]) -> set[str]:
             found.add(token)
             if value.startswith("Basic "):
                 with suppress(ValueError):
-                    found.add(base64.b64decode(token).decode().partition(":")[2])
-    return found
+                    user, _, password = base64.b64decode(token).decode().partition(":")
+                    found.add(password or user)
+    return set(filter(is_traceable, found))
 
 
 class Scrubber:
     """For one exchange: its request, then its response. `count` says how many secrets were replaced."""
 
     def __init__(self, credentials: Iterable[str] = ()) -> None:
-        self._credentials: dict[str, str] = {}
-        self._find_credentials = literals(self._credentials)
-        self._rewriter = Rewriter(self._find)
+        self.credentials: set[str] = set()  # those given, and those that were known by their name
+        self._rewriter = Rewriter(lambda text: self._find(text))
         self._by_name = 0
-        self.named: set[str] = set()  # the secrets that were known by their name
+        self._find = finder_of(())
         self.learn(credentials)
 
     @property
@@ -64,28 +100,16 @@ class Scrubber:
         return self._by_name + self._rewriter.count
 
     def learn(self, credentials: Iterable[str]) -> None:
-        for credential in credentials:
-            if (
-                len(credential) >= patterns.MIN_CREDENTIAL
-                and not patterns.is_masked(credential)
-                and credential not in MARKER
-            ):
-                self._credentials |= dict.fromkeys((credential, quote(credential, safe="", errors="replace")), MARKER)
+        if new := set(filter(is_traceable, credentials)) - self.credentials:
+            self.credentials |= new
+            self._find = finder_of(tuple(self.credentials))
 
-    def _find(self, text: str) -> list[Span]:
-        if len(text) < patterns.MIN_CREDENTIAL:
-            return []
-        spans = patterns.shaped_like_keys(text) + self._find_credentials(text)
-        if text.startswith("http") and _LINK.fullmatch(text):
-            spans += [(*match.span(2), MARKER) for match in _secret_pairs(text, patterns.is_secret_in_link)]
-        return spans
-
-    def _hidden(self, secret: str) -> str:
+    def _hidden(self, secret: str, name: str = "") -> str:
         if patterns.is_masked(secret):
             return secret
         self._by_name += 1
-        self.named.add(secret)
-        self.learn([secret])
+        if patterns.is_echo_secret(name.lower(), secret) or not patterns.is_secret_header(name.lower()):
+            self.learn([_SCHEME.sub("", secret)])
         return MARKER
 
     def _pairs(self, text: str, **context: bool) -> str:
@@ -98,8 +122,8 @@ class Scrubber:
     def _url(self, url: str, **context: bool) -> str:
         url, users = _USER_INFO.subn(r"\1", url)
         self._by_name += users
-        base, mark, query = url.partition("?")
-        return base + mark + self._pairs(query, **context)
+        start = len(re.split("[?#]", url, maxsplit=1)[0])
+        return url[:start] + self._pairs(url[start:], **context)
 
     def _links(self, header: str) -> str:
         is_callback = "state=" in header  # OAuth's redirect
@@ -119,6 +143,10 @@ class Scrubber:
         for parent, key in json_paths.places(value, "metadata.*"):
             if isinstance(parent[key], str) and patterns.is_secret_parameter(str(key), ""):
                 self.learn([parent[key]])
+        # The request of a call that has no HTTP form holds its SDK's arguments.
+        if (call := json_paths.first(value, "request")) and not str(json_paths.first(call, "url")).startswith("http"):
+            copy = deepcopy(call)
+            value = value | {"request": copy} if self._hide(fields.sent_secrets(copy)) else value
         return self._rewriter.value(value)
 
     def request(self, request: Request) -> Request:
@@ -133,7 +161,7 @@ class Scrubber:
         return self._rewriter.request(request)
 
     def _named_in_body(self, request: Request) -> Any:
-        body, endpoint = request.body, request.address.endpoint
+        body = request.body
         if request.encoding == "form" or (request.encoding == "text" and re.fullmatch(r"[\w.%-]++=\S*+", body)):
             return self._pairs(body, in_grant="grant_type=" in body)
         if request.encoding == "multipart":
@@ -147,11 +175,27 @@ class Scrubber:
             # JSON fields named `key` or `token` are mostly content, so only the plain names count there.
             if isinstance(parent[key], str) and patterns.is_secret_parameter(name, "", in_grant=in_grant):
                 parent[key] = self._hidden(parent[key])
-        for path in endpoint.request_secrets if endpoint else ():
-            for parent, key in json_paths.places(body, path):
-                if isinstance(parent[key], str) and (path[-1] != "*" or patterns.is_secret_header(str(key).lower())):
-                    parent[key] = self._hidden(parent[key])
+        if request.encoding == "text":
+            return self._in_json_text(body)
+        if request.encoding == "multipart":
+            return [part | {"text": self._in_json_text(part["text"])} if "text" in part else part for part in body]
+        self._hide(fields.sent_secrets(body))
         return body
+
+    def _hide(self, places: Iterable[json_paths.Place]) -> bool:
+        count = self._by_name
+        for parent, key in places:
+            parent[key] = self._hidden(parent[key], str(key) if "-" in str(key) else "")
+        return self._by_name > count
+
+    def _in_json_text(self, text: str) -> str:
+        """For a form's field or a file that is JSON, or JSON lines as a batch of requests is."""
+        documents = [text] if json_text.is_document(encode_text(text)) else text.split("\n")
+        for position, document in enumerate(documents):
+            is_json = json_text.is_document(data := encode_text(document))
+            if is_json and self._hide(fields.sent_secrets(value := json_text.loads(data))):
+                documents[position] = json_text.dumps(value).decode() + document[len(document.rstrip()) :]
+        return "\n".join(documents)
 
     def response(self, request: Request, response: Response, keep_headers: Iterable[str] = ()) -> Response:
         headers = self._without_secret_headers(response.headers, keep_headers)
@@ -160,11 +204,21 @@ class Scrubber:
         headers = {name: [*map(self._links, values)] for name, values in headers.items()}
         if headers != response.headers:
             response = replace(response, headers=headers)
-        count = self.count
-        content = _with_issued_tokens(request, response, self._hidden)
-        if self.count > count:
-            response = replace(response, payloads=(with_content(response.payloads[0], content),))
+        at_login, count = _LOGIN.search(request.endpoint) is not None, self.count
+        if not response.is_streaming or _may_issue(response.payloads):
+            payloads = tuple(self._without_issued(payload, at_login) for payload in response.payloads)
+            response = replace(response, payloads=payloads) if self.count > count else response
         return self._rewriter.response(response)
+
+    def _without_issued(self, payload: Payload, at_login: bool) -> Payload:
+        count, content = self.count, content_of(payload)
+        if isinstance(content, str):
+            content = _ISSUED_IN_TEXT.sub(
+                lambda match: match[0].removesuffix(match["token"]) + self._hidden(match["token"]), content
+            )
+        else:
+            self._hide(fields.issued_secrets(content, at_login=at_login))
+        return with_content(payload, content) if self.count > count else payload
 
     def recording(self, recording: Recording) -> Recording:
         self.learn(credentials_in(recording.request.url, recording.request.headers.items()))
@@ -176,42 +230,13 @@ class Scrubber:
         return changed(recording, request=request, response=response, aliases=aliases)
 
 
+def _may_issue(chunks: Iterable[Payload]) -> bool:
+    whole = b"".join([chunk.json for chunk in chunks])
+    return any(sign in whole for sign in _ISSUED_IN_CHUNK)
+
+
 def _secret_pairs(text: str, is_secret: Callable[[str, str], bool]) -> list[re.Match[str]]:
     pairs = ((match, unquote_plus(match[2])) for match in _PAIR.finditer(text))
     return [
         match for match, value in pairs if is_secret(unquote_plus(match[1]), value) and not patterns.is_masked(value)
     ]
-
-
-def _with_issued_tokens(request: Request, response: Response, change: Callable[[str], str]) -> Any:
-    """The body of a token exchange's reply, with each token in it changed."""
-    if request.address.endpoint or response.is_streaming or len(response.payloads) != 1:
-        return None
-    content = content_of(response.payloads[0])
-    if isinstance(content, str):
-        return patterns.ISSUED_IN_TEXT.sub(
-            lambda match: match[0].removesuffix(match["token"]) + change(match["token"]), content
-        )
-    if isinstance(content, dict):
-        at_login = _LOGIN.search(request.endpoint) is not None
-        for parent, key in (place for path in ("*", "*.*", "*.*.*") for place in json_paths.places(content, path)):
-            token = parent[key]
-            if (
-                isinstance(token, str)
-                and token
-                and patterns.is_issued_token(str(key), at_login=at_login and len(token) > 5)
-            ):
-                parent[key] = change(token)
-    return content
-
-
-def issues_token(recording: Recording) -> bool:
-    """Whether replay would hand the client a token that no server accepts."""
-    tokens: list[str] = []
-
-    def note(token: str) -> str:
-        tokens.append(token)
-        return token
-
-    _with_issued_tokens(recording.request, recording.response, note)
-    return any(map(patterns.is_masked, tokens))

@@ -1,62 +1,52 @@
-"""How a secret is known: by its shape, or by the name that it is sent under."""
+"""How a secret is known by the name that it is sent under."""
 
 import re
 from functools import lru_cache
 
-from ..messages import providers
+from .key_shapes import is_random
 
 MARKER = "llmcassette-redacted"  # what a scrubbed secret becomes
 # Shorter values, such as the key "ollama", are too likely to be ordinary words.
 MIN_CREDENTIAL = 12
 
-Span = tuple[int, int, str]  # start, end, and what replaces that text
-
-# Quantifiers are possessive or bounded, so the search is linear.
-_SHAPES = (
-    r"(?:sk|csk|xai|pplx|nvapi|tvly)-(?P<dashed>[A-Za-z0-9_-]{20,}+)",
-    r"(?:gsk|hf|fw|r8|ek|gh[pousr])_[A-Za-z0-9]{24,}+",
-    r"(?:github_pat|lsv2_pt|lsv2_sk|tgp_v1|pcsk|jina)_[A-Za-z0-9_-]{30,}+",
-    r"-----BEGIN[ A-Z]{1,12}PRIVATE KEY-----(?:[A-Za-z0-9+/=\s]|\\[nr]){40,}+(?:-----END[ A-Z]{1,24}-----)?",
-    *providers.declared("key_shapes"),
+_MASK = re.compile(
+    rf"{MARKER}|<[^<>]*>(?:~as[\w.]*~)?|\[\w+\]|scrubbed|redacted|filtered|dummy|\*+|x+|",
+    re.IGNORECASE,
 )
-_STARTS = "".join(shape[0] for shape in providers.declared("key_shapes")) + "sgxphfnrecjtl-"
-_SHAPE = re.compile(rf"(?=[{_STARTS}])(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[23][0-9A-F]))(?:{'|'.join(_SHAPES)})")
-_BLOB = re.compile(r"(?:data:[^,]{0,100},)?+[A-Za-z0-9+/=_-]{512,}+")
-_RANDOM = re.compile(r"[A-Za-z0-9]{16}|[A-Z][a-z]?\d|\d[A-Z]|[a-z][A-Z]|\d{6}|^(?:proj|ant|svcacct|admin|or)-")
-_DENSE = re.compile(r"[A-Za-z0-9]{16}|(?i:secret|token|key)")
-_NAME = re.compile(r"[/\s]|^[a-z]+(?:[-_.:][a-z]+)*(?:[-_.:]?\d{1,4})?$")
-_MASK = re.compile(rf"{MARKER}|<[^<>]*>|\[\w+\]|scrubbed|redacted|filtered|dummy|\*+|x+|", re.IGNORECASE)
-
+# `<API_KEY>` stands for a secret. `<eos>` and `<EOS_TOKEN>` are a tokenizer's.
+_NAMES_A_SECRET = re.compile(
+    r"<(?:[^<>|]*(?:key|secret|password|credential|redacted|filtered|scrubbed|hidden|signature|app_?id)"
+    r"|(?:[^<>|]*(?:api|access|auth|bearer|session)[-_ ]?)?token|sig|auth(?:orization)?)>",
+    re.IGNORECASE,
+)
 _HEADER = re.compile(
     r"(?!.*(?:idempotency|page|next|continuation|surrogate|cache|websocket|access-control))(?:.*[-_])?"
     r"(?:auth(?:orization|entication)?|apikey|key|token|jwt|secret|password|credentials?|signature|cookie2?"
     r"|organization|org|project)(?:-id)?"
 )
 _HEADER_VALUE = re.compile(r'^(?:Bearer|Basic) [^\s=]+=*$|"(?:api_?key|password|secret)" ?:')
-_SIGNING = r"x-(?:amz|goog)-(?:signature|credential|security-token)|api[-_]?key|access_?token"
-_ALWAYS = re.compile(
-    rf"{_SIGNING}|(?:refresh|id|auth|api|subject|actor|session|webidentity)[-_]?token|(?:client|api)_?secret"
-    r"|client_assertion|password|passwd|subscription-key|code_verifier|(?:secret|private|access)_?key",
+_SESSION_COOKIE = re.compile(
+    r"(?:sess(?:ion)?|(?<![a-z])sid|token|auth|jwt|api_?key|secret|[cx]srf|password|ticket|remember_?me)"
+    r"(?:[-_.]?(?:id|key|\d+))?$",
     re.IGNORECASE,
 )
-_IF_LONG = ("key", "token", "secret", "sig", "signature", "auth", "authorization", "appid")
-_SIGNED_URL = re.compile(rf"{_SIGNING}|sig|signature", re.IGNORECASE)
-_IN_GRANT = ("code", "assertion", "device_code")
-_ISSUED = re.compile(r"(?:access|refresh|id|session)_?token|secret_?(?:access_?)?key|client_?secret", re.IGNORECASE)
-ISSUED_IN_TEXT = re.compile(
-    r"(?:(?:^|&)(?:access|refresh|id)_token=|<(?:SecretAccessKey|SessionToken)>)(?P<token>[^&<\s]++)"
+ALWAYS = re.compile(
+    r"x-(?:amz|goog)-(?:signature|credential|security-token)|(?:x-)?api[-_]?key"
+    r"|(?:access|refresh|id|auth|authorization|api|bearer|private|subject|actor|session|webidentity)[-_]?token"
+    r"|(?:client|api|app)_?secret|client_assertion|password|passwd|subscription-key|code_verifier"
+    r"|(?:secret|private|access|(?:aws_?)?secret_?access)_?key",
+    re.IGNORECASE,
 )
+AMBIGUOUS = ("key", "token", "secret", "sig", "signature", "auth", "authorization", "appid")
+_IN_GRANT = ("code", "assertion", "device_code")
 
-
-def shaped_like_keys(text: str) -> list[Span]:
-    if len(text) < 20 or _BLOB.fullmatch(text):
-        return []
-    return [(*match.span(), MARKER) for match in _SHAPE.finditer(text) if _is_key(match["dashed"])]
-
-
-def _is_key(dashed: str | None) -> bool:
-    """Neither "sk-learn-is-a-library" nor a stretch of URL-safe base64 is one."""
-    return dashed is None or (len(dashed) <= 400 and _RANDOM.search(dashed) is not None)
+_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+_FILE_OR_RECORD = re.compile(r"\.(?:[a-z][a-z0-9]{1,3}|parquet|jsonl|[A-Z]{3})$|^/?[a-z][a-z_-]{2,}[:/]|^<.*>$")
+_SAYS_SO = re.compile(
+    r"api.?key|secret.?(?:key|token|value)|(?:test|fake|dummy|access|auth).*(?:key|token)|[-_](?:secret|token)$",
+    re.IGNORECASE,
+)
+_WORDS = re.compile(r"(?:[A-Z]?[a-z]{2,}+|[A-Z]{2,}+|[-_.])++\d{0,4}")
 
 
 def is_masked(value: str) -> bool:
@@ -72,35 +62,41 @@ def is_echo_secret(name: str, value: str) -> bool:
     """Whether a secret header's value is a secret wherever it stands. The name of a project may be content too."""
     if re.search("org|project", name):
         return name.startswith(("openai-", "anthropic-"))
-    return could_be_credential(value) or not name.endswith("key") or "api" in name
+    if not name.endswith("key") or re.search("api|auth|access|secret|subscription|license", name):
+        return True
+    return could_be_credential("key", value)
 
 
-def could_be_credential(value: str) -> bool:
-    """For a value under a name that content has too: `key=customers/alice` must still tell requests apart."""
-    return len(value) >= MIN_CREDENTIAL and (_DENSE.search(value) is not None or _NAME.search(value) is None)
+def is_secret_cookie(name: str, value: str) -> bool:
+    """`timezone=America/Los_Angeles` is not one."""
+    return _SESSION_COOKIE.search(name) is not None or could_be_credential("key", value)
+
+
+def could_be_credential(name: str, value: str) -> bool:
+    """For a name that content has too. A `key` mostly names a file or a record, so there it takes more."""
+    if len(value) < MIN_CREDENTIAL or _FILE_OR_RECORD.search(value):
+        return False
+    if " " in value.strip():  # a sentence, unless these are the plus signs of base64 in a query
+        return len(value) > 12 * value.count(" ") and is_random(value)
+    if name.lower() == "key":
+        return _SAYS_SO.search(value) is not None or is_random(_UUID.sub("", value))
+    return not _WORDS.fullmatch(value) or _SAYS_SO.search(value) is not None or is_random(value)
 
 
 def is_secret_parameter(name: str, value: str, *, to_llm: bool = False, in_grant: bool = False) -> bool:
     """For queries, forms and top-level JSON fields."""
-    if _ALWAYS.fullmatch(name) or (in_grant and name in _IN_GRANT):
+    if ALWAYS.fullmatch(name) or (in_grant and name in _IN_GRANT):
         return True
-    return name.lower() in _IF_LONG and (to_llm or could_be_credential(value))
-
-
-def is_secret_in_link(name: str, value: str) -> bool:
-    """For a URL that a body quotes, where only what grants access is changed."""
-    return _SIGNED_URL.fullmatch(name) is not None and len(value) >= MIN_CREDENTIAL
-
-
-def is_issued_token(name: str, *, at_login: bool) -> bool:
-    return _ISSUED.fullmatch(name) is not None or (at_login and name.lower() in ("token", "jwt"))
+    return name.lower() in AMBIGUOUS and (to_llm or could_be_credential(name, value))
 
 
 @lru_cache(maxsize=1024)
 def _is_masked_secret(name: str, value: str) -> bool:
     if not is_masked(value):
         return False
-    return value == MARKER or _ALWAYS.fullmatch(name) is not None or (value[0] == "<" and name.lower() in _IF_LONG)
+    return bool(
+        value == MARKER or ALWAYS.fullmatch(name) or (name.lower() in AMBIGUOUS and _NAMES_A_SECRET.match(value))
+    )
 
 
 def is_masked_secret(name: str, value: str) -> bool:

@@ -7,8 +7,9 @@ from typing import NamedTuple
 from ..errors import CassetteError
 from ..messages import json_text
 from ..messages.recording import Recording, changed
+from ..scrub.key_shapes import shaped_like_keys
+from ..scrub.quoted_credentials import scrubbed_together
 from ..scrub.scrubber import Scrubber
-from ..scrub.secret_patterns import shaped_like_keys
 from . import disk
 from .formats import detect, reader, writer
 from .formats.decoding import as_utf8
@@ -31,8 +32,8 @@ def findings(path: str, *, fix: bool, in_tree: bool) -> Iterator[Finding]:
             yield Finding(str(error))
         return
     problems, mended = [], []
-    for position, recording in enumerate(recordings, 1):
-        clean, secrets = _scrubbed(recording)
+    for position, (recording, scrubbed) in enumerate(zip(recordings, scrubbed_together(recordings), strict=True), 1):
+        clean, secrets = _scrubbed_as_text(*scrubbed)
         place = f"{path}: {'interaction' if is_vcrpy else 'recording'} {position}"
         if secrets:
             problems.append(f"{place}: {secrets} secret{'s' * (secrets > 1)}")
@@ -40,7 +41,7 @@ def findings(path: str, *, fix: bool, in_tree: bool) -> Iterator[Finding]:
             problems.append(f"{place}: stale preview: it is not the text of the chunks")
             clean = changed(clean)
         mended.append(clean)
-    if is_vcrpy and not problems and shaped_like_keys(as_utf8(data).decode()):
+    if is_vcrpy and not problems and any(shaped_like_keys(as_utf8(data).decode())):
         problems.append(f"{path}: a secret outside its requests and responses")
     if fix and problems and is_vcrpy:
         problems.append(f"{path}: a vcrpy cassette is never written to; `llmcassette convert` removes its secrets")
@@ -55,13 +56,11 @@ def findings(path: str, *, fix: bool, in_tree: bool) -> Iterator[Finding]:
     yield from map(Finding, problems)
 
 
-def _scrubbed(recording: Recording) -> tuple[Recording, int]:
+def _scrubbed_as_text(recording: Recording, secrets: int) -> tuple[Recording, int]:
+    """Once more over all of its text, for unknown keys and for recordings that are no HTTP."""
     scrubber = Scrubber()
-    if recording.replayable:
-        recording = scrubber.recording(recording)
-    # Once more over all of its text, for unknown keys and for recordings that are no HTTP.
     document = json_text.loads(writer.text_of(recording))
     if (clean := scrubber.value(document)) is not document:
         (recording,) = reader.read(writer.pretty(json_text.dumps(clean)))
         recording = changed(recording) if recording.replayable else recording
-    return recording, scrubber.count
+    return recording, secrets + scrubber.count

@@ -1,0 +1,109 @@
+"""The fields of a JSON body that hold credentials, by their names and by what they are part of."""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Any, Literal
+
+from ..messages.json_paths import Place
+from . import secret_patterns as patterns
+
+# "setup" tells a server how to reach a tool or a data source. "auth" and "headers" are parts of that.
+Scope = Literal["plain", "content", "setup", "auth", "headers"]
+Rule = Callable[[str, str], bool]  # from a field's name and value
+
+# All names are compared in lower case, and without `_` and `-`.
+_SETUP = re.compile(r"tools?|tool(?:config|resources|sets?)|mcp\w*|datasources?|connect(?:or|ion)s?|env|\w*headers")
+_AUTH = re.compile(r"\w*(?:auth(?:entication|orization|config)?|credentials?|secrets|apikeyconfig)")
+_CONTENT = re.compile(
+    r"messages|contents|choices|candidates|documents|filters|inputexamples|logprobs(?:result)?"
+    r"|tool(?:use|result|calls)|function(?:call|response|declarations)|\w*schema"
+)
+_CONTENT_TYPE = re.compile(r"\w*(?:tool_use|_result|_call|_call_output|approval_request)|object")
+_ROLES = ("user", "assistant", "system", "developer", "tool", "model")
+_SECRET = re.compile(
+    r"\w*(?:apikey(?:string)?s?|secret(?:value|key)?|password|passphrase|connectionstring|(?:private|access)key)"
+    r"|(?:proxy)?authorization|cookie"
+)
+_MAYBE_SECRET = re.compile(r"(?!\w*(?:page|next|continuation|cache|idempotency))\w*(key|token|jwt|credentials?|auth)")
+_REFERENCE = re.compile(r"projects/|arn:")  # the name of a secret in a cloud's store
+_ISSUED = re.compile(r"(?:access|refresh|id|session)token|secret(?:access)?key|clientsecret")
+_ISSUED_IF_LONG = re.compile(r"\w*(?:access|auth|api|bearer|client)token|apikey|(?:signing|webhook)secret|privatekey")
+
+
+@lru_cache(maxsize=4096)
+def _plain(name: str) -> str:
+    return name.lower().replace("_", "").replace("-", "")
+
+
+def sent_secrets(body: Any) -> Iterator[Place]:
+    """Below the top level too, where a name such as `password` counts if the value looks the part."""
+    return _places([body], 0, "", "plain", _is_sent)
+
+
+def issued_secrets(body: Any, *, at_login: bool) -> Iterator[Place]:
+    def is_issued(name: str, value: str) -> bool:
+        name = _plain(name)
+        if _ISSUED.fullmatch(name) or (at_login and name in ("token", "jwt") and len(value) > 5):
+            return True
+        return _ISSUED_IF_LONG.fullmatch(name) is not None and patterns.could_be_credential(name, value)
+
+    return _places([body], 0, "", "plain", is_issued)
+
+
+def _is_sent(name: str, value: str) -> bool:
+    return patterns.ALWAYS.fullmatch(name) is not None and patterns.could_be_credential(name, value)
+
+
+def _is_secret_in(scope: Scope, name: str, value: str) -> bool:
+    if _REFERENCE.match(value):
+        return False
+    if patterns.ALWAYS.fullmatch(name) or _SECRET.fullmatch(_plain(name)):
+        return True
+    if scope == "headers":  # whose names are anyone's choice
+        is_opaque = not name.lower().endswith("id") and patterns.could_be_credential("key", value)
+        return is_opaque or patterns.is_secret_header(name.lower(), value)
+    match = _MAYBE_SECRET.fullmatch(_plain(name))
+    return match is not None and (scope == "auth" or patterns.could_be_credential(match[1], value))
+
+
+def _scope_of(name: str, node: dict[str, Any], outer: Scope) -> Scope:
+    kind = node.get("type")
+    if kind in ("mcp", "mcp_server") or "server_url" in node:  # a message may bring a server along
+        return "setup"
+    is_schema = name == "parameters" and "properties" in node
+    if outer == "content" or is_schema or _CONTENT.fullmatch(name):
+        return "content"
+    if isinstance(kind, str) and _CONTENT_TYPE.fullmatch(kind) and (kind != "object" or "properties" in node):
+        return "content"
+    if name.endswith("headers") and outer != "plain":
+        return "headers"
+    if _AUTH.fullmatch(name):
+        return "auth"
+    return "setup" if outer == "plain" and _SETUP.fullmatch(name) else outer
+
+
+def _places(parent: Any, key: Any, name: str, scope: Scope, rule: Rule) -> Iterator[Place]:
+    node = parent[key]
+    if isinstance(node, str):
+        if scope != "content" and (rule(name, node) or (scope != "plain" and _is_secret_in(scope, name, node))):
+            yield parent, key
+    elif isinstance(node, list):
+        for index in [index for index, item in enumerate(node) if type(item) is not float]:
+            yield from _places(node, index, name, scope, rule)
+    elif isinstance(node, dict):
+        scope = _scope_of(_plain(name), node, scope)
+        said = ("content", "parts") if node.get("role") in _ROLES else ()
+        passed = ("input", "args", "arguments") if "name" in node else ()  # to a tool
+        is_pair = "value" in node and scope == "headers"
+        for field in ["value"] if is_pair else node:
+            is_content = field in said or field in passed
+            label = _name_of_value(name, node) if field == "value" else field
+            yield from _places(node, field, label, "content" if is_content else scope, rule)
+
+
+def _name_of_value(outer: str, node: dict[str, Any]) -> str:
+    """For `{"name": "Authorization", "value": ...}` and `"client_secret": {"value": ...}`."""
+    if _plain(outer).endswith(("secret", "secrets")):
+        return "client_secret"
+    return str(node.get("name") or node.get("key") or "value")

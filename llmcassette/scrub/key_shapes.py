@@ -1,0 +1,71 @@
+"""Keys that are known by their shape, and how they differ from words that start in the same way."""
+
+import re
+from collections.abc import Iterator
+
+from ..messages import providers
+
+# A prefix that words have too, as in "sk-learn-RandomForestClassifier", counts only before something random.
+_PREFIXED = re.compile(
+    r"(?:(?:sk|csk|xai|pplx|nvapi|tvly|glpat|xox[abeprs]|xapp|GOCSPX)-(?=[\w-]{20})"
+    r"|(?:gsk|hf|fw|r8|ek|gh[pousr]|sk|sk_live|sk_test|rk_live|npm|vck|whsec)_(?=[A-Za-z0-9]{24})"
+    r"|(?:github_pat|lsv2_pt|lsv2_sk|tgp_v1|pcsk|jina|wandb_v1)_(?=[\w-]{30})"
+    r"|pa-(?=[\w-]{43}(?![\w-]))|dapi(?=[0-9a-f]{32}))"
+    r"(?P<rest>(?<=-)[\w-]{1,400}+(?![\w-])|(?<=_)[\w-]++|[0-9a-f]++)",
+    re.ASCII,
+)
+_ONLY_IN_KEYS = re.compile(r"ant-[a-z]+\d\d-|or-v1-|(?:proj|svcacct)-.{40}")
+_EXACT = re.compile(
+    "|".join(
+        [
+            r"-----BEGIN[ A-Z]{1,12}PRIVATE KEY-----(?:[A-Za-z0-9+/=\s]|\\+[nr/]){40,}+(?:-----END[ A-Z]{1,24}-----)?",
+            r"pypi-AgE[A-Za-z0-9_-]{50,}+",
+            *providers.declared("key_shapes"),
+        ]
+    )
+)
+# What may stand before a key: no letter or digit, unless it ends an escape or a terminal's colour code.
+_BOUNDARY = re.compile(
+    r"(?:[^A-Za-z0-9]|\\(?:[a-z]|u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|[0-7]{3})|%(?:25)*(?:[0-9a-fA-F]{2}|5[Cc][a-z])"
+    r"|=[0-9A-F]{2}|(?:\[|%5[Bb])(?:[0-9;]|%3[Bb])*[mKGHJ]|\(B)\Z"
+)
+_BLOB = re.compile(r"(?:data:[^,]{0,100},)?+[A-Za-z0-9+/=_-]{512,}+")
+
+_STRETCH = re.compile(r"[A-Za-z0-9]+")
+_PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
+_WORD = re.compile(r"(?i)(?=.*[aeiouy])(?!.*(?:[^aeiouy]{6}|(.)\1\1))[a-z]{3,20}")
+_DENSE = re.compile(r"(?=.{12})(?:\D*+\d++){3}|(?=.{24})\D*+\d|(?=.{16})[a-f]*+\d[0-9a-f]*+$")
+
+
+def is_random(text: str) -> bool:
+    """Whether it reads as chance, and not as words, numbers and abbreviations."""
+    stretches = _STRETCH.findall(text)
+    if any(len(each) > 3 and _WORD.fullmatch(each) and each[1:].islower() for each in stretches):
+        stretches = [each for each in stretches if len(each) > 6 or each.isalpha()]  # without "HBM3E" or "2025Q1"
+    in_words = odd = 0
+    for stretch in stretches:
+        if _DENSE.match(stretch):
+            odd += len(stretch)
+        elif not stretch.isdigit():
+            pieces = _PIECE.findall(stretch)
+            words = sum(len(piece) for piece in pieces if _WORD.fullmatch(piece))
+            # Chance makes short words too, but among many more pieces.
+            words = words if len(pieces) < 6 or len(stretch) > 3 * len(pieces) else 0
+            in_words, odd = in_words + words, odd + (len(stretch) - words if len(stretch) > 2 else 0)
+    return odd >= 16 or odd >= max(9, in_words * 2 / 3)
+
+
+def shaped_like_keys(text: str) -> Iterator[tuple[int, int]]:
+    """The start and end of each."""
+    if len(text) < 20:
+        return
+    is_blob = _BLOB.fullmatch(text)  # in which chance would spell a prefix sooner or later
+    for shape in (_PREFIXED, _EXACT):
+        match = shape.match(text) if is_blob else shape.search(text)
+        while match:
+            start, end = min(match.start(), match.start(match.lastindex or 0)), match.end()
+            if start and text[start] != "-" and not _BOUNDARY.search(text, max(0, start - 40), start):
+                end = max(match.start() + 1, end - 400)
+            elif shape is _EXACT or _ONLY_IN_KEYS.match(match["rest"]) or is_random(match["rest"]):
+                yield start, end
+            match = None if is_blob else shape.search(text, end)

@@ -1,0 +1,86 @@
+"""The values of `filter_sensitive_data`: hidden behind their placeholders in any encoding, and put back.
+
+A placeholder says how its value was spelled: `<EMAIL>~as.percent~` stands for `bob%40corp.test`.
+"""
+
+import re
+from collections.abc import Collection
+from functools import reduce
+
+from msgspec.structs import replace
+
+from ..messages.codecs.payload import encode_text
+from ..messages.recording import Recording, Request
+from .encodings import ENCODINGS, anchor_of, encodings_of, occurrences, within_base64
+from .replace_text import Rewriter, Span
+
+_IN_BASE64 = "placeholders_in_base64"  # a key of the stored request, which spares other recordings the search
+_TAG = rf"~as(?P<encodings>(?:\.(?:{'|'.join(ENCODINGS)}))*)_{{0,2}}~"
+
+
+class SensitiveData:
+    def __init__(self, pairs: Collection[tuple[str, str]]) -> None:
+        """Each pair is a placeholder and its value."""
+        self._values = dict(pairs)
+        self._placeholders = {value: placeholder for placeholder, value in pairs}
+        names = "|".join(map(re.escape, sorted(self._values, key=len, reverse=True))) or "(?!)"
+        self._tagged = re.compile(f"(?P<name>{names})(?:{_TAG})?")
+        self._hide_in_base64 = within_base64(lambda text: self._hide(text, is_base64=True), self._placeholders)
+        self._in_base64 = 0
+
+    @property
+    def placeholders(self) -> set[str]:
+        return set(self._values)
+
+    def _hide(self, text: str, *, is_base64: bool = False) -> list[Span]:
+        spans = []
+        for value, placeholder in self._placeholders.items():
+            for start, end in occurrences(value, text):
+                tag = "".join(f".{name}" for name in encodings_of(text[start:end], value))
+                if is_base64:  # the rest of the base64 keeps its offset, and so its padding
+                    self._in_base64 += 1
+                    tag += "_" * ((len(encode_text(text[start:end])) - len(encode_text(f"{placeholder}~as{tag}~"))) % 3)
+                spans.append((start, end, f"{placeholder}~as{tag}~" if tag or is_base64 else placeholder))
+        return spans
+
+    def hider(self) -> Rewriter:
+        return Rewriter(self._hide_all)
+
+    def _hide_all(self, text: str) -> list[Span]:
+        plain = self._hide(text)
+        encoded = self._hide_in_base64(text)
+        return plain + [new for new in encoded if not any(new[0] < end and start < new[1] for start, end, _ in plain)]
+
+    def _restore(self, text: str, *, is_base64: bool = False) -> list[Span]:
+        spans = []
+        for match in self._tagged.finditer(text):
+            if match["encodings"] is not None or not is_base64:
+                names = (match["encodings"] or "").split(".")[1:]
+                value = reduce(lambda value, name: ENCODINGS[name](value), names, self._values[match["name"]])
+                spans.append((*match.span(), value))
+        return spans
+
+    def _restorer(self, *, in_base64: bool) -> Rewriter:
+        if not in_base64:
+            return Rewriter(self._restore)
+        inner = within_base64(lambda text: self._restore(text, is_base64=True), [f"{each}~as" for each in self._values])
+        return Rewriter(lambda text: self._restore(text) + inner(text))
+
+    def hidden(self, recording: Recording) -> Recording:
+        hider, before = self.hider(), self._in_base64
+        request, response = hider.request(recording.request), hider.response(recording.response)
+        if self._in_base64 > before:
+            request = replace(request, extra=(request.extra or {}) | {_IN_BASE64: True})
+        return replace(recording, request=request, response=response)
+
+    def restored_request(self, request: Request) -> Request:
+        return self._restorer(in_base64=True).request(request)
+
+    def restored(self, recording: Recording) -> Recording:
+        in_base64 = _IN_BASE64 in (recording.request.extra or ())
+        restorer = self._restorer(in_base64=in_base64)
+        request, *aliases = map(restorer.request, (recording.request, *recording.aliases))
+        # A placeholder is written whole into one chunk, so the others need not be parsed.
+        signs = [b""] if in_base64 else [anchor_of(each).encode() for each in self._values]
+        response = restorer.response(recording.response, only_with=signs)
+        return replace(recording, request=request, aliases=tuple(aliases), response=response)
