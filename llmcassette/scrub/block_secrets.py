@@ -9,7 +9,7 @@ from functools import cached_property
 from ..messages import capture
 from ..messages.recording import Recording, Request, Response
 from . import format1
-from .quoted_credentials import guesses, recording_without, request_without
+from .quoted_credentials import guesses, recording_without, request_without, without_suspects
 from .replace_text import Rewriter
 from .scrubber import Scrubber, credentials_in, finder_of
 from .secret_patterns import MARKER
@@ -141,7 +141,8 @@ class BlockSecrets:
     def shown(self, request: Request) -> Request:
         """A live or stored request as a message may show it."""
         sensitive = self._sensitive()
-        return Scrubber(self._known()).request(sensitive.hider().request(request) if sensitive else request)
+        request = Scrubber(self._known()).request(sensitive.hider().request(request) if sensitive else request)
+        return without_suspects(request, self._loaded)
 
     def message(self, text: str) -> str:
         sensitive = self._sensitive()

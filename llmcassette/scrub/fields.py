@@ -29,6 +29,8 @@ _MAYBE_SECRET = re.compile(r"(?!\w*(?:page|next|continuation|cache|idempotency))
 _REFERENCE = re.compile(r"projects/|arn:")  # the name of a secret in a cloud's store
 _ISSUED = re.compile(r"(?:access|refresh|id|session)token|secret(?:access)?key|clientsecret")
 _ISSUED_IF_LONG = re.compile(r"\w*(?:access|auth|api|bearer|client)token|apikey|(?:signing|webhook)secret|privatekey")
+# JSON that holds none of these, in either case, has no such field.
+SIGNS = b'token" key secret pass connection auth cookie jwt" credential header assertion verifier -signature'.split()
 
 
 @lru_cache(maxsize=4096)

@@ -48,9 +48,9 @@ def is_random(text: str) -> bool:
             odd += len(stretch)
         elif not stretch.isdigit():
             pieces = _PIECE.findall(stretch)
-            words = sum(len(piece) for piece in pieces if _WORD.fullmatch(piece))
-            # Chance makes short words too, but among many more pieces.
-            words = words if len(pieces) < 6 or len(stretch) > 3 * len(pieces) else 0
+            found = [piece for piece in pieces if _WORD.fullmatch(piece) and (len(pieces) < 3 or not piece.isupper())]
+            # Chance makes words too, but among as many other pieces.
+            words = sum(map(len, found)) if len(pieces) - len(found) < 4 or len(found) > len(pieces) * 0.6 else 0
             in_words, odd = in_words + words, odd + (len(stretch) - words if len(stretch) > 2 else 0)
     return odd >= 16 or odd >= max(9, in_words * 2 / 3)
 

@@ -8,13 +8,15 @@ from collections.abc import Collection, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from ..messages import json_paths
 from ..messages.recording import Recording, Request, changed
-from .replace_text import Rewriter
+from .encodings import within_base64
+from .key_shapes import is_random
+from .replace_text import Rewriter, Span
 from .scrubber import Scrubber, finder_of
 from .secret_patterns import MARKER, MIN_CREDENTIAL
 
 _MARK = "quotes_credential"  # a key of the stored request
+_LONG_WORD = re.compile(rf"[A-Za-z0-9_+%-]{{{MIN_CREDENTIAL},}}")
 
 
 def request_without(credentials: Collection[str], request: Request) -> Request:
@@ -50,17 +52,33 @@ def scrubbed_together(recordings: Sequence[Recording]) -> list[tuple[Recording, 
 def _lines(request: Request) -> list[str]:
     texts = [request.url.split("/", 3)[-1]]
 
-    def note(text: str) -> str:
+    def note(text: str) -> list[Span]:
         texts.append(text)
-        return text
+        return []
 
-    json_paths.map_strings(request.body, note, keys=True)
+    note_decoded = within_base64(note)
+    Rewriter(note).value(request.body)
+    for text in texts:  # which grows meanwhile
+        note_decoded(text)
     return [line for text in texts for line in text.splitlines()]
+
+
+def _marked(recordings: Sequence[Recording]) -> list[Request]:
+    return [each.request for each in recordings if _MARK in (each.request.extra or ())]
+
+
+def without_suspects(request: Request, recordings: Sequence[Recording]) -> Request:
+    """For a miss, which comes before the call that would tell which random word is the credential."""
+
+    def find(text: str) -> list[Span]:
+        return [(*word.span(), MARKER) for word in _LONG_WORD.finditer(text) if is_random(word[0])]
+
+    return Rewriter(find).request(request) if _marked(recordings) else request
 
 
 def guesses(request: Request, recordings: Sequence[Recording]) -> Iterator[set[str]]:
     """For each marked recording, the words that `request` has where that one has had a credential."""
-    marked = [each.request for each in recordings if _MARK in (each.request.extra or ())]
+    marked = _marked(recordings)
     lines = _lines(request) if marked else []
     for stored in marked:
         known, words = set(_lines(stored)), set[str]()

@@ -1,10 +1,9 @@
 """Replaces text wherever a request or response holds it, also where it runs across the chunks of a stream."""
 
 import base64
-import re
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from itertools import accumulate, chain, compress
+from itertools import accumulate, chain
 from operator import attrgetter
 from typing import Any
 
@@ -92,7 +91,7 @@ class Rewriter:
         payloads = list(response.payloads)
         if only_with is None:
             payloads = self._contents(payloads, joined=response.is_streaming)
-        elif positions := _positions_with(only_with, payloads):
+        elif positions := positions_with(only_with, payloads):
             for at, payload in zip(positions, self._contents([payloads[at] for at in positions]), strict=True):
                 payloads[at] = payload
         labels = [
@@ -192,14 +191,20 @@ def _indexes_of(node: dict[str, Any]) -> tuple[Any, ...]:
     return tuple(node[name] for name in _INDEXES if type(node.get(name)) is int and node[name])
 
 
-def _positions_with(signs: Sequence[bytes], payloads: list[Payload]) -> list[int]:
-    """Of the payloads whose JSON holds one of the signs, and of those that are not JSON."""
+def positions_with(signs: Sequence[bytes], payloads: list[Payload]) -> list[int]:
+    """Of the payloads whose JSON holds one of the signs, in either case, and of those that are not JSON."""
     documents = [payload.json for payload in payloads]
     positions = set() if all(documents) else {at for at, document in enumerate(documents) if not document}
-    whole = b"".join(documents)
-    if present := [sign for sign in signs if sign in whole]:
-        search = re.compile(b"|".join(map(re.escape, present))).search
-        positions.update(compress(range(len(documents)), map(search, documents)))
+    whole = b"".join(documents).lower()
+    if present := [sign for sign in map(bytes.lower, signs) if sign in whole]:
+        if not all(present):
+            return list(range(len(payloads)))
+        ends = list(accumulate(map(len, documents)))
+        for sign in present:
+            start = whole.find(sign)
+            while start >= 0:
+                positions.add(at := bisect_right(ends, start))
+                start = whole.find(sign, ends[at])
     return sorted(positions)
 
 

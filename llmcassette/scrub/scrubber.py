@@ -18,7 +18,7 @@ from . import secret_patterns as patterns
 from .encodings import occurrences, within_base64
 from .key_shapes import shaped_like_keys
 from .links import secrets_in_links
-from .replace_text import Finder, Rewriter, Span, content_of, with_content
+from .replace_text import Finder, Rewriter, Span, content_of, positions_with, with_content
 from .secret_patterns import MARKER
 
 _USER_INFO = re.compile(r"^([A-Za-z][\w+.-]{0,30}://)[^/?#]*@")
@@ -29,7 +29,6 @@ _ISSUED_IN_TEXT = re.compile(
     r"(?:(?:^|&)(?:access|refresh|id)_token=|<(?:SecretAccessKey|SessionToken)>)(?P<token>[^&<\s]++)"
 )
 _SCHEME = re.compile(r"^(?:Bearer|Basic|Token|Key|Api-?Key) +", re.IGNORECASE)
-_ISSUED_IN_CHUNK = (b'_token"', b'Token"', b'ecret"', b'"mcp')
 
 
 def without_keys(text: str) -> str:
@@ -205,9 +204,10 @@ class Scrubber:
         if headers != response.headers:
             response = replace(response, headers=headers)
         at_login, count = _LOGIN.search(request.endpoint) is not None, self.count
-        if not response.is_streaming or _may_issue(response.payloads):
-            payloads = tuple(self._without_issued(payload, at_login) for payload in response.payloads)
-            response = replace(response, payloads=payloads) if self.count > count else response
+        payloads = list(response.payloads)
+        for at in positions_with(fields.SIGNS, payloads):
+            payloads[at] = self._without_issued(payloads[at], at_login)
+        response = replace(response, payloads=tuple(payloads)) if self.count > count else response
         return self._rewriter.response(response)
 
     def _without_issued(self, payload: Payload, at_login: bool) -> Payload:
@@ -228,11 +228,6 @@ class Scrubber:
             return recording
         aliases = tuple(map(Scrubber().request, recording.aliases))
         return changed(recording, request=request, response=response, aliases=aliases)
-
-
-def _may_issue(chunks: Iterable[Payload]) -> bool:
-    whole = b"".join([chunk.json for chunk in chunks])
-    return any(sign in whole for sign in _ISSUED_IN_CHUNK)
 
 
 def _secret_pairs(text: str, is_secret: Callable[[str, str], bool]) -> list[re.Match[str]]:

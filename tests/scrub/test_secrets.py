@@ -237,3 +237,47 @@ def test_a_credential_for_a_third_party_is_replaced_and_nothing_beside_it(server
     assert OPAQUE.encode() in seen.content and OPAQUE not in path.read_text()
     expected = json.loads(seen.content.replace(OPAQUE.encode(), b"llmcassette-redacted"))
     assert stored(path)[0]["request"]["body"] == expected
+
+
+BEARER = {"Authorization": f"Bearer {OPAQUE}"}
+MCP = {"type": "mcp", "server_url": "https://mcp.example", "authorization": OPAQUE}
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"requests": [{"params": {"mcp_servers": [{"name": "n", "authorization_token": OPAQUE}]}}]},
+        {"auth": {"type": "static_bearer", "token": OPAQUE}},
+        {"tools": [{"mcpServers": [{"streamableHttpTransport": {"headers": BEARER}}]}]},
+        {"tools": [{"retrieval": {"externalApi": {"authConfig": {"apiKeyConfig": {"apiKeyString": OPAQUE}}}}}]},
+        {"tools": [{"type": "shell", "domain_secrets": [{"domain": "a.test", "name": "N", "value": OPAQUE}]}]},
+        {"tools": [{"type": "mcp", "headers": [{"name": "X-Api-Key", "value": OPAQUE}]}]},
+        {"mcpServers": {"github": {"command": "run", "env": {"GITHUB_TOKEN": OPAQUE}}}},
+        {"data_sources": [{"parameters": {"authentication": {"connection_string": f"Server=a;Pwd={OPAQUE}"}}}]},
+        {"input": [{"role": "developer", "type": "additional_tools", "tools": [MCP]}]},
+        {"session": {"tools": [MCP]}},
+    ],
+)
+@pytest.mark.parametrize("as_file", [False, True], ids=["body", "batch file"])
+def test_a_credential_for_a_tool_goes_at_any_depth_of_any_request(server, path, body, as_file):
+    for text in (json.dumps(body), json.dumps(body).replace(OPAQUE, OPAQUE[::-1])):
+        sent = {"files": {"file": ("a.jsonl", f"{text}\n{text}\n")}} if as_file else {"content": text}
+        with llmcassette.use(path):
+            httpx.post(f"{server.url}/anything", **sent)
+    assert len(server.seen) == 1 and OPAQUE not in path.read_text()
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        "AQ." + "Ab8RN6" + "Zq7Lm2Xw9Rt" * 4,
+        "Zq7Lm2Xw9Rt4B" * 4 + "JQQJ" + "99BAACYeBjFXJ3w3AAABACOGZq7L",
+        "bedrock-api-" + "key-" + "YmVkcm9jay5h" * 90,
+        "xoxb-" + "1234567890-1234567890-Zq7Lm2Xw9Rt4Bv6Ny1Kd8Hs3",
+    ],
+    ids=["Gemini", "Azure", "Bedrock", "Slack"],
+)
+def test_a_key_that_is_a_whole_prompt_is_replaced(client, path, key):
+    with llmcassette.use(path):
+        ask(client, key)
+    assert stored(path)[0]["request"]["body"]["messages"] == user("llmcassette-redacted")

@@ -1,10 +1,14 @@
 """The options that have vcrpy's meaning."""
 
+import base64
+import html
+import json
 import re
+from urllib.parse import quote, quote_plus
 
 import httpx
 import pytest
-from helpers import ask, record, stored, texts
+from helpers import KEY, ask, record, round_trip, stored, texts
 
 import llmcassette
 from llmcassette import CassetteMiss
@@ -83,3 +87,49 @@ def test_a_host_pattern_lets_only_its_own_hosts_pass(server, path, ignored):
         httpx.get(server.url.replace("127.0.0.1", "localhost") + "/passed")
         httpx.get(f"{server.url}/stored")
     assert texts(path) == ["GET /stored "] and len(server.seen) == 2
+
+
+VALUE = 'Zoë "Z" <zoe+1@corp.test>'
+SPELLINGS = [
+    quote(VALUE),
+    quote_plus(VALUE),
+    quote(quote(VALUE, safe=""), safe=""),
+    json.dumps(json.dumps(VALUE)),
+    html.escape(VALUE),
+    VALUE.encode().hex(),
+    base64.b64encode(VALUE.encode()).decode(),
+    base64.urlsafe_b64encode(f"To: {VALUE}\n".encode()).decode().rstrip("="),
+    base64.b64encode(b"\xff\x00" + VALUE.encode() + b"\xfe").decode(),
+    base64.encodebytes(f"{'Dear ' * 9}{VALUE}, hello".encode()).decode(),
+]
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_a_sensitive_value_is_hidden_and_restored_in_its_encoding(server, client, path, spelling):
+    def calls():
+        return [ask(client, f"to {spelling}", stream=stream) for stream in (False, True)]
+
+    round_trip(server, path, calls, filter_sensitive_data=[("<WHO>", VALUE)])
+    assert not any(spelling in text or "corp" in text for text in texts(path))
+
+
+def test_a_sensitive_value_in_a_query_or_form_replays_with_another_value(server, path):
+    for value in ("bob+1@corp.test", "eve+2@home.test"):
+        with llmcassette.use(path, filter_sensitive_data=[("<EMAIL>", value)]):
+            answer = httpx.post(f"{server.url}/x", params={"to": value}, data={"cc": value}).text
+        assert answer == f"POST /x?to={quote_plus(value)} cc={quote_plus(value)}"
+    assert len(server.seen) == 1 and "corp" not in path.read_text()
+
+
+def test_a_miss_hides_the_value_in_the_nearest_recording_too(client, path):
+    options = {"filter_sensitive_data": [("<EMAIL>", lambda *_: "bob@corp.test")]}
+    record(client, path, "write to bob@corp.test", **options)
+    with pytest.raises(CassetteMiss, match="<EMAIL>") as miss:
+        record(client, path, "write to nobody", **options)
+    assert "corp" not in str(miss.value)
+
+
+def test_a_key_that_is_filtered_replays_beside_another_secret(server, client, path):
+    for _ in range(2):
+        record(client, path, f"{KEY} {KEY[:-1]}x", filter_sensitive_data=[("<KEY>", KEY)])
+    assert texts(path) == ["echo: <KEY> llmcassette-redacted"] and len(server.seen) == 1

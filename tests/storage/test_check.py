@@ -52,3 +52,13 @@ def test_the_pre_commit_hook_runs_check_on_cassettes(path):
 def test_check_does_not_take_a_damaged_array_for_a_stray_file(client, tmp_path, path):
     path.write_text(json.dumps([{}, *stored(recorded(client, path, "a"))]))
     assert command("check", tmp_path).returncode == 1
+
+
+def test_check_finds_a_credential_of_one_recording_in_another(client, path):
+    first, second = stored(recorded(client, path, "use 9f8e7d6c5b4a39281706f5e4", "b"))
+    second["request"]["body"]["tools"] = [{"type": "mcp", "authorization": "9f8e7d6c5b4a39281706f5e4"}]
+    no_http = {"url": "vertexai:///", "body": {"config": {"tools": [{"search": {"api_key": "short"}}]}}}
+    path.write_text(json.dumps([first, second, second | {"request": second["request"] | no_http}]))
+    found = re.findall(r"recording (\d): (\d) secret", command("check", path, "--fix").stdout)
+    assert found == [("1", "2"), ("2", "1"), ("3", "1")]
+    assert "9f8e7d" not in path.read_text() and "short" not in path.read_text()

@@ -1,0 +1,116 @@
+"""What only resembles a secret stays, and tells requests apart. Cassettes of format 1 replay all the same."""
+
+import json
+import random
+import string
+
+import httpx
+import pytest
+from fake import as_json
+from helpers import KEY, ask, round_trip, stored, user
+
+import llmcassette
+
+MARKER = "llmcassette-redacted"
+OPAQUE = "9f8e7d6c5b4a39281706f5e4"
+
+
+def test_words_that_start_like_a_key_or_a_link_to_a_secret_stay(server, client, path):
+    words = [
+        "sk-learn-HistGradientBoostingClassifier",
+        "sk-telecom-report-20240315.pdf",
+        "sk-hynix-HBM3E-12Hi-roadmap-2025Q1",
+        "https://news.test/sk-hynix-posts-record-profit-1234567",
+        "sk-admin-dashboard-redesign-notes",
+        "xai-grok-4-fast-reasoning-benchmarks",
+        "jina_embeddings_v3_retrieval_passage",
+        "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",
+        "postgres://user:password@localhost/db ssh://git@host.test/a http://localhost:8000/@me",
+        "https://api.test/?api_key=YOUR_API_KEY&key=report-2024.pdf&token=${TOKEN}",
+        "Basic internationalization, Bearer YOUR_ACCESS_TOKEN_HERE",
+    ]
+    round_trip(server, path, lambda: [ask(client, word, stream=stream) for word in words for stream in (False, True)])
+    assert MARKER not in path.read_text()
+
+
+def test_random_keys_of_each_prefix_are_never_taken_for_words(client, path):
+    chance, letters = random.Random(1), string.ascii_letters
+    forms = [("sk-", letters + string.digits, 48), ("sk-", "0123456789abcdef", 32), ("hf_", letters, 34)]
+    forms += [("sk-", letters + string.digits + "-_", 22), ("csk-", string.ascii_lowercase + string.digits, 48)]
+    keys = [prefix + "".join(chance.choices(among, k=size)) for prefix, among, size in forms for _ in range(100)]
+    with llmcassette.use(path):
+        ask(client, " ".join(keys))
+    assert set(stored(path)[0]["request"]["body"]["messages"][0]["content"].split()) == {MARKER}
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "second"),
+    [
+        ("key", "report-2024.pdf", "report-2025.pdf"),
+        ("key", f"uploads/{OPAQUE}.png", f"uploads/{OPAQUE[::-1]}.png"),
+        ("key", "user:12345678", "user:87654321"),
+        ("key", "ProductCatalog", "KeyboardLayouts"),
+        ("key", "0b9f6c1e-7a52-4c0e-9d35-2f1a8e6b4c77", "1c9f6c1e-7a52-4c0e-9d35-2f1a8e6b4c77"),
+        ("key", "<b>", "<i>"),
+        ("token", "<eos>", "<bos>"),
+        ("token", "<EOS_TOKEN>", "<BOS_TOKEN>"),
+        ("token", "internationalization", "telecommunications"),
+    ],
+)
+@pytest.mark.parametrize("place", ["params", "data", "json"])
+def test_content_under_a_name_that_secrets_have_counts(server, path, place, name, first, second):
+    round_trip(server, path, lambda: httpx.post(f"{server.url}/x", **{place: {name: first}}).text)
+    with pytest.raises(llmcassette.CassetteMiss), llmcassette.use(path):
+        httpx.post(f"{server.url}/x", **{place: {name: second}})
+
+
+def test_a_harmless_cookie_is_not_looked_for_elsewhere(server, path):
+    cookies = {"cookie": f"timezone=America/Los_Angeles; city=San-Francisco-Bay; s={OPAQUE}; sessionid=plain-old-words"}
+    with llmcassette.use(path):
+        httpx.post(
+            server.url, headers=cookies, json=["America/Los_Angeles San-Francisco-Bay", OPAQUE, "plain-old-words"]
+        )
+    assert stored(path)[0]["request"]["body"] == ["America/Los_Angeles San-Francisco-Bay", MARKER, MARKER]
+
+
+def test_schemas_filters_and_what_a_model_passes_to_a_tool_stay(server, path):
+    login = {"password": "Tr0ub4dor-and-3-more", "access_token": "abc123-of-the-story"}
+    schema = {"type": "object", "properties": {"headers": {"default": login}, "api_key": {"const": "a1b2c3d4e5f6"}}}
+    tools = [{"name": "f", "input_schema": schema}, {"type": "file_search", "filters": {"key": OPAQUE, "value": "x"}}]
+    content = [{"type": "tool_use", "id": "t", "name": "f", "input": login}]
+    body = {"model": "m", "tools": tools, "messages": [{"role": "assistant", "content": content}]}
+    for ending in ("/v1/messages", "/gateway"):
+        server.routes[ending] = as_json({"role": "assistant", "content": content})
+        round_trip(server, path, lambda url=server.url + ending: httpx.post(url, json=body).json(), normalize=False)
+        assert MARKER not in path.read_text()
+        path.unlink()
+
+
+def write(path, url, body, **keys):
+    request = {"method": "POST", "url": url, "headers": {}, "body": body}
+    path.write_text(json.dumps({**keys, "request": request, "response": {"body": {"__data__": {"old": True}}}}))
+
+
+OLD_AND_LIVE = [
+    (f"/x?key={MARKER}", {"a": 1}, "/x?key=report-2024.pdf", {"a": 1}),
+    ("/x", {"a": 1}, "/x?key=report-2024.pdf", {"a": 1}),
+    ("/x?key=%3CMINE%3E", {"a": 1}, f"/x?key={OPAQUE}", {"a": 1}),
+    ("/x", {"token": "<MINE>"}, "/x", {}),
+    ("/x", {}, "/x", {"token": "<MINE>"}),
+    ("/x", user(f"{MARKER} {MARKER}"), "/x", user(f"sk-learn-RandomForestClassifier {KEY}")),
+    ("/x", user(f"{MARKER} redis://:{OPAQUE}@db"), "/x", user(f"{KEY} redis://:{OPAQUE}@db")),
+    ("/x", user(f"in {MARKER}"), "/x", user("in America/Los_Angeles")),
+]
+
+
+@pytest.mark.parametrize(("old_url", "old_body", "url", "body"), OLD_AND_LIVE)
+def test_only_format_1_matches_by_its_own_rules(server, path, old_url, old_body, url, body):
+    def call():
+        with llmcassette.use(path, record_mode="none"):
+            return httpx.post(server.url + url, json=body, headers={"cookie": "tz=America/Los_Angeles"}).json()
+
+    write(path, server.url + old_url, old_body)
+    assert call() == {"old": True}
+    write(path, server.url + old_url, old_body, format=2)
+    with pytest.raises(llmcassette.CassetteMiss):
+        call()
