@@ -37,7 +37,9 @@ _MIN_RECODED = 6  # chance would spell a shorter value, in hex or in the bytes o
 _BACKSLASHES = r"(?:\\|%5[Cc]){1,8}"
 _SHORT_ESCAPES = {"\n": "n", "\r": "r", "\t": "t"}
 
-_RUN = re.compile(r"(?:(?:[A-Za-z0-9+/]{76}|[A-Za-z0-9+/]{64})\r?\n)++[A-Za-z0-9+/]*+=?=?|[A-Za-z0-9+/_-]{8,}+=?=?")
+_DIGIT = "[A-Za-z0-9+/_-]"
+_FULL_LINE = "|".join(f"(?<=(?<!{_DIGIT}){_DIGIT}{{{width}}})" for width in (64, 76))
+_RUN = re.compile(rf"{_DIGIT}{_DIGIT}{{7,}}+(?:(?=\r?\n{_DIGIT})(?:{_FULL_LINE})\r?\n{_DIGIT}++)*+=?=?")
 _TO_STANDARD = str.maketrans("-_", "+/", "\r\n=")
 _TEXT = re.compile(rb"(?:[\t\n\r\x1b -~]|[\xc2-\xf4][\x80-\xbf]{1,3})++[\xc2-\xf4]?")
 
@@ -118,7 +120,7 @@ def _encoded(data: bytes, like: str) -> str:
     if "\n" not in like:
         return text
     newline, width = "\r\n" if "\r" in like else "\n", len(lines[0])
-    return newline.join(text[at : at + width] for at in range(0, len(text), width)) + newline * like.endswith("\n")
+    return newline.join(text[at : at + width] for at in range(0, len(text), width))
 
 
 def within_base64(find: Finder, values: Iterable[str] = ()) -> Finder:

@@ -1,12 +1,14 @@
 """The fields of a JSON body that hold credentials, by their names and by what they are part of."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, Literal
 
 from ..messages.json_paths import Place
+from ..messages.recording import Payload
 from . import secret_patterns as patterns
+from .replace_text import positions_with
 
 # "setup" tells a server how to reach a tool or a data source. "auth" and "headers" are parts of that.
 Scope = Literal["plain", "content", "setup", "auth", "headers"]
@@ -29,8 +31,9 @@ _MAYBE_SECRET = re.compile(r"(?!\w*(?:page|next|continuation|cache|idempotency))
 _REFERENCE = re.compile(r"projects/|arn:")  # the name of a secret in a cloud's store
 _ISSUED = re.compile(r"(?:access|refresh|id|session)token|secret(?:access)?key|clientsecret")
 _ISSUED_IF_LONG = re.compile(r"\w*(?:access|auth|api|bearer|client)token|apikey|(?:signing|webhook)secret|privatekey")
-# JSON that holds none of these, in either case, has no such field.
-SIGNS = b'token" key secret pass connection auth cookie jwt" credential header assertion verifier -signature'.split()
+# Every name above, and so the JSON of any such field, holds one of these.
+_SIGNS = b"token key secret pass connection auth cookie jwt credential header assertion verifier -signature".split()
+_SIGN_IN_NAME = re.compile(rb'(?:%b)[^"]{0,80}+"\s*+:' % b"|".join(_SIGNS))
 
 
 @lru_cache(maxsize=4096)
@@ -41,6 +44,12 @@ def _plain(name: str) -> str:
 def sent_secrets(body: Any) -> Iterator[Place]:
     """Below the top level too, where a name such as `password` counts if the value looks the part."""
     return _places([body], 0, "", "plain", _is_sent)
+
+
+def may_issue(payloads: Sequence[Payload]) -> list[int]:
+    """The positions of those that are worth parsing for `issued_secrets`."""
+    candidates = ((at, bytes(payloads[at].json).lower()) for at in positions_with(_SIGNS, payloads))
+    return [at for at, document in candidates if not document or _SIGN_IN_NAME.search(document)]
 
 
 def issued_secrets(body: Any, *, at_login: bool) -> Iterator[Place]:

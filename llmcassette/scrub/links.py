@@ -9,13 +9,15 @@ from .key_shapes import is_random
 
 # Each also as JSON, HTML and another link's query spell it.
 _USER_INFO = (
-    re.compile(r":\\{0,3}/\\{0,3}/([^\s/:@\"<>?#\\]{0,200}+)(?::([^\s/\"<>?#\\]{0,2000}))?@(?=[\w\[])"),
+    re.compile(r":\\{0,3}/\\{0,3}/([^\s/:@\"<>?#\\]{0,200}+)(?::(?!\d+[?#])([^\s/\"<>\\]{0,2000}))?@(?=[\w\[])"),
     re.compile(r"%3A%2F%2F((?:(?!%3A|%2F|%40)[\w.~%-]){0,200}+)(?:%3A((?:(?!%2F)[\w.~%-]){0,2000}))?%40"),
 )
+_WITHOUT_SCHEME = re.compile(r":(?<=\w:)(?<!mailto:)([^\s/:@\"<>\\]{8,200}+)@(?!sha\d)[\w-]+[.:]\w")
 _NAME = rf"((?i:{patterns.ALWAYS.pattern}|{'|'.join(patterns.AMBIGUOUS)}))"
 _PARAMETER = (
     re.compile(
-        rf"(?:&amp;|\?|&|#|\\u0026){_NAME}(?:=|\\u003[dD])((?:[A-Za-z0-9_.~%+/=:@!$-]|\\+/|\\+u00(?:2[bB]|3[dD]))++)"
+        rf"(?:&amp;|\?|&|#|\\u0026){_NAME}(?:=|\\u003[dD])"
+        r"((?:(?!https?://)[A-Za-z0-9_.~%+/=:@!$-]|\\+/|\\+u00(?:2[bB]|3[dD]))++)"
     ),
     re.compile(rf"%(?:3F|26|23){_NAME}%3D((?:(?!%2[0236])[A-Za-z0-9_.~%-])++)"),
 )
@@ -31,18 +33,21 @@ def _is_real(value: str) -> bool:
 
 def secrets_in_links(text: str) -> Iterator[tuple[int, int]]:
     """The start and end of each. `postgres://user:password@host` and `?api_key=YOUR_API_KEY` are examples."""
-    for pattern in _USER_INFO:
+    for pattern in _USER_INFO if "@" in text or "%" in text else ():
         for match in pattern.finditer(text):
             if len(match[1]) >= 16 and is_random(match[1]):  # a token in the place of a name
                 yield match.span(1)
             if match[2] and _is_real(match[2]):
                 yield match.span(2)
-    for pattern in _PARAMETER:
+    for pattern in _PARAMETER if any(map(text.__contains__, "?&#%\\")) else ():
         for match in pattern.finditer(text):
             name, value = match[1], match[2].rstrip(".:!")  # which end the sentence
             is_long = len(value) >= (6 if name.lower().startswith("pass") else patterns.MIN_CREDENTIAL)
             if is_long and _is_real(value) and patterns.is_secret_parameter(name, unquote(value)):
                 yield match.start(2), match.start(2) + len(value)
+    for match in _WITHOUT_SCHEME.finditer(text):
+        if is_random(match[1]):
+            yield match.span(1)
     for match in _LABELLED.finditer(text):
         if is_random(value := match[1].rstrip(".")):
             yield match.start(1), match.start(1) + len(value)

@@ -10,7 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ..messages import json_paths, json_text, providers
-from ..messages.codecs.payload import encode_text
+from ..messages.codecs.payload import encode_line, encode_text
 from ..messages.recording import Payload, Request, Response
 
 Span = tuple[int, int, str]  # start, end, and what replaces that text
@@ -90,7 +90,7 @@ class Rewriter:
         count = self.count
         payloads = list(response.payloads)
         if only_with is None:
-            payloads = self._contents(payloads, joined=response.is_streaming)
+            payloads = self._contents(payloads, joined=response.is_streaming or _is_array_of_chunks(payloads))
         elif positions := positions_with(only_with, payloads):
             for at, payload in zip(positions, self._contents([payloads[at] for at in positions]), strict=True):
                 payloads[at] = payload
@@ -187,11 +187,20 @@ def _gather(nodes: list[Any], texts: set[str]) -> None:
             _gather([node[key] for node in group if key in node], texts)
 
 
+def _is_array_of_chunks(payloads: list[Payload]) -> bool:
+    """Some APIs stream an answer as one JSON array."""
+    if len(payloads) != 1 or encode_line(payloads[0]).lstrip()[:1] != b"[":
+        return False
+    content = content_of(payloads[0])
+    endpoints = providers.declared("endpoints")
+    return isinstance(content, list) and any(any(endpoint.parts(content[:1])) for endpoint in endpoints)
+
+
 def _indexes_of(node: dict[str, Any]) -> tuple[Any, ...]:
     return tuple(node[name] for name in _INDEXES if type(node.get(name)) is int and node[name])
 
 
-def positions_with(signs: Sequence[bytes], payloads: list[Payload]) -> list[int]:
+def positions_with(signs: Sequence[bytes], payloads: Sequence[Payload]) -> list[int]:
     """Of the payloads whose JSON holds one of the signs, in either case, and of those that are not JSON."""
     documents = [payload.json for payload in payloads]
     positions = set() if all(documents) else {at for at, document in enumerate(documents) if not document}

@@ -18,7 +18,7 @@ from . import secret_patterns as patterns
 from .encodings import occurrences, within_base64
 from .key_shapes import shaped_like_keys
 from .links import secrets_in_links
-from .replace_text import Finder, Rewriter, Span, content_of, positions_with, with_content
+from .replace_text import Finder, Rewriter, Span, content_of, with_content
 from .secret_patterns import MARKER
 
 _USER_INFO = re.compile(r"^([A-Za-z][\w+.-]{0,30}://)[^/?#]*@")
@@ -205,7 +205,7 @@ class Scrubber:
             response = replace(response, headers=headers)
         at_login, count = _LOGIN.search(request.endpoint) is not None, self.count
         payloads = list(response.payloads)
-        for at in positions_with(fields.SIGNS, payloads):
+        for at in fields.may_issue(payloads):
             payloads[at] = self._without_issued(payloads[at], at_login)
         response = replace(response, payloads=tuple(payloads)) if self.count > count else response
         return self._rewriter.response(response)

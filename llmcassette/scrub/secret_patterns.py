@@ -43,7 +43,7 @@ _IN_GRANT = ("code", "assertion", "device_code")
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _FILE_OR_RECORD = re.compile(r"\.(?:[a-z][a-z0-9]{1,3}|parquet|jsonl|[A-Z]{3})$|^/?[a-z][a-z_-]{2,}[:/]|^<.*>$")
 _SAYS_SO = re.compile(
-    r"api.?key|secret.?(?:key|token|value)|(?:test|fake|dummy|access|auth).*(?:key|token)|[-_](?:secret|token)$",
+    r"api.?key|secret.?(?:key|token|value)|(?:test|fake|dummy|access|auth).{0,40}(?:key|token)|[-_](?:secret|token)$",
     re.IGNORECASE,
 )
 _WORDS = re.compile(r"(?:[A-Z]?[a-z]{2,}+|[A-Z]{2,}+|[-_.])++\d{0,4}")

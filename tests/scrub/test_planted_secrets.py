@@ -96,6 +96,7 @@ KINDS = [
     ("AQ.Ab8RN6{}abcdefghijkl", "looks"),
     ("https://files.test/a.pdf?v=1&X-Amz-Signature={}", "looks"),
     ("postgres://bob:{}@db.test/main", "looks"),
+    ("amqp://bob:#{}@db.test", "looks"),
     ("{}/+x=", "own header"),
     ("{}/+x=", "earlier call"),
     ("{}", "later call"),
@@ -156,7 +157,7 @@ def plant(server, http, path, provider, chance, around, kind):
     with warnings.catch_warnings(record=True) as caught, llmcassette.use(path, **options):
         warnings.simplefilter("always")
         assert converse() == 200
-        if "://" not in secret:
+        if ":" not in secret:
             server.routes[busy := f"/busy/{quote(secret, safe='')}"] = as_json({}, 503)
             http.get(busy)
             assert caught

@@ -145,6 +145,8 @@ def test_a_scrubbed_token_never_goes_live(server, path, log_in):
         ),
         Reply(f'{{ "data" : {{"accessToken":"{OPAQUE}"}}}}'.encode()),
         Reply(status=302, headers={"location": f"http://localhost/f?sig={OPAQUE}"}),
+        Reply(status=302, headers={"location": f"/back#access_token={OPAQUE}"}),
+        as_json({"hint": f"connect as bob:{OPAQUE}@db.test"}),
         as_json({"url": f"https://localhost/f?a=1&X-Goog-Signature={OPAQUE}"}),
     ],
 )
@@ -281,3 +283,21 @@ def test_a_key_that_is_a_whole_prompt_is_replaced(client, path, key):
     with llmcassette.use(path):
         ask(client, key)
     assert stored(path)[0]["request"]["body"]["messages"] == user("llmcassette-redacted")
+
+
+def test_a_key_split_over_a_stream_that_is_one_json_array(server, path):
+    candidates = [{"content": {"parts": [{"text": KEY[at : at + 9]}]}} for at in range(0, len(KEY), 9)]
+    chunks = [{"candidates": [each | {"logprobsResult": each}]} for each in candidates]
+    server.routes[ending := "/v1beta/models/m:streamGenerateContent"] = as_json(chunks)
+    with llmcassette.use(path):
+        httpx.post(server.url + ending, json={"contents": []})
+    assert texts(path) == ["llmcassette-redacted"] and KEY[9:18] not in path.read_text()
+
+
+def test_a_signed_link_in_one_chunk_spares_the_link_in_the_next(server, path):
+    links = [f"https://a.test/?sig={OPAQUE}", "https://b.test/?key=a", "https://c.test/9f8e7d6c5b4a"]
+    server.routes["/x"] = as_sse([event({"url": link}) for link in links])
+    with llmcassette.use(path):
+        httpx.get(f"{server.url}/x")
+    (recording,) = llmcassette.load(path)
+    assert [each["url"] for each in recording.response.body] == ["https://a.test/?sig=llmcassette-redacted", *links[1:]]

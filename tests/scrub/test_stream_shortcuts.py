@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from strategies import CHAT, captured, seeded
 
 from llmcassette.scrub import fields
-from llmcassette.scrub.replace_text import Rewriter, positions_with
+from llmcassette.scrub.replace_text import Rewriter
 
 NAME_PARTS = ["access", "Token", "_", "API", "Key", "secret", "password", "JWT", "cookie", "Credentials", "x"]
 words = st.sampled_from(["se", "cr", "et", "secret", "cret", "é", ""])
@@ -57,4 +57,4 @@ def test_chunks_are_searched_for_tokens_whenever_they_hold_one(within, parts):
     for name in reversed((within + "".join(parts)).split(".")):
         chunk = {name: chunk}
     is_found = any(fields.issued_secrets(chunk, at_login=True))
-    assert bool(positions_with(fields.SIGNS, stream([(chunk, None)]).payloads)) >= is_found
+    assert bool(fields.may_issue(stream([(chunk, None)]).payloads)) >= is_found
