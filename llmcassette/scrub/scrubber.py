@@ -103,11 +103,12 @@ class Scrubber:
             self.credentials |= new
             self._find = finder_of(tuple(self.credentials))
 
-    def _hidden(self, secret: str, name: str = "") -> str:
+    def _hidden(self, secret: str, header: str = "") -> str:
+        """`header` is for a tool's header, whose value may be content elsewhere, as a project's name is."""
         if patterns.is_masked(secret):
             return secret
         self._by_name += 1
-        if patterns.is_echo_secret(name.lower(), secret) or not patterns.is_secret_header(name.lower()):
+        if not patterns.is_secret_header(header) or patterns.is_echo_secret(header, secret):
             self.learn([_SCHEME.sub("", secret)])
         return MARKER
 
@@ -184,7 +185,7 @@ class Scrubber:
     def _hide(self, places: Iterable[json_paths.Place]) -> bool:
         count = self._by_name
         for parent, key in places:
-            parent[key] = self._hidden(parent[key], str(key) if "-" in str(key) else "")
+            parent[key] = self._hidden(parent[key], str(key).lower() if "-" in str(key) else "")
         return self._by_name > count
 
     def _in_json_text(self, text: str) -> str:
