@@ -12,7 +12,9 @@ from .display.json_diff import described, differences
 from .matching import request_key
 from .matching.volatile_fields import Normalizer, with_few_headers
 from .messages.recording import Recording, Request
+from .scrub import format1
 from .scrub.scrubber import Scrubber, credentials_in, without_keys
+from .scrub.secret_patterns import MARKER
 from .session import test_context
 from .session.vcrpy_filters import from_vcr, to_vcr
 from .storage.formats import detect, vcrpy_format, writer
@@ -145,6 +147,16 @@ def _key_and_request(stored: dict[str, Any]) -> tuple[request_key.Key, Request]:
     return keyed(stored["method"], stored["uri"], stored["body"], headers)
 
 
+def _format1_keys(live: dict[str, Any], stored: Request) -> list[request_key.Key]:
+    masks = format1.masks_in(stored)
+    if not masks and MARKER not in stored.url and MARKER.encode() not in bytes(stored.json):
+        return []
+    request = vcrpy_format.request_from(live)
+    request = format1.scrubbed(request, request.url, request.headers.items())
+    forms = (request, *format1.with_other_masks(request, [masks]))
+    return [request_key.DEFAULT.key(_bare(each, Scrubber())) for each in forms]
+
+
 def llmcassette_method(live: Any, stored: Any) -> bool:
     return bool(live.method.upper() == stored.method.upper())
 
@@ -153,7 +165,8 @@ def llmcassette(live: Any, stored: Any) -> None:
     """The matcher. vcrpy shows it under this name."""
     forms = [[request._to_dict(), *getattr(request, "llmcassette_aliases", ())] for request in (live, stored)]
     new, old = ([*map(_key_and_request, each)] for each in forms)
-    if not {key for key, _ in new} & {key for key, _ in old}:
+    keys = {key for key, _ in old}
+    if not any(key in keys for key, _ in new) and keys.isdisjoint(_format1_keys(forms[0][0], old[0][1])):
         found = differences(request_key.DEFAULT.comparable(old[0][1]), request_key.DEFAULT.comparable(new[0][1]))
         lines = (line for difference in found for line in described(difference))
         raise AssertionError(next(lines, "the requests differ"))

@@ -3,6 +3,7 @@
 import hashlib
 import heapq
 import os.path
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
@@ -28,10 +29,12 @@ class Explanation(str):
     cause: Cause
 
 
-def explanation(cassette: str, request: Request, playlist: Playlist, remedy: str) -> Explanation:
-    """`request` must be scrubbed."""
+def explanation(
+    cassette: str, request: Request, playlist: Playlist, remedy: str, shown: Callable[[Request], Request]
+) -> Explanation:
+    """`request` is as it would be stored. `shown` takes out of a request what a message may not hold."""
+    key, request = playlist.matcher.key(request), shown(request)
     lines = [f"no recording for {_title(request)}", f"  cassette: {word_diff.printable(cassette)}"]
-    key = playlist.matcher.key(request)
     hint = None
     if positions := playlist.index.get(key):
         if all(position in playlist.played for position in positions):
@@ -43,7 +46,7 @@ def explanation(cassette: str, request: Request, playlist: Playlist, remedy: str
             cause = Cause("match_on", ["An equal request is recorded, but a function in match_on refused it."])
             lines.append(f"  {cause.lines[0]}")
     elif playlist.index:
-        details, cause, hint = _against_nearest(key, request, playlist)
+        details, cause, hint = _against_nearest(key, request, playlist, shown)
         lines += details
     else:
         state = "has nothing to replay" if os.path.exists(cassette) else "does not exist"
@@ -56,11 +59,13 @@ def explanation(cassette: str, request: Request, playlist: Playlist, remedy: str
     return text
 
 
-def _against_nearest(key: Key, request: Request, playlist: Playlist) -> tuple[list[str], Cause, str | None]:
+def _against_nearest(
+    key: Key, request: Request, playlist: Playlist, shown: Callable[[Request], Request]
+) -> tuple[list[str], Cause, str | None]:
     position = _nearest(key, playlist)
     recording = playlist.recordings[position]
     forms = (recording.request, *recording.aliases)
-    stored = max(forms, key=lambda other: _likeness(key, playlist.matcher.key(other)))
+    stored = shown(max(forms, key=lambda other: _likeness(key, playlist.matcher.key(other))))
     played = ", already played" if position in playlist.played else ""
     found = list(islice(differences(_view(playlist, stored), _view(playlist, request)), 200))
     changes = list(islice((edit for difference in found for edit in edits(difference)), _MOST_LINES + 1))

@@ -13,7 +13,8 @@ from ..matching.replay_queue import Playlist, index_of
 from ..messages import capture
 from ..messages.recording import NO_REPLY, Break, Recording, Request, changed
 from ..messages.url import Address
-from ..scrub.scrubber import issues_token, without_keys
+from ..scrub.scrubber import without_keys
+from ..scrub.token_exchange import issues_token
 from ..storage.formats import ogx_vertex
 from ..storage.location import Location, set_aside
 from ..storage.real_files import real_files
@@ -132,18 +133,21 @@ class Session:
 
     def handle(self, sent: Sent) -> Answer:
         request = None if self.mode == "off" or self.options.ignores_url(sent.url) else self._filtered(sent)
+        secrets = self.recorder.secrets
+        secrets.note(sent.url, sent.headers)
         with self._lock:
             if request is None:
-                if self.mode == "off" and not self.options.ignores_url(sent.url):
+                if self.mode != "off":
+                    secrets.note_unrecorded(*sent)
+                elif not self.options.ignores_url(sent.url):
                     self._spend()
                 return self._live(sent, Unrecorded(is_judged=not self.options.block_network))
             for source in self.sources:
                 if answer := source(sent, request):
                     return answer
-            shown = self.recorder.secrets.request(request, self._credentials(sent))
-            shown = self._filters.hidden_request(shown) if self._filters else shown
-            shown = ogx_vertex.as_stored_in(self.loaded, shown)
-            self._raise(CassetteMiss(explanation(self.location.path, shown, self._playlist, self.remedy())))
+            wanted = ogx_vertex.as_stored_in(self.loaded, secrets.request(request, self._credentials(sent)))
+            why = explanation(self.location.path, wanted, self._playlist, self.remedy(), secrets.shown)
+            self._raise(CassetteMiss(why))
 
     def _filtered(self, sent: Sent) -> Request | None:
         try:
@@ -158,7 +162,7 @@ class Session:
         # Stored requests hold no secret, so one that matches as it is needs no scrubbing.
         played = self._playlist.play(request)
         if played is None:
-            forms = self.recorder.secrets.stored_forms(request, self._credentials(sent))
+            forms = self.recorder.secrets.stored_forms(request, sent.url, sent.headers)
             played = next(filter(None, (self._playlist.play(*form) for form in forms)), None)
         if played is None:
             anywhere = ogx_vertex.comparable(request)
@@ -166,7 +170,8 @@ class Session:
         recording, positions, has_next = played
         self.recorder.played.update(positions)
         if self.may_record and issues_token(recording):
-            return self._live(sent, Unrecorded(is_judged=True))
+            # Read for its new token, but never started, and so not stored.
+            return self._live(sent, LiveCall(request, self._credentials(sent)))
         self.replayed.append(recording)
         replay = replay_of(recording, request, has_next, self.options.chunk_delay, self.fail)
         if self.verification and is_model_call(request):
@@ -205,7 +210,7 @@ class Session:
             self.fail(refusal)
 
     def fail(self, message: str) -> NoReturn:
-        self._raise(CassetteMiss(f"{message}\n  cassette: {self.location.path}"))
+        self._raise(CassetteMiss(f"{self.recorder.secrets.message(message)}\n  cassette: {self.location.path}"))
 
     def _raise(self, error: BaseException) -> NoReturn:
         self.failures.append(error)
@@ -304,6 +309,8 @@ class Session:
 
     def close(self, *, succeeded: bool) -> None:
         with self._lock:
+            if succeeded and (doubt := self.recorder.secrets.wrong_assumption()):
+                self.failures.append(CassetteMiss(f"{doubt}\n  cassette: {self.location.path}"))
             self.succeeded = succeeded and not self.failures and not self.test.has_failed()
             self.test.on_close(self)
             self._save(self.succeeded)

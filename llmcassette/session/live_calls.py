@@ -2,6 +2,7 @@
 
 import sys
 import threading
+from collections.abc import Callable
 from itertools import groupby
 
 from ..matching.keep_unchanged import NewRecording
@@ -59,6 +60,13 @@ class LiveCalls:
         """For a call that got no answer worth storing."""
         self.end(call, None)
         self._abandoned.append(call)
+
+    def revise(self, change: Callable[[Recording], Recording]) -> None:
+        for call in self.made:
+            if call.recording and (new := change(call.recording)) is not call.recording:
+                call.recording = new
+                if call.stored:
+                    call.key, call.stored = self._matcher.key(new.request), {False: sealed(new)}
 
     def without_answer(self) -> list[LiveCall]:
         return [*self._abandoned, *self._in_flight]

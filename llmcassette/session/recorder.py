@@ -28,7 +28,7 @@ class Recorder:
         self.saved = loaded.recordings
         self.played: set[int] = set()  # positions among the loaded recordings
         self.may_drop: Callable[[Recording], bool] = lambda _: True
-        self.secrets = BlockSecrets()
+        self.secrets = BlockSecrets(loaded.recordings, filters.sensitive_data if filters else lambda: None)
         self.calls = self._no_calls()
 
     def _no_calls(self) -> LiveCalls:
@@ -56,6 +56,8 @@ class Recorder:
         return Recording(request, with_few_headers(request, response, keep), self._policy.test_id)
 
     def plan(self, *, complete: bool, drops_unused: bool = False) -> list[Recording]:
+        if revision := self.secrets.revision():
+            self.calls.revise(revision)
         new = self.calls.finished(unfinished=self._policy.mode == "once" and not complete)
         failed = [self.secrets.request(call.request, call.credentials) for call in self.calls.without_answer()]
         return self._policy.plan(

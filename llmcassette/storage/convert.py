@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from ..errors import CassetteError, unknown
 from ..matching.volatile_fields import Normalizer, with_few_headers
 from ..messages.recording import Recording, changed
+from ..scrub.quoted_credentials import scrubbed_together
 from ..scrub.scrubber import Scrubber
 from . import disk, folder, tree, unplayable
 from .formats import detect, ogx, ogx_vertex, vcrpy_format, writer
@@ -151,15 +152,15 @@ class Conversion:
                 recordings = self._read(source)
         secrets = 0
         normalizer = Normalizer()
-        for position, recording in enumerate(recordings):
+        for position, (recording, found) in enumerate(scrubbed_together(recordings)):
             has_no_url = not recording.replayable or recording.request.url.startswith(ogx_vertex.ANYWHERE)
             if has_no_url and recording.source and self.to == "vcrpy" and recording.request.json:
                 raise CassetteError(f"{source}: recording {position + 1} has no HTTP form, so vcrpy cannot hold it")
             scrubber = Scrubber()
-            recording = scrubber.recording(recording)
+            recording = recording if recording.replayable else scrubber.recording(recording)
             if (extra := scrubber.value(recording.extra)) is not recording.extra:
                 recording = changed(recording, extra=extra)
-            secrets += scrubber.count
+            secrets += found + scrubber.count
             if recording.source and recording.replayable and (unread := ogx.secrets_left_out(bytes(recording.source))):
                 recording, secrets = changed(recording), secrets + unread
             if self.normalize and recording.replayable:

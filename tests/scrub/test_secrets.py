@@ -145,6 +145,8 @@ def test_a_scrubbed_token_never_goes_live(server, path, log_in):
         ),
         Reply(f'{{ "data" : {{"accessToken":"{OPAQUE}"}}}}'.encode()),
         Reply(status=302, headers={"location": f"http://localhost/f?sig={OPAQUE}"}),
+        Reply(status=302, headers={"location": f"/back#access_token={OPAQUE}"}),
+        as_json({"hint": f"connect as bob:{OPAQUE}@db.test"}),
         as_json({"url": f"https://localhost/f?a=1&X-Goog-Signature={OPAQUE}"}),
     ],
 )
@@ -237,3 +239,65 @@ def test_a_credential_for_a_third_party_is_replaced_and_nothing_beside_it(server
     assert OPAQUE.encode() in seen.content and OPAQUE not in path.read_text()
     expected = json.loads(seen.content.replace(OPAQUE.encode(), b"llmcassette-redacted"))
     assert stored(path)[0]["request"]["body"] == expected
+
+
+BEARER = {"Authorization": f"Bearer {OPAQUE}"}
+MCP = {"type": "mcp", "server_url": "https://mcp.example", "authorization": OPAQUE}
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"requests": [{"params": {"mcp_servers": [{"name": "n", "authorization_token": OPAQUE}]}}]},
+        {"auth": {"type": "static_bearer", "token": OPAQUE}},
+        {"tools": [{"mcpServers": [{"streamableHttpTransport": {"headers": BEARER}}]}]},
+        {"tools": [{"retrieval": {"externalApi": {"authConfig": {"apiKeyConfig": {"apiKeyString": OPAQUE}}}}}]},
+        {"tools": [{"type": "shell", "domain_secrets": [{"domain": "a.test", "name": "N", "value": OPAQUE}]}]},
+        {"tools": [{"type": "mcp", "headers": [{"name": "X-Api-Key", "value": OPAQUE}]}]},
+        {"mcpServers": {"github": {"command": "run", "env": {"GITHUB_TOKEN": OPAQUE}}}},
+        {"data_sources": [{"parameters": {"authentication": {"connection_string": f"Server=a;Pwd={OPAQUE}"}}}]},
+        {"input": [{"role": "developer", "type": "additional_tools", "tools": [MCP]}]},
+        {"session": {"tools": [MCP]}},
+    ],
+)
+@pytest.mark.parametrize("as_file", [False, True], ids=["body", "batch file"])
+def test_a_credential_for_a_tool_goes_at_any_depth_of_any_request(server, path, body, as_file):
+    for text in (json.dumps(body), json.dumps(body).replace(OPAQUE, OPAQUE[::-1])):
+        sent = {"files": {"file": ("a.jsonl", f"{text}\n{text}\n")}} if as_file else {"content": text}
+        with llmcassette.use(path):
+            httpx.post(f"{server.url}/anything", **sent)
+    assert len(server.seen) == 1 and OPAQUE not in path.read_text()
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        "AQ." + "Ab8RN6" + "Zq7Lm2Xw9Rt" * 4,
+        "Zq7Lm2Xw9Rt4B" * 4 + "JQQJ" + "99BAACYeBjFXJ3w3AAABACOGZq7L",
+        "bedrock-api-" + "key-" + "YmVkcm9jay5h" * 90,
+        "xoxb-" + "1234567890-1234567890-Zq7Lm2Xw9Rt4Bv6Ny1Kd8Hs3",
+    ],
+    ids=["Gemini", "Azure", "Bedrock", "Slack"],
+)
+def test_a_key_that_is_a_whole_prompt_is_replaced(client, path, key):
+    with llmcassette.use(path):
+        ask(client, key)
+    assert stored(path)[0]["request"]["body"]["messages"] == user("llmcassette-redacted")
+
+
+def test_a_key_split_over_a_stream_that_is_one_json_array(server, path):
+    candidates = [{"content": {"parts": [{"text": KEY[at : at + 9]}]}} for at in range(0, len(KEY), 9)]
+    chunks = [{"candidates": [each | {"logprobsResult": each}]} for each in candidates]
+    server.routes[ending := "/v1beta/models/m:streamGenerateContent"] = as_json(chunks)
+    with llmcassette.use(path):
+        httpx.post(server.url + ending, json={"contents": []})
+    assert texts(path) == ["llmcassette-redacted"] and KEY[9:18] not in path.read_text()
+
+
+def test_a_signed_link_in_one_chunk_spares_the_link_in_the_next(server, path):
+    links = [f"https://a.test/?sig={OPAQUE}", "https://b.test/?key=a", "https://c.test/9f8e7d6c5b4a"]
+    server.routes["/x"] = as_sse([event({"url": link}) for link in links])
+    with llmcassette.use(path):
+        httpx.get(f"{server.url}/x")
+    (recording,) = llmcassette.load(path)
+    assert [each["url"] for each in recording.response.body] == ["https://a.test/?sig=llmcassette-redacted", *links[1:]]

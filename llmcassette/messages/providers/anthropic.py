@@ -50,7 +50,6 @@ _ENDPOINTS = (
         server_ids=(*SIGNATURES, "container.id"),
         incidental=("container.expires_at",),
         request_tool_ids=REQUEST_TOOL_IDS,
-        request_secrets=("mcp_servers.*.authorization_token",),
     ),
     Endpoint(
         "/v1/messages/count_tokens",

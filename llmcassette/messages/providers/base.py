@@ -60,7 +60,6 @@ class Endpoint:
     request_tool_ids: ToolIds | None = None
     # A top-level request field with this value says nothing.
     request_defaults: dict[str, Any] = field(default_factory=lambda: {"stream": False})
-    request_secrets: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +78,8 @@ class Provider:
     profile_files: dict[str, str] = field(default_factory=dict)
     keys_on_import: bool = False  # whether test modules see placeholders too, which could change a `skipif`
 
-    key_shapes: tuple[str, ...] = ()  # regular expressions that start with a literal character
+    # Regular expressions that start with a literal character. A group that looks behind it is part of the key.
+    key_shapes: tuple[str, ...] = ()
     logprobs: tuple[str, ...] = ()  # where an answer spells its text again
     indexes: tuple[str, ...] = ()  # fields that say which choice or block a chunk continues
     response_headers: tuple[str, ...] = ()  # regular expressions for those that its SDK acts on

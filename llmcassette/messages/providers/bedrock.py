@@ -83,7 +83,11 @@ PROVIDER = Provider(
     profile_variables=("AWS_PROFILE", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI"),
     profile_files={"AWS_SHARED_CREDENTIALS_FILE": "~/.aws/credentials", "AWS_CONFIG_FILE": "~/.aws/config"},
     keys_on_import=True,
-    key_shapes=(r"A[KS]IA[A-Z0-9]{16}(?![A-Za-z0-9])", r"ABSKQmVkcm9ja[A-Za-z0-9+/]{20,}+=*+"),
+    key_shapes=(
+        r"A[KS]IA[A-Z0-9]{16}(?![A-Za-z0-9])",
+        r"ABSK(?:QmVkcm9ja[A-Za-z0-9+/]{20,}+|[A-Za-z0-9+/]{100,}+)=*+",
+        r"bedrock-api-key-[A-Za-z0-9+/]{40,}+=*+",
+    ),
     indexes=("contentBlockIndex",),
     response_headers=("x-amzn-(?:errortype|bedrock-content-type|bedrock-.*-token-count)",),
     tool_names=("toolConfig.tools.*.toolSpec.name",),

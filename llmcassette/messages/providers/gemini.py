@@ -57,7 +57,12 @@ PROVIDER = Provider(
     key_variables={"GOOGLE_API_KEY": ("GEMINI_API_KEY",)},
     key_variables_by_path={"/projects/": {}},  # Vertex AI takes Google credentials, not a key
     keys_on_import=True,
-    key_shapes=(r"AIza[A-Za-z0-9_-]{30,45}+(?![A-Za-z0-9_-])", r"ya29\.[A-Za-z0-9_-]{20,}+(?:\.[A-Za-z0-9_-]{20,}+)*+"),
+    key_shapes=(
+        r"AIza[A-Za-z0-9_-]{30,45}+(?![A-Za-z0-9_-])",
+        r"AQ\.[A-Za-z0-9_-]{40,}+",
+        r"ya29\.(?:[a-z]\.)?[A-Za-z0-9_-]{20,}+(?:\.[A-Za-z0-9_-]{20,}+)*+",
+    ),
+    logprobs=("candidates.*.logprobsResult", "*.candidates.*.logprobsResult"),
     response_headers=("x-goog-upload-.*",),
     system_fields=("systemInstruction", "system_instruction"),
     prompt_fields=("contents",),

@@ -105,7 +105,6 @@ _ENDPOINTS = (
         chunk_label=f"{_TYPES}chat.chat_completion_chunk.ChatCompletionChunk",
         tool_call_ids=("choices.*.message.tool_calls.*.id", "choices.*.delta.tool_calls.*.id"),
         request_tool_ids=ToolIds("messages.*", ("tool_calls.*.id",), ("tool_call_id",)),
-        request_secrets=("data_sources.*.parameters.authentication.key",),
         **_COMPLETION,
     ),
     Endpoint(
@@ -137,7 +136,6 @@ _ENDPOINTS = (
         ),
         incidental=_whole_or_streamed("usage.input_tokens_details"),
         request_tool_ids=ToolIds("input.*", (), ("call_id",), stateful=True),
-        request_secrets=("tools.*.authorization", "tools.*.headers.*"),
     ),
     Endpoint("/audio/speech"),
     Endpoint(
@@ -196,10 +194,14 @@ PROVIDER = Provider(
     key_variables={"OPENAI_API_KEY": ()},
     key_variables_by_path={"/openai/deployments/": {"AZURE_OPENAI_API_KEY": ("AZURE_OPENAI_AD_TOKEN",)}},
     keys_on_import=True,
-    key_shapes=tuple(
-        rf"{prefix}(?=[a-z0-9]{{0,23}}[A-Z])[A-Za-z0-9]{{24}}(?![A-Za-z0-9])" for prefix in ("org-", "proj_")
+    key_shapes=(
+        *(rf"{prefix}(?=[a-z0-9]{{0,23}}[A-Z])[A-Za-z0-9]{{24}}(?![A-Za-z0-9])" for prefix in ("org-", "proj_")),
+        r"JQQJ9(?<=([A-Za-z0-9]{52})JQQJ9)[A-Za-z0-9]{27}(?![A-Za-z0-9])",  # Azure
     ),
-    logprobs=("choices.*.logprobs", "logprobs", "output.*.content.*.logprobs", "part.logprobs"),
+    logprobs=(
+        *("choices.*.logprobs", "logprobs", "part.logprobs", "item.content.*.logprobs"),
+        *_whole_or_streamed("output.*.content.*.logprobs"),
+    ),
     indexes=("index", "output_index", "content_index"),
     response_headers=("retry-after-ms", "x-should-retry", "openai-poll-after-ms"),
     system_fields=("instructions",),
