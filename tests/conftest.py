@@ -1,7 +1,9 @@
 import gc
 import ipaddress
 import os
+import shutil
 import socket
+import textwrap
 from pathlib import Path
 
 import certifi
@@ -91,3 +93,43 @@ def client(server):
 @pytest.fixture
 def path(tmp_path) -> Path:
     return tmp_path / "cassette.json"
+
+
+HEAD = """
+import urllib.request, llmcassette, pytest
+def get(name): return urllib.request.urlopen("{url}/" + str(name)).read().decode()
+"""
+
+
+@pytest.fixture
+def suite(pytester, server, monkeypatch):
+    """Only the plugins that a run names are loaded, which keeps it quick."""
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+
+    class Suite:
+        cassettes = pytester.path / "cassettes"
+
+        def write(self, **modules):
+            # Bytecode passes for fresh if its source has the same size and is from the same second.
+            shutil.rmtree(pytester.path / "__pycache__", ignore_errors=True)
+            head = HEAD.format(url=server.url)
+            pytester.makepyfile(**{name: head + textwrap.dedent(source) for name, source in modules.items()})
+
+        def run(self, *arguments, **outcomes):
+            result = pytester.runpytest_subprocess("-p", "llmcassette", "-p", "no:cacheprovider", "-q", *arguments)
+            if outcomes:
+                result.assert_outcomes(**outcomes)
+            return result
+
+        def files(self):
+            return sorted(str(file.relative_to(self.cassettes)) for file in self.cassettes.rglob("*.json"))
+
+    return Suite()
+
+
+@pytest.fixture
+def closed_port():
+    """The URL of a port that is ours, and that refuses connections."""
+    with socket.socket() as bound:
+        bound.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{bound.getsockname()[1]}"

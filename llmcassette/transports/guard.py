@@ -85,6 +85,8 @@ def calling_library() -> str | None:
         package = frame.f_globals.get("__name__", "").partition(".")[0]
         if library is None and (package.startswith(_TOOLS) or frame.f_code.co_name.endswith("socketpair")):
             return None
+        if frame.f_code.co_name in _CONNECTORS:  # what it has called is at most a wrapper around the socket
+            library = None
         if package not in _PLUMBING and package not in sys.stdlib_module_names:
             library = library or package
         elif package == "asyncio":

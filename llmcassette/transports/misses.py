@@ -6,6 +6,7 @@ such a loop, a miss turns into an `Exception` at the moment at which it leaves t
 """
 
 import dis
+import inspect
 import logging
 import os
 import sys
@@ -16,6 +17,7 @@ from typing import Any
 
 from ..errors import CassetteMiss
 from ..session.handler import Session
+from ..session.live_calls import caller
 from . import open_cassettes
 
 _LIBRARIES = (sysconfig.get_path("stdlib") + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep, "<frozen")
@@ -34,11 +36,11 @@ def deliver(miss: CassetteMiss, session: Session | None) -> None:
     """Called where a miss is raised."""
     if session is None or open_cassettes.is_opener(session) or session.test.run.is_command:
         return
-    stack: list[FrameType] = [sys._getframe(1)]
-    while stack[-1].f_back:
+    stack: list[FrameType] = [sys._getframe(1)]  # of this task alone, without whatever runs its event loop
+    while stack[-1].f_back and stack[-1].f_code.co_qualname not in ("Handle._run", "unrolled_run"):
         stack.append(stack[-1].f_back)
-    test = getattr(session.test.function, "__code__", None)
-    if any(frame.f_code is test for frame in stack):
+    test = getattr(inspect.unwrap(session.test.function or object), "__code__", None)
+    if any(frame.f_code is test for frame in stack) or _is_main_task():
         return
     if len(session.failures) == 1:
         (timer := threading.Timer(_SECONDS_UNSEEN, _show, (miss, session))).daemon = True
@@ -46,6 +48,12 @@ def deliver(miss: CassetteMiss, session: Session | None) -> None:
     loop = next((at for at, frame in enumerate(stack) if not is_library(frame) and _is_in_loop(frame)), 0)
     if loop and len(session.failures) <= _MOST_CAUGHT and sys.getprofile() is None:
         _soften_on_leaving(next(frame for frame in reversed(stack[:loop]) if is_library(frame)), miss)
+
+
+def _is_main_task() -> bool:
+    """Whether it is what `asyncio.run` was given, which no other code waits for."""
+    callbacks = getattr(caller(), "_callbacks", None) or ()
+    return any(getattr(callback, "__name__", "") == "_run_until_complete_cb" for callback, _ in callbacks)
 
 
 def _show(miss: CassetteMiss, session: Session) -> None:

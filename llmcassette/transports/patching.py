@@ -11,7 +11,7 @@ import logging
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from types import FunctionType, ModuleType
+from types import FunctionType, MethodDescriptorType, ModuleType, NoneType
 from typing import Any, NamedTuple
 
 import wrapt
@@ -52,18 +52,39 @@ def _original(owner: Any, name: str) -> FunctionType | None:
             return False
         return each.__code__.co_qualname == qualname or (is_patched(each) and each.__qualname__ == qualname)
 
-    present: FunctionType | None = vars(owner).get(name)
-    if present is None or is_it(present):
-        return present
+    present: Any = vars(owner).get(name)
+    if type(present) in (NoneType, MethodDescriptorType):  # inherited or compiled
+        return None
+    if is_it(inner := inspect.unwrap(present, stop=is_it)):
+        return inner  # type: ignore[no-any-return]
     homes = [namespace, *(each.__globals__ for each in vars(owner).values() if type(each) is FunctionType)]
     return next(filter(is_it, gc.get_referrers(*homes[: 1 if is_module else None])), None)
+
+
+def _set(owner: Any, name: str, value: Function) -> None:
+    try:
+        setattr(owner, name, value)
+    except TypeError:  # a compiled class, such as pycurl's
+        import ctypes
+
+        gc.get_referents(vars(owner))[0][name] = value
+        ctypes.pythonapi.PyType_Modified(ctypes.py_object(owner))
+
+
+def _owner(module: ModuleType, name: str) -> Any:
+    """The library's own class, also while vcrpy or pytest-recording has put a stand-in under its name."""
+    owner = getattr(module, name, None)
+    if getattr(owner, "__module__", "").startswith("pytest_recording"):
+        real = (each for each in object.__subclasses__() if (each.__module__, each.__name__) == (module.__name__, name))
+        return next(real, owner)
+    return getattr(owner, "_baseclass", owner)
 
 
 def _patch(owner: Any, target: Target) -> Function:
     function = _original(owner, target.method)
     if function is None or function.__closure__:  # inherited, compiled, or bound to cells that new code would lack
         below = getattr(owner, target.method)
-        setattr(owner, target.method, wrapper := functools.wraps(below, updated=())(target.wrap(below)))
+        _set(owner, target.method, wrapper := functools.wraps(below)(target.wrap(below)))
         return wrapper
     if not is_patched(function):
         below = FunctionType(function.__code__, function.__globals__, function.__name__, function.__defaults__)
@@ -95,8 +116,7 @@ class Patches:
     def _imported(self, name: str, module: ModuleType) -> None:
         self._modules[name] = module
         for target in self._targets[name]:
-            owner: Any = getattr(module, target.owner, None) if target.owner else module
-            owner = getattr(owner, "_baseclass", owner)  # the real class, if vcrpy's stub stands in for it just now
+            owner = _owner(module, target.owner) if target.owner else module
             if hasattr(owner, target.method):
                 self.patched[owner, target.method] = _patch(owner, target)
             else:

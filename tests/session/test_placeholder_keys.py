@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import urllib.request
 
 import aiohttp
 import boto3
@@ -117,6 +118,7 @@ SENDERS = {
     "async httpx2": lambda url, headers: asyncio.run(by_async_httpx(httpx2, url, headers)),
     "aiohttp session": lambda url, headers: asyncio.run(by_aiohttp(url, of_session=headers)),
     "aiohttp request": lambda url, headers: asyncio.run(by_aiohttp(url, of_request=headers)),
+    "urllib": lambda url, headers: urllib.request.urlopen(urllib.request.Request(url, headers=headers)),
     "requests": lambda url, headers: requests.get(url, headers=headers),
 }
 

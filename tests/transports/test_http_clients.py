@@ -8,6 +8,7 @@ import json
 import pickle
 import ssl
 import sys
+import threading
 import urllib.request
 import zlib
 
@@ -15,6 +16,7 @@ import aiohttp
 import aiohttp.test_utils
 import aiohttp.web
 import brotli
+import httpcore
 import httplib2
 import httpx
 import httpx2
@@ -26,7 +28,7 @@ import trustme
 import urllib3
 import zstandard
 from fake import Reply
-from helpers import recent, round_trip, stored
+from helpers import PATIENCE, recent, round_trip, stored
 
 import llmcassette
 
@@ -78,7 +80,31 @@ async def by_tornado(method, url, body):
     return answer.code, answer.headers, answer.body
 
 
+class OnHttpcore(httpx.BaseTransport):
+    def handle_request(self, request):
+        with httpcore.ConnectionPool() as pool:
+            answer = pool.request(request.method, str(request.url), headers=request.headers.raw, content=request.read())
+        return httpx.Response(answer.status, headers=answer.headers, content=answer.content)
+
+
+class OnAsyncHttpcore(httpx.AsyncBaseTransport):
+    async def handle_async_request(self, request):
+        given = {"headers": request.headers.raw, "content": await request.aread()}
+        async with httpcore.AsyncConnectionPool() as pool:
+            answer = await pool.request(request.method, str(request.url), **given)
+        return httpx.Response(answer.status, headers=answer.headers, content=answer.content)
+
+
+async def by_async_httpcore(method, url, body):
+    answer = await httpx.AsyncClient(transport=OnAsyncHttpcore(), follow_redirects=True).request(
+        method, url, content=body
+    )
+    return answer.status_code, answer.headers, answer.content
+
+
 CLIENTS = {
+    "httpcore": by_httpx(httpx.Client(transport=OnHttpcore())),
+    "async httpcore": lambda *arguments: asyncio.run(by_async_httpcore(*arguments)),
     "httpx": by_httpx(httpx),
     "httpx2": by_httpx(httpx2),
     "httpx2 on asyncio": by_async_httpx(lambda call, *arguments: asyncio.run(call(*arguments))),
@@ -154,12 +180,118 @@ def test_https_replays_with_no_connection(path, send):
 
 
 @each_client
-def test_a_refused_connection_is_the_clients_own_error(path, send):
+@pytest.mark.parametrize("failure", ["refused", "reset"])
+def test_a_failure_before_the_headers_warns_or_replays_as_the_clients_own_error(
+    server, closed_port, path, send, failure
+):
+    server.routes["/x"] = hang_up
+    url = f"{closed_port if failure == 'refused' else server.url}/x"
     with pytest.raises(Exception) as outside:
-        send("GET", "http://127.0.0.1:9/x", None)
-    with llmcassette.use(path), pytest.raises(outside.type):
-        send("GET", "http://127.0.0.1:9/x", None)
+        send("POST", url, b"a")
+    with (
+        pytest.warns(UserWarning, match="not stored.*record_errors"),
+        llmcassette.use(path),
+        pytest.raises(outside.type),
+    ):
+        send("POST", url, b"a")
     assert not path.exists()
+    with llmcassette.use(path, record_errors=True), pytest.raises(outside.type):
+        send("POST", url, b"a")
+    seen = len(server.seen)
+    with llmcassette.use(path, record_mode="none") as cassette, pytest.raises(Exception) as replayed:
+        send("POST", url, b"a")
+    assert (replayed.type, cassette.all_played, len(server.seen)) == (outside.type, True, seen)
+
+
+def hang_up(_):
+    raise ConnectionAbortedError
+
+
+async def aiohttp_with(url, **limits):
+    async with aiohttp.request("GET", url, timeout=aiohttp.ClientTimeout(**limits)):
+        pass
+
+
+async def tornado_with(url, seconds):
+    await tornado.httpclient.AsyncHTTPClient().fetch(url, request_timeout=seconds)
+
+
+IMPATIENT = {
+    "httpx": lambda url, seconds: httpx.get(url, timeout=httpx.Timeout(PATIENCE, read=seconds)),
+    "requests": lambda url, seconds: requests.get(url, timeout=(PATIENCE, seconds)),
+    "urllib": lambda url, seconds: urllib.request.urlopen(url, timeout=seconds),
+    "aiohttp, total": lambda url, seconds: asyncio.run(aiohttp_with(url, total=seconds)),
+    "aiohttp, read": lambda url, seconds: asyncio.run(aiohttp_with(url, sock_read=seconds)),
+    "tornado": lambda url, seconds: asyncio.run(tornado_with(url, seconds)),
+}
+
+
+@pytest.mark.parametrize("send", IMPATIENT.values(), ids=IMPATIENT)
+def test_a_timeout_before_the_headers_replays_with_no_wait(server, path, send):
+    server.routes["/x"] = lambda _: ended.wait(PATIENCE) and Reply()
+    ended = threading.Event()
+    with llmcassette.use(path, record_errors=True), pytest.raises(Exception, match=r"(?i)time|^$") as live:
+        send(f"{server.url}/x", 0.2)
+    with llmcassette.use(path), pytest.raises(Exception) as replayed:
+        send(f"{server.url}/x", 10_000)
+    ended.set()
+    assert replayed.type is live.type
+
+
+@each_client
+def test_verify_sends_the_call_and_gives_the_recorded_answer(server, path, send):
+    def call():
+        body = json.dumps({"model": "m", "messages": [{"role": "user", "content": "a"}], "stream": True}).encode()
+        return send("POST", f"{server.url}/v1/chat/completions", body)[2]
+
+    with llmcassette.use(path):
+        call()
+    with llmcassette.use(path):
+        recorded = call()
+    server.say, compared = lambda _: "other words", []
+    with llmcassette.use(path, record_mode="verify", judge=lambda old, new: not compared.append((old.text, new.text))):
+        assert call() == recorded
+    assert compared == [("echo: a", "other words")]
+
+
+def test_tornado_replays_where_a_redirect_led_and_streams(server, path):
+    server.routes["/old"] = Reply(status=302, headers={"location": "/new"})
+
+    async def fetch():
+        pieces = []
+        answer = await tornado.httpclient.AsyncHTTPClient().fetch(f"{server.url}/old", streaming_callback=pieces.append)
+        return answer.effective_url, b"".join(pieces)
+
+    assert round_trip(server, path, lambda: asyncio.run(fetch())) == (f"{server.url}/new", b"GET /new ")
+
+
+def test_an_upload_is_read_as_the_library_reads_it(server, path):
+    class Short:
+        def __init__(self):
+            self.data = io.BytesIO(b"0123456789")
+
+        def read(self, size):
+            return self.data.read(3)
+
+        def __len__(self):
+            return 10
+
+    assert round_trip(server, path, lambda: requests.post(server.url, data=Short()).content) == b"POST / 0123456789"
+
+
+def test_a_chunk_that_looks_like_the_end_of_an_upload_is_not(server, path):
+    def upload(last):
+        return urllib.request.urlopen(server.url, iter([b"count\r\n0\r\n", last])).read()
+
+    assert round_trip(server, path, lambda: upload(b"1")) == b"POST / count\r\n0\r\n1"
+    with pytest.raises(llmcassette.CassetteMiss), llmcassette.use(path):
+        upload(b"2")
+
+
+@pytest.mark.parametrize("options", [{"record_mode": "off"}, {"ignore_localhost": True}, {}])
+def test_connect_connects_where_the_request_will_go_live(closed_port, path, options):
+    with llmcassette.use(path, **options), pytest.raises(ConnectionRefusedError):
+        http.client.HTTPConnection(closed_port.removeprefix("http://")).connect()
 
 
 @pytest.mark.parametrize(

@@ -143,8 +143,13 @@ def _connect(below: Function) -> Function:
         call = _Call(connection, "GET", "/")
         if (is_judged := session.connects_at_once(call.url)) is not None:
             call.answer = Unrecorded(is_judged)
-            with call.sending():
-                below(connection)
+            try:
+                with call.sending():
+                    below(connection)
+            except OSError as error:
+                if is_judged:
+                    session.warn(f"the {type(error).__name__} was not stored; pass record_errors=True to store it")
+                raise
         return None
 
     return connect

@@ -3,12 +3,14 @@
 from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
+from weakref import WeakSet
 
 from ...messages.url import is_loopback
 from .. import guard
 from ..patching import Function, Target
 
 _PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443}
+_on_unix_sockets: WeakSet[Any] = WeakSet()
 
 
 def _check(target: str, library: str, scheme: str) -> None:
@@ -34,40 +36,26 @@ def _grpc_call(below: Function) -> Function:
     return call
 
 
-def _curl(below: Any) -> Any:
-    class Curl(below):  # type: ignore[misc]
-        url = ""
-
-        def setopt(self, option: int, value: Any, *args: Any, **kwargs: Any) -> Any:
-            if option == self.URL:
-                self.url = value.decode("latin-1") if isinstance(value, bytes) else value
-            self.is_local = vars(self).get("is_local") or option == getattr(self, "UNIX_SOCKET_PATH", None)
-            return super().setopt(option, value, *args, **kwargs)
-
-        def checked(self) -> Any:
-            if self.url and not self.is_local:
-                _check(self.url, "pycurl", "http")
-            return super()
-
-        def perform(self) -> Any:
-            return self.checked().perform()
-
-        def perform_rb(self) -> Any:
-            return self.checked().perform_rb()
-
-        def perform_rs(self) -> Any:
-            return self.checked().perform_rs()
-
-    return Curl
+def _check_curl(handle: Any) -> None:
+    if handle not in _on_unix_sockets and (url := handle.getinfo(handle.EFFECTIVE_URL)):
+        _check(url, "pycurl", "http")
 
 
-def _curl_multi(below: Any) -> Any:
-    class CurlMulti(below):  # type: ignore[misc]
-        def add_handle(self, handle: Any) -> Any:
-            getattr(handle, "checked", lambda: None)()
-            return super().add_handle(handle)
+def _curl_setopt(below: Function) -> Function:
+    def setopt(handle: Any, option: int, *args: Any, **kwargs: Any) -> Any:
+        if option == getattr(handle, "UNIX_SOCKET_PATH", None):
+            (_on_unix_sockets.add if any(args) else _on_unix_sockets.discard)(handle)
+        return below(handle, option, *args, **kwargs)
 
-    return CurlMulti
+    return setopt
+
+
+def _curl_perform(below: Function) -> Function:
+    def perform(*args: Any) -> Any:
+        _check_curl(args[-1])  # a `Curl` itself, or the one that is added to a `CurlMulti`
+        return below(*args)
+
+    return perform
 
 
 def _uvloop_connect(below: Function) -> Function:
@@ -100,8 +88,9 @@ TARGETS = [
         for name in ("with_call", "future")
     ),
     *(Target("grpc.aio._channel", f"{kind}MultiCallable", "__call__", _grpc_call) for kind in _KINDS),
-    Target("pycurl", "", "Curl", _curl),
-    Target("pycurl", "", "CurlMulti", _curl_multi),
+    *(Target("pycurl", "Curl", name, _curl_perform) for name in ("perform", "perform_rb", "perform_rs")),
+    Target("pycurl", "Curl", "setopt", _curl_setopt),
+    Target("pycurl", "CurlMulti", "add_handle", _curl_perform),
     Target("uvloop", "Loop", "create_connection", _uvloop_connect),
     Target("socket", "", "getaddrinfo", _getaddrinfo),
 ]

@@ -39,8 +39,13 @@ class _Call(Call):
         request, future = self._request, self._tornado.concurrent.Future()
         if isinstance(self.answer, LiveCall) and (streaming := request.streaming_callback):
             is_shown = not self.answer.verifies
-            request = copy.copy(request.request)  # within a proxy that adds the client's defaults
-            request.streaming_callback = lambda piece: (self._streamed.write(piece), is_shown and streaming(piece))
+
+            def on_piece(piece: bytes) -> Any:
+                self._streamed.write(piece)
+                return streaming(piece) if is_shown else None
+
+            request = copy.copy(request.request)  # it comes within a proxy that adds the client's defaults
+            request.streaming_callback = on_piece
             request = type(self._request)(request, self._request.defaults)
         self._below(self._client, request, future.set_result)
         response = await future

@@ -1,0 +1,206 @@
+"""Other patchers, and loops that several tests share. Those that need a fresh process get one."""
+
+import asyncio
+import itertools
+import queue
+import threading
+import time
+
+import anyio.from_thread
+import openai
+import pytest
+from fake import as_sse, event
+from helpers import KEY, PATIENCE, ask, python, texts, user
+
+import llmcassette
+from llmcassette import CassetteMiss
+
+NEIGHBOURS = {
+    "respx": """
+import respx
+@contextlib.contextmanager
+def neighbour():
+    with respx.mock(assert_all_called=False) as mock:
+        mock.get(URL + "/mocked").respond(text=next(answers))
+        mock.get(URL + "/real").pass_through()
+        yield""",
+    "mock.patch": """
+from unittest import mock
+def neighbour():
+    real, text = httpx.HTTPTransport.handle_request, next(answers)
+    def handle(self, request):
+        return httpx.Response(200, text=text) if request.url.path == "/mocked" else real(self, request)
+    return mock.patch.object(httpx.HTTPTransport, "handle_request", handle)""",
+}
+
+
+@pytest.mark.parametrize("order", ["neighbour(), cassette", "cassette, neighbour()"])
+@pytest.mark.parametrize("neighbour", NEIGHBOURS.values(), ids=NEIGHBOURS)
+def test_a_mock_answers_first_and_what_it_passes_on_is_recorded(server, path, neighbour, order):
+    script = f"""
+import contextlib, httpx, llmcassette
+URL, answers = {server.url!r}, iter("ab"){neighbour}
+for mode in ("once", "none"):
+    cassette = llmcassette.use({str(path)!r}, record_mode=mode)
+    with {order}:
+        print(httpx.get(URL + "/mocked").text, httpx.get(URL + "/real").text)
+with llmcassette.use({str(path)!r}):
+    httpx.get(URL + "/real")"""
+    done = python("-c", script)
+    assert (done.stdout, done.stderr) == ("a GET /real \nb GET /real \n", "")
+    assert texts(path) == ["GET /real "] and len(server.seen) == 1
+
+
+def test_undoing_an_earlier_mock_leaves_interception_in_place(server, path):
+    script = f"""
+import httpx, llmcassette, requests, urllib3
+from unittest import mock
+patches = [mock.patch("httpx.HTTPTransport.handle_request"), mock.patch("urllib3.HTTPConnectionPool.urlopen")]
+[patch.start() for patch in patches]
+with llmcassette.use({str(path)!r}):
+    mock.patch.stopall()
+    httpx.get("{server.url}/a"), requests.get("{server.url}/b")"""
+    assert python("-c", script).stderr == "" and texts(path) == ["GET /a ", "GET /b "]
+
+
+@pytest.mark.recent_clients
+@pytest.mark.parametrize("first", ["", "with llmcassette.use('other'): pass"], ids=["before", "after"])
+def test_opentelemetry_sees_each_call_once_and_can_be_removed(server, tmp_path, first):
+    script = f"""
+import httpx, llmcassette
+from opentelemetry.instrumentation.httpx import HTTPXClientInstrumentor
+from opentelemetry.sdk.trace import TracerProvider
+spans = []
+{first}
+HTTPXClientInstrumentor().instrument(tracer_provider=TracerProvider(), request_hook=lambda span, _: spans.append(span))
+for mode in ("once", "none", "none"):
+    with llmcassette.use("c.json", record_mode=mode):
+        if len(spans) == 2: HTTPXClientInstrumentor().uninstrument()
+        httpx.get("{server.url}/a")
+    print(len(spans), end="")"""
+    assert python("-c", script, cwd=tmp_path).stdout == "122" and len(server.seen) == 1
+
+
+def test_under_pyfakefs_cassettes_are_real_files(suite, server):
+    suite.write(
+        test_a="""
+        import os
+        def test_block(fs):
+            with llmcassette.use("cassettes/block.json"): get(1)
+            assert not os.path.exists("cassettes")
+        @llmcassette.use
+        def test_decorated(fs): get(2)
+        @pytest.mark.llmcassette
+        def test_marked(fs): get(3)
+        """
+    )
+    for _ in range(2):
+        suite.run("-p", "pyfakefs.pytest_plugin", passed=3)
+    assert suite.files() == ["block.json", "test_a/test_decorated.json", "test_a/test_marked.json"]
+    assert len(server.seen) == 3
+
+
+@pytest.mark.heavy
+def test_pytest_httpx_answers_first(suite, server):
+    source = f"""
+    import httpx, os
+    @pytest.mark.httpx_mock(should_mock=lambda request: request.url.path == "/mocked")
+    @llmcassette.use
+    def test_it(httpx_mock):
+        httpx_mock.add_response(text=str(os.getpid()))
+        assert httpx.get("{server.url}/mocked").text == str(os.getpid())
+        httpx.get("{server.url}/real")
+    """
+    suite.write(test_a=source)
+    for _ in range(2):
+        suite.run("-p", "pytest_httpx", passed=1)
+    assert [seen.path for seen in server.seen] == ["/real"]
+
+
+def test_under_a_frozen_clock_an_endless_stream_is_still_cut(server, path):
+    server.routes["/s"] = lambda _: as_sse(time.sleep(0.01) or event({"n": n}) for n in itertools.count())
+    script = f"""
+import asyncio, freezegun, httpx, llmcassette, llmcassette.limits
+llmcassette.limits.DRAIN_SECONDS = 0.2
+async def leave():
+    async with httpx.AsyncClient() as client, client.stream("GET", "{server.url}/s"): pass
+with freezegun.freeze_time("2024-01-01"), llmcassette.use({str(path)!r}):
+    with httpx.stream("GET", "{server.url}/s"): pass
+    asyncio.run(leave())"""
+    python("-c", script, check=True)
+    assert [each.response.error.kind for each in llmcassette.load(path)] == ["cut", "cut"]
+
+
+def test_a_miss_leaves_anyios_shared_runner_running(suite, server):
+    source = f"""
+    import httpx
+    pytestmark = pytest.mark.anyio
+    @pytest.fixture(scope="session")
+    def anyio_backend(): return "asyncio"
+    @pytest.fixture(scope="session", autouse=True)
+    async def shared(): yield
+    async def chat(): await httpx.AsyncClient().post("{server.url}/v1/completions", json=dict(model="m", prompt="a"))
+    @pytest.mark.llmcassette(record_mode="none")
+    async def test_miss(): await chat()
+    async def test_unmarked(): await chat()
+    """
+    suite.write(test_a=source)
+    suite.run("-p", "anyio", failed=1, passed=1)
+
+
+def test_a_miss_leaves_a_portal_running(client, path):
+    with anyio.from_thread.start_blocking_portal() as portal:
+        with pytest.raises(CassetteMiss), llmcassette.use(path, record_mode="none"):
+            portal.call(ask, client, "a")
+        assert portal.call(ask, client, "b") == "echo: b"
+
+
+def test_a_worker_thread_outlives_a_miss_that_the_sdk_neither_retries_nor_wraps(server, client, path):
+    jobs, results, tries = queue.Queue(), queue.Queue(), []
+    client._client.event_hooks["request"] = [tries.append]
+
+    def work():
+        while prompt := jobs.get():
+            try:
+                results.put(ask(client, prompt))
+            except Exception as error:
+                results.put(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    with pytest.raises(CassetteMiss), llmcassette.use(path, record_mode="none"):
+        jobs.put("a")
+        result = results.get(timeout=PATIENCE)
+    assert isinstance(result, CassetteMiss) and len(tries) == 1
+    jobs.put("b"), jobs.put("")
+    assert results.get(timeout=PATIENCE) == "echo: b"
+
+
+async def test_a_worker_task_does_not_hang_its_test(server, path):
+    jobs, errors = asyncio.Queue(), []
+
+    async def work(client):
+        while True:
+            try:
+                await client.chat.completions.create(model="m", messages=user(await jobs.get()))
+            except Exception as error:
+                errors.append(error)
+            jobs.task_done()
+
+    async with openai.AsyncOpenAI(base_url=f"{server.url}/v1", api_key=KEY) as client:
+        with pytest.raises(CassetteMiss), llmcassette.use(path, record_mode="none"):
+            worker = asyncio.create_task(work(client))
+            jobs.put_nowait("a"), jobs.put_nowait("b")
+            await asyncio.wait_for(jobs.join(), PATIENCE)
+        worker.cancel()
+    assert [isinstance(error, CassetteMiss) for error in errors] == [True, True]
+
+
+def test_in_the_blocks_own_code_no_handler_of_exceptions_stops_a_miss(client, path):
+    caught = []
+    with pytest.raises(CassetteMiss), llmcassette.use(path, record_mode="none"):
+        for prompt in "ab":
+            try:
+                ask(client, prompt)
+            except Exception as error:
+                caught.append(error)
+    assert not caught
