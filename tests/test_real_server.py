@@ -1,6 +1,10 @@
 """Records from a real Ollama, stops it, and replays: `pytest -m real_server`."""
 
 import asyncio
+import json
+import os
+import re
+import subprocess
 import sys
 from urllib.parse import urlsplit
 
@@ -119,3 +123,32 @@ def test_it_replays_with_the_server_stopped(recorded, call):
 @pytest.mark.parametrize("call", [chat, chat_streamed_async, tool_call, native, models])
 def test_its_data_is_valid_as_its_type(recorded, call):
     assert validate_labels(recorded[1] / f"{call.__name__}.json")
+
+
+def test_verify_finds_the_same_answers_and_then_a_changed_finish_reason(tmp_path):
+    def calls(url):
+        return [call(url) for call in (chat, chat_streamed_async, responses, messages, native, tool_call)]
+
+    path = tmp_path / "verify.json"
+    with real_server.running() as url:
+        with llmcassette.use(path):
+            live = calls(url)
+        with llmcassette.use(path, record_mode="verify"):
+            assert calls(url) == live
+        path.write_text(re.sub(r'"finish_reason": "\w+"', '"finish_reason": "content_filter"', path.read_text()))
+        with pytest.raises(llmcassette.CassetteError, match="is changed"), llmcassette.use(path, record_mode="verify"):
+            calls(url)
+
+
+def test_a_child_process_is_recorded_through_the_proxy(tmp_path):
+    def child(cassette):
+        body = json.dumps({"messages": QUESTION, "max_tokens": 12, "stream": True, **SETTINGS})
+        subprocess.run(
+            ["curl", "-sf", "-d", body, f"{url}/v1/chat/completions"], env=os.environ | cassette.env, check=True
+        )
+
+    with real_server.running() as url, llmcassette.use(tmp_path / "child.json") as cassette:
+        child(cassette)
+    with llmcassette.use(tmp_path / "child.json") as cassette:
+        child(cassette)
+    assert cassette.play_count == 1 and "Paris" in cassette.recordings[0].text
