@@ -1,19 +1,23 @@
 """Our serializer, matcher and persister, for a plain `vcr.VCR`."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
+from msgspec.structs import replace
 from vcr.cassette import Cassette
 from vcr.persisters.filesystem import CassetteNotFoundError
 
 from .display.json_diff import described, differences
 from .matching import request_key
+from .matching.replay_queue import Playlist, index_of
 from .matching.volatile_fields import Normalizer, with_few_headers
-from .messages.recording import Recording, Request
+from .messages import request_headers
+from .messages.recording import FORMAT, Recording, Request
 from .scrub.scrubber import Scrubber, credentials_in, without_keys
 from .session import test_context
+from .session.replays import response_for
 from .session.vcrpy_filters import from_vcr, to_vcr
 from .storage.formats import detect, vcrpy_format, writer
 from .storage.location import Location, locate
@@ -21,6 +25,32 @@ from .storage.location import Location, locate
 NAME = "llmcassette"
 # Marks a loaded interaction, so that it is saved as it was. vcrpy copies responses, and this with them.
 _POSITION = "llmcassette_position"
+
+
+class _Method(str):
+    """A loaded request's method, which carries its recording: vcrpy passes nothing else through a serializer."""
+
+    position: int
+    playlist: Playlist
+
+    def __deepcopy__(self, _memo: Any) -> "_Method":
+        return self
+
+    @property
+    def recording(self) -> Recording:
+        return self.playlist.recordings[self.position]
+
+
+def _methods(recordings: Sequence[Recording]) -> list[_Method]:
+    """For those that can be replayed."""
+    matcher = request_key.DEFAULT
+    playlist = Playlist(recordings, matcher, index_of(recordings, matcher), False, False, None, None)
+    methods = []
+    for position, recording in enumerate(recordings):
+        if recording.replayable:
+            methods.append(_Method(recording.request.method))
+            methods[-1].position, methods[-1].playlist = position, playlist
+    return methods
 
 
 def register(my_vcr: Any) -> Any:
@@ -59,21 +89,33 @@ def _stored(recordings: Iterable[Recording]) -> list[Recording]:
             scrubber = Scrubber(credentials_in(recording.request.url, recording.request.headers.items()))
             request = _bare(recording.request, scrubber)
             response = with_few_headers(request, scrubber.response(request, recording.response))
-            recording = normalizer(Recording(request, response, test_id, extra=recording.extra))
+            recording = normalizer(
+                Recording(request, response, test_id, extra=recording.extra, format=recording.format)
+            )
         stored.append(recording)
-    return stored
+    return [each if each.source or not normalizer.taken_back else normalizer.revised(each) for each in stored]
 
 
 def _bare(request: Request, scrubber: Scrubber) -> Request:
-    return scrubber.request(Request(request.method, request.url, request.json, request.encoding, wire=True))
+    headers, others = request_headers.selected(request.headers, request.url)
+    return scrubber.request(
+        Request(request.method, request.url, request.json, request.encoding, headers, True, None, others)
+    )
 
 
 class Serializer:
     def serialize(self, document: dict[str, Any]) -> str:
-        return writer.file_of([*map(writer.text_of, _stored(vcrpy_format.recordings_from(document)))]).decode()
+        methods = [interaction["request"]["method"] for interaction in document["interactions"]]
+        formats = (each.recording.format if isinstance(each, _Method) else FORMAT for each in methods)
+        recordings = [replace(each, format=next(formats, 1)) for each in vcrpy_format.recordings_from(document)]
+        return writer.file_of([*map(writer.text_of, _stored(recordings))]).decode()
 
     def deserialize(self, text: str) -> dict[str, Any]:
-        return vcrpy_format.document_of(detect.read(text.encode()).recordings)
+        recordings = detect.read(text.encode()).recordings
+        document = vcrpy_format.document_of(recordings)
+        for interaction, method in zip(document["interactions"], _methods(recordings), strict=True):
+            interaction["request"]["method"] = method
+        return document
 
 
 class Persister:
@@ -95,12 +137,11 @@ class Persister:
         if not snapshot.exists and not borrowed:
             raise CassetteNotFoundError
         requests, responses = [], []
-        for position, recording in enumerate(recordings + borrowed):
-            if recording.replayable:
-                requests.append(to_vcr(recording.request))
-                requests[-1].llmcassette_aliases = [vcrpy_format.request_to(alias) for alias in recording.aliases]
-                marker = position if position < len(recordings) else None
-                responses.append(vcrpy_format.response_to(recording.response) | {_POSITION: marker})
+        for method in _methods(recordings + borrowed):
+            requests.append(to_vcr(method.recording.request))
+            requests[-1].method = method
+            marker = method.position if method.position < len(recordings) else None
+            responses.append(vcrpy_format.response_to(method.recording.response) | {_POSITION: marker})
         metadata = vcrpy_format.metadata_of(recordings)
         takes_metadata = hasattr(Cassette, "get_metadata")  # older releases of vcrpy have none
         return (requests, responses, metadata) if metadata and takes_metadata else (requests, responses)
@@ -115,7 +156,7 @@ class Persister:
         for stored, response in zip(cassette_dict["requests"], cassette_dict["responses"], strict=True):
             if _POSITION not in response:
                 request = from_vcr(stored)
-                recordings.append(Recording(request, vcrpy_format.response_from(request, response)))
+                recordings.append(Recording(request, vcrpy_format.response_from(request, response), format=FORMAT))
             elif response[_POSITION] is not None:
                 recordings.append(before[response[_POSITION]])
         after = vcrpy_format.with_metadata(_stored(recordings), cassette_dict.get("metadata"))
@@ -151,9 +192,25 @@ def llmcassette_method(live: Any, stored: Any) -> bool:
 
 def llmcassette(live: Any, stored: Any) -> None:
     """The matcher. vcrpy shows it under this name."""
-    forms = [[request._to_dict(), *getattr(request, "llmcassette_aliases", ())] for request in (live, stored)]
-    new, old = ([*map(_key_and_request, each)] for each in forms)
-    if not {key for key, _ in new} & {key for key, _ in old}:
-        found = differences(request_key.DEFAULT.comparable(old[0][1]), request_key.DEFAULT.comparable(new[0][1]))
+    (new_key, new), (old_key, old) = (_key_and_request(each._to_dict()) for each in (live, stored))
+    if isinstance(stored.method, _Method) and not isinstance(live.method, _Method):
+        matches = _answers(stored.method, new, new_key, old_key)
+    else:
+        matches = new_key == old_key and (new.llm_endpoint is not None or new.address.site == old.address.site)
+    if not matches:
+        found = differences(request_key.DEFAULT.comparable(old), request_key.DEFAULT.comparable(new))
         lines = (line for difference in found for line in described(difference))
         raise AssertionError(next(lines, "the requests differ"))
+
+
+def _answers(loaded: _Method, request: Request, key: request_key.Key, stored_key: request_key.Key) -> bool:
+    recording = loaded.recording
+    if candidates := loaded.playlist.candidates(request, key):
+        # vcrpy plays a response as it is, so one that would need another form is of no use.
+        return loaded.position in candidates and (
+            bool(recording.aliases) or response_for(recording, request) is recording.response
+        )
+    # vcrpy's filters change a request as they load it, so it may match although the file's does not.
+    if recording.format == 1:
+        key, stored_key = request_key.without_headers(key), request_key.without_headers(stored_key)
+    return key == stored_key and not request_key.DEFAULT.is_of_another_service(recording, request)

@@ -3,27 +3,60 @@
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from ..messages import json_paths, json_text
 from ..messages.recording import Recording, Request, Response
-from ..messages.url import Address
-from .request_key import Key, Matcher
+from .request_key import Key, Matcher, respelled_key, without_headers
 
-Index = dict[Key, list[int]]
 Predicate = Callable[[Request, Request], bool]
+Played = tuple[Recording, Sequence[int], bool]
+
+
+class Index(dict[Key, list[int]]):
+    """The positions of the recordings of each request."""
+
+    respelled: dict[Key, list[int]] | None = None  # made when the first request finds no exact match
 
 
 def index_of(recordings: Sequence[Recording], matcher: Matcher) -> Index:
-    index: Index = {}
+    index = Index()
     for position, recording in enumerate(recordings):
         if recording.replayable:
             for request in (recording.request, *recording.aliases):
-                positions = index.setdefault(matcher.key(request), [])
+                key = matcher.key(request)
+                positions = index.setdefault(without_headers(key) if key[3] and recording.format == 1 else key, [])
                 if position not in positions[-1:]:
                     positions.append(position)
     return index
+
+
+def positions_of(
+    key: Key, request: Request, index: dict[Key, list[int]], recordings: Sequence[Recording], matcher: Matcher
+) -> list[int]:
+    """Of the recordings that may answer a request. One of format 1 may have been sent with any headers."""
+    positions = index.get(key, [])
+    if key[3] and (older := [at for at in index.get(without_headers(key), ()) if recordings[at].format == 1]):
+        positions = sorted({*positions, *older})
+    return [at for at in positions if not matcher.is_of_another_service(recordings[at], request)]
+
+
+class _Rank(NamedTuple):
+    """In what a recording is second best. The lowest plays first."""
+
+    last_resort: bool
+    other_test: bool
+    other_site: bool
+    other_scheme: bool
+    other_headers: bool
+    other_port: bool
+    other_unlisted_headers: bool
+
+
+_Tier = tuple[deque[int], list[int]]  # of recordings of one rank: those not known to be played, and all
 
 
 @dataclass
@@ -39,55 +72,100 @@ class Playlist:
     _accepts: Predicate | None
     played: set[int] = field(default_factory=set)
     last_resort: set[int] = field(default_factory=set)  # played only where no other recording answers
-    _queues: dict[tuple[Key, str], tuple[deque[int], list[int]]] = field(default_factory=dict)
+    _tiers: dict[object, list[_Tier]] = field(default_factory=dict)
 
-    def play(self, request: Request, only_format: int | None = None) -> tuple[Recording, Sequence[int], bool] | None:
+    def play(self, request: Request, only_format: int | None = None) -> Played | None:
         """The answer, the positions it came from, and whether the same request has another answer after it.
 
-        Equal requests play in the order in which they were recorded.
+        Equal requests play in the order in which they were recorded, and then those that are only spelled otherwise.
         """
         key = self.matcher.key(request)
-        positions = self.index.get(key)
-        if positions and only_format:
-            positions = [at for at in positions if self.recordings[at].format == only_format]
-        if not positions:
-            return None
-        if self._accepts is None and len(positions) == 1:
-            position, more = positions[0], False
-            if position in self.played and not self._repeats:
-                return None
-        else:
-            queue, ranked = self._queue(key, request, positions)
-            if self._is_folder and ranked and self.recordings[ranked[0]].response.is_listing:
-                self.played.update(ranked)
-                return _union([self.recordings[position] for position in ranked]), ranked, False
+        positions = self.index.get(key, ())
+        if len(positions) == 1 and not (key[3] or only_format or self._accepts or positions[0] in self.played):
+            recording = self.recordings[positions[0]]
+            if not self.matcher.is_of_another_service(recording, request):
+                self.played.add(positions[0])
+                return recording, (positions[0],), False
+        exact = self._next(request, self._ranked(key, request, only_format, respell=False))
+        return exact or self._next(request, self._ranked(key, request, only_format, respell=True))
+
+    def candidates(self, request: Request, key: Key) -> list[int]:
+        """The recordings of a request with this key, played or not, or else those of another spelling of it."""
+        tiers = self._ranked(key, request, None, respell=False) or self._ranked(key, request, None, respell=True)
+        return [position for _, tier in tiers for position in tier]
+
+    def _next(self, request: Request, tiers: list[_Tier]) -> Played | None:
+        def fits(position: int) -> bool:
+            return self._accepts is None or self._accepts(request, self.recordings[position].request)
+
+        def unplayed(queue: deque[int]) -> int | None:
             while queue and queue[0] in self.played:
                 queue.popleft()
-            if not queue and not (self._repeats and ranked):
-                return None
-            position = queue.popleft() if queue else ranked[-1]
-            more = bool(queue)
-        self.played.add(position)
-        return self.recordings[position], (position,), more
+            return next((at for at in queue if at not in self.played and fits(at)), None)
 
-    def _queue(self, key: Key, request: Request, positions: list[int]) -> tuple[deque[int], list[int]]:
-        if self._accepts is None and (known := self._queues.get((key, request.url))):
-            return known
-        if self._accepts:
-            positions = [at for at in positions if self._accepts(request, self.recordings[at].request)]
-        ranks = {at: (at in self.last_resort, *self._rank(self.recordings[at], request.address)) for at in positions}
-        ranked = sorted(positions, key=ranks.__getitem__)
-        if self._repeats or self._is_folder:
-            ranked = [position for position in ranked if ranks[position] == ranks[ranked[0]]]
-        queue = self._queues[key, request.url] = deque(ranked), ranked
-        return queue
+        only_the_best = self._repeats or self._is_folder
+        for queue, tier in tiers:
+            position = found = unplayed(queue)
+            if position is None and only_the_best:
+                position = next(filter(fits, reversed(tier)), None)
+            if position is None:
+                continue
+            recording = self.recordings[position]
+            if self._is_folder and recording.response.is_listing and len(listings := [*filter(fits, tier)]) > 1:
+                self.played.update(listings)
+                return _union([self.recordings[at] for at in listings]), listings, False
+            if found is None:
+                return (recording, (position,), False) if self._repeats else None
+            self.played.add(position)
+            queue.remove(position)
+            # To ask a function about all the rest takes long, and only a client that may retry needs to know.
+            may_retry = self._accepts is None or not 200 <= recording.response.status < 300 or recording.response.error
+            rest = [queue] if only_the_best else [each for each, _ in tiers]
+            return recording, (position,), bool(may_retry) and any(unplayed(each) is not None for each in rest)
+        return None
 
-    def _rank(self, recording: Recording, wanted: Address) -> tuple[bool, bool, bool]:
-        """Lowest first: the running test's own, then the same host, then the same port of an LLM server."""
-        foreign = self._is_folder and not recording.response.is_listing and recording.test_id != self._test_id
-        address = recording.request.address
-        other_port = wanted.endpoint is not None and address.port != wanted.port
-        return foreign, address.site != wanted.site, other_port
+    def _ranked(self, key: Key, request: Request, only_format: int | None, *, respell: bool) -> list[_Tier]:
+        asked = key, self.matcher.ties(request), only_format, respell
+        if (tiers := self._tiers.get(asked)) is None:
+            positions = self._respelled(key, request) if respell else self._exact(key, request)
+            ranks = {
+                at: self._rank(at, request) for at in positions if only_format in (None, self.recordings[at].format)
+            }
+            if self._accepts is None and ranks:
+                # Once the answers to `Accept: text/csv` are used up, those to `Accept: text/html` are no substitute.
+                best = min(ranks.values())
+                ranks = {at: rank for at, rank in ranks.items() if rank[:3] != best[:3] or rank[:5] == best[:5]}
+            groups = ([*group] for _, group in groupby(sorted(ranks, key=ranks.__getitem__), ranks.__getitem__))
+            tiers = self._tiers[asked] = [(deque(group), group) for group in groups]
+        return tiers
+
+    def _exact(self, key: Key, request: Request) -> list[int]:
+        return positions_of(key, request, self.index, self.recordings, self.matcher)
+
+    def _respelled(self, key: Key, request: Request) -> list[int]:
+        endpoint = request.llm_endpoint if self.index else None
+        if endpoint is None or endpoint.spellings is None:
+            return []
+        if self.index.respelled is None:
+            respelled: dict[Key, list[int]] = {}
+            for other, positions in self.index.items():
+                respelled.setdefault(respelled_key(other, self.recordings[positions[0]].request), []).extend(positions)
+            self.index.respelled = respelled
+        found = positions_of(respelled_key(key, request), request, self.index.respelled, self.recordings, self.matcher)
+        return sorted({*found} - {*self._exact(key, request)})
+
+    def _rank(self, position: int, request: Request) -> _Rank:
+        recording = self.recordings[position]
+        recorded, wanted = self.matcher.ties(recording.request), self.matcher.ties(request)
+        return _Rank(
+            position in self.last_resort,
+            self._is_folder and not recording.response.is_listing and recording.test_id != self._test_id,
+            recorded.site != wanted.site,
+            recorded.scheme != wanted.scheme,
+            recorded.headers != wanted.headers and (recording.format > 1 or bool(recording.request.headers)),
+            recorded.port != wanted.port,
+            recorded.other_headers != wanted.other_headers and recording.format > 1,
+        )
 
 
 def _union(listings: list[Recording]) -> Recording:

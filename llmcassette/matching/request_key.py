@@ -4,26 +4,38 @@ import hashlib
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
-from ..messages import json_paths, json_text
+from ..messages import json_paths, json_text, request_headers
 from ..messages.providers.base import ToolIds
-from ..messages.recording import Request
+from ..messages.recording import Recording, Request
 from ..messages.url import Address
 from ..scrub.secret_patterns import is_masked_secret
+from .spellings import respelled
 
-Key = tuple[bytes, ...]  # method and URL, kind of body, body, and whatever else is compared
+Key = tuple[bytes, ...]  # method and URL, kind of body, body, argument headers, and whatever else is compared
 
-# "site" is the host and port of traffic that is not to an LLM API. The others are vcrpy's matchers.
-DEFAULT_ASPECTS = ("method", "site", "path", "query", "body")
+# "site" is the host and port of traffic that is not to an LLM API. Most of the others are vcrpy's matchers.
+DEFAULT_ASPECTS = ("method", "site", "path", "query", "body", "argument_headers")
 ASPECTS = {
     "llmcassette": DEFAULT_ASPECTS,
+    "argument_headers": ("argument_headers",),
     **dict.fromkeys(("uri", "url"), ("scheme", "host", "port", "path", "query")),
     **{name: (name,) for name in ("method", "scheme", "host", "port", "path", "query", "headers", "body", "raw_body")},
 }
 _IGNORED = "\N{OBJECT REPLACEMENT CHARACTER}"
 _DEFAULTS = {"stream": False}
+
+
+class Ties(NamedTuple):
+    """What chooses between the recordings of equal requests."""
+
+    site: str
+    scheme: str
+    port: int | None
+    headers: tuple[tuple[str, str], ...]
+    other_headers: str
 
 
 @dataclass(frozen=True)
@@ -43,7 +55,8 @@ class Matcher:
         body = self._body(request) if "body" in self.aspects else None
         kind = b"" if body is None else _kind(request).encode()
         head = self._heads.get((request.method, request.url)) or self._head_key(request)
-        key = head, kind, json_text.canonical(body)
+        arguments = request.headers and self._arguments(request)
+        key = head, kind, json_text.canonical(body), json_text.canonical(arguments) if arguments else b""
         if "headers" in self.aspects or "raw_body" in self.aspects:
             return *key, json_text.canonical(self._vcrpy_aspects(request))
         return key
@@ -53,7 +66,32 @@ class Matcher:
         view = self.head(request.method, request.address) | self._vcrpy_aspects(request)
         if "body" in self.aspects and (body := self._body(request)) is not None:
             view |= {"body": body, "body encoding": _kind(request)}
+        if arguments := self._arguments(request):
+            view.setdefault("headers", arguments)
+        if "site" in view and request.llm_endpoint is None:
+            view["site"] = request.address.site
         return view
+
+    def is_of_another_service(self, recording: Recording, request: Request) -> bool:
+        """A key leaves the host out for any path like an LLM API's. The recording shows whether it was one."""
+        if recording.format == 1 or recording.request.url == request.url or "site" not in self.aspects:
+            return False
+        return recording.request.address.site != request.address.site and recording.llm_endpoint is None
+
+    def ties(self, request: Request) -> Ties:
+        address, others = request.address, request.other_headers if "argument_headers" in self.aspects else ""
+        return Ties(address.site, address.scheme, address.port, (*self._headers(request).items(),), others)
+
+    def _headers(self, request: Request) -> dict[str, str]:
+        if not request.headers or "argument_headers" not in self.aspects:
+            return {}
+        ignored = {path.lower().removeprefix("headers.") for path in self.ignored_paths}
+        headers, _ = request_headers.selected(request.headers, request.url)
+        return {name: self._masked(value) for name, value in headers.items() if name not in ignored}
+
+    def _arguments(self, request: Request) -> dict[str, str]:
+        """Not `accept`, which each client fills in by itself, so that it can only break ties."""
+        return {name: value for name, value in self._headers(request).items() if name != "accept"}
 
     def head(self, method: str, address: Address) -> dict[str, Any]:
         view: dict[str, Any] = address._asdict() | {"method": method.upper(), "path": self._masked(address.path)}
@@ -85,7 +123,7 @@ class Matcher:
                 if name in body and type(body[name]) is type(default) and body[name] == default:
                     del body[name]
             if endpoint and endpoint.request_tool_ids and _may_hold_ids(bytes(request.json)):
-                _number_tool_ids(body, endpoint.request_tool_ids)
+                _number_tool_ids(body, endpoint.request_tool_ids, bool(body.get(endpoint.state_field)))
         ignores = self.ignored_paths or self.ignored_patterns
         return self._without_ignored(body) if ignores and request.encoding != "base64" else body
 
@@ -108,6 +146,18 @@ class Matcher:
 
 
 DEFAULT = Matcher()
+
+
+def without_headers(key: Key) -> Key:
+    return *key[:3], b"", *key[4:]
+
+
+def respelled_key(key: Key, request: Request) -> Key:
+    """Equal for the keys of requests that their API defines as the same."""
+    endpoint = request.address.endpoint
+    if key[1] != b"json" or endpoint is None or endpoint.spellings is None:
+        return key
+    return *key[:2], respelled(key[2], endpoint.spellings), *key[3:]
 
 
 def _kind(request: Request) -> str:
@@ -133,8 +183,8 @@ def _may_hold_ids(text: bytes) -> bool:
     return b'id"' in text or b'Id"' in text
 
 
-def _number_tool_ids(body: dict[str, Any], where: ToolIds) -> None:
-    """Gives each call a number, and each result that of its call."""
+def _number_tool_ids(body: dict[str, Any], where: ToolIds, keeps_state: bool) -> None:
+    """Gives each call a number, and each result that of its call, unless the server holds that."""
     numbers: dict[str, str] = {}
     count = 0
     paths = [(path.partition(".")[0], path, path in where.calls) for path in (*where.calls, *where.results)]
@@ -149,7 +199,7 @@ def _number_tool_ids(body: dict[str, Any], where: ToolIds) -> None:
                 real = parent[key]
                 if not isinstance(real, str):
                     continue
-                if is_call or not (real in numbers or where.stateful):
+                if is_call or not (real in numbers or where.stateful or keeps_state):
                     count += 1
                     numbers[real] = f"<tool call {count}>"
                 parent[key] = numbers.get(real, real)

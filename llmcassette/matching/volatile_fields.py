@@ -3,93 +3,163 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping
-from functools import partial
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import cache
+from itertools import count
 from typing import Any
 
 from msgspec.structs import replace
 
-from ..messages import json_paths, json_text, providers
+from ..messages import failures, json_paths, json_text, providers
 from ..messages.capture import media_type
+from ..messages.codecs.payload import encode_line
 from ..messages.providers.base import Endpoint
-from ..messages.recording import Payload, Recording, Request, Response, changed
+from ..messages.recording import Payload, Recording, Request, Response, changed, llm_endpoint_of
 from ..messages.render import default_content_type
 from . import request_key
+from .renames import CHECKSUM_HEADER, Renames, is_distinctive
 
+_REQUEST_ID = re.compile("|".join(providers.declared("request_id_headers")))
 _ACTED_ON = re.compile(
     r"content-(?:type|length|encoding|disposition|range)|location|operation-location|link|allow|accept-ranges"
     r"|etag|last-modified|www-authenticate|retry-after|mcp-session-id|x-repo-commit|x-linked-(?:etag|size)"
-    rf"|x-error-code|{'|'.join(providers.declared('response_headers'))}"
+    rf"|x-error-code|{_REQUEST_ID.pattern}|{'|'.join(providers.declared('response_headers'))}"
 )
+_OWN_HEADERS = [
+    (re.compile("|".join(each.request_id_headers)), re.compile("|".join(each.own_response_headers)))
+    for each in providers.ALL
+    if each.own_response_headers
+]
 _VALIDATORS = ("etag", "last-modified")
-_PER_RUN_HEADER = re.compile(r"date|etag|last-modified|retry-after.*|.*[-t]id")
+_ID_HEADER = re.compile(rf"etag|.*[-t]id|{_REQUEST_ID.pattern}")
+_TIME_HEADER = re.compile(r"date|expires|last-modified|retry-after.*")
 # Ids such as "functions.get_weather:0" mean something to the model, and a server's own tools are its state.
 _RANDOM_TOOL_ID = re.compile(r"(?!srvtoolu_|mcptoolu_)(?P<prefix>(?:[a-z]{2,12}[_-]){0,2})[\w-]+")
-_WORD = re.compile(r"[\w-]+")
 _COMMENTS = re.compile(r"(?:(?::[^\r\n]*+)?+[\r\n])*+")
+_OWN_ID = re.compile(rb"rec-[0-9a-f]{12}")
 
 
-def with_few_headers(request: Request, response: Response, keep: Collection[str] = ()) -> Response:
-    """Keeps the headers that clients act on."""
-    headers = {name: values for name, values in response.headers.items() if name in keep or _ACTED_ON.fullmatch(name)}
-    if (endpoint := request.address.endpoint) and (endpoint.label or endpoint.chunk_label):
+def with_few_headers(
+    request: Request, response: Response, keep: Collection[str] = (), *, is_exact: bool = False
+) -> Response:
+    """Keeps the headers that clients act on. `is_exact` says that the body is still the one that was sent."""
+    patterns = [_ACTED_ON, *(own for mark, own in _OWN_HEADERS if any(map(mark.fullmatch, response.headers)))]
+    patterns += [CHECKSUM_HEADER] if is_exact else []
+    headers = {
+        name: values
+        for name, values in response.headers.items()
+        if name in keep or any(pattern.fullmatch(name) for pattern in patterns)
+    }
+    if (endpoint := llm_endpoint_of(request, response)) and (endpoint.label or endpoint.chunk_label):
         declared = "".join(headers.get("content-type", ()))
         usual = [media_type(declared)] == [*map(media_type, default_content_type(response))]
         plain = declared.lower().replace(" ", "").partition(";")[2] in ("", "charset=utf-8")
         idle = (*_VALIDATORS, "content-type") if usual and plain else _VALIDATORS
         headers = {name: values for name, values in headers.items() if name in keep or name not in idle}
+    if ":" in "".join(headers.get("retry-after", ())) and failures.ends_retries(request, response):
+        headers["retry-after"] = [f"{failures.retry_wait(headers):.0f}"]  # that date would soon be past
     return replace(response, headers=headers)
 
 
 class Normalizer:
-    """Takes a cassette's recordings in the order in which they were made, as later requests quote earlier ids."""
+    """Takes a cassette's recordings in the order in which they were made, as later ones quote earlier ids.
 
-    def __init__(self) -> None:
+    An id gets its stand-in everywhere or nowhere. If one turns up where it cannot be replaced, as in a binary upload,
+    `taken_back` grows, and the recordings so far are to be `revised`.
+    """
+
+    def __init__(self, held: Sequence[Recording] = (), real_headers: Collection[str] = ()) -> None:
+        """The ids in `held` are not given out again."""
         self._occurrences: Counter[str] = Counter()
-        self._renames: dict[str, str] = {}
+        self._renames = Renames()
+        self._held = cache(lambda: {id_.decode() for each in held for id_ in _OWN_ID.findall(_start_of(each.response))})
+        self._real_headers = real_headers
+        self.stand_ins: set[str] = set()
+        self.taken_back: set[str] = set()
 
     def __call__(self, recording: Recording, earlier: int = 0) -> Recording:
         """`earlier` is the number of equal requests that the cassette held before."""
-        request = renamed(recording.request, self._renames)
-        endpoint = request.address.endpoint
-        response = recording.response
+        endpoint, request, response = recording.llm_endpoint, recording.request, recording.response
+        seed = cache(lambda: self._seed(self._renames.request(request), earlier))
+        numbers = count()
+
+        @cache
+        def stand_in(real: str, form: Callable[[str, str], str]) -> str:
+            if real in self._renames.names or real in self.stand_ins or real in self.taken_back:
+                return real if real in self.stand_ins else self._renames.names.get(real, real)
+            if is_distinctive(real) and (real in request.url or real.encode() in bytes(request.json)):
+                return real  # the caller chose it, or the server uses the function's name
+            number = next(numbers)
+            if (new := form(real, f"{seed()}:{number}" if number else seed())) != real:
+                self._renames.add(real, new)
+                self.stand_ins.add(new)
+            return new
+
         if endpoint and (endpoint.label or endpoint.chunk_label or endpoint.ids):
-            digest = request_key.digest(request)
+            keeps_state = endpoint.state_field and json_paths.first(request.body, endpoint.state_field)
+            response = _without_noise(endpoint, response, (lambda real, _: real) if keeps_state else stand_in)
+        headers = dict(response.headers)
+        for name in filter(_REQUEST_ID.fullmatch, headers):
+            # One that the body gives too may name something on the server.
+            value = "".join(headers[name][:1])
+            if name not in self._real_headers and json_text.dumps(value)[1:-1] not in _start_of_body(response):
+                headers[name] = [stand_in(value, _own_id)]
+        return self.revised(changed(recording, response=replace(response, headers=headers)))
+
+    def _seed(self, request: Request, earlier: int) -> str:
+        digest = request_key.digest(request)
+        while True:
             seed = f"{digest}:{earlier + self._occurrences[digest]}"
             self._occurrences[digest] += 1
-            # A stored completion can be fetched by its id.
-            stored = json_paths.first(request.body, "store") is True
-            response = self._response(endpoint, recording, seed, () if stored else endpoint.ids)
-        return changed(recording, request=request, response=response)
+            if _own_id("", seed) not in self._held():
+                return seed
 
-    def _response(self, endpoint: Endpoint, recording: Recording, seed: str, id_paths: tuple[str, ...]) -> Response:
-        response, asked = recording.response, bytes(recording.request.json)
-        own_id = f"rec-{_hex(seed)[:12]}"
-        tool_ids: dict[str, str] = {}
-        payloads = []
-        for payload in response.payloads:
-            if payload.json:
-                data = payload.data
-                changes = [(place, own_id) for place in _id_places(data, id_paths)]
-                for parent, key in _id_places(data, endpoint.tool_call_ids):
-                    if parent[key] not in self._renames and json_text.dumps(parent[key]) in asked:
-                        continue  # not random: some servers use the function's name
-                    stable = _tool_id(parent[key], f"{seed}:{len(tool_ids)}")
-                    changes.append(((parent, key), tool_ids.setdefault(parent[key], stable)))
-                self._renames.update((parent[key], value) for (parent, key), value in changes)
-                for path, value in endpoint.constants.items():
-                    changes += [((parent, key), value) for parent, key in json_paths.places(data, path) if parent[key]]
-                for (parent, key), value in changes:
-                    parent[key] = value
-                payload = replace(payload, json=json_text.raw(data), envelope=payload.envelope and {})
-            payloads.append(replace(payload, before="") if _COMMENTS.fullmatch(payload.before) else payload)
-        if response.framing == "sse" and payloads[-1:] == [Payload(text="[DONE]")] and not response.done:
-            return replace(response, payloads=tuple(payloads[:-1]), done=True)
-        return replace(response, payloads=tuple(payloads))
+    def revised(self, recording: Recording) -> Recording:
+        """With each id as it is now known, or the same object if that changes nothing."""
+        renamed, left = self._renames.recording(recording)
+        if not (left := left - self.stand_ins):
+            return renamed
+        for real in left:
+            self._renames.add(self._renames.names[real], real)
+            self._renames.remove(real)
+        self.taken_back |= left
+        return self._renames.recording(recording)[0]
+
+
+def _start_of(response: Response) -> bytes:
+    return ascii(response.headers).encode() + _start_of_body(response)
+
+
+def _start_of_body(response: Response) -> bytes:
+    return b" ".join(map(encode_line, response.payloads[:2]))
+
+
+def _without_noise(
+    endpoint: Endpoint, response: Response, stand_in: Callable[[str, Callable[[str, str], str]], str]
+) -> Response:
+    payloads = []
+    for payload in response.payloads:
+        if payload.json:
+            data = payload.data
+            for paths, form in (endpoint.ids, _own_id), (endpoint.tool_call_ids, _tool_id):
+                for parent, key in _id_places(data, paths):
+                    parent[key] = stand_in(parent[key], form)
+            for path, value in endpoint.constants.items():
+                for parent, key in json_paths.places(data, path):
+                    parent[key] = parent[key] and value
+            payload = replace(payload, json=json_text.raw(data), envelope=payload.envelope and {})
+        payloads.append(replace(payload, before="") if _COMMENTS.fullmatch(payload.before) else payload)
+    if response.framing == "sse" and payloads[-1:] == [Payload(text="[DONE]")] and not response.done:
+        return replace(response, payloads=tuple(payloads[:-1]), done=True)
+    return replace(response, payloads=tuple(payloads))
 
 
 def _hex(seed: str) -> str:
     return hashlib.sha256(seed.encode()).hexdigest()
+
+
+def _own_id(_real: str, seed: str) -> str:
+    return f"rec-{_hex(seed)[:12]}"
 
 
 def _tool_id(real: str, seed: str) -> str:
@@ -98,7 +168,7 @@ def _tool_id(real: str, seed: str) -> str:
     if not match:
         return real
     if len(real) == 9 and real.isalnum():  # Mistral
-        return _hex(seed)[:9]
+        return f"a{_hex(seed)[:7]}0"
     return match["prefix"] + _hex(seed)[:24]
 
 
@@ -107,45 +177,14 @@ def _id_places(data: Any, paths: tuple[str, ...]) -> list[json_paths.Place]:
     return [(parent, key) for parent, key in places if isinstance(parent[key], str) and parent[key]]
 
 
-def _whole(names: Mapping[str, str], text: str) -> str:
-    return names.get(text, text) if len(text) > 4 and not text.isdigit() else text
-
-
 def renamed(request: Request, names: Mapping[str, str]) -> Request:
     """With other ids where it quotes earlier responses."""
-    if not names:
-        return request
-
-    whole = partial(_whole, names)
-
-    def anywhere(text: str) -> str:
-        if text in names or len(text) < 9:
-            return whole(text)
-        return _WORD.sub(lambda word: names.get(word[0], word[0]) if len(word[0]) >= 9 else word[0], text)
-
-    base, mark, query = request.url.partition("?")
-    segments = base.split("/")
-    url = "/".join([*segments[:3], *map(whole, segments[3:])]) + mark + anywhere(query)
-    body = request.body
-    new_body = body if request.encoding == "base64" else json_paths.map_strings(body, anywhere)
-    if new_body == body:
-        return replace(request, url=url)
-    return replace(request, url=url, json=json_text.raw(new_body))
-
-
-def renamed_response(response: Response, names: Mapping[str, str]) -> Response:
-    payloads = list(response.payloads)
-    for position, payload in enumerate(payloads if names else ()):
-        if payload.json:
-            old = payload.data
-            if (new := json_paths.map_strings(old, partial(_whole, names))) != old:
-                payloads[position] = replace(payload, json=json_text.raw(new))
-    return replace(response, payloads=tuple(payloads))
+    return Renames(names).request(request)
 
 
 def fingerprint(recording: Recording) -> tuple[bytes, list[str]]:
     """What is equal for equal answers whatever their ids, and those ids in order."""
-    response, endpoint = recording.response, recording.request.address.endpoint
+    response, endpoint = recording.response, recording.llm_endpoint
     ids: dict[str, int] = {}
     contents = []
     for payload in response.payloads:
@@ -157,9 +196,29 @@ def fingerprint(recording: Recording) -> tuple[bytes, list[str]]:
                 parent[key] = ids.setdefault(parent[key], len(ids))
             for path in (*endpoint.constants, *endpoint.incidental):
                 for parent, key in json_paths.places(data, path):
-                    parent[key] = None
+                    del parent[key]
         contents.append([payload.event, data])
-    headers = {name: None if _PER_RUN_HEADER.fullmatch(name) else values for name, values in response.headers.items()}
-    error = response.error and response.error.kind
-    answer = [response.status, headers, response.framing, response.done, error, response.tail, contents]
-    return json_text.canonical(answer), [*ids]
+    headers: dict[str, Any] = {}
+    for name, values in sorted(response.headers.items()):
+        if _ID_HEADER.fullmatch(name):
+            headers[name] = [ids.setdefault(value.removeprefix("W/").strip('"'), len(ids)) for value in values]
+        else:
+            headers[name] = None if _TIME_HEADER.fullmatch(name) else values
+    ending = [response.error and response.error.kind, failures.ends_retries(recording.request, response)]
+    answer = json_text.canonical(
+        [response.status, headers, response.framing, response.done, ending, response.tail, contents]
+    )
+    numbered = Renames({id_: f"<id {number}>" for id_, number in ids.items()})
+    change = numbered.change(numbered.found(answer))
+    return change(answer.decode()).encode() if change else answer, [*ids]
+
+
+def looked_past(recording: Recording) -> Iterator[tuple[str, Any]]:
+    """What `fingerprint` leaves out: each header or path, with its values."""
+    for name, values in recording.response.headers.items():
+        if _ID_HEADER.fullmatch(name) or _TIME_HEADER.fullmatch(name):
+            yield f"header {name}", values
+    if endpoint := recording.llm_endpoint:
+        documents = recording.response.documents()
+        for path in (*endpoint.ids, *endpoint.server_ids, *endpoint.incidental):
+            yield path, [value for document in documents for value in json_paths.values(document, path)]

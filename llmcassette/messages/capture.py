@@ -3,6 +3,7 @@
 import base64
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urlencode
 
@@ -10,31 +11,34 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from ..errors import CassetteError
-from . import json_text
+from . import json_text, request_headers
 from .codecs import eventstream, multipart, ndjson, sse
 from .codecs.compression import decompress
 from .codecs.payload import as_text, decode_body, encode_line
 from .providers.base import Endpoint
-from .recording import BodyEncoding, Break, Headers, Payload, Request, Response
-from .render import FORM, REASONS, STREAM_TYPES, default_content_type
+from .recording import BodyEncoding, Break, Headers, Payload, Request, Response, llm_endpoint_of
+from .render import FORM, REASONS, STREAM_TYPES, default_content_type, render_whole
 
 # These describe one transfer of a body. Replay works them out anew.
 _TRANSFER_HEADERS = ("content-length", "content-encoding", "transfer-encoding")
 
 
 def capture_request(method: str, url: str, headers: Mapping[str, str], content: bytes) -> Request:
-    """`headers` answers to lower-case names. It is read only for a body that is not JSON, and none is kept."""
-    if not content:
-        return Request(method.upper(), url, wire=True)
-    if json_text.is_document(content):
-        return Request(method.upper(), url, Raw(content), wire=True)
+    """`headers` answers to lower-case names. Only those that say what is asked for are kept."""
+    body, encoding = _request_body(headers, content)
+    kept, others = request_headers.selected(headers, url)
+    return Request(method.upper(), url, body, encoding, kept, True, None, others)
+
+
+def _request_body(headers: Mapping[str, str], content: bytes) -> tuple[Raw, BodyEncoding]:
+    if not content or json_text.is_document(content):
+        return Raw(content), "json"
+    content_type = headers.get("content-type") or ""
     if encoding := headers.get("content-encoding"):
-        try:
-            return capture_request(method, url, {**headers, "content-encoding": ""}, decompress(content, encoding))
-        except CassetteError:
-            pass
-    kind, body = _described_body(headers.get("content-type") or "", content)
-    return Request(method.upper(), url, json_text.raw(body), kind, wire=True)
+        with suppress(CassetteError):
+            return _request_body({"content-type": content_type}, decompress(content, encoding))
+    kind, body = _described_body(content_type, content)
+    return json_text.raw(body), kind
 
 
 def _described_body(content_type: str, content: bytes) -> tuple[BodyEncoding, Any]:
@@ -70,20 +74,25 @@ def plain_body(headers: Headers, content: bytes, *, partial: bool = False) -> tu
     if not content:
         return headers, content
     content = decompress(content, ",".join(headers.get("content-encoding", ())), partial=partial)
-    return {name: each for name, each in headers.items() if name not in ("content-encoding", "content-length")}, content
+    plain = {name: values for name, values in headers.items() if name != "content-encoding"}
+    return plain | ({"content-length": [str(len(content))]} if "content-length" in plain else {}), content
 
 
 def capture_response(
     request: Request, status: int, reason: str | None, headers: Headers, content: bytes, error: Break | None = None
 ) -> Response:
     """`content` comes from `plain_body`, unless it is to be kept in its content encoding."""
-    endpoint = request.address.endpoint
     content_type = "".join(headers.get("content-type", ())[:1])
     if content and "content-encoding" in headers:
         response, dropped = Response(payloads=(Payload(binary=content),)), {"content-length", "transfer-encoding"}
     else:
-        response, dropped = _decoded(endpoint, media_type(content_type), content), set(_TRANSFER_HEADERS)
-    if request.method == "HEAD":
+        response, dropped = _decoded(request, media_type(content_type), content), set(_TRANSFER_HEADERS)
+    endpoint = llm_endpoint_of(request, replace(response, status=status))
+    is_download = response.is_streaming and not (endpoint and endpoint.generates) and error is None
+    is_download = is_download and ("content-length" in headers or media_type(content_type) != "text/event-stream")
+    if is_download and render_whole(response)[1] != content:
+        response = Response(payloads=(decode_body(content),))
+    if request.method == "HEAD" or (is_download and response.is_streaming):
         dropped.discard("content-length")
     if endpoint:
         response = _labelled(endpoint, response, status, tidy=response.is_streaming or "json" in content_type)
@@ -94,11 +103,12 @@ def capture_response(
     return replace(response, status=status, reason=reason, headers=kept, error=error)
 
 
-def _decoded(endpoint: Endpoint | None, kind: str, content: bytes) -> Response:
+def _decoded(request: Request, kind: str, content: bytes) -> Response:
     if not content:
         return Response()
     stream = None
-    undeclared = not kind or endpoint is not None
+    endpoint = request.address.endpoint
+    undeclared = not kind or (endpoint is not None and endpoint.generates)
     if kind == "text/event-stream" or (undeclared and re.match(rb"\s*(?:data|event):", content)):
         stream = sse.decode(content)
     elif kind == STREAM_TYPES["eventstream"] or (undeclared and content[0] == 0):

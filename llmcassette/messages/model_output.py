@@ -55,19 +55,15 @@ def preview(endpoint: Endpoint, documents: Iterable[Any]) -> str:
 
 
 def usage(endpoint: Endpoint, documents: Iterable[Any]) -> Usage:
-    """Streams report running totals, so the last count is the whole."""
-    input_tokens = output_tokens = 0
-    for document in documents:
-        input_tokens = _count(document, endpoint.input_tokens) or input_tokens
-        output_tokens = _count(document, endpoint.output_tokens) or output_tokens
-    return Usage(input_tokens, output_tokens)
+    """Streams report running totals, so of each kind of token the last count is the whole."""
+    chunks = [chunk for each in documents for chunk in (each if isinstance(each, list) else [each])][::-1]
+    return Usage(_total(chunks, endpoint.input_tokens), _total(chunks, endpoint.output_tokens))
 
 
-def _count(document: Any, paths: tuple[str, ...]) -> int:
-    """The first count found, plus those whose path starts with `+`."""
+def _total(chunks: list[Any], paths: tuple[str, ...]) -> int:
+    terms = [[path for path in paths if path[0] != "+"], *(path[1:].split("|") for path in paths if path[0] == "+")]
     total = 0
-    for path in paths:
-        if not total or path[0] == "+":
-            counts = json_paths.values(document, path.lstrip("+"))
-            total += sum(int(count) for count in counts if type(count) in (int, float))
+    for term in terms:
+        counts = (count for chunk in chunks for path in term for count in json_paths.values(chunk, path))
+        total += next((int(count) for count in counts if type(count) in (int, float) and count), 0)
     return total

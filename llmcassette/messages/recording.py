@@ -7,6 +7,7 @@ from msgspec import Meta, Raw, Struct, field
 from msgspec.structs import replace
 
 from . import json_paths, json_text, model_output, providers
+from .providers.base import Endpoint
 from .url import Address, address_of
 
 Headers = dict[str, list[str]]  # lower-case names
@@ -14,6 +15,8 @@ Framing = Literal["sse", "ndjson", "eventstream"]
 # "mapping" is a dict from a vcrpy cassette that does not say whether it was sent as JSON or as a form.
 BodyEncoding = Literal["json", "text", "base64", "form", "multipart", "mapping"]
 NO_JSON = Raw()
+# Of new recordings. From format 2, a request holds all of its argument headers, and a look-alike path keeps its host.
+FORMAT = 2
 
 
 class Payload(Struct, frozen=True, forbid_unknown_fields=True, gc=False, repr_omit_defaults=True):
@@ -56,10 +59,23 @@ class Request(Struct, frozen=True, gc=False):
     headers: dict[str, str] = {}
     wire: bool = False  # captured from the wire, so not to be read as SDK arguments
     extra: dict[str, Any] | None = None
+    other_headers: str = ""  # a short digest of those that are on no list
 
     @property
     def body(self) -> Any:
         return json_text.loads(self.json) if self.json else None
+
+    @property
+    def llm_endpoint(self) -> Endpoint | None:
+        """The endpoint of its path, if the host or the body confirms that this is a call to an LLM API."""
+        address = self.address
+        if (endpoint := address.endpoint) is None or providers.is_model_host(address.host):
+            return endpoint
+        body = self.body if self.encoding in ("json", "mapping", "multipart") else None
+        if self.encoding == "multipart":
+            body = {part.get("name"): part for part in body or ()}
+        fields = body.keys() if isinstance(body, dict) else set()
+        return endpoint if any(fields >= {*mark.split()} for mark in endpoint.request_marks) else None
 
     @property
     def address(self) -> Address:
@@ -132,6 +148,10 @@ class Recording(Struct, frozen=True, gc=False):
         return self.request.address.scheme in ("http", "https") and self.response.status > 0
 
     @property
+    def llm_endpoint(self) -> Endpoint | None:
+        return llm_endpoint_of(self.request, self.response)
+
+    @property
     def choices(self) -> list[model_output.Choice]:
         endpoint = self.request.address.endpoint
         return model_output.choices(endpoint, self.response.documents()) if endpoint else []
@@ -155,6 +175,19 @@ class Recording(Struct, frozen=True, gc=False):
 
     def __repr__(self) -> str:
         return f"<Recording {self.request.method} {self.request.url} -> {self.response.status}>"
+
+
+def llm_endpoint_of(request: Request, response: Response) -> Endpoint | None:
+    """Like `Request.llm_endpoint`, but an answer in JSON has the last word: any service can be sent a prompt."""
+    endpoint, payloads = request.address.endpoint, response.payloads
+    if endpoint is None or providers.is_model_host(request.address.host) or response.is_listing:
+        return endpoint
+    ends = [payload for payload in (*payloads[:3], *payloads[3:][-3:]) if payload.json]
+    if not ends or not endpoint.reply_marks or response.status >= 400:
+        return request.llm_endpoint
+    documents = (payload.data for payload in ends)
+    is_marked = any(json_paths.places(data, mark) for data in documents for mark in endpoint.reply_marks)
+    return endpoint if is_marked else None
 
 
 def changed(recording: Recording, **changes: Any) -> Recording:

@@ -56,8 +56,11 @@ def render_response(response: Response) -> tuple[HeaderList, bytes | Iterator[by
     if "content-type" not in response.headers:
         headers += [("content-type", value) for value in default_content_type(response)]
     if response.framing:
-        return _without_length(headers), _ENCODERS[response.framing](response)
-    if response.is_listing:
+        pieces = _ENCODERS[response.framing](response)
+        if "content-length" not in response.headers or response.error:
+            return _without_length(headers), pieces
+        content = b"".join(pieces)  # a file of lines or events
+    elif response.is_listing:
         content = b'{"object":"list","data":[%b]}' % b",".join(map(encode_body, response.payloads))
     else:
         content = encode_body(response.payloads[0]) if response.payloads else b""

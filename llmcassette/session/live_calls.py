@@ -2,10 +2,10 @@
 
 import sys
 import threading
+from collections.abc import Callable, Mapping
 from itertools import groupby
 
 from ..matching.keep_unchanged import NewRecording
-from ..matching.replay_queue import Index
 from ..matching.request_key import Key, Matcher
 from ..matching.volatile_fields import Normalizer
 from ..messages.recording import Recording, changed
@@ -29,18 +29,25 @@ def _by_size(call: LiveCall) -> tuple[int, tuple[bytes, ...]]:
     return len(call.key[2]), call.key
 
 
+def _keep(call: LiveCall, recording: Recording) -> None:
+    if recording is not call.stored.get(False):
+        call.recording = sealed(recording)
+        call.stored = {False: call.recording}
+
+
 class LiveCalls:
     """Not thread-safe."""
 
-    def __init__(self, matcher: Matcher, earlier: Index, *, normalize: bool) -> None:
+    def __init__(self, matcher: Matcher, earlier: Mapping[Key, list[int]], normalizer: Normalizer | None) -> None:
         self._matcher = matcher
         self._earlier = earlier
-        self._normalizer = Normalizer() if normalize else None
+        self._normalizer = normalizer
         self._calls: list[LiveCall] = []
         self._in_flight: set[LiveCall] = set()
         self._concurrent: set[object] = set()
         self._abandoned: list[LiveCall] = []
         self.recorded = 0
+        self.may_stay: dict[LiveCall, Callable[[Recording], bool]] = {}  # as in `NewRecording`
 
     def start(self, call: LiveCall) -> None:
         call.caller = caller()
@@ -70,6 +77,7 @@ class LiveCalls:
         of their arrival is chance. Shorter requests come first, which keeps a conversation's turns in order.
         """
         calls = [call for call in self._calls if call.recording]
+        self._normalize(calls)
         recordings = [self._stored(call, unfinished) for call in calls]
         order: list[LiveCall] = []
         for concurrent, group in groupby(calls, lambda call: call.caller in self._concurrent):
@@ -78,19 +86,34 @@ class LiveCalls:
         askers: dict[Key, set[object]] = {}
         for call in calls:
             askers.setdefault(call.key, set()).add(call.caller)
+        stand_ins = self._normalizer.stand_ins if self._normalizer else ()
         return [
-            NewRecording(each, ranks[call], call.caller in self._concurrent and len(askers[call.key]) > 1)
+            NewRecording(
+                each,
+                ranks[call],
+                call.caller in self._concurrent and len(askers[call.key]) > 1,
+                stand_ins,
+                self.may_stay.get(call, lambda _: True),
+            )
             for call, each in zip(calls, recordings, strict=True)
         ]
 
-    def _stored(self, call: LiveCall, unfinished: bool) -> Recording:
-        if not call.stored:
+    def _normalize(self, calls: list[LiveCall]) -> None:
+        normalizer, has_new_ids = self._normalizer, False
+        taken_back = len(normalizer.taken_back) if normalizer else 0
+        for call in calls:
             assert call.recording
-            recording = call.recording
-            call.key = self._matcher.key(recording.request)
-            if self._normalizer:
-                recording = self._normalizer(recording, len(self._earlier.get(call.key, ())))
-            call.recording = call.stored[False] = sealed(recording)
+            if not call.stored:
+                call.key, has_new_ids = self._matcher.key(call.recording.request), True
+                earlier = len(self._earlier.get(call.key, ()))
+                _keep(call, normalizer(call.recording, earlier) if normalizer else call.recording)
+            elif normalizer and has_new_ids:  # it ended before a stream that it may quote
+                _keep(call, normalizer.revised(call.recording))
+        if normalizer and len(normalizer.taken_back) > taken_back:
+            for call in calls:
+                _keep(call, normalizer.revised(call.stored[False]))
+
+    def _stored(self, call: LiveCall, unfinished: bool) -> Recording:
         if unfinished not in call.stored:
             call.stored[True] = sealed(changed(call.stored[False], unfinished=True))
         return call.stored[unfinished]

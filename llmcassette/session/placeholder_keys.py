@@ -5,6 +5,7 @@ import re
 import threading
 from collections import ChainMap
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 
 from ..messages import providers
 from ..messages.providers.base import Provider
@@ -14,21 +15,32 @@ from ..scrub.secret_patterns import MARKER
 _PREFIX = "llmcassette-placeholder-for-"
 _PLACEHOLDER = re.compile(f"{_PREFIX}([A-Z_]+)")
 _BY_PATH = {part: names for each in providers.ALL for part, names in each.key_variables_by_path.items()}
+_BY_URL = [(each, url, names) for each in providers.ALL for url, names in each.key_variables_by_url.items()]
 _BY_DOMAIN = {domain: name for each in providers.ALL for domain, name in each.hosts.items() if name}
-_ALTERNATIVES = dict(ChainMap(*_BY_PATH.values(), *(each.key_variables for each in providers.ALL)))
+_ALTERNATIVES = dict(
+    ChainMap(*_BY_PATH.values(), *(names for *_, names in _BY_URL), *(each.key_variables for each in providers.ALL))
+)
 
 _lock = threading.RLock()
 _placed: dict[str, tuple[int, str | None]] = {}  # how many blocks need a placeholder, and what the variable was before
 
 
 def variables_for(addresses: Iterable[Address], *, may_record: bool) -> set[str]:
-    names: set[str] = set()
-    for host, path, endpoint in {(address.host, address.path, address.endpoint) for address in addresses}:
-        provider = providers.provider_of(endpoint)
-        if endpoint and not (may_record and _has_profile(provider)):
-            names.update(next((each for part, each in _BY_PATH.items() if part in path), provider.key_variables))
-        names.update(name for domain, name in _BY_DOMAIN.items() if f".{host}".endswith(f".{domain}"))
-    return names
+    needs = {need for address in addresses for need in _needs(address.host, address.path)}
+    return {name for provider, name in needs if not (may_record and _has_profile(provider))}
+
+
+@lru_cache(maxsize=1024)
+def _needs(host: str, path: str) -> list[tuple[Provider, str]]:
+    """The variables that a client may have read for a call. Where several providers have the path, those of all."""
+    at_host, endpoint = providers.provider_at(host), providers.endpoint_for(path)
+    by_url = [(each, names) for each, url, names in _BY_URL if re.search(url, host + path)]
+    by_path = next((names for part, names in _BY_PATH.items() if part in path), None)
+    users = [*filter(None, [at_host]), *([providers.provider_of(endpoint)] if endpoint else [])]
+    groups = [(each, each.key_variables if by_path is None else by_path) for each in users]
+    groups += [(each, names) for each, names in by_url if at_host in (None, each) or each in users]
+    own = [(users[0], name) for domain, name in _BY_DOMAIN.items() if at_host and f".{host}".endswith(f".{domain}")]
+    return own + [(each, name) for each, names in groups for name in names]
 
 
 def main_variables(*, on_import: bool = False) -> list[str]:

@@ -3,15 +3,17 @@
 from collections.abc import Callable
 
 from ..errors import CassetteError
-from ..matching.volatile_fields import with_few_headers
-from ..messages import capture
-from ..messages.recording import Break, Recording
+from ..matching.renames import CHECKSUM_HEADER
+from ..matching.volatile_fields import Normalizer, looked_past, with_few_headers
+from ..messages import capture, json_text, render
+from ..messages.failures import is_transient, passing_failure
+from ..messages.recording import FORMAT, Break, Recording
 from ..scrub.block_secrets import BlockSecrets
+from ..storage.formats.writer import text_of
 from ..storage.location import Location
 from ..storage.snapshot import Snapshot
 from .answers import Head, LiveCall
 from .live_calls import LiveCalls
-from .replays import is_transient
 from .save_policy import Outcome, SavePolicy
 from .vcrpy_filters import Filters
 
@@ -35,7 +37,8 @@ class Recorder:
     def _no_calls(self) -> LiveCalls:
         options = self._policy.options
         earlier = {} if self._policy.mode == "all" else self._loaded.index(options.matcher)
-        return LiveCalls(options.matcher, earlier, normalize=options.normalize)
+        normalizer = Normalizer(self._loaded.recordings, options.keep_headers) if options.normalize else None
+        return LiveCalls(options.matcher, earlier, normalizer)
 
     def after_fork(self) -> None:
         """The calls so far are the parent's to save."""
@@ -44,21 +47,41 @@ class Recorder:
     def recording(
         self, call: LiveCall, head: Head, content: bytes, error: Break | None, warn: Callable[[str], None]
     ) -> Recording | None:
-        request, headers, keep = call.request, capture.grouped(head.headers), self._policy.options.keep_headers
-        if is_transient(head.status) and not self._policy.options.record_errors:
+        request, headers, options, sent = call.request, capture.grouped(head.headers), self._policy.options, content
+        if is_transient(head.status) and not options.record_errors:
             raise NotStored(f"a {head.status} reply to {request.endpoint}")
         try:
             headers, content = capture.plain_body(headers, content, partial=error is not None)
         except CassetteError as problem:
             warn(f"the reply to {request.endpoint} is stored compressed and unscrubbed: {problem}")
-        if self._filters is None:
-            response = capture.capture_response(request, head.status, head.reason, headers, content, error)
-        elif filtered := self._filters.recording(request, head.status, head.reason, headers, content, error):
+        response = capture.capture_response(request, head.status, head.reason, headers, content, error)
+        if not options.record_errors and (failure := passing_failure(request, response)):
+            raise NotStored(f'a {head.status} reply to {request.endpoint} that says "{failure}"')
+        if self._filters:
+            filtered = self._filters.recording(request, head.status, head.reason, headers, content, error)
+            if filtered is None:
+                return None
+            if self._loaded.recordings:
+                self.calls.may_stay[call] = self._is_filtered_alike(Recording(request, response), filtered)
             request, response = filtered.request, filtered.response
-        else:
-            return None
-        request, response = self.secrets.exchange(request, response, call.credentials, keep)
-        return Recording(request, with_few_headers(request, response, keep), self._policy.test_id)
+        request, response = self.secrets.exchange(request, response, call.credentials, options.keep_headers)
+        is_exact = any(map(CHECKSUM_HEADER.fullmatch, headers)) and render.render_whole(response)[1] == sent
+        response = with_few_headers(request, response, options.keep_headers, is_exact=is_exact)
+        return Recording(request, response, self._policy.test_id, format=FORMAT)
+
+    def _is_filtered_alike(self, raw: Recording, filtered: Recording) -> Callable[[Recording], bool]:
+        """A test of an old recording with the same answer, which may be from before a filter was added."""
+        before, after = dict(looked_past(raw)), dict(looked_past(filtered))
+        touched = [place for place in before if before[place] != after.get(place)]
+        given = (value for _, value in self._policy.options.filter_sensitive_data if value and not callable(value))
+        values = [json_text.dumps(str(value))[1:-1] for value in given]
+
+        def is_alike(old: Recording) -> bool:
+            held = dict(looked_past(old)) if touched else {}
+            is_outdated = any(held.get(place) and held[place] != after.get(place) for place in touched)
+            return not is_outdated and not any(value in text_of(old) for value in values)
+
+        return is_alike
 
     def plan(self, *, complete: bool, drops_unused: bool = False) -> list[Recording]:
         new = self.calls.finished(unfinished=self._policy.mode == "once" and not complete and not self._is_forked)

@@ -3,21 +3,34 @@
 from collections.abc import Callable
 from typing import NoReturn
 
-from ..messages import render
-from ..messages.recording import Recording, Request
+from msgspec.structs import replace
+
+from ..messages import failures, json_text, render
+from ..messages.recording import Recording, Request, Response
 from .answers import Head, Replay
 
 
-def is_transient(status: int) -> bool:
-    return status in (401, 408, 429) or status >= 500
+def response_for(recording: Recording, request: Request) -> Response:
+    """The recorded one, unless the request asks for the same in another form, as embeddings in base64."""
+    response, endpoint = recording.response, request.address.endpoint
+    if endpoint is None or endpoint.fit_answer is None or len(response.payloads) != 1 or not response.payloads[0].json:
+        return response
+    # A file of SDK arguments holds what the SDK returned, and that is what it is to return again.
+    data = endpoint.fit_answer(recording.request.json, response.payloads[0].json, request.json, bool(recording.aliases))
+    if data is None:
+        return response
+    return replace(response, payloads=(replace(response.payloads[0], json=json_text.raw(data)),))
 
 
 def replay_of(
     recording: Recording, request: Request, has_next: bool, chunk_delay: float, fail: Callable[[str], NoReturn]
 ) -> Replay:
-    response = recording.response
+    response = response_for(recording, request)
     headers, body = render.render_response(response)
-    if has_next and is_transient(response.status):  # the openai and anthropic SDKs wait as long as this says
+    if response.framing and isinstance(body, bytes):  # a download, though stored line by line
+        response = replace(response, framing=None)
+    if has_next and failures.is_transient(response.status) and not failures.ends_retries(request, response):
+        # The openai and anthropic SDKs wait as long as this says.
         headers = [*(each for each in headers if each[0] != "retry-after-ms"), ("retry-after-ms", "1")]
     return Replay(
         response, Head(response.status, render.reason_of(response), headers), body, chunk_delay, has_next, fail

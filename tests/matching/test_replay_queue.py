@@ -31,3 +31,18 @@ def test_the_host_breaks_ties_for_llms_and_counts_for_the_rest(server, client, p
         assert [ask(client, "a"), ask(client, "a")] == ["echo: a", "there: a"]
         assert httpx.get(f"{server.url}/y").status_code == 204
         httpx.get(f"{server.url}/x")
+
+
+def test_a_function_is_asked_once_for_each_call_that_comes_in_order(server, path):
+    asked = []
+
+    def same_url(live, recorded):
+        asked.append(live.uri)
+        return live.uri == recorded.uri
+
+    with httpx.Client(base_url=server.url) as http:
+        for order in (1, -1, 1):
+            asked.clear()
+            with llmcassette.use(path, match_on=[same_url]):
+                assert all(http.get(f"/{number}").text == f"GET /{number} " for number in range(20)[::order])
+    assert len(asked) == len(server.seen) == 20

@@ -20,7 +20,7 @@ streamed_or_not = pytest.mark.parametrize("stream", [False, True])
 def test_chat_has_the_shape_of_the_samples(server, client, path, stream):
     assert round_trip(server, path, lambda: ask(client, "héllo", stream=stream)) == "echo: héllo"
     recording = json.loads(path.read_bytes())
-    assert list(recording) == ["test_id", "request", "response"]
+    assert list(recording) == ["test_id", "format", "request", "response"]
     assert recording["test_id"].endswith(f"test_chat_has_the_shape_of_the_samples[{stream}]")
     assert recording["request"] == {
         "method": "POST",
@@ -30,7 +30,7 @@ def test_chat_has_the_shape_of_the_samples(server, client, path, stream):
         "endpoint": "/v1/chat/completions",
         "model": "m",
     }
-    assert list(recording["response"]) == ["preview"] * stream + ["body", "is_streaming"]
+    assert list(recording["response"]) == ["headers", *["preview"] * stream, "body", "is_streaming"]
     assert validate_labels(path) == {"ChatCompletionChunk" if stream else "ChatCompletion"}
     assert "héllo" in path.read_text(encoding="utf-8")
 
@@ -81,11 +81,20 @@ def test_embeddings_in_the_sdks_own_base64(server, client, path):
     assert round_trip(server, path, call) == [0.5, -0.25, 1.0]
 
 
-def test_floats_are_no_answer_to_a_request_for_base64(server, client, path):
+@pytest.mark.parametrize("recorded", [openai.omit, "float", "base64"])
+def test_embeddings_come_in_the_form_that_is_asked_for(server, client, path, recorded):
+    def vectors():
+        plain = httpx.post(f"{server.url}/v1/embeddings", json={"model": "e", "input": "x"}).json()["data"][0]
+        answers = (client.embeddings.create(model="e", input="x", encoding_format=each) for each in forms)
+        return [plain["embedding"], *(answer.data[0].embedding for answer in answers)]
+
+    forms = (openai.omit, "float", "base64")
+    live = vectors()
     with llmcassette.use(path):
-        httpx.post(f"{server.url}/v1/embeddings", json={"model": "e", "input": "x"})
-    with pytest.raises(llmcassette.CassetteMiss, match="encoding_format"), llmcassette.use(path):
-        client.embeddings.create(model="e", input="x", encoding_format="base64")
+        client.embeddings.create(model="e", input="x", encoding_format=recorded)
+    with llmcassette.use(path, allow_playback_repeats=True) as cassette:
+        assert vectors() == live
+    assert cassette.play_count == 4
 
 
 def test_structured_output_through_parse_and_stream(server, client, path):
@@ -232,7 +241,7 @@ def test_two_deltas_and_an_error_event(server, client, path):
                 seen.append(chunk.choices[0].delta.content)
         return seen
 
-    assert round_trip(server, path, call) == ["a", "b"]
+    assert round_trip(server, path, call, record_errors=True) == ["a", "b"]
     assert stored(path)[0]["response"]["done"] is False
 
 

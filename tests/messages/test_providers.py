@@ -91,7 +91,7 @@ def test_anthropic_error_event(server, path):
                 seen.append(each.delta.text)
         return seen
 
-    assert round_trip(server, path, call) == ["a", "b"]
+    assert round_trip(server, path, call, record_errors=True) == ["a", "b"]
 
 
 @streamed_or_not

@@ -54,6 +54,24 @@ def test_a_compatible_host_gets_its_own_variable_too(path, host, variable):
     assert variables_set_for(path, f"https://{host}/v1/chat/completions") == {"OPENAI_API_KEY", variable} - {None}
 
 
+@pytest.mark.parametrize(
+    ("url", "variable"),
+    [
+        ("https://api.anthropic.com/v1/files", "ANTHROPIC_API_KEY"),
+        ("http://127.0.0.1:9/v1/files/f", "ANTHROPIC_API_KEY"),
+        ("https://mine.services.ai.azure.com/anthropic/v1/messages", "ANTHROPIC_FOUNDRY_API_KEY"),
+        ("https://mine.cognitiveservices.azure.com/openai/responses", "AZURE_OPENAI_API_KEY"),
+        ("https://generativelanguage.googleapis.com/v1/batches", "GOOGLE_API_KEY"),
+        ("http://127.0.0.1:9/v1/interactions", "GOOGLE_API_KEY"),
+        ("https://bedrock-agent-runtime.us-east-1.amazonaws.com/rerank", "AWS_ACCESS_KEY_ID"),
+        ("https://api.openai.com/v1/videos", "OPENAI_API_KEY"),
+        ("https://ollama.com/api/web_search", "OLLAMA_API_KEY"),
+    ],
+)
+def test_each_client_that_may_have_made_the_call_gets_its_variable(path, url, variable):
+    assert variable in variables_set_for(path, url)
+
+
 def test_a_real_key_is_left_alone(path, monkeypatch):
     monkeypatch.setenv("GROQ_API_KEY", "mine")
     assert variables_set_for(path, "https://api.groq.com/openai/v1/chat/completions") == {"OPENAI_API_KEY"}

@@ -18,7 +18,7 @@ _PATTERNS = [(re.compile(f"(?:{endpoint.path})/?$"), endpoint) for endpoint in _
 
 @lru_cache(maxsize=1024)
 def endpoint_for(path: str) -> Endpoint | None:
-    """None for traffic that is not to an LLM API."""
+    """By the path alone, which another service may have too."""
     return next((endpoint for pattern, endpoint in _PATTERNS if pattern.search(path)), None)
 
 
@@ -33,5 +33,10 @@ def declared(name: str) -> tuple[Any, ...]:
 
 
 @lru_cache(maxsize=256)
+def provider_at(host: str) -> Provider | None:
+    name = f".{host.lower().rstrip('.')}"
+    return next((each for each in ALL if any(fnmatchcase(name, f"*.{domain}") for domain in each.hosts)), None)
+
+
 def is_model_host(host: str) -> bool:
-    return any(fnmatchcase(f".{host.lower().rstrip('.')}", f"*.{domain}") for domain in declared("hosts"))
+    return provider_at(host) is not None

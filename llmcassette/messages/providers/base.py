@@ -1,5 +1,6 @@
 """What a provider's file declares. Paths are those of `json_paths`, within one response body or chunk."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -39,12 +40,32 @@ class ToolIds:
     stateful: bool = False
 
 
+@dataclass(frozen=True)
+class Spellings:
+    """Where the API defines two ways to write a request as one."""
+
+    messages: tuple[str, ...] = ()  # objects in which a null field is an absent one
+    texts: tuple[str, ...] = ()  # where a string is a list of one text part
+    prompt: str = ""  # a top-level field in which a string is a list of one message from the user
+    # Paths, each with a value that says nothing, or a tuple of such. They go in this order, so a parent comes last.
+    defaults: dict[str, Any] = field(default_factory=dict)
+
+
+def _no_parts(_data: Any) -> Iterable[Part]:
+    return ()
+
+
 @dataclass(frozen=True, eq=False)
 class Endpoint:
     path: str  # a regular expression for the end of the URL's path
+    # Other services have such paths too. On a host that is not a provider's, a request is this API's if it has all
+    # the top-level fields of one entry, as in "model messages", and a reply if it has something at one of the paths.
+    request_marks: tuple[str, ...] = ()
+    reply_marks: tuple[str, ...] = ()
     label: Label = None  # `__type__` of a whole body; a function gets the data and the event name
     chunk_label: Label = None
-    parts: Callable[[Any], Iterable[Part]] = lambda _: ()
+    parts: Callable[[Any], Iterable[Part]] = _no_parts
+    # The count at the first of these paths that has one, plus one for each entry like "+path|other path".
     input_tokens: tuple[str, ...] = ()
     output_tokens: tuple[str, ...] = ()
 
@@ -55,11 +76,21 @@ class Endpoint:
     # Fields that stay real, and do not make a re-recorded answer a new one.
     server_ids: tuple[str, ...] = ()  # later requests may quote these
     incidental: tuple[str, ...] = ()
+    state_field: str = ""  # a request that sets this has the server keep the exchange, so all of its ids stay real
 
     request_tool_ids: ToolIds | None = None
     # A top-level request field with this value says nothing.
     request_defaults: dict[str, Any] = field(default_factory=lambda: {"stream": False})
     request_secrets: tuple[str, ...] = ()
+    spellings: Spellings | None = None
+    # From the JSON of a recorded request, of its answer, and of a request that is spelled otherwise: the answer for
+    # that one, or None if it can stay. The flag forbids rounding.
+    fit_answer: Callable[[json_text.Text, json_text.Text, json_text.Text, bool], Any] | None = None
+
+    @property
+    def generates(self) -> bool:
+        """Whether it may answer with a stream. Others answer with an object or a file."""
+        return self.chunk_label is not None or self.parts is not _no_parts
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,12 +98,20 @@ class Provider:
     endpoints: tuple[Endpoint, ...]
     error_body: Callable[[int, str], Any]  # the JSON of a refusal with this status and message
     error_headers: dict[str, str] = field(default_factory=dict)
+    # A bad key or an overload under a status that does not say so, as regular expressions. The first are looked for
+    # in the codes and message of an LLM API's error, the second in the error code of any of this cloud's services.
+    passing_errors: tuple[str, ...] = ()
+    passing_cloud_errors: tuple[str, ...] = ()
+    error_places: tuple[str, ...] = ()  # where a reply or a chunk holds an error, even under status 200
+    longest_retry_wait: float = math.inf  # in seconds; told to wait longer, its SDK does not retry
     hosts: dict[str, str] = field(default_factory=dict)  # each domain, with `*`, and the key variable it adds, if any
     model_in_path: tuple[str, ...] = ()  # regular expressions whose group is the model's name
 
     # The variables that its SDK needs, each with those that may stand in for it.
     key_variables: dict[str, tuple[str, ...]] = field(default_factory=dict)
     key_variables_by_path: dict[str, dict[str, tuple[str, ...]]] = field(default_factory=dict)  # in their place
+    # Beside them, where a regular expression is found in the host and path: for its other paths and its other clients.
+    key_variables_by_url: dict[str, dict[str, tuple[str, ...]]] = field(default_factory=dict)
     # Other credentials, which a placeholder would hide: variables, and files with the variable that moves each.
     profile_variables: tuple[str, ...] = ()
     profile_files: dict[str, str] = field(default_factory=dict)
@@ -81,7 +120,15 @@ class Provider:
     key_shapes: tuple[str, ...] = ()  # regular expressions that start with a literal character
     logprobs: tuple[str, ...] = ()  # where an answer spells its text again
     indexes: tuple[str, ...] = ()  # fields that say which choice or block a chunk continues
-    response_headers: tuple[str, ...] = ()  # regular expressions for those that its SDK acts on
+
+    # Regular expressions for the names of headers.
+    argument_headers: tuple[str, ...] = ()  # those in which its SDK sends a caller's arguments
+    incidental_headers: tuple[str, ...] = ()  # those that describe the client or the attempt, even among the above
+    default_headers: tuple[tuple[str, str], ...] = ()  # an argument's name and the value that says nothing
+    response_headers: tuple[str, ...] = ()  # those that its SDK acts on, or turns into fields
+    request_id_headers: tuple[str, ...] = ()  # likewise, but new in every reply
+    own_response_headers: tuple[str, ...] = ()  # common names, kept only beside one of its `request_id_headers`
+    checksum_headers: tuple[str, ...] = ()  # those that its SDK checks the body against
 
     # For transcripts and diffs.
     system_fields: tuple[str, ...] = ()

@@ -1,10 +1,10 @@
-"""Cohere's v2 chat API."""
+"""Cohere's v2 chat API, and its embeddings."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from ..json_paths import first, objects
-from .base import Endpoint, Part, Provider, ToolIds, tool_call
+from .base import Endpoint, Part, Provider, Spellings, ToolIds, tool_call
 
 _TYPES = "cohere.v2.types."
 _EVENTS = (
@@ -39,6 +39,8 @@ def _tokens(name: str) -> tuple[str, ...]:
 
 _CHAT = Endpoint(
     "/v2/chat",
+    ("model messages",),
+    ("finish_reason", "message.role", "delta.message", "delta.finish_reason"),
     label=f"{_TYPES}v2chat_response.V2ChatResponse",
     chunk_label=_event_label,
     parts=_parts,
@@ -48,13 +50,23 @@ _CHAT = Endpoint(
     tool_call_ids=("message.tool_calls.*.id", "delta.message.tool_calls.id"),
     incidental=("usage.cached_tokens", "delta.usage.cached_tokens"),
     request_tool_ids=ToolIds("messages.*", ("tool_calls.*.id",), ("tool_call_id",)),
+    spellings=Spellings(messages=("messages.*", "messages.*.content.*"), texts=("messages.*.content",)),
+)
+_EMBED = Endpoint(
+    "/v[12]/embed",
+    ("model texts", "model input_type"),
+    ("embeddings",),
+    input_tokens=("meta.billed_units.input_tokens",),
+    server_ids=("id",),
 )
 
 PROVIDER = Provider(
-    (_CHAT,),
+    (_CHAT, _EMBED),
     lambda _, message: {"message": message},
     hosts=dict.fromkeys(("cohere.com", "cohere.ai"), "CO_API_KEY"),
     key_variables={"CO_API_KEY": ("COHERE_API_KEY",)},
+    incidental_headers=("x-fern-.*",),
+    error_places=("delta.error",),
     attachments=("message.citations", "delta.message.citations"),
     finish_reasons=("finish_reason", "delta.finish_reason"),
 )

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ..json_paths import first, objects
-from .base import Endpoint, Part, Provider, ToolIds, text_at, tool_call
+from ..json_paths import first, objects, strings
+from .base import Endpoint, Part, Provider, Spellings, ToolIds, tool_call
 
 _RESPONSE = "google.genai.types.GenerateContentResponse"
 _TOOL_IDS = ToolIds("contents.*.parts.*", ("functionCall.id",), ("functionResponse.id",))
@@ -20,44 +20,116 @@ def _parts(data: Any) -> Iterator[Part]:
                 yield from tool_call(call.get("name"), first(call, "args"), object(), index)
 
 
+def _alone_or_in_array(*paths: str) -> tuple[str, ...]:
+    return (*paths, *(f"*.{path}" for path in paths))
+
+
+def _interaction_parts(data: Any) -> Iterator[Part]:
+    """Of a whole interaction, the text is what the SDK gives as `output_text`: the last run of it."""
+    texts: list[str] = []
+    is_interrupted = False
+    for step in objects(data, "steps.*"):
+        kind = step.get("type")
+        if kind == "thought":
+            yield from (Part("reasoning", text) for text in strings(step, "summary.*.text"))
+            continue
+        if kind == "function_call":
+            yield from tool_call(step.get("name"), step.get("arguments"), object())
+        for item in objects(step, "content.*") if kind == "model_output" else [{}]:
+            if kind == "user_input" or (is_interrupted and "text" in item):
+                texts.clear()
+            is_interrupted = "text" not in item
+            texts += strings(item, "text")
+    started = ("step.content.*.text",) if first(data, "step.type") == "model_output" else ()
+    for text in (*texts, *strings(data, "outputs.*.text", "delta.text", *started)):
+        yield Part("text", text)
+    if first(data, "delta.type") == "thought_summary":
+        yield Part("reasoning", first(data, "delta.content.text"))
+    if first(data, "step.type") == "function_call" or first(data, "delta.type") == "arguments_delta":
+        arguments = first(data, "step.arguments", "delta.arguments") or None
+        yield from tool_call(first(data, "step.name"), arguments, data.get("index"))
+
+
+def _interaction_tokens(main: str, extra: str) -> tuple[str, ...]:
+    usages = ("usage", "interaction.usage")
+    return (*(f"{usage}.{main}" for usage in usages), "+" + "|".join(f"{usage}.{extra}" for usage in usages))
+
+
+_KEY: dict[str, tuple[str, ...]] = {"GOOGLE_API_KEY": ("GEMINI_API_KEY",)}
+_SPELLINGS = Spellings(
+    messages=("contents.*", "contents.*.parts.*", "systemInstruction", "systemInstruction.parts.*"),
+    defaults={
+        "generationConfig.candidateCount": 1,
+        "generationConfig": {},
+        "toolConfig.functionCallingConfig": {"mode": "AUTO"},
+        "toolConfig": {},
+    },
+)
+
 _ENDPOINTS = (
     Endpoint(
         ":(?:streamG|g)enerateContent",
+        ("contents",),
+        _alone_or_in_array("candidates", "usageMetadata", "promptFeedback"),
         label=lambda data, _: _RESPONSE if isinstance(data, dict) else None,
         chunk_label=_RESPONSE,
         parts=_parts,
-        input_tokens=("usageMetadata.promptTokenCount",),
+        input_tokens=("usageMetadata.promptTokenCount", "+usageMetadata.toolUsePromptTokenCount"),
         output_tokens=("usageMetadata.candidatesTokenCount", "+usageMetadata.thoughtsTokenCount"),
-        ids=("responseId",),
-        tool_call_ids=("candidates.*.content.parts.*.functionCall.id",),
-        constants={"createTime": "1970-01-01T00:00:00Z"},
-        server_ids=("candidates.*.content.parts.*.thoughtSignature",),
+        ids=_alone_or_in_array("responseId"),
+        tool_call_ids=_alone_or_in_array("candidates.*.content.parts.*.functionCall.id"),
+        constants=dict.fromkeys(_alone_or_in_array("createTime"), "1970-01-01T00:00:00Z"),
+        server_ids=_alone_or_in_array("candidates.*.content.parts.*.thoughtSignature"),
+        incidental=_alone_or_in_array("usageMetadata.cachedContentTokenCount", "usageMetadata.cacheTokensDetails"),
+        spellings=_SPELLINGS,
         request_tool_ids=_TOOL_IDS,
     ),
     Endpoint(
         "/models/[^/]+:(?:countTokens|computeTokens|embedContent|batchEmbedContents|predict)",
+        ("contents", "content", "requests", "instances", "generateContentRequest"),
+        ("totalTokens", "tokensInfo", "embedding", "embeddings", "predictions"),
+        spellings=_SPELLINGS,
         request_tool_ids=_TOOL_IDS,
     ),
     Endpoint(
-        "/v1(?:beta|alpha)/interactions(?:/[^/]+)?",
-        parts=text_at("outputs.*.text", "delta.text"),
-        input_tokens=("usage.total_input_tokens", "interaction.usage.total_input_tokens"),
-        output_tokens=("usage.total_output_tokens", "interaction.usage.total_output_tokens"),
-        server_ids=("id", "interaction.id", "interaction_id", "event_id"),
-        incidental=("created", "updated", "interaction.created", "interaction.updated"),
+        "/v1(?:beta1?|alpha)?(?:/projects/[^/]+/locations/[^/]+)?/interactions(?:/[^/]+(?:/cancel)?)?",
+        ("model input", "agent input"),
+        ("steps.*.type", "outputs.*.type", "usage.total_input_tokens", "interaction.status", "delta.type", "model"),
+        parts=_interaction_parts,
+        input_tokens=_interaction_tokens("total_input_tokens", "total_tool_use_tokens"),
+        output_tokens=_interaction_tokens("total_output_tokens", "total_thought_tokens"),
+        server_ids=(
+            *("id", "interaction.id", "interaction_id", "event_id", "previous_interaction_id", "delta.signature"),
+            *(f"{step}.{name}" for step in ("steps.*", "step") for name in ("id", "call_id", "signature")),
+        ),
+        incidental=tuple(
+            f"{parent}{name}"
+            for parent in ("", "interaction.")
+            for name in ("created", "updated", "usage.total_cached_tokens", "usage.cached_tokens_by_modality")
+        ),
     ),
-    Endpoint("/v1(?:beta|alpha)/(?:models|files|cachedContents)(?:/[^/]+)?"),
+    Endpoint(
+        "(?:/v1(?:beta|alpha)/(?:models|files)|/v1(?:beta|alpha)?/cachedContents)(?:/[^/]+)?",
+        reply_marks=("models.*.inputTokenLimit", "inputTokenLimit", "cachedContents", "usageMetadata", "sha256Hash"),
+    ),
 )
 
 PROVIDER = Provider(
     _ENDPOINTS,
     lambda status, message: {"error": {"code": status, "message": message, "status": "INVALID_ARGUMENT"}},
+    passing_errors=("^(?:UNAUTHENTICATED|UNAVAILABLE|RESOURCE_EXHAUSTED|DEADLINE_EXCEEDED)$", "unregistered callers"),
+    passing_cloud_errors=(r"API_KEY_\w+|ACCESS_TOKEN_EXPIRED|CONSUMER_SUSPENDED|(?-i:(?:userR|r)ateLimitExceeded)",),
     hosts=dict.fromkeys(("generativelanguage.googleapis.com", "*aiplatform.*googleapis.com"), ""),
     model_in_path=("/models/(?:.*/)?([^/:]*):[^/]*$",),
-    key_variables={"GOOGLE_API_KEY": ("GEMINI_API_KEY",)},
+    key_variables=_KEY,
+    key_variables_by_url={
+        "/v1(?:beta|alpha)?/(?:models|files|batches|tunedModels|fileSearchStores)(?:[/:]|$)(?!.*/content$)": _KEY
+    },
     key_variables_by_path={"/projects/": {}},  # Vertex AI takes Google credentials, not a key
     keys_on_import=True,
     key_shapes=(r"AIza[A-Za-z0-9_-]{30,45}+(?![A-Za-z0-9_-])", r"ya29\.[A-Za-z0-9_-]{20,}+(?:\.[A-Za-z0-9_-]{20,}+)*+"),
+    argument_headers=("x-goog-.*", "x-vertex-ai-.*"),
+    incidental_headers=("x-goog-(?:request-params|request-reason|upload-file-name|quota-user)",),
     response_headers=("x-goog-upload-.*",),
     system_fields=("systemInstruction", "system_instruction"),
     prompt_fields=("contents",),

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..json_paths import first, objects
-from .base import Endpoint, Part, Provider, ToolIds, tool_call
+from .base import Endpoint, Part, Provider, Spellings, ToolIds, tool_call
 
 _TYPES = "ollama._types."
-_DURATIONS = dict.fromkeys(("total_duration", "load_duration", "prompt_eval_duration", "eval_duration"), 0)
+_SECOND = 10**9
+_DURATIONS = {f"{name}_duration": _SECOND for name in ("load", "prompt_eval", "eval")} | {"total_duration": 3 * _SECOND}
 
 
 def _parts(data: Any) -> Iterator[Part]:
@@ -20,6 +21,8 @@ def _parts(data: Any) -> Iterator[Part]:
 def _generation(path: str, label: str) -> Endpoint:
     return Endpoint(
         path,
+        ("model messages", "model prompt", "model stream", "model keep_alive"),
+        ("done", "eval_count", "message.role"),
         label=label,
         chunk_label=label,
         parts=_parts,
@@ -30,20 +33,38 @@ def _generation(path: str, label: str) -> Endpoint:
         request_tool_ids=ToolIds("messages.*", ("tool_calls.*.id",), ("tool_call_id",)),
         # Ollama streams unless told not to.
         request_defaults={"stream": True, "tools": []},
+        spellings=Spellings(messages=("messages.*", "messages.*.tool_calls.*"), defaults={"options": {}}),
     )
 
 
 _ENDPOINTS = (
     _generation("/api/chat", f"{_TYPES}ChatResponse"),
     _generation("/api/generate", f"{_TYPES}GenerateResponse"),
-    Endpoint("/api/embed", label=f"{_TYPES}EmbedResponse", input_tokens=("prompt_eval_count",), constants=_DURATIONS),
-    Endpoint("/api/embeddings", label=f"{_TYPES}EmbeddingsResponse"),
-    Endpoint("^/api/tags", label=f"{_TYPES}ListResponse", incidental=("models.*.modified_at",)),
-    Endpoint("^/api/ps", label=f"{_TYPES}ProcessResponse", incidental=("models.*.expires_at",)),
-    Endpoint("^/api/show", label=f"{_TYPES}ShowResponse", incidental=("modified_at",)),
-    Endpoint("^/api/pull", chunk_label=f"{_TYPES}ProgressResponse", request_defaults={"stream": True}),
+    Endpoint(
+        "/api/embed",
+        ("model input",),
+        ("embeddings",),
+        label=f"{_TYPES}EmbedResponse",
+        input_tokens=("prompt_eval_count",),
+        constants=_DURATIONS,
+    ),
+    Endpoint("/api/embeddings", ("model prompt",), ("embedding",), label=f"{_TYPES}EmbeddingsResponse"),
+    Endpoint("^/api/tags", (), ("models",), label=f"{_TYPES}ListResponse", incidental=("models.*.modified_at",)),
+    Endpoint("^/api/ps", (), ("models",), label=f"{_TYPES}ProcessResponse", incidental=("models.*.expires_at",)),
+    Endpoint(
+        "^/api/show",
+        ("model",),
+        ("modelfile", "model_info", "details.family"),
+        label=f"{_TYPES}ShowResponse",
+        incidental=("modified_at",),
+    ),
+    Endpoint("^/api/pull", ("model",), chunk_label=f"{_TYPES}ProgressResponse", request_defaults={"stream": True}),
 )
 
 PROVIDER = Provider(
-    _ENDPOINTS, lambda _, message: {"error": message}, hosts={"ollama.com": ""}, finish_reasons=("done_reason",)
+    _ENDPOINTS,
+    lambda _, message: {"error": message},
+    passing_errors=("server busy",),
+    hosts={"ollama.com": "OLLAMA_API_KEY"},
+    finish_reasons=("done_reason",),
 )

@@ -1,11 +1,14 @@
 """The OpenAI API, as OpenAI, Azure and compatible servers speak it."""
 
+import base64
 import re
+import struct
 from collections.abc import Iterator
 from typing import Any
 
+from .. import json_text
 from ..json_paths import first, objects, strings
-from .base import Endpoint, Part, Provider, ToolIds, text_at, tool_call
+from .base import Endpoint, Part, Provider, Spellings, ToolIds, text_at, tool_call
 
 _TYPES = "openai.types."
 _PAGE = "openai.pagination.SyncPage"
@@ -15,7 +18,7 @@ _ID = "/[^/]+"
 _ROOT = "/(?:v1|openai)"
 
 
-def _choice_parts(data: Any) -> Iterator[Part]:
+def choice_parts(data: Any) -> Iterator[Part]:
     for choice in objects(data, "choices.*"):
         index = choice.get("index") or 0
         message = first(choice, "delta", "message")
@@ -83,14 +86,49 @@ def _whole_or_streamed(*paths: str) -> tuple[str, ...]:
     return (*paths, *(f"response.{path}" for path in paths))
 
 
+_ASKS_FOR_BASE64 = re.compile(rb'"encoding_format"\s*:\s*"base64"')
+
+
+def _embeddings_as_asked(recorded: json_text.Text, answer: json_text.Text, asked: json_text.Text, exact: bool) -> Any:
+    as_base64 = bool(_ASKS_FOR_BASE64.search(bytes(asked)))
+    if as_base64 == bool(_ASKS_FOR_BASE64.search(bytes(recorded))):
+        return None
+    data = json_text.loads(answer)
+    try:
+        for item in objects(data, "data.*"):
+            vector = item["embedding"]
+            if as_base64 and isinstance(vector, list):
+                packed = struct.pack(f"<{len(vector)}f", *vector)
+                if exact and _floats(packed) != vector:
+                    return None
+                item["embedding"] = base64.b64encode(packed).decode()
+            elif not as_base64 and isinstance(vector, str):
+                item["embedding"] = _floats(base64.b64decode(vector))
+    except (KeyError, ValueError, OverflowError, struct.error):  # these are no vectors
+        return None
+    return data
+
+
+def _floats(packed: bytes) -> list[float]:
+    return list(struct.unpack(f"<{len(packed) // 4}f", packed))
+
+
+# Not `temperature` or `top_p`: compatible servers have defaults of their own for them.
+_SAMPLING_DEFAULTS = {"n": 1, "frequency_penalty": 0, "presence_penalty": 0}
+_TOOL_DEFAULTS = {"tool_choice": "auto", "parallel_tool_calls": True}
+_TIMINGS = ("ms", "per_token_ms", "per_second")  # llama.cpp's
 _COMPLETION: dict[str, Any] = {
-    "parts": _choice_parts,
+    "reply_marks": ("choices", "usage.prompt_tokens", "usage.prompt_tokens_details"),
+    "parts": choice_parts,
+    "state_field": "store",
     "input_tokens": ("usage.prompt_tokens", "x_groq.usage.prompt_tokens"),
     "output_tokens": ("usage.completion_tokens", "x_groq.usage.completion_tokens"),
     "ids": ("id",),
-    "constants": {"created": 0, "obfuscation": "", "timings.*": 0},
+    "constants": {"created": 0, "obfuscation": ""}
+    | {f"timings.{phase}_{name}": 1000 for phase in ("prompt", "predicted") for name in _TIMINGS},
     "incidental": (
-        *("system_fingerprint", "request_id", "time_info", "x_groq", "p"),
+        *("system_fingerprint", "request_id", "time_info", "x_groq", "p", "timings", "usage.num_cached_tokens"),
+        *("usage.cache_read_input_tokens", "usage.cache_creation_input_tokens"),
         *(f"usage.{name}_time" for name in ("queue", "prompt", "completion", "total")),
         *(f"usage.prompt_{name}" for name in ("tokens_details", "cache_hit_tokens", "cache_miss_tokens")),
     ),
@@ -101,21 +139,42 @@ _TIMES = ("created_at", "completed_at", "expires_at", "in_progress_at", "finaliz
 _ENDPOINTS = (
     Endpoint(
         "/chat/completions",
+        ("messages",),
         label=f"{_TYPES}chat.chat_completion.ChatCompletion",
         chunk_label=f"{_TYPES}chat.chat_completion_chunk.ChatCompletionChunk",
         tool_call_ids=("choices.*.message.tool_calls.*.id", "choices.*.delta.tool_calls.*.id"),
+        server_ids=tuple(
+            f"choices.*.{part}.{signature}"
+            for part in ("message", "delta")
+            for signature in (
+                *("extra_content.google.thought_signature", "tool_calls.*.extra_content.google.thought_signature"),
+                *("reasoning_details.*.signature", "reasoning_details.*.data", "thinking_blocks.*.signature"),
+                "audio.id",
+            )
+        ),
         request_tool_ids=ToolIds("messages.*", ("tool_calls.*.id",), ("tool_call_id",)),
+        spellings=Spellings(
+            messages=("messages.*", "messages.*.content.*", "messages.*.tool_calls.*"),
+            texts=("messages.*.content",),
+            defaults=_SAMPLING_DEFAULTS | _TOOL_DEFAULTS | {"logprobs": False, "response_format": {"type": "text"}},
+        ),
         request_secrets=("data_sources.*.parameters.authentication.key",),
         **_COMPLETION,
     ),
     Endpoint(
         "/completions",
+        ("model prompt", "prompt max_tokens"),
+        spellings=Spellings(defaults=_SAMPLING_DEFAULTS | {"best_of": 1, "echo": False}),
         label=f"{_TYPES}completion.Completion",
         chunk_label=f"{_TYPES}completion.Completion",
         **_COMPLETION,
     ),
     Endpoint(
         "(?<!/api)/embeddings",
+        ("model input", "input encoding_format"),
+        ("data.0.embedding", "usage.prompt_tokens"),
+        spellings=Spellings(defaults={"encoding_format": ("float", "base64")}),
+        fit_answer=_embeddings_as_asked,
         label=f"{_TYPES}create_embedding_response.CreateEmbeddingResponse",
         input_tokens=("usage.prompt_tokens", "usage.total_tokens"),
         ids=("id",),
@@ -124,12 +183,15 @@ _ENDPOINTS = (
     # Every id here names state on the server, so all of them stay real.
     Endpoint(
         f"(?:^|{_ROOT})/responses(?:{_ID}(?:/cancel|/input_items)?)?",
+        ("model input", "model prompt", "prompt input", "model previous_response_id", "model conversation"),
+        ("object", "output.*.type", "response.object", "response.output", "sequence_number", "item_id"),
         label=_response_object,
         chunk_label=_response_event,
         parts=_response_parts,
         input_tokens=_whole_or_streamed("usage.input_tokens"),
         output_tokens=_whole_or_streamed("usage.output_tokens"),
-        constants={"obfuscation": "", **dict.fromkeys(_whole_or_streamed("created_at", "completed_at"), 0)},
+        constants={"obfuscation": "", **dict.fromkeys(_whole_or_streamed("created_at"), 0)}
+        | dict.fromkeys(_whole_or_streamed("completed_at"), 1),
         server_ids=(
             *_whole_or_streamed("id", "previous_response_id", *(f"output.*.{name}" for name in _ITEM_IDS)),
             *(f"item.{name}" for name in _ITEM_IDS),
@@ -137,11 +199,21 @@ _ENDPOINTS = (
         ),
         incidental=_whole_or_streamed("usage.input_tokens_details"),
         request_tool_ids=ToolIds("input.*", (), ("call_id",), stateful=True),
+        spellings=Spellings(
+            messages=("input.*", "input.*.content.*"),
+            texts=("input.*.content", "input.*.output"),
+            prompt="input",
+            defaults={"input.*.type": "message", "store": True, "background": False, "truncation": "disabled"}
+            | {"text.format": {"type": "text"}, "text": {}, **_TOOL_DEFAULTS},
+        ),
         request_secrets=("tools.*.authorization", "tools.*.headers.*"),
     ),
-    Endpoint("/audio/speech"),
+    Endpoint(
+        "/audio/speech", ("input voice",), input_tokens=("usage.input_tokens",), output_tokens=("usage.output_tokens",)
+    ),
     Endpoint(
         "/audio/transcriptions",
+        ("model file",),
         label=f"{_TYPES}audio.transcription.Transcription",
         chunk_label=lambda data, _: (
             _class_in_own_module(f"{_TYPES}audio.", f"transcription_text_{kind.rpartition('.')[2]}_event")
@@ -152,32 +224,71 @@ _ENDPOINTS = (
         input_tokens=("usage.input_tokens",),
         output_tokens=("usage.output_tokens",),
     ),
-    Endpoint("/audio/translations", label=f"{_TYPES}audio.translation.Translation", parts=text_at("text")),
+    Endpoint(
+        "/audio/translations", ("model file",), label=f"{_TYPES}audio.translation.Translation", parts=text_at("text")
+    ),
     Endpoint(
         "/images/(?:generations|edits|variations)",
+        ("prompt", "image"),
+        ("data.*.b64_json", "data.*.url", "b64_json"),
         label=f"{_TYPES}images_response.ImagesResponse",
         chunk_label=_image_event,
         input_tokens=("usage.input_tokens",),
         output_tokens=("usage.output_tokens",),
         constants={"created": 0, "created_at": 0},
     ),
-    Endpoint(f"{_ROOT}/moderations", label=f"{_TYPES}moderation_create_response.ModerationCreateResponse", ids=("id",)),
-    Endpoint("/rerank(?:ing)?", server_ids=("id",)),  # not OpenAI's, but common on compatible servers
+    Endpoint(
+        f"{_ROOT}/moderations",
+        ("input",),
+        ("results.*.flagged",),
+        label=f"{_TYPES}moderation_create_response.ModerationCreateResponse",
+        ids=("id",),
+    ),
+    # Not OpenAI's, but common on compatible servers.
+    Endpoint("/rerank(?:ing)?", ("query documents", "query texts"), server_ids=("id",)),
     Endpoint(f"{_ROOT}/files{_ID}/content"),
-    Endpoint(f"(?:(?<!/api)/models|{_ROOT}/models(?:/[^:]+|/[^/]+:[^/A-Z]+)?)", label=_by_object),
+    Endpoint(
+        f"(?:(?<!/api)/models|{_ROOT}/models(?:/[^:]+|/[^/]+:[^/A-Z]+)?)",
+        reply_marks=("object", "owned_by", "data.*.object", "data.*.display_name", "models.*.inputTokenLimit"),
+        label=_by_object,
+    ),
+    Endpoint(
+        f"{_ROOT}/threads(?:{_ID})?/runs(?:{_ID}/submit_tool_outputs)?",
+        ("assistant_id", "tool_outputs"),
+        ("assistant_id", "object"),
+        label=_by_object,
+        parts=text_at("delta.content.*.text.value"),
+        input_tokens=("usage.prompt_tokens",),
+        output_tokens=("usage.completion_tokens",),
+        server_ids=("id",),
+        incidental=_TIMES,
+    ),
     Endpoint(
         f"{_ROOT}/(?:files|batches|uploads|threads|assistants|vector_stores|conversations|fine_tuning)(?:/.*)?",
+        ("file purpose", "input_file_id", "model training_file"),
+        ("object", "downloadable", "data.*.downloadable"),
         label=_by_object,
         server_ids=("id", "input_file_id", "output_file_id", "error_file_id"),
         incidental=_TIMES,
     ),
 )
 
+_AZURE_KEY: dict[str, tuple[str, ...]] = {"AZURE_OPENAI_API_KEY": ("AZURE_OPENAI_AD_TOKEN",)}
+
 PROVIDER = Provider(
     _ENDPOINTS,
     lambda _, message: {
         "error": {"message": message, "type": "invalid_request_error", "param": None, "code": "llmcassette"}
     },
+    passing_errors=(
+        "^(?:server_error|internal_(?:server_)?error|service_unavailable(?:_error)?|slow_down|insufficient_quota)$",
+        "overloaded|rate.limit(?:.exceeded|.reached|ed)|too.many.requests|capacity.exceeded|over capacity",
+        r"(?:invalid|incorrect|wrong|missing|expired).api.?(?:key|token)",
+        r"api.?key (?:\w+ ){0,3}(?:not valid|invalid|expired|leaked|revoked|disabled|blocked)",
+        "^unauthori[sz]ed$|authorization failed",
+    ),
+    error_places=("error", "response.error", "choices.*.error", "x_groq.error", "last_error"),
+    longest_retry_wait=120,
     # Of compatible APIs, whose own clients and LiteLLM read these.
     hosts={
         **dict.fromkeys(("api.openai.com", "cognitiveservices.azure.com", "ai.azure.com", "together.ai"), ""),
@@ -194,14 +305,21 @@ PROVIDER = Provider(
         "x.ai": "XAI_API_KEY",
     },
     key_variables={"OPENAI_API_KEY": ()},
-    key_variables_by_path={"/openai/deployments/": {"AZURE_OPENAI_API_KEY": ("AZURE_OPENAI_AD_TOKEN",)}},
+    key_variables_by_path={"/openai/deployments/": _AZURE_KEY},
+    key_variables_by_url={
+        r"^[^/]*/openai/(?!v1/)|\.azure\.com/openai/": _AZURE_KEY,
+        "/v1/(?:videos|evals|containers|realtime|chatkit|chat/completions)(?:/|$)": {"OPENAI_API_KEY": ()},
+    },
     keys_on_import=True,
     key_shapes=tuple(
         rf"{prefix}(?=[a-z0-9]{{0,23}}[A-Z])[A-Za-z0-9]{{24}}(?![A-Za-z0-9])" for prefix in ("org-", "proj_")
     ),
     logprobs=("choices.*.logprobs", "logprobs", "output.*.content.*.logprobs", "part.logprobs"),
     indexes=("index", "output_index", "content_index"),
+    argument_headers=("extra-parameters",),  # Azure's
+    incidental_headers=("x-stainless-.*", "x-title"),
     response_headers=("retry-after-ms", "x-should-retry", "openai-poll-after-ms"),
+    request_id_headers=("x-request-id",),
     system_fields=("instructions",),
     prompt_fields=("messages", "input", "prompt"),
     tool_names=("tools.*.name", "tools.*.function.name"),

@@ -85,15 +85,17 @@ def _dumped(recording: Recording) -> bytes:
         "test_id": recording.test_id,
         **_unusual(format=(recording.format, 1), unfinished=(recording.unfinished, False)),
     }
-    members |= {"request": _request(recording.request, recording.response), "response": _response(recording)}
+    members |= {"request": _request(recording), "response": _response(recording)}
     return _object(members, recording.extra)
 
 
-def _request(request: Request, response: Response) -> bytes:
+def _request(recording: Recording) -> bytes:
+    request, response = recording.request, recording.response
     members = {
         "method": request.method,
         "url": request.url,
         "headers": request.headers,
+        **_unusual(other_headers=(request.other_headers if recording.format > 1 else "", "")),
         **_unusual(body_encoding=(request.encoding, "text" if request.encoding == "text" else "json")),
         "body": request.body,
         "endpoint": request.endpoint,

@@ -1,0 +1,145 @@
+"""Giving ids other names in every place where they stand, and finding the places where that cannot be done."""
+
+import base64
+import re
+from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
+from urllib.parse import quote
+
+from msgspec import Raw
+from msgspec.structs import replace
+
+from ..messages import providers
+from ..messages.recording import Recording, Request, Response, changed
+
+CHECKSUM_HEADER = re.compile("|".join(providers.declared("checksum_headers")))
+_ESCAPE = re.compile(rb"\\u[0-9a-fA-F]{4}|\\.|%[0-9a-fA-F]{2}")
+_WORDS_ONLY = bytes(byte if bytes([byte]).isalnum() else ord(" ") for byte in range(256))
+_DISTINCTIVE = re.compile(r"(?=.*[A-Za-z])(?=.*(?:[\d_-]|[a-z][A-Z]))[\w.:/+=~-]{9,}", re.ASCII)
+
+
+def is_distinctive(id_: str) -> bool:
+    """Whether text that holds it must mean this id, which cannot be said of "call_0" or "42"."""
+    return _DISTINCTIVE.fullmatch(id_) is not None
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode("utf-8", "surrogatepass")
+
+
+def _words(data: bytes) -> list[bytes]:
+    return _ESCAPE.sub(b" ", data).translate(_WORDS_ONLY).split()
+
+
+@lru_cache(maxsize=8192)
+def _rarest_word(id_: str) -> bytes:
+    return max(_words(_encoded(id_)), key=lambda word: (not word.isalpha(), len(word)), default=b"")
+
+
+class Renames:
+    """Old ids with their new names. JSON is changed as text, so all else keeps its bytes."""
+
+    def __init__(self, names: Mapping[str, str] | None = None) -> None:
+        self.names: dict[str, str] = {}
+        self._by_word: dict[bytes, set[str]] = {}  # so that a search takes no longer as ids add up
+        for old, new in (names or {}).items():
+            self.add(old, new)
+
+    def add(self, old: str, new: str) -> None:
+        self.names[old] = new
+        self._by_word.setdefault(_rarest_word(old), set()).add(old)
+
+    def remove(self, old: str) -> None:
+        del self.names[old]
+        self._by_word[_rarest_word(old)].remove(old)
+
+    def found(self, *texts: bytes) -> set[str]:
+        data = b"\n".join(texts)
+        likely = (id_ for word in self._by_word.keys() & _words(data) for id_ in self._by_word[word])
+        return {id_ for id_ in likely if _encoded(id_) in data or _encoded(quote(_encoded(id_), safe="")) in data}
+
+    def change(self, found: set[str]) -> Callable[[str], str] | None:
+        """What renames these ids in a text, or None if there is nothing to do."""
+        names = {old: self.names[old] for old in found if is_distinctive(old)}
+        if not names:
+            return None
+        names = {quote(old, safe=""): quote(new, safe="") for old, new in names.items()} | names
+        pattern = re.compile(f"(?:{'|'.join(map(re.escape, sorted(names, key=len, reverse=True)))})(?![A-Za-z0-9])")
+        return lambda text: pattern.sub(lambda match: names[match[0]], text)
+
+    def request(self, request: Request) -> Request:
+        return _request(request, self.change(self.found(*_request_texts(request))))
+
+    def recording(self, recording: Recording) -> tuple[Recording, set[str]]:
+        """Renamed, and the ids that it still holds: a program that is given their new names would not match it."""
+        if not self.names:
+            return recording, set()
+        asked = self.found(*_request_texts(recording.request))
+        in_body = self.found(*_body_texts(recording.response))
+        answered = in_body | self.found(*(_encoded(" ".join(each)) for each in recording.response.headers.values()))
+        request = _request(recording.request, self.change(asked))
+        response = _response(recording.response, self.change(answered))
+        if request is not recording.request or response is not recording.response:
+            recording = changed(recording, request=request, response=response)
+        left = {id_ for id_ in asked | answered if not is_distinctive(id_)} | self.found(*_binary_parts(recording))
+        if any(map(CHECKSUM_HEADER.fullmatch, response.headers)):
+            left |= in_body
+        if asked and response.is_streaming:  # a model that repeats an id spreads it over chunks
+            said = (text for each in recording.choices for text in (each.text, each.reasoning, *each.tool_calls))
+            left |= self.found(*map(_encoded, said))
+        return recording, left
+
+
+def _request_texts(request: Request) -> Iterator[bytes]:
+    yield from map(_encoded, (request.url.split("/", 3)[-1], *request.headers.values()))
+    if request.encoding != "base64":
+        yield bytes(request.json)
+
+
+def _body_texts(response: Response) -> Iterator[bytes]:
+    for payload in response.payloads:
+        yield bytes(payload.json) or _encoded(payload.text or "")
+        if payload.id or payload.before:
+            yield _encoded(f"{payload.id} {payload.before}")
+    yield _encoded(response.tail)
+
+
+def _binary_parts(recording: Recording) -> Iterator[bytes]:
+    request = recording.request
+    if request.encoding in ("base64", "multipart"):
+        parts = request.body if request.encoding == "multipart" else [{"base64": request.body}]
+        yield from (base64.b64decode(part.get("base64", "")) for part in parts)
+    yield from (payload.binary for payload in recording.response.payloads if payload.binary)
+
+
+def _json(text: Raw, change: Callable[[str], str]) -> Raw:
+    return Raw(change(bytes(text).decode()).encode())
+
+
+def _request(request: Request, change: Callable[[str], str] | None) -> Request:
+    if change is None:
+        return request
+    *origin, target = request.url.split("/", 3)
+    return replace(
+        request,
+        url="/".join([*origin, change(target)]),
+        headers={name: change(value) for name, value in request.headers.items()},
+        json=request.json if request.encoding == "base64" else _json(request.json, change),
+    )
+
+
+def _response(response: Response, change: Callable[[str], str] | None) -> Response:
+    if change is None:
+        return response
+    payloads = tuple(
+        replace(
+            payload,
+            json=_json(payload.json, change),
+            text=payload.text and change(payload.text),
+            id=payload.id and change(payload.id),
+            before=payload.before and change(payload.before),
+        )
+        for payload in response.payloads
+    )
+    headers = {name: [*map(change, values)] for name, values in response.headers.items()}
+    return replace(response, payloads=payloads, headers=headers, tail=change(response.tail))
