@@ -12,6 +12,8 @@ import pytest
 from fake import Fake
 from helpers import KEY
 
+import llmcassette.cli  # noqa: F401  # or pytester would unload the part of the package that a test happens to import first
+
 # LiteLLM fetches its price table on import, and LangChain sends traces if the environment says so.
 os.environ.update(LITELLM_LOCAL_MODEL_COST_MAP="True", LANGSMITH_TRACING="false", AWS_EC2_METADATA_DISABLED="true")
 

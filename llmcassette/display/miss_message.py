@@ -8,6 +8,8 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
 
+from msgspec import structs
+
 from ..matching.replay_queue import Playlist, index_of
 from ..matching.request_key import Key, Matcher
 from ..messages import json_text
@@ -36,7 +38,7 @@ def explanation(
     key, request = playlist.matcher.key(request), shown(request)
     lines = [f"no recording for {_title(request)}", f"  cassette: {word_diff.printable(cassette)}"]
     hint = None
-    if positions := playlist.index.get(key):
+    if positions := playlist.candidates(request, key):
         if all(position in playlist.played for position in positions):
             times = "once" if len(positions) == 1 else f"{len(positions)} times"
             lines.append(f"  The recording is used up: this request was recorded {times}, and played as often.")
@@ -67,6 +69,8 @@ def _against_nearest(
     forms = (recording.request, *recording.aliases)
     stored = shown(max(forms, key=lambda other: _likeness(key, playlist.matcher.key(other))))
     played = ", already played" if position in playlist.played else ""
+    if recording.format == 1 and "headers" not in playlist.matcher.aspects:  # then they are not the cause
+        stored, request = (structs.replace(each, headers={}) for each in (stored, request))
     found = list(islice(differences(_view(playlist, stored), _view(playlist, request)), 200))
     changes = list(islice((edit for difference in found for edit in edits(difference)), _MOST_LINES + 1))
     more = ["and more"] * (len(changes) > _MOST_LINES)
@@ -87,7 +91,7 @@ def _against_nearest(
 
 def _would_play(playlist: Playlist, matcher: Matcher, request: Request) -> bool:
     index = index_of(playlist.recordings, matcher)
-    trial = replace(playlist, matcher=matcher, index=index, played=set(playlist.played), _queues={})
+    trial = replace(playlist, matcher=matcher, index=index, played=set(playlist.played), _tiers={})
     return trial.play(request) is not None
 
 

@@ -44,11 +44,15 @@ def positions_of(
     return [at for at in positions if not matcher.is_of_another_service(recordings[at], request)]
 
 
+# Marks a recording in a file that holds another test's answer to the same request. Each test then gets its own.
+FOR_ITS_TEST = "for_its_test"
+
+
 class _Rank(NamedTuple):
     """In what a recording is second best. The lowest plays first."""
 
     last_resort: bool
-    other_test: bool
+    other_test: int
     other_site: bool
     other_scheme: bool
     other_headers: bool
@@ -154,12 +158,18 @@ class Playlist:
         found = positions_of(respelled_key(key, request), request, self.index.respelled, self.recordings, self.matcher)
         return sorted({*found} - {*self._exact(key, request)})
 
+    def _other_test(self, recording: Recording) -> int:
+        is_others = recording.test_id != self._test_id
+        if self._is_folder:
+            return is_others and not recording.response.is_listing
+        return (1 if is_others else -1) if recording.extra and recording.extra.get(FOR_ITS_TEST) else 0
+
     def _rank(self, position: int, request: Request) -> _Rank:
         recording = self.recordings[position]
         recorded, wanted = self.matcher.ties(recording.request), self.matcher.ties(request)
         return _Rank(
             position in self.last_resort,
-            self._is_folder and not recording.response.is_listing and recording.test_id != self._test_id,
+            self._other_test(recording),
             recorded.site != wanted.site,
             recorded.scheme != wanted.scheme,
             recorded.headers != wanted.headers and (recording.format > 1 or bool(recording.request.headers)),

@@ -81,7 +81,7 @@ class Session:
     def _model_servers(self) -> Iterable[Address]:
         sent = [each.request for each in self.loaded] + [call.request for call in self.recorder.calls.made]
         requests = {request.url: request for request in sent}
-        return [each.address for each in requests.values() if each.address.endpoint]
+        return [each.address for each in requests.values() if each.llm_endpoint]
 
     def judge(self, connection: Connection) -> None:
         """For a connection that no patch of ours has made. Once closed, a cassette minds only model servers."""
@@ -175,7 +175,7 @@ class Session:
         self.replayed.append(recording)
         replay = replay_of(recording, request, has_next, self.options.chunk_delay, self.fail)
         if self.verification and is_model_call(request):
-            if not request.address.endpoint:
+            if not request.llm_endpoint:
                 self.verification.note(
                     recording, "unchecked", "this API is not known, so the call may not be safe to repeat"
                 )

@@ -7,6 +7,7 @@ from itertools import compress
 from typing import NamedTuple
 
 from ..matching.keep_unchanged import NewRecording, rerecorded
+from ..matching.replay_queue import FOR_ITS_TEST
 from ..matching.request_key import DEFAULT_ASPECTS, Matcher
 from ..messages.recording import Recording, Request, changed
 from ..storage.snapshot import Snapshot
@@ -81,14 +82,18 @@ class SavePolicy:
             return self._rerecorded(loaded, outcome, drops)
         if outcome.complete and (self.mode == "once" or outcome.new):
             loaded = self._finished(loaded)
-        # A new recording takes the place of one that goes, which is most likely its old version.
-        new, planned = in_file_order(outcome.new)[::-1], []
-        for position, recording in enumerate(loaded):
-            if not outcome.drops_unused or position in outcome.played or not drops(recording):
-                planned.append(recording)
-            elif new and self.mode == "changed":
-                planned.append(new.pop())
-        return planned + new[::-1]
+        goes = [outcome.drops_unused and at not in outcome.played and drops(each) for at, each in enumerate(loaded)]
+        new = in_file_order(outcome.new)
+        if self.mode != "changed" or not any(goes):
+            return [*(each for each, gone in zip(loaded, goes, strict=True) if not gone), *new]
+        # New recordings take the places, and where they can the ids, of those that go: most likely their old versions.
+        old, options = list(compress(loaded, goes)), self.options
+        new = rerecorded(
+            old, outcome.new, self._strict_matcher(), replaces=drops, failed=(), normalize=options.normalize
+        )
+        rest = iter(new)
+        planned = [next(rest, None) if gone else each for each, gone in zip(loaded, goes, strict=True)]
+        return [*filter(None, planned), *rest]
 
     def _rerecorded(
         self, loaded: Sequence[Recording], outcome: Outcome, drops: Callable[[Recording], bool]
@@ -103,6 +108,9 @@ class SavePolicy:
         own = rerecorded(own, outcome.new, matcher, replaces=drops, failed=failed, normalize=self.options.normalize)
         # They stay where the first of them stood.
         kept, first = list(compress(loaded, is_others)), [*is_others, False].index(False)
+        if kept and not self.is_folder:
+            theirs = {matcher.key(each.request) for each in kept}
+            own = [_for_its_test(each) if matcher.key(each.request) in theirs else each for each in own]
         return [*kept[:first], *own, *kept[first:]]
 
     def _finished(self, recordings: Sequence[Recording]) -> list[Recording]:
@@ -121,6 +129,11 @@ class SavePolicy:
 
 def in_file_order(new: Sequence[NewRecording]) -> list[Recording]:
     return [each.recording for each in sorted(new, key=lambda each: each.rank)]
+
+
+def _for_its_test(recording: Recording) -> Recording:
+    extra = recording.extra or {}
+    return recording if FOR_ITS_TEST in extra else changed(recording, extra=extra | {FOR_ITS_TEST: True})
 
 
 def _is_cancelled(recording: Recording) -> bool:

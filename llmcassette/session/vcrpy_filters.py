@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ..matching.replay_queue import Predicate
-from ..messages import capture
+from ..messages import capture, request_headers
 from ..messages.recording import Break, Headers, Recording, Request
 from ..scrub.secret_patterns import is_secret_header
 from ..scrub.sensitive_data import SensitiveData
@@ -55,7 +55,7 @@ class Filters:
         if not filtered:
             return None
         request = from_vcr(filtered)
-        headers = request.headers if self._stores_headers else {}
+        headers = request.headers if self._stores_headers else request_headers.selected(request.headers, request.url)[0]
         kept = {name: value for name, value in headers.items() if not is_secret_header(name, value)}
         return replace(request, headers=kept)
 

@@ -14,7 +14,7 @@ KINDS = ("same", "reworded", "changed", "unchecked")
 
 def is_model_call(request: Request) -> bool:
     """Files, batches and the like are state on the server, which a check must not change."""
-    if endpoint := request.address.endpoint:
+    if endpoint := request.llm_endpoint:
         return request.method == "POST" and not endpoint.manages_state and not request.endpoint.endswith("/cancel")
     return request.method == "POST" and is_model_host(request.address.host)
 

@@ -165,10 +165,10 @@ class Conversion:
                 recording, secrets = changed(recording), secrets + unread
             if self.normalize and recording.replayable:
                 response = with_few_headers(recording.request, recording.response)
-                request = replace(recording.request, headers={})
+                request = replace(recording.request, headers={}) if recording.format == 1 else recording.request
                 recording = normalizer(replace(recording, request=request, response=response))
             recordings[position] = recording
-        return recordings, secrets
+        return [*map(normalizer.revised, recordings)] if normalizer.taken_back else recordings, secrets
 
     def _read(self, source: str) -> list[Recording]:
         in_tree = source != self.source

@@ -260,7 +260,7 @@ def test_split_and_normalize_and_back(client, tmp_path, recorded_by_vcrpy):
     assert command("convert", tmp_path / "old", tmp_path / "new", "--split", "--normalize").returncode == 0
     first, second = (stored(file)[0] for file in sorted((tmp_path / "new/a/b").iterdir()))
     assert first["response"]["body"]["__data__"]["id"].startswith("rec-")
-    assert list(second["response"]) == ["preview", "body", "is_streaming"] and second["request"]["headers"] == {}
+    assert list(second["response"]["headers"]) == ["x-request-id"] and second["request"]["headers"] == {}
     llmcassette.convert(tmp_path / "new", tmp_path / "back", to="vcrpy")
     with vcr.use_cassette(tmp_path / "back/a/b.yaml", record_mode="none", match_on=["uri", "body"]):
         assert (ask(client, "two", stream=True), ask(client, "one")) == ("echo: two", "echo: one")

@@ -84,7 +84,7 @@ def edited(change):
 
 DAMAGE = {
     r"line \d+, column \d+: the JSON is truncated": lambda text: text[: len(text) // 2],
-    "line 4: it holds a merge conflict marker": lambda text: text.replace(
+    "line 5: it holds a merge conflict marker": lambda text: text.replace(
         '    "request"', '<<<<<<< HEAD\n"request"', 1
     ),
     "line 1, column 1: invalid JSON": lambda text: f"// a note\n{text}",

@@ -156,7 +156,7 @@ def test_leaving_early_stores_the_whole_answer(client, path, leaving, leave):
         elif leave == "drop it":
             del stream
     assert texts(path) == ["".join(WORDS)]
-    assert list(stored(path)[0]["response"]) == ["preview", "body", "is_streaming"]
+    assert list(stored(path)[0]["response"]) == ["headers", "preview", "body", "is_streaming"]
     if leave == "keep it":
         assert len(list(stream)) == len(WORDS) - 1
 

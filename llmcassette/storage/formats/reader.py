@@ -34,6 +34,7 @@ class _Request(Struct, forbid_unknown_fields=True):
     endpoint: str | None = None
     model: str | None = None
     wire: bool = False
+    other_headers: str = ""
     extra: _Extra = field(default=None, name="__extra__")
 
 
@@ -176,7 +177,8 @@ def _requests(recording: _Recording) -> list[Request]:
     if not body or memoryview(body)[0] != ord("{") or encoding != "json":
         body, encoding = _checked_body(body, encoding)
     headers = {name.lower(): value for name, value in stored.headers.items()} if stored.headers else {}
-    request = Request(stored.method.upper(), stored.url, body, encoding, headers, stored.wire, stored.extra)
+    method = stored.method.upper()
+    request = Request(method, stored.url, body, encoding, headers, stored.wire, stored.extra, stored.other_headers)
     try:
         request.address  # noqa: B018
     except ValueError as error:

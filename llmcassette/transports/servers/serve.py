@@ -26,7 +26,7 @@ from .upstream import HOP_BY_HOP, Upstream
 
 def replaying(name: str, recordings: Sequence[Recording], options: dict[str, Any]) -> Session:
     # Every client names us as its host, so hosts cannot count.
-    given = Options(**options, match_on=("method", "path", "query", "body"))
+    given = Options(**options, match_on=("method", "path", "query", "body", "argument_headers"))
     session = Session(Location(name, True), Snapshot(recordings), given, "none", TestContext(Run(is_command=True)))
     session.advice = "The server only replays: record this call, or start it with --record-mode and --upstream."
     return session
