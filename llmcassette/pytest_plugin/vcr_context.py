@@ -1,0 +1,107 @@
+"""What `use_cassette` returns under `--llm-vcr`: it opens one of our blocks in place of vcrpy's patches."""
+
+import inspect
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import cache
+from typing import Any
+from unittest import mock
+
+import vcr.patch
+from vcr.cassette import Cassette, CassetteContextDecorator
+from vcr.stubs import VCRConnection
+
+from ..session import test_context
+from ..session.vcr_suite.cassette import SuiteCassette
+from ..session.vcr_suite.suite_session import SuiteSession
+from ..transports import open_cassettes
+from ..transports.block import Block
+
+# Our patches let these transports run their application, which a suite that replays its answers may be unable to do.
+_APPLICATIONS = ("WSGITransport", "ASGITransport", "_TestClientTransport")
+
+
+def context_class(on_changed_body: Callable[[list[str]], None], to_rewrite: set[str]) -> type:
+    """A class, since vcrpy makes another of its kind for each call of a decorated function."""
+
+    class Context(CassetteContextDecorator):  # type: ignore[misc]
+        _open: ExitStack | None = None
+
+        def __enter__(self) -> Any:
+            assert self._open is None, "Cassette already open."
+            options = dict(self._args_getter())
+            own = {name: options.pop(name) for name in self._non_cassette_arguments if name in options}
+            if "path" not in options:
+                raise TypeError("use_cassette() needs a path, unless it decorates a function")
+            if transformer := own.get("path_transformer"):
+                options["path"] = transformer(options["path"])
+            path = os.path.abspath(options["path"])
+            cassette = _cassette_class(self.cls).load(**options, starts_anew=path in to_rewrite)
+            to_rewrite.discard(path)
+            session = SuiteSession(cassette, test_context.current(), on_changed_body)
+
+            def forget_if_failed(kind: object, *_: object) -> None:
+                session.saves = session.saves and (not kind or own.get("record_on_exception", True))
+
+            with ExitStack() as stack:
+                _intercept(session, stack)
+                stack.push(forget_if_failed)
+                self._open = stack.pop_all()
+            return cassette
+
+        def __exit__(self, *error: Any) -> None:
+            __tracebackhide__ = True
+            stack, self._open = self._open, None
+            if stack:
+                stack.__exit__(*error)
+
+    return Context
+
+
+@cache
+def _cassette_class(given: type) -> Any:
+    return SuiteCassette if given is Cassette else type(given.__name__, (SuiteCassette, given), {})
+
+
+def _intercept(session: SuiteSession, stack: ExitStack) -> None:
+    builder = vcr.patch.CassettePatcherBuilder(session.cassette)
+    if getattr(session.cassette, "skip_patchers", ()):  # our patches cannot be left off for one library
+        stack.push(lambda kind, *_: session.close(succeeded=not kind))
+        stack.enter_context(open_cassettes.within_vcrpy())
+        patchers = builder.build()
+    else:
+        stack.enter_context(Block(session, ambient=True))
+        patchers = _patchers_beside_ours(builder, session)
+    for patcher in patchers:
+        stack.enter_context(patcher)
+
+
+def _patchers_beside_ours(builder: Any, session: SuiteSession) -> Iterator[Any]:
+    """So that the same calls reach the cassette as on this release of vcrpy."""
+    # A stub for a connection class is not needed: we patch the methods that it inherits.
+    custom = [each for each in session.cassette.custom_patches if VCRConnection not in getattr(each[2], "__mro__", ())]
+    yield from builder._build_patchers_from_mock_triples(custom)
+    # A suite leaves its cassette for a moment with `force_reset`, which enters these.
+    resets = vcr.patch.reset_patchers
+    yield mock.patch.object(vcr.patch, "reset_patchers", lambda: [*resets(), mock.patch.object(session, "mode", "off")])
+    for name in ("httpx", "httpx2"):
+        if patchers := getattr(builder, f"_{name}", None):
+            for patcher in patchers():
+                if patcher.attribute == "_send_single_request":  # vcrpy 7 patches clients, not transports
+                    patcher.new = _only_for_applications(patcher.new, getattr(patcher.getter(), patcher.attribute))
+                    yield patcher
+                elif patcher.getter().__name__ in _APPLICATIONS:
+                    yield patcher
+        elif transport := getattr(sys.modules.get(name), "MockTransport", None):
+            for method in ("handle_request", "handle_async_request"):
+                yield mock.patch.object(transport, method, inspect.unwrap(getattr(transport, method)))
+
+
+def _only_for_applications(stub: Any, real: Any) -> Any:
+    def send(client: Any, request: Any) -> Any:
+        is_application = type(client._transport_for_url(request.url)).__name__ in _APPLICATIONS
+        return (stub if is_application else real)(client, request)
+
+    return send

@@ -1,0 +1,209 @@
+"""vcrpy's own cassette, so that every option and attribute means what it does there, on top of our files."""
+
+import copy
+import itertools
+import os
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import vcr.cassette
+from msgspec.structs import replace
+from vcr.persisters.filesystem import CassetteDecodeError, CassetteNotFoundError
+from vcr.util import CaseInsensitiveDict
+
+from ...messages.recording import Break, Recording
+from ...scrub.block_secrets import BlockSecrets
+from ...storage.formats import vcrpy_format
+from ...storage.snapshot import Snapshot
+from ..vcrpy_filters import from_vcr, to_vcr
+from . import files
+from .files import Interaction
+
+
+class Origin(NamedTuple):
+    """Of an interaction."""
+
+    recording: Recording | None = None  # if it was read from a file of ours
+    is_borrowed: bool = False  # from another cassette, which pytest-recording's marker names
+    order: int = 0  # among the live calls, by when they were sent; 0 if it was read
+    error: Break | None = None
+
+
+class SuiteCassette(vcr.cassette.Cassette):  # type: ignore[misc]
+    _persister: Any
+    rewound: bool
+    dirty: bool
+
+    def __init__(self, *args: Any, starts_anew: bool, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.origins: dict[int, Origin] = {}  # by position in `data`
+        self.played: set[int] = set()  # which `rewind` leaves alone
+        self.on_play: Callable[[Any, int], None] = lambda *_: None
+        self.next_order = itertools.count(1).__next__
+        self.secrets = BlockSecrets()
+        self.location, self._snapshot = files.ours_beside(os.fspath(self._path))
+        self._saved, self._starts_anew = self._snapshot.recordings, starts_anew
+        self._credentials: set[str] = set()
+        self._holds_ours = False
+        # After `llmcassette.register`, the persister is ours, and reads and writes our files already.
+        self._is_registered = type(self._persister).__module__.startswith("llmcassette.")
+
+    def origin(self, position: int) -> Origin:
+        return self.origins.get(position) or Origin()
+
+    def source_path(self) -> str:
+        return self.location.path if self._snapshot.exists else os.path.abspath(self._path)
+
+    def _load(self) -> None:
+        if self._is_registered:
+            super()._load()
+            self.origins.clear()
+            return
+        persister = self._persister
+        borrowed = dict.fromkeys(getattr(persister, "extra_paths", ()))
+        borrowed.pop(self._path, None)
+        alone = copy.copy(persister) if borrowed else persister
+        if borrowed:
+            alone.extra_paths = []
+        try:
+            metadata = None if self._starts_anew else self._read(self._path, self._snapshot, alone, is_borrowed=False)
+            for path in borrowed:
+                self._read(path, files.ours_beside(os.fspath(path))[1], alone, is_borrowed=True)
+        finally:
+            self._persister = persister
+        self._metadata = metadata or {}
+
+    def _read(self, path: Any, ours: Snapshot, persister: Any, *, is_borrowed: bool) -> Any:
+        """Returns the file's metadata."""
+        found: list[tuple[Any, Any, Recording | None]]
+        if ours.exists:
+            usable = [each for each in ours.recordings if each.request.url and each.response.status]
+            found = [(to_vcr(each.request), vcrpy_format.response_to(each.response), each) for each in usable]
+            metadata, self._holds_ours = copy.deepcopy(vcrpy_format.metadata_of([*ours.recordings])), True
+        else:
+            try:
+                requests, responses, *rest = persister.load_cassette(path, serializer=self._serializer)
+            except (CassetteNotFoundError, CassetteDecodeError):
+                return None
+            found = [(request, response, None) for request, response in zip(requests, responses, strict=False)]
+            metadata = next(iter(rest), None)
+        self.rewound = True
+        # One at a time, since the suite's hooks may drop or replace any of them.
+        for request, response, recording in found:
+            self._persister = _Holder(request, response, Origin(recording, is_borrowed, 0, _error_of(recording)))
+            super()._load()
+        return metadata
+
+    def append(self, request: Any, response: Any, origin: Origin | None = None) -> None:
+        if isinstance(self._persister, _Holder):
+            origin = self._persister.origin
+        elif not origin:  # from the suite itself, or from one of vcrpy's stubs
+            origin = Origin(order=self.next_order())
+        if origin.order:
+            self._credentials |= self.credentials(request)
+        position = len(self.data)
+        # Hooks name headers in the case that vcrpy gave them, which differs between its clients and releases.
+        is_recased = origin.recording or origin.order
+        super().append(request, _with_headers_as(CaseInsensitiveDict, response) if is_recased else response)
+        if len(self.data) > position:
+            self.origins[position] = origin
+            if is_recased:
+                self.data[position] = self.data[position][0], _with_headers_as(dict, self.data[position][1])
+
+    def credentials(self, request: Any) -> set[str]:
+        headers = vcrpy_format.headers_from(request.headers)
+        return self.secrets.credentials(request.uri, {name: ", ".join(each) for name, each in headers.items()})
+
+    def _responses(self, request: Any) -> Iterator[tuple[int, Any]]:
+        found = set()
+        for position, response in super()._responses(request):
+            found.add(position)
+            yield position, response
+        for form in self._as_in_our_files(request):
+            for position, response in super()._responses(form):
+                if position not in found and self.origin(position).recording:
+                    found.add(position)
+                    yield position, response
+
+    def _as_in_our_files(self, request: Any) -> list[Any]:
+        """They hold a request without its secrets and its white space, so the matchers get that form too."""
+        if not (self._holds_ours and (filtered := self.filter_request(request))):
+            return []
+        plain = from_vcr(filtered)
+        scrubbed = [form for form, _ in self.secrets.stored_forms(plain, self.credentials(request) | self._credentials)]
+        return [*map(to_vcr, [*scrubbed, plain])]
+
+    def play_response(self, request: Any) -> Any:
+        return self.data[self.play(request)][1]
+
+    def play(self, request: Any) -> int:
+        """The position of the interaction that answers."""
+        response = super().play_response(request)
+        position = next(at for at, (_, each) in enumerate(self.data) if each is response)
+        self.played.add(position)
+        self.on_play(request, position)
+        return position
+
+    def as_written(self, interaction: Interaction, *, may_write: bool = False) -> list[Interaction]:
+        """What vcrpy would have put in the suite's file."""
+        if hooks := getattr(self, "_before_save_interaction", None):
+            interaction = vcr.cassette._run_hooks(hooks, *copy.deepcopy(interaction), self)
+        if interaction is None:
+            return []
+        if files.writes_plain_files(self._persister):
+            return files.through_serializer(interaction, self._serializer)
+        if may_write:
+            return files.through_persister(interaction, self._serializer, self._persister, os.fspath(self._path))
+        return [interaction]
+
+    def _save(self, force: bool = False) -> None:
+        if self._is_registered:
+            super()._save(force)
+            return
+        own = [at for at in range(len(self.data)) if not self.origin(at).is_borrowed]
+        new = sorted((at for at in own if self.origin(at).order), key=lambda at: self.origin(at).order)
+        old = [at for at in own if not self.origin(at).order]
+        dropped = self._dropped(old, new)
+        if not (self.dirty or force or dropped):
+            return
+        gone = {id(self.origin(at).recording) for at in dropped}
+        after = [] if self._starts_anew else [each for each in self._snapshot.recordings if id(each) not in gone]
+        for position in (*old, *new):
+            if position not in dropped and not self.origin(position).recording:
+                after += self._recordings(position)
+        after = vcrpy_format.with_metadata(after, getattr(self, "_metadata", None))
+        self.location.save(self._saved, after)
+        self._saved, self.dirty = after, False
+
+    def _dropped(self, old: list[int], new: list[int]) -> set[int]:
+        drops_unused = getattr(self, "drop_unused_requests", False) and self.record_mode != "none"
+        if self.record_mode != "all":
+            return set(old) - self.played if drops_unused else set()
+        if drops_unused and new:
+            return set(old)
+        return {at for position in new for at, _ in self._responses(self.data[position][0])} & set(old)
+
+    def _recordings(self, position: int) -> Iterator[Recording]:
+        for stored, answer in self.as_written(self.data[position], may_write=True):
+            request = from_vcr(stored)
+            response = replace(vcrpy_format.response_from(request, answer), error=self.origin(position).error)
+            yield Recording(*self.secrets.exchange(request, response, self._credentials | self.credentials(stored), ()))
+
+
+class _Holder(NamedTuple):
+    """A persister with one interaction in it."""
+
+    request: Any
+    response: Any
+    origin: Origin
+
+    def load_cassette(self, *_: Any, **__: Any) -> tuple[list[Any], list[Any]]:
+        return [self.request], [self.response]
+
+
+def _error_of(recording: Recording | None) -> Break | None:
+    return recording.response.error if recording else None
+
+
+def _with_headers_as(kind: type, response: Any) -> Any:
+    return {**response, "headers": kind(response["headers"])} if "headers" in response else response

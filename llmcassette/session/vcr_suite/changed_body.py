@@ -1,0 +1,52 @@
+"""How a request's body differs from the one that its answer was recorded for."""
+
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+from msgspec.structs import replace
+
+from ...display.json_diff import ABSENT, described, differences
+from ...errors import CassetteError
+from ...matching.request_key import Matcher
+from ...messages import capture
+from ...messages.recording import Request
+from ..vcrpy_filters import from_vcr
+from .cassette import SuiteCassette
+
+_MOST_LINES = 8
+
+
+def changes(cassette: SuiteCassette, sent: Any, position: int, matcher: Matcher) -> list[str]:
+    """One line for each, without secrets. What the suite's filters take out or replace is no change."""
+    recorded, response = cassette.data[position]
+    if (sent.body or None) == (recorded.body or None) or not (filtered := cassette.filter_request(sent)):
+        return []
+    try:
+        old, new = (replace(from_vcr(each), url=sent.uri) for each in (recorded, filtered))
+    except CassetteError:
+        return ["the recorded body is an object that cannot be compared"]
+    if _is_same(old, new, matcher):
+        return []
+    with suppress(Exception):  # these hooks have never had to run during replay
+        old, new = (
+            replace(from_vcr(cassette.as_written((each, response))[0][0]), url=sent.uri)
+            for each in (recorded, filtered)
+        )
+    credentials = cassette.credentials(sent)
+    old, new = (cassette.secrets.request(each, credentials) for each in (old, new))
+    if _is_same(old, new, matcher):
+        return []
+    if not old.json:
+        return ["no body was recorded, but one was sent"]
+    before, after = (matcher.comparable(each).get("body", ABSENT) for each in (old, new))
+    found = differences(before, after, "" if isinstance(before, dict) and isinstance(after, dict) else "body")
+    lines = list(islice((line for difference in found for line in described(difference)), _MOST_LINES + 1))
+    lines[_MOST_LINES:] = ["and more"] * (len(lines) > _MOST_LINES)
+    return lines or [f"the body was recorded as {old.encoding}, and sent as {new.encoding}"]
+
+
+def _is_same(old: Request, new: Request, matcher: Matcher) -> bool:
+    if old.encoding == "mapping" and new.encoding == "form":
+        old = capture.as_form(old)
+    return matcher.key(old) == matcher.key(new)

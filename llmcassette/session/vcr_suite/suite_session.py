@@ -1,0 +1,112 @@
+"""A session whose requests fare as they would on vcrpy."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from msgspec import Raw
+from vcr.errors import CannotOverwriteExistingCassetteException
+
+from ...errors import CassetteError
+from ...messages.recording import Break, Recording, Request, Response
+from ...storage.formats import vcrpy_format
+from ...storage.location import Location
+from ...storage.snapshot import Snapshot
+from .. import modes
+from ..answers import Answer, Head, LiveCall, Sent, Unrecorded
+from ..handler import Session
+from ..options import checked, options_from
+from ..test_context import TestContext
+from ..vcrpy_filters import from_vcr
+from . import changed_body, translation
+from .cassette import Origin, SuiteCassette
+
+
+class SuiteSession(Session):
+    def __init__(
+        self, cassette: SuiteCassette, test: TestContext, on_changed_body: Callable[[list[str]], None]
+    ) -> None:
+        asked = test.run.mode or modes.mode_from_environment()
+        if asked and asked != "off":
+            cassette.record_mode = type(cassette.record_mode)(asked)
+        mode: modes.Mode = "off" if asked == "off" else "none" if cassette.write_protected else "new_episodes"
+        ignore = checked(test.options).get("ignore", ())
+        options = options_from({"placeholder_keys": False, "match_on": ("body",), "ignore": ignore})
+        super().__init__(Location(cassette.source_path()), Snapshot(), options, mode, test)
+        self.sources = [self._as_vcrpy]
+        self.cassette, self._on_changed_body = cassette, on_changed_body
+        self.saves = mode != "off"
+        self._in_flight: dict[LiveCall, tuple[Any, int]] = {}
+        self._listed: dict[int, Recording] = {}
+        cassette.on_play = self._played
+
+    def _as_vcrpy(self, sent: Sent, request: Request) -> Answer:
+        """A miss is vcrpy's exception, and the suite may catch it."""
+        cassette = self.cassette
+        asked = translation.request_of(sent, cassette)
+        if cassette.can_play_response_for(asked):
+            position = cassette.play(asked)
+            response = cassette.data[position][1]
+            has_next = translation.status_of(response) >= 400 and bool(cassette.can_play_response_for(asked))
+            return translation.replay_of(sent, response, cassette.origin(position).error, has_next, self.fail)
+        if not cassette.filter_request(asked):
+            return self._live(sent, Unrecorded())
+        if cassette.write_protected:
+            raise CannotOverwriteExistingCassetteException(cassette=cassette, failed_request=asked)
+        self._live(sent, call := LiveCall(request, set()))
+        asked.method, asked.uri = sent.method, sent.url
+        self._in_flight[call] = asked, cassette.next_order()
+        return call
+
+    def _played(self, asked: Any, position: int) -> None:
+        if lines := changed_body.changes(self.cassette, asked, position, self.options.matcher):
+            self._on_changed_body(lines)
+        origin = self.cassette.origin(position)
+        self.replayed.append(origin.recording or _for_its_usage(asked, self.cassette.data[position][1]))
+
+    def finish(self, call: LiveCall, head: Head, content: bytes, error: Break | None) -> None:
+        with self._lock:
+            asked, order = self._in_flight.pop(call)
+            try:
+                response = translation.response_of(head, content, partial=error is not None)
+                self.cassette.append(asked, response, Origin(order=order, error=error))
+            except Exception as problem:  # within a client's read, an SDK would retry, and pay again
+                self.failures.append(problem)
+
+    def close(self, *, succeeded: bool) -> None:
+        with self._lock:
+            origins = self.cassette.origins.values()
+            self.recorder.calls.recorded = sum(each.order > 0 for each in origins) if self.saves else 0
+            self.calls_made = max(self.calls_made, self.recorder.calls.recorded)
+            super().close(succeeded=succeeded)
+            if self.saves:
+                self.cassette._save()
+
+    def recordings(self) -> list[Recording]:
+        """For the run's summary, which tells them apart by their text and shows only those that were not played."""
+        for position, (request, _) in enumerate(self.cassette.data):
+            origin = self.cassette.origin(position)
+            if not (position in self._listed or origin.order or origin.is_borrowed):
+                shown = Request(request.method, "") if position in self.cassette.played else self._shown(position)
+                self._listed[position] = Recording(shown, Response(), source=Raw(str(position)))
+        return list(self._listed.values())
+
+    def _shown(self, position: int) -> Request:
+        interaction = self.cassette.data[position]
+        with suppress(Exception):  # the suite's hooks have never had to run during replay
+            return self.cassette.secrets.request(from_vcr(self.cassette.as_written(interaction)[0][0]), set())
+        return Request(interaction[0].method, "")
+
+    def unplayed(self) -> list[Recording]:
+        if self.mode == "off" or self.cassette.record_mode == "all":
+            return []
+        self.recordings()
+        return [each for position, each in self._listed.items() if position not in self.cassette.played]
+
+
+def _for_its_usage(asked: Any, response: Any) -> Recording:
+    request = Request(asked.method, asked.uri)
+    with suppress(CassetteError):
+        if request.address.endpoint:
+            return Recording(request, vcrpy_format.response_from(request, response))
+    return Recording(request, Response())
