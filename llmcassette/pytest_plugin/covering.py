@@ -1,6 +1,7 @@
 """The cassettes of marked tests and of their fixtures."""
 
 import inspect
+import os
 from collections.abc import Callable, Generator
 from contextlib import ExitStack
 from typing import Any
@@ -10,6 +11,7 @@ import pytest
 from ..decorator import TEMPLATE
 from ..errors import CassetteError
 from ..session import placeholder_keys
+from ..session.default_paths import marked_path
 from ..session.template import Template
 from ..session.test_context import Place
 from ..transports.block import Block
@@ -25,6 +27,9 @@ def template_of(item: Any) -> Template:
             raise CassetteError("the llmcassette marker takes one path, and its options by name")
         options |= marker.kwargs
         path = options.pop("path", None) or next(iter(marker.args), path)
+    if path is not None:
+        library = {**item.config.stash[RUNNING].context().options, **options}.get("cassette_library_dir")
+        path = marked_path(path, str(item.path), library) if isinstance(library, str | os.PathLike | None) else path
     if template := getattr(item.function, TEMPLATE, None):
         path, options = template.path or path, options | template.options
     return Template.of(path, options, place_of(item))

@@ -4,12 +4,13 @@ import ast
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 
 from ..errors import CassetteError
 from ..scrub.scrubber import without_keys
 from ..storage.disk import short_hash
-from ..storage.location import Location
+from ..storage.location import Location, StrPath, locate
 from .test_context import Place
 
 _LONGEST = 90
@@ -24,7 +25,7 @@ def split_test_id(test_id: str) -> Place:
     return Place(file, names.split("::"), bracket + parameters)
 
 
-def folder_for(source: str, library: str | None) -> str:
+def folder_for(source: str, library: StrPath | None) -> str:
     folder, name = os.path.split(os.path.abspath(source))
     home = os.path.abspath(library) if library else os.path.join(folder, "cassettes")
     return os.path.join(home, os.path.splitext(name)[0])
@@ -50,7 +51,18 @@ def default_location(place: Place, library: str | None, root: str) -> Location:
     path = os.path.join(folder, hashed if _has_twin(source, names) else usual)
     if os.path.exists(path):
         return Location(path)
-    return _inherited(folder, ".".join(names) + parameters) or Location(path)
+    return _inherited(folder, place) or Location(path)
+
+
+def marked_path(path: StrPath, source: str, library: StrPath | None) -> StrPath:
+    """A marker's path. If nothing is there, it may mean a file in its module's folder, as pytest-recording's does."""
+    with suppress(CassetteError):  # opening it reports a bad path
+        if not os.path.exists(locate(path, library).path):
+            for home in dict.fromkeys((library, None)):
+                beside = locate(path, folder_for(source, home))
+                if os.path.exists(beside.path):
+                    return beside.path
+    return path
 
 
 def _is_another_modules(path: str, source: str, root: str) -> bool:
@@ -64,18 +76,28 @@ def _is_another_modules(path: str, source: str, root: str) -> bool:
         return False
 
 
-def _inherited(folder: str, name: str) -> Location | None:
-    """A cassette under the name that pytest-recording gave it, converted or not."""
+def _inherited(folder: str, place: Place) -> Location | None:
+    """A cassette under the name that pytest-recording or pytest-vcr gave it, converted or not."""
+    name = ".".join(place.names) + place.parameters
     stem = os.path.join(folder, re.sub(r"""[<>?%*:|"'/\\]""", "-", name))
-    for location in (Location(f"{stem}.json"), Location(stem, True), Location(f"{stem}.yaml")):
+    flat = os.path.join(os.path.dirname(folder), name)  # a folder there would be a module's
+    candidates = [Location(f"{stem}.json"), Location(stem, True), Location(f"{stem}.yaml")]
+    for location in (*candidates, Location(f"{flat}.json"), Location(f"{flat}.yaml")):
         if (os.path.isdir if location.is_folder else os.path.isfile)(location.path):
             try:
-                # With a test id in it, it is the file of another test, whose own name this is.
-                if location.is_folder or any(each.test_id is None for each in location.read().recordings):
+                # With another test's id in it, it is that test's file.
+                if location.is_folder or any(_may_be_of(place, each.test_id) for each in location.read().recordings):
                     return location
             except CassetteError:
                 return location
     return None
+
+
+def _may_be_of(place: Place, test_id: str | None) -> bool:
+    if test_id is None:
+        return True
+    owner = split_test_id(test_id)
+    return owner[1:] == place[1:] and os.path.basename(owner.source) == os.path.basename(place.source)
 
 
 def _has_twin(source: str, names: Sequence[str]) -> bool:
