@@ -1,11 +1,11 @@
 """What `use_cassette` returns under `--llm-vcr`: it opens one of our blocks in place of vcrpy's patches."""
 
-import inspect
 import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import cache
+from itertools import islice
 from typing import Any
 from unittest import mock
 
@@ -21,6 +21,7 @@ from ..transports.block import Block
 
 # Our patches let these transports run their application, which a suite that replays its answers may be unable to do.
 _APPLICATIONS = ("WSGITransport", "ASGITransport", "_TestClientTransport")
+_OWNERS = (*_APPLICATIONS, "Client", "AsyncClient")
 
 
 def context_class(on_changed_body: Callable[[list[str]], None], to_rewrite: set[str]) -> type:
@@ -88,15 +89,22 @@ def _patchers_beside_ours(builder: Any, session: SuiteSession) -> Iterator[Any]:
     yield mock.patch.object(vcr.patch, "reset_patchers", lambda: [*resets(), mock.patch.object(session, "mode", "off")])
     for name in ("httpx", "httpx2"):
         if patchers := getattr(builder, f"_{name}", None):
-            for patcher in patchers():
+            wanted = (each for each in patchers() if each.getter().__name__ in _OWNERS)
+            for patcher in islice(wanted, 2):  # after these two, it would search the disk for libraries each time
                 if patcher.attribute == "_send_single_request":  # vcrpy 7 patches clients, not transports
                     patcher.new = _only_for_applications(patcher.new, getattr(patcher.getter(), patcher.attribute))
-                    yield patcher
-                elif patcher.getter().__name__ in _APPLICATIONS:
-                    yield patcher
-        elif transport := getattr(sys.modules.get(name), "MockTransport", None):
+                yield patcher
+        elif transport := getattr(sys.modules.get(name), "MockTransport", None):  # vcrpy 8.0 and 8.1 patch httpcore
             for method in ("handle_request", "handle_async_request"):
-                yield mock.patch.object(transport, method, inspect.unwrap(getattr(transport, method)))
+                yield mock.patch.object(transport, method, _passing(session, getattr(transport, method)))
+
+
+def _passing(session: SuiteSession, below: Any) -> Any:
+    def handle(transport: Any, request: Any) -> Any:
+        session.passing[id(request.headers)] = request.headers
+        return below(transport, request)
+
+    return handle
 
 
 def _only_for_applications(stub: Any, real: Any) -> Any:

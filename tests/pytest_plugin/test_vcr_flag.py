@@ -79,7 +79,7 @@ def whole_suite(suite, server, pytester, monkeypatch):
 
         suite.record = record
         yield suite
-    assert {each.path for each in server.seen} == {"/ignored"}
+    assert {each.path.split("/")[1] for each in server.seen} == {"ignored"}
 
 
 @needs_pytest_recording
@@ -196,7 +196,8 @@ def test_our_json_comes_first_and_our_mode_overrides(suite, server, client):
             with vcr.use_cassette("cassettes/absent.yaml", record_mode="all"):
                 with pytest.raises(vcr.errors.CannotOverwriteExistingCassetteException): ask("a")
         def test_registered():
-            with llmcassette.register(vcr.VCR()).use_cassette("cassettes/early.json"): assert ask("ours") == "echo: ours"
+            with llmcassette.register(vcr.VCR()).use_cassette("cassettes/early.json"):
+                assert ask("ours") == "echo: ours"
         """,
     )
     with llmcassette.use(suite.cassettes / "early.json"):

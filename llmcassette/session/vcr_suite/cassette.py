@@ -30,6 +30,7 @@ class Origin(NamedTuple):
 
 
 class SuiteCassette(vcr.cassette.Cassette):  # type: ignore[misc]
+    secrets: BlockSecrets  # its session's
     _persister: Any
     rewound: bool
     dirty: bool
@@ -40,10 +41,9 @@ class SuiteCassette(vcr.cassette.Cassette):  # type: ignore[misc]
         self.played: set[int] = set()  # which `rewind` leaves alone
         self.on_play: Callable[[Any, int], None] = lambda *_: None
         self.next_order = itertools.count(1).__next__
-        self.secrets = BlockSecrets()
         self.location, self._snapshot = files.ours_beside(os.fspath(self._path))
         self._saved, self._starts_anew = self._snapshot.recordings, starts_anew
-        self._credentials: set[str] = set()
+        self._unfiltered: list[Any] = []  # the live requests, whose credentials an answer may quote
         self._holds_ours = False
         # After `llmcassette.register`, the persister is ours, and reads and writes our files already.
         self._is_registered = type(self._persister).__module__.startswith("llmcassette.")
@@ -100,7 +100,7 @@ class SuiteCassette(vcr.cassette.Cassette):  # type: ignore[misc]
         elif not origin:  # from the suite itself, or from one of vcrpy's stubs
             origin = Origin(order=self.next_order())
         if origin.order:
-            self._credentials |= self.credentials(request)
+            self._unfiltered.append(request)
         position = len(self.data)
         # Hooks name headers in the case that vcrpy gave them, which differs between its clients and releases.
         is_recased = origin.recording or origin.order
@@ -111,8 +111,7 @@ class SuiteCassette(vcr.cassette.Cassette):  # type: ignore[misc]
                 self.data[position] = self.data[position][0], _with_headers_as(dict, self.data[position][1])
 
     def credentials(self, request: Any) -> set[str]:
-        headers = vcrpy_format.headers_from(request.headers)
-        return self.secrets.credentials(request.uri, {name: ", ".join(each) for name, each in headers.items()})
+        return self.secrets.credentials(request.uri, _joined_headers(request))
 
     def _responses(self, request: Any) -> Iterator[tuple[int, Any]]:
         found = set()
@@ -125,13 +124,11 @@ class SuiteCassette(vcr.cassette.Cassette):  # type: ignore[misc]
                     found.add(position)
                     yield position, response
 
-    def _as_in_our_files(self, request: Any) -> list[Any]:
-        """They hold a request without its secrets and its white space, so the matchers get that form too."""
-        if not (self._holds_ours and (filtered := self.filter_request(request))):
-            return []
-        plain = from_vcr(filtered)
-        scrubbed = [form for form, _ in self.secrets.stored_forms(plain, self.credentials(request) | self._credentials)]
-        return [*map(to_vcr, [*scrubbed, plain])]
+    def _as_in_our_files(self, request: Any) -> Iterator[Any]:
+        """They hold a request without its white space and its secrets, so the matchers get those forms too."""
+        if self._holds_ours and (filtered := self.filter_request(request)):
+            yield to_vcr(plain := from_vcr(filtered))
+            yield from (to_vcr(form) for form, _ in self.secrets.stored_forms(plain, self.credentials(request)))
 
     def play_response(self, request: Any) -> Any:
         return self.data[self.play(request)][1]
@@ -168,9 +165,10 @@ class SuiteCassette(vcr.cassette.Cassette):  # type: ignore[misc]
             return
         gone = {id(self.origin(at).recording) for at in dropped}
         after = [] if self._starts_anew else [each for each in self._snapshot.recordings if id(each) not in gone]
+        credentials = {each for request in self._unfiltered for each in self.credentials(request)}
         for position in (*old, *new):
             if position not in dropped and not self.origin(position).recording:
-                after += self._recordings(position)
+                after += self._recordings(position, credentials)
         after = vcrpy_format.with_metadata(after, getattr(self, "_metadata", None))
         self.location.save(self._saved, after)
         self._saved, self.dirty = after, False
@@ -183,11 +181,11 @@ class SuiteCassette(vcr.cassette.Cassette):  # type: ignore[misc]
             return set(old)
         return {at for position in new for at, _ in self._responses(self.data[position][0])} & set(old)
 
-    def _recordings(self, position: int) -> Iterator[Recording]:
+    def _recordings(self, position: int, credentials: set[str]) -> Iterator[Recording]:
         for stored, answer in self.as_written(self.data[position], may_write=True):
             request = from_vcr(stored)
             response = replace(vcrpy_format.response_from(request, answer), error=self.origin(position).error)
-            yield Recording(*self.secrets.exchange(request, response, self._credentials | self.credentials(stored), ()))
+            yield Recording(*self.secrets.exchange(request, response, credentials | self.credentials(stored), ()))
 
 
 class _Holder(NamedTuple):
@@ -199,6 +197,10 @@ class _Holder(NamedTuple):
 
     def load_cassette(self, *_: Any, **__: Any) -> tuple[list[Any], list[Any]]:
         return [self.request], [self.response]
+
+
+def _joined_headers(request: Any) -> dict[str, str]:
+    return {name: ", ".join(values) for name, values in vcrpy_format.headers_from(request.headers).items()}
 
 
 def _error_of(recording: Recording | None) -> Break | None:

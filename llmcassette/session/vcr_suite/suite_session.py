@@ -32,16 +32,20 @@ class SuiteSession(Session):
         mode: modes.Mode = "off" if asked == "off" else "none" if cassette.write_protected else "new_episodes"
         ignore = checked(test.options).get("ignore", ())
         options = options_from({"placeholder_keys": False, "match_on": ("body",), "ignore": ignore})
-        super().__init__(Location(cassette.source_path()), Snapshot(), options, mode, test)
+        ours = Snapshot([each.recording for each in cassette.origins.values() if each.recording])
+        super().__init__(Location(cassette.source_path()), ours, options, mode, test)
         self.sources = [self._as_vcrpy]
         self.cassette, self._on_changed_body = cassette, on_changed_body
         self.saves = mode != "off"
         self._in_flight: dict[LiveCall, tuple[Any, int]] = {}
+        self.passing: dict[int, object] = {}  # by their id, the headers of requests that vcrpy would not have seen
         self._listed: dict[int, Recording] = {}
-        cassette.on_play = self._played
+        cassette.on_play, cassette.secrets = self._played, self.recorder.secrets
 
     def _as_vcrpy(self, sent: Sent, request: Request) -> Answer:
         """A miss is vcrpy's exception, and the suite may catch it."""
+        if self.passing.pop(id(sent.headers), None) is not None:
+            return Unrecorded()
         cassette = self.cassette
         asked = translation.request_of(sent, cassette)
         if cassette.can_play_response_for(asked):
@@ -105,8 +109,13 @@ class SuiteSession(Session):
 
 
 def _for_its_usage(asked: Any, response: Any) -> Recording:
+    """The summary counts tokens, which a stream states at its start and its end."""
     request = Request(asked.method, asked.uri)
     with suppress(CassetteError):
         if request.address.endpoint:
+            if (content := translation.content_of(response)).startswith((b"data:", b"event:")):
+                events = content.split(b"\n\n")
+                ends = (each for each in events[:4] + events[4:][-8:] if b"usage" in each)
+                response = {"status": 200, "body": b"".join(each + b"\n\n" for each in ends)}
             return Recording(request, vcrpy_format.response_from(request, response))
     return Recording(request, Response())

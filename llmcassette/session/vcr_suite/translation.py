@@ -65,7 +65,13 @@ def response_of(head: Head, content: bytes, *, partial: bool) -> dict[str, Any]:
 
 
 def status_of(response: Any) -> int:
+    """`status_code` and `content` are what older releases of vcrpy wrote for httpx."""
     return int(response["status_code"] if "status_code" in response else response["status"]["code"])
+
+
+def content_of(response: Any) -> bytes:
+    body = response["content"] if "content" in response else (response.get("body") or {}).get("string")
+    return encode_text(body) if isinstance(body, str) else bytes(body or b"")
 
 
 def replay_of(
@@ -73,16 +79,13 @@ def replay_of(
 ) -> Replay:
     """Byte for byte and in one piece, as the suite has always got it."""
     status = status_of(response)
-    is_old = "status_code" in response  # httpx's layout before vcrpy 6
-    reason = (None if is_old else response["status"].get("message")) or REASONS.get(status, "")
-    body = response["content"] if is_old else (response.get("body") or {}).get("string")
-    content = encode_text(body) if isinstance(body, str) else bytes(body or b"")
+    reason = response.get("status", {}).get("message") or REASONS.get(status, "")
     headers = [
         (_text(name), _text(value))
         for name, values in (response.get("headers") or {}).items()
         for value in (values if isinstance(values, list | tuple) else [values])
     ]
-    headers, content = _framed(sent, headers, content, is_whole=error is None)
+    headers, content = _framed(sent, headers, content_of(response), is_whole=error is None)
     summary = Response(status, headers=capture.grouped(headers), error=error)
     return Replay(summary, Head(status, reason, headers), iter([content]) if error else content, 0.0, has_next, fail)
 

@@ -114,7 +114,7 @@ def test_refused_connection():
 
 @pytest.mark.vcr(ignore_localhost=True)
 def test_ignored_host(vcr):
-    assert httpx.get(f"{URL}/ignored").text == "GET /ignored "
+    assert httpx.post(f"{URL}/ignored/v1/chat/completions", json=chat("a")).is_success
     assert len(vcr) == 0
 
 
@@ -166,11 +166,17 @@ def test_in_process_transports(vcr):
         start("200 OK", [])
         return [b"application"]
 
+    async def async_application(scope, receive, send):
+        runs.append("async application")
+        await send({"type": "http.response.start", "status": 200})
+        await send({"type": "http.response.body", "body": b"async"})
+
     def mocked(request):
         runs.append("mock")
-        return httpx.Response(200, text="mock")
+        return httpx.Response(200, stream=httpx.ByteStream(b"mock"))
 
     assert httpx.Client(transport=httpx.WSGITransport(application)).get(f"{URL}/app").text == "application"
     assert httpx.Client(transport=httpx.MockTransport(mocked)).get(f"{URL}/mock").text == "mock"
+    assert asyncio.run(httpx.AsyncClient(transport=httpx.ASGITransport(async_application)).get(URL)).text == "async"
     is_recorded = not vcrpy.__version__.startswith(("8.0", "8.1"))
-    assert (len(vcr), len(runs)) == (2 * is_recorded, 0 if IS_REPLAY and is_recorded else 2)
+    assert (len(vcr), len(runs)) == (3 * is_recorded, 0 if IS_REPLAY and is_recorded else 3)

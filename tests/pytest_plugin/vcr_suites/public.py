@@ -39,7 +39,9 @@ def test_it(file):
             body = read_body(request)
             content = json.dumps(body) if isinstance(body, dict) else body
             headers = {name: value for name, value in request.headers.items() if name.lower() == "content-type"}
-            answer = client.request(request.method, request.uri, content=content, headers=headers)
+            again = httpx.Request(request.method, request.uri, content=content, headers=headers)
+            again.method = request.method  # which may be in lower case
+            answer = client.send(again)
             digest = hashlib.sha256(answer.content).hexdigest()
             print(file.name, answer.status_code, answer.headers.get("content-type"), digest, file=notes)
         assert cassette.all_played
