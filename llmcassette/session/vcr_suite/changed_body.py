@@ -20,12 +20,15 @@ _MOST_LINES = 8
 def changes(cassette: SuiteCassette, sent: Any, position: int, matcher: Matcher) -> list[str]:
     """One line for each, without secrets. What the suite's filters take out or replace is no change."""
     recorded, response = cassette.data[position]
-    if (sent.body or None) == (recorded.body or None) or not (filtered := cassette.filter_request(sent)):
+    if (sent.body or None) == (recorded.body or None):
         return []
     try:
-        old, new = (replace(from_vcr(each), url=sent.uri) for each in (recorded, filtered))
+        old, new = (replace(from_vcr(each), url=sent.uri) for each in (recorded, sent))
+        if _is_same(old, new, matcher):
+            return []
+        new = replace(from_vcr(filtered := cassette.filter_request(sent)), url=sent.uri)
     except CassetteError:
-        return ["the recorded body is an object that cannot be compared"]
+        return ["the body is an object that cannot be compared"]
     if _is_same(old, new, matcher):
         return []
     with suppress(Exception):  # these hooks have never had to run during replay
