@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import Raw
 from vcr.errors import CannotOverwriteExistingCassetteException
+from vcr.record_mode import RecordMode
 
 from ...errors import CassetteError
 from ...messages.recording import Break, Recording, Request, Response
@@ -27,8 +28,10 @@ class SuiteSession(Session):
         self, cassette: SuiteCassette, test: TestContext, on_changed_body: Callable[[list[str]], None]
     ) -> None:
         asked = test.run.mode or modes.mode_from_environment()
-        if asked and asked != "off":
-            cassette.record_mode = type(cassette.record_mode)(asked)
+        if asked in ("once", "none", "new_episodes", "all"):
+            cassette.record_mode = RecordMode(asked)
+        elif asked and asked != "off":
+            raise CassetteError(f"vcrpy has no record mode {asked!r}: it needs the llmcassette marker, not --llm-vcr")
         mode: modes.Mode = "off" if asked == "off" else "none" if cassette.write_protected else "new_episodes"
         ignore = checked(test.options).get("ignore", ())
         options = options_from({"placeholder_keys": False, "match_on": ("body",), "ignore": ignore})
