@@ -17,6 +17,8 @@ from .tracker import Tracker
 if TYPE_CHECKING:
     from ..cassette import Cassette
 
+pytest_plugins = [f"{__name__}.vcr_flag"]
+
 _BLOCK = pytest.StashKey[Any]()
 _COVERED = pytest.StashKey[list[Any]]()
 

@@ -24,7 +24,7 @@ _APPLICATIONS = ("WSGITransport", "ASGITransport", "_TestClientTransport")
 _OWNERS = (*_APPLICATIONS, "Client", "AsyncClient")
 
 
-def context_class(on_changed_body: Callable[[list[str]], None], to_rewrite: set[str]) -> type:
+def context_class(on_changed_body: Callable[[dict[str, str]], None], to_rewrite: set[str]) -> type:
     """A class, since vcrpy makes another of its kind for each call of a decorated function."""
 
     class Context(CassetteContextDecorator):  # type: ignore[misc]

@@ -1,6 +1,5 @@
 """The tests that got an answer which was recorded for a different body."""
 
-import re
 from collections.abc import Generator
 from typing import Any
 
@@ -8,24 +7,23 @@ import pytest
 
 _FIELD = "llmcassette_changed_body"  # of a test's report, which xdist sends whole
 _LEGEND = "an answer recorded for a different body, shown as [-recorded-]{+sent+}"
-_MARKED = re.compile(r"\[-.*?-\]|\{\+.*?\+\}")
 
 
 class ChangedBodies:
     def __init__(self, is_strict: bool) -> None:
         self._is_strict = is_strict
-        self._pending: list[str] = []
-        self._changes: dict[str, list[str]] = {}  # by test
+        self._pending: dict[str, str] = {}  # lines, each with its cause
+        self._changes: dict[str, dict[str, str]] = {}  # by test
 
-    def note(self, lines: list[str]) -> None:
-        self._pending += lines
+    def note(self, lines: dict[str, str]) -> None:
+        self._pending.update(lines)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
         report = (yield).get_result()
         if not self._pending or (call.when == "setup" and report.passed):  # a fixture's counts against its test
             return
-        lines, self._pending = list(dict.fromkeys(self._pending)), []
+        lines, self._pending = self._pending, {}
         setattr(report, _FIELD, lines)
         if self._is_strict and report.passed:
             report.outcome = "failed"
@@ -34,7 +32,7 @@ class ChangedBodies:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if lines := getattr(report, _FIELD, None):
-            self._changes.setdefault(report.nodeid, []).extend(lines)
+            self._changes.setdefault(report.nodeid, {}).update(lines)
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if not self._changes:
@@ -48,12 +46,11 @@ class ChangedBodies:
         write(f"llmcassette: record them again, or name what may vary in the ini option llmcassette_ignore.{advice}")
 
 
-def _by_cause(changes: dict[str, list[str]]) -> list[tuple[tuple[str, ...], list[str]]]:
+def _by_cause(changes: dict[str, dict[str, str]]) -> list[tuple[tuple[str, ...], list[str]]]:
     """Tests with their changes, the largest group first. A cause is the same words changed in the same field."""
-    causes: dict[tuple[str, ...], tuple[str, dict[str, None]]] = {}
+    causes: dict[str, tuple[str, dict[str, None]]] = {}
     for test, lines in sorted(changes.items()):
-        for line in lines:
-            cause = re.sub(r"\d+", "*", line.partition(": ")[0]), *_MARKED.findall(line)
+        for line, cause in lines.items():
             causes.setdefault(cause, (line, {}))[1][test] = None
     groups: dict[tuple[str, ...], list[str]] = {}
     for line, tests in causes.values():

@@ -14,7 +14,7 @@ import wrapt
 
 
 class Takeover:
-    def __init__(self, on_changed_body: Callable[[list[str]], None]) -> None:
+    def __init__(self, on_changed_body: Callable[[dict[str, str]], None]) -> None:
         self._on_changed_body = on_changed_body
         self._to_rewrite: set[str] = set()
         self._patches: pytest.MonkeyPatch | None = pytest.MonkeyPatch()

@@ -80,6 +80,15 @@ class Options:
 _NAMES = [field.name for field in fields(Options)]
 VCRPY_FILTERS = [name for name in _NAMES if name.startswith(("filter_", "before_record_"))]
 _FLAGS = [field.name for field in fields(Options) if field.type in (bool, bool | None)]
+# vcrpy's options that we lack, with the values that ask for what we do anyway.
+_VCRPY_ONLY: dict[str, tuple[tuple[Any, ...], str]] = {
+    "decode_compressed_response": ((True,), "responses are always stored decompressed"),
+    "record_on_exception": ((True,), "a block that fails keeps its new recordings"),
+    "serializer": (("json", "llmcassette"), "YAML cassettes are read, but new ones are JSON"),
+    "inject_cassette": ((False,), "the llm_cassette fixture gives a test its cassette"),
+    "filter_nested_post_data_parameters": ((False,), "use before_record_request for nested fields"),
+    **dict.fromkeys(("custom_patches", "skip_patchers"), (((), []), "every supported client is intercepted")),
+}
 
 
 def _is_pair(item: Any) -> bool:
@@ -120,10 +129,14 @@ def _shared_options(*items: tuple[str, Any]) -> Options:
 
 def checked(given: Mapping[str, Any]) -> dict[str, Any]:
     """Keyword arguments for `Options`. None stands for the default."""
-    for name in given:
-        if name not in _NAMES:
+    for name, value in given.items():
+        if name in _VCRPY_ONLY:
+            accepted, reason = _VCRPY_ONLY[name]
+            if value is not None and value not in accepted:
+                raise CassetteError(f"the option {name} can only be {accepted[0]!r}: {reason}")
+        elif name not in _NAMES:
             raise unknown("option", str(name), _NAMES)
-    return {name: _value(name, value) for name, value in given.items() if value is not None}
+    return {name: _value(name, value) for name, value in given.items() if value is not None and name in _NAMES}
 
 
 def _value(name: str, value: Any) -> Any:

@@ -128,7 +128,8 @@ class SuiteCassette(vcr.cassette.Cassette):  # type: ignore[misc]
         """They hold a request without its white space and its secrets, so the matchers get those forms too."""
         if self._holds_ours and (filtered := self.filter_request(request)):
             yield to_vcr(plain := from_vcr(filtered))
-            yield from (to_vcr(form) for form, _ in self.secrets.stored_forms(plain, self.credentials(request)))
+            forms = self.secrets.stored_forms(plain, request.uri, _joined_headers(request))
+            yield from (to_vcr(form) for form, _ in forms)
 
     def play_response(self, request: Any) -> Any:
         return self.data[self.play(request)][1]

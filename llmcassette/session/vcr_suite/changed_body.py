@@ -6,9 +6,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ...display.json_diff import ABSENT, described, differences
+from ...display.json_diff import ABSENT, differences, edits
 from ...errors import CassetteError
-from ...matching.request_key import Matcher
+from ...matching.request_key import Matcher, respelled_key
 from ...messages import capture
 from ...messages.recording import Request
 from ..vcrpy_filters import from_vcr
@@ -17,20 +17,20 @@ from .cassette import SuiteCassette
 _MOST_LINES = 8
 
 
-def changes(cassette: SuiteCassette, sent: Any, position: int, matcher: Matcher) -> list[str]:
-    """One line for each, without secrets. What the suite's filters take out or replace is no change."""
+def changes(cassette: SuiteCassette, sent: Any, position: int, matcher: Matcher) -> dict[str, str]:
+    """A line for each, without secrets, and its cause. What the suite's filters take out or replace is no change."""
     recorded, response = cassette.data[position]
     if (sent.body or None) == (recorded.body or None):
-        return []
+        return {}
     try:
         old, new = (replace(from_vcr(each), url=sent.uri) for each in (recorded, sent))
         if _is_same(old, new, matcher):
-            return []
+            return {}
         new = replace(from_vcr(filtered := cassette.filter_request(sent)), url=sent.uri)
     except CassetteError:
-        return ["the body is an object that cannot be compared"]
+        return _remark("the body is an object that cannot be compared")
     if _is_same(old, new, matcher):
-        return []
+        return {}
     with suppress(Exception):  # these hooks have never had to run during replay
         old, new = (
             replace(from_vcr(cassette.as_written((each, response))[0][0]), url=sent.uri)
@@ -39,17 +39,23 @@ def changes(cassette: SuiteCassette, sent: Any, position: int, matcher: Matcher)
     credentials = cassette.credentials(sent)
     old, new = (cassette.secrets.request(each, credentials) for each in (old, new))
     if _is_same(old, new, matcher):
-        return []
+        return {}
     if not old.json:
-        return ["no body was recorded, but one was sent"]
+        return _remark("no body was recorded, but one was sent")
     before, after = (matcher.comparable(each).get("body", ABSENT) for each in (old, new))
     found = differences(before, after, "" if isinstance(before, dict) and isinstance(after, dict) else "body")
-    lines = list(islice((line for difference in found for line in described(difference)), _MOST_LINES + 1))
-    lines[_MOST_LINES:] = ["and more"] * (len(lines) > _MOST_LINES)
-    return lines or [f"the body was recorded as {old.encoding}, and sent as {new.encoding}"]
+    shown = list(islice((edit for difference in found for edit in edits(difference)), _MOST_LINES + 1))
+    lines = {edit.line: repr(edit.key) for edit in shown[:_MOST_LINES]}
+    lines |= _remark("and more") if shown[_MOST_LINES:] else {}
+    return lines or _remark(f"the body was recorded as {old.encoding}, and sent as {new.encoding}")
+
+
+def _remark(line: str) -> dict[str, str]:
+    return {line: line}
 
 
 def _is_same(old: Request, new: Request, matcher: Matcher) -> bool:
     if old.encoding == "mapping" and new.encoding == "form":
         old = capture.as_form(old)
-    return matcher.key(old) == matcher.key(new)
+    before, after = matcher.key(old), matcher.key(new)
+    return before == after or respelled_key(before, old) == respelled_key(after, new)

@@ -25,7 +25,7 @@ from .cassette import Origin, SuiteCassette
 
 class SuiteSession(Session):
     def __init__(
-        self, cassette: SuiteCassette, test: TestContext, on_changed_body: Callable[[list[str]], None]
+        self, cassette: SuiteCassette, test: TestContext, on_changed_body: Callable[[dict[str, str]], None]
     ) -> None:
         asked = test.run.mode or modes.mode_from_environment()
         if asked in ("once", "none", "new_episodes", "all"):
@@ -33,11 +33,14 @@ class SuiteSession(Session):
         elif asked and asked != "off":
             raise CassetteError(f"vcrpy has no record mode {asked!r}: it needs the llmcassette marker, not --llm-vcr")
         mode: modes.Mode = "off" if asked == "off" else "none" if cassette.write_protected else "new_episodes"
-        ignore = checked(test.options).get("ignore", ())
-        options = options_from({"placeholder_keys": False, "match_on": ("body",), "ignore": ignore})
+        suite = checked(test.options)
+        given: dict[str, Any] = {name: suite[name] for name in ("ignore", "block_network") if name in suite}
+        options = options_from({"placeholder_keys": False, "match_on": ("body",), **given})
         ours = Snapshot([each.recording for each in cassette.origins.values() if each.recording])
         super().__init__(Location(cassette.source_path()), ours, options, mode, test)
         self.sources = [self._as_vcrpy]
+        # vcrpy lets through what it does not intercept, so that is only named.
+        self.watch.options, self.watch.allows_models = options_from(suite), True
         self.cassette, self._on_changed_body = cassette, on_changed_body
         self.saves = mode != "off"
         self._in_flight: dict[LiveCall, tuple[Any, int]] = {}
@@ -48,7 +51,7 @@ class SuiteSession(Session):
     def _as_vcrpy(self, sent: Sent, request: Request) -> Answer:
         """A miss is vcrpy's exception, and the suite may catch it."""
         if self.passing.pop(id(sent.headers), None) is not None:
-            return Unrecorded()
+            return Unrecorded(is_judged=True)
         cassette = self.cassette
         asked = translation.request_of(sent, cassette)
         if cassette.can_play_response_for(asked):
@@ -57,7 +60,8 @@ class SuiteSession(Session):
             has_next = translation.status_of(response) >= 400 and bool(cassette.can_play_response_for(asked))
             return translation.replay_of(sent, response, cassette.origin(position).error, has_next, self.fail)
         if not cassette.filter_request(asked):
-            return self._live(sent, Unrecorded())
+            self.recorder.secrets.note_unrecorded(*sent)
+            return self._live(sent, Unrecorded(is_judged=not self.options.block_network))
         if cassette.write_protected:
             raise CannotOverwriteExistingCassetteException(cassette=cassette, failed_request=asked)
         self._live(sent, call := LiveCall(request, set()))
@@ -66,8 +70,8 @@ class SuiteSession(Session):
         return call
 
     def _played(self, asked: Any, position: int) -> None:
-        if lines := changed_body.changes(self.cassette, asked, position, self.options.matcher):
-            self._on_changed_body(lines)
+        if changes := changed_body.changes(self.cassette, asked, position, self.options.matcher):
+            self._on_changed_body(changes)
         origin = self.cassette.origin(position)
         self.replayed.append(origin.recording or _for_its_usage(asked, self.cassette.data[position][1]))
 
@@ -80,14 +84,23 @@ class SuiteSession(Session):
             except Exception as problem:  # within a client's read, an SDK would retry, and pay again
                 self.failures.append(problem)
 
+    def finish_unanswered(self, call: LiveCall, error: Break | None) -> None:
+        """The suite gets its client's exception, and as on vcrpy nothing is stored."""
+
+    def connects_at_once(self, url: str) -> bool | None:
+        return False if self.mode == "off" else None
+
+    def _save(self, succeeded: bool | None) -> None:
+        if self.saves and not self.is_inherited:
+            with self._lock:
+                self.cassette._save()
+
     def close(self, *, succeeded: bool) -> None:
         with self._lock:
             origins = self.cassette.origins.values()
             self.recorder.calls.recorded = sum(each.order > 0 for each in origins) if self.saves else 0
             self.calls_made = max(self.calls_made, self.recorder.calls.recorded)
-            super().close(succeeded=succeeded)
-            if self.saves:
-                self.cassette._save()
+        super().close(succeeded=succeeded)
 
     def recordings(self) -> list[Recording]:
         """For the run's summary, which tells them apart by their text and shows only those that were not played."""
