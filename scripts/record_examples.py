@@ -1,4 +1,7 @@
-"""Records cassettes/ again from the real server, by running the examples in mode `all`. Port 11434 must be free."""
+"""Records cassettes/ again from the real server, by running the examples in mode `all`.
+
+Port 11434 must be free, and the `heavy` extra installed.
+"""
 
 import os
 import subprocess
@@ -16,7 +19,7 @@ ROOT = Path(__file__).parent.parent
 os.environ.update(LLMCASSETTE_RECORD_MODE="all", OPENAI_API_KEY="ollama")
 with real_server.running(11434) as url:
     subprocess.run([sys.executable, "examples/stream_offline.py"], cwd=ROOT, check=True)
-    subprocess.run([sys.executable, "-m", "pytest", "-q", "examples"], cwd=ROOT, check=True)
+    subprocess.run([sys.executable, "-m", "pytest", "-q", "-m", "", "examples"], cwd=ROOT, check=True)
     nbclient.NotebookClient(nbformat.read(ROOT / "examples/notebook.ipynb", 4)).execute(cwd=ROOT / "examples")
 
     # The conversion example needs a cassette that plain vcrpy wrote.
