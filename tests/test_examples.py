@@ -11,8 +11,11 @@ def test_the_conversion_example():
     assert repr(texts(ROOT / "cassettes/vcrpy/greeting.yaml")[0]) in python(ROOT / "examples/convert_vcrpy.py").stdout
 
 
-@pytest.mark.parametrize("folder", ["cassettes", "tests/formats"])
-def test_our_own_cassettes_pass_the_check(folder):
+# That one's echo of a form holds a password, which format 1 did not look for there.
+@pytest.mark.parametrize(("folder", "secrets"), [("cassettes", []), ("tests/formats", ["1/array.json: recording 20"])])
+def test_the_check_finds_only_what_is_known_in_our_own_cassettes(folder, secrets):
     files = [file for file in (ROOT / folder).rglob("*") if file.suffix in (".json", ".yaml")]
     done = command("check", ROOT / folder)
-    assert len(files) > 1 and (done.returncode, done.stdout) == (0, f"Checked {len(files)} files: 0 problems.\n")
+    *found, total = done.stdout.splitlines()
+    assert found == [f"{ROOT / folder}/{place}: 1 secret" for place in secrets]
+    assert len(files) > 1 and total.startswith(f"Checked {len(files)} files") and done.returncode == len(secrets)

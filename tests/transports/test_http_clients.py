@@ -288,6 +288,7 @@ def test_a_chunk_that_looks_like_the_end_of_an_upload_is_not(server, path):
         upload(b"2")
 
 
+@pytest.mark.filterwarnings("ignore:.*ConnectionRefusedError was not stored")
 @pytest.mark.parametrize("options", [{"record_mode": "off"}, {"ignore_localhost": True}, {}])
 def test_connect_connects_where_the_request_will_go_live(closed_port, path, options):
     with llmcassette.use(path, **options), pytest.raises(ConnectionRefusedError):
