@@ -13,6 +13,7 @@ import vcr.patch
 from vcr.cassette import Cassette, CassetteContextDecorator
 from vcr.stubs import VCRConnection
 
+from ..errors import CassetteError
 from ..session import test_context
 from ..session.vcr_suite.cassette import SuiteCassette
 from ..session.vcr_suite.suite_session import SuiteSession
@@ -26,6 +27,7 @@ _OWNERS = (*_APPLICATIONS, "Client", "AsyncClient")
 
 def context_class(on_changed_body: Callable[[dict[str, str]], None], to_rewrite: set[str]) -> type:
     """A class, since vcrpy makes another of its kind for each call of a decorated function."""
+    owners: dict[str, str] = {}  # for each file of ours, the suite's path that it stands for
 
     class Context(CassetteContextDecorator):  # type: ignore[misc]
         _open: ExitStack | None = None
@@ -41,6 +43,9 @@ def context_class(on_changed_body: Callable[[dict[str, str]], None], to_rewrite:
             path = os.path.abspath(options["path"])
             cassette = _cassette_class(self.cls).load(**options, starts_anew=path in to_rewrite)
             to_rewrite.discard(path)
+            ours = cassette.location.path
+            if (owner := owners.setdefault(ours, path)) != path and os.path.exists(ours) and ours not in (owner, path):
+                raise CassetteError(f"{path} and {owner} would both be stored in {ours}. Rename one of them.")
             session = SuiteSession(cassette, test_context.current(), on_changed_body)
 
             def forget_if_failed(kind: object, *_: object) -> None:

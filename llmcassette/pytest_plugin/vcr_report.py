@@ -14,13 +14,24 @@ class ChangedBodies:
         self._is_strict = is_strict
         self._pending: dict[str, str] = {}  # lines, each with its cause
         self._changes: dict[str, dict[str, str]] = {}  # by test
+        self._on_import: dict[str, dict[str, str]] = {}  # by module
 
     def note(self, lines: dict[str, str]) -> None:
         self._pending.update(lines)
 
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, None]:
+        yield
+        if self._pending:
+            self._on_import[collector.nodeid] = {f"on import: {line}": cause for line, cause in self._pending.items()}
+            self._pending = {}
+
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
+    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
         report = (yield).get_result()
+        if self._on_import and call.when == "call":  # any test of that module may depend on it
+            for node in item.listchain():
+                self._pending |= self._on_import.get(node.nodeid, {})
         if not self._pending or (call.when == "setup" and report.passed):  # a fixture's counts against its test
             return
         lines, self._pending = self._pending, {}

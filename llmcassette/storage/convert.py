@@ -90,6 +90,7 @@ class Conversion:
                     elif other := written.get(os.path.abspath(destination).lower()):
                         raise CassetteError(f"{destination} is the destination of {other} already")
                     else:
+                        self._skip_if_recorded_again(source, destination, recordings)
                         self._check_free(source, destination)
                         self._write(recordings, destination)
             except _Skipped as cause:
@@ -184,6 +185,17 @@ class Conversion:
         if in_tree and is_alike and self._is_in_source(self.destination):
             raise _Skipped(f"it has {self.to}'s format already")
         return contents.recordings
+
+    def _skip_if_recorded_again(self, source: str, destination: str, recordings: list[Recording]) -> None:
+        """As `--llm-vcr` does, beside the source. The advice to use `--force` would lose those recordings."""
+        is_beside = os.path.abspath(destination) == tree.stem(os.path.abspath(source)) + ".json"
+        if self.force or not is_beside or not os.path.isfile(destination) or self._is_another_source(destination):
+            return
+        if not tree.has_changed_since(source, destination):
+            present = detect.read(disk.read_bytes(destination))
+            calls = [[(each.request, each.response) for each in side] for side in (present.recordings, recordings)]
+            if present.recordings and not present.is_vcrpy and calls[0] != calls[1]:
+                raise _Skipped(f"{destination} holds newer recordings, and replays in its place")
 
     def _check_free(self, source: str, destination: str) -> None:
         if not os.path.lexists(destination) or (

@@ -48,3 +48,8 @@ def _starts_like_one(path: str) -> bool:
             return _START.match(file.read(200).replace(b"\0", b"")) is not None
     except OSError:
         return False
+
+
+def has_changed_since(path: str, other: str) -> bool:
+    """By over a minute, since a checkout writes the two files at about the same time, in any order."""
+    return os.path.exists(path) and os.path.getmtime(path) > os.path.getmtime(other) + 60
