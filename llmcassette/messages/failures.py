@@ -30,6 +30,8 @@ def passing_failure(request: Request, response: Response) -> str | None:
         said += [code for payload in errors for code in _cloud_codes(encode_line(payload))]
     if match := _OF_CLOUDS.search(" ".join(said)):
         return match[0]
+    if endpoint and response.status == 402:
+        return "payment required"
     if endpoint and (failed or endpoint.generates):
         for word in (word for payload in errors for word in _error_words(payload.data, failed, payload.event)):
             if re.fullmatch(r"[45]\d\d", word) and is_transient(int(word)):
@@ -50,7 +52,9 @@ def _error_words(data: Any, failed: bool, event: str | None) -> Iterator[str]:
         if failed or "error" in (event, json_paths.first(document, "type")):
             errors.append(document)
         for error in errors:
-            fields = (json_paths.first(error, name) for name in ("type", "code", "status", "message", "detail"))
+            fields = (
+                json_paths.first(error, name) for name in ("type", "code", "status", "message", "Message", "detail")
+            )
             yield from (str(field) for field in (error, *fields) if isinstance(field, str | int))
 
 

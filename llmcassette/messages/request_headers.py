@@ -20,10 +20,11 @@ _INCIDENTAL = re.compile(
 )
 _ARGUMENT = re.compile(
     r"if-.*|prefer|depth|destination|overwrite|soapaction|last-event-id|content-(?:type|disposition|language)"
+    r"|accept-language|(?!app-|editor-|x-)[a-z]+-version"
     r"|(?:.*-)?(?:range|model(?:-id|-name)?|deployment|provider|target|variant|beta|api-version|method-override)"
     f"|{'|'.join(providers.declared('argument_headers'))}"
 )
-_DEFAULTS = {("accept", "*/*"), *providers.declared("default_headers")}
+_DEFAULTS = {("accept", "*/*"), ("accept-language", "*"), *providers.declared("default_headers")}
 _DEFAULTS_OF_LLMS = {("accept", "application/json"), ("accept", "text/event-stream")}
 # Clients choose these by themselves, each in its own way, and the stored body shows which it was.
 _USUAL_TYPE = re.compile(r"application/(?:json|x-www-form-urlencoded|octet-stream)|text/plain|multipart/.*|")

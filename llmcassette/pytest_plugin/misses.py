@@ -1,5 +1,6 @@
 """Misses in pytest's report: short tracebacks, and in the summary one entry for each cause."""
 
+import os
 import shlex
 from collections import Counter
 from collections.abc import Generator, Iterator
@@ -60,9 +61,11 @@ class Misses:
         every, ours = (Counter(name for test in each for name in _wholes(test)) for each in (known | self._ran, ids))
         for test in sorted(ids):
             names.append(next(name for name in _wholes(test) if every[name] == ours[name]))
-        return shlex.join(
-            ["pytest", "--llm-record=changed", *map(self._config.cwd_relative_nodeid, dict.fromkeys(names))]
-        )
+        return shlex.join(["pytest", "--llm-record=changed", *map(self._from_here, dict.fromkeys(names))])
+
+    def _from_here(self, test_id: str) -> str:
+        file, *rest = test_id.partition("::")
+        return "".join([os.path.relpath(self._config.rootpath / file, self._config.invocation_params.dir), *rest])
 
 
 def _wholes(test_id: str) -> list[str]:

@@ -30,6 +30,8 @@ class Network:
                 from ..transports.install import install
 
                 install()
+                was_covering, outside.covers_workers = outside.covers_workers, True
+                config.add_cleanup(lambda: setattr(outside, "covers_workers", was_covering))
         previous, outside.watch = outside.watch, self._current_watch
         config.add_cleanup(lambda: setattr(outside, "watch", previous))
 

@@ -11,9 +11,12 @@ from .key_shapes import is_random
 _USER_INFO = (
     re.compile(r":\\{0,3}/\\{0,3}/([^\s/:@\"<>?#\\]{0,200}+)(?::(?!\d+[?#])([^\s/\"<>\\]{0,2000}))?@(?=[\w\[])"),
     re.compile(r"%3A%2F%2F((?:(?!%3A|%2F|%40)[\w.~%-]){0,200}+)(?:%3A((?:(?!%2F)[\w.~%-]){0,2000}))?%40"),
+    # A database's password may hold a bare slash. In a web link, that would be a path.
+    re.compile(r"://(?<!http://)(?<!https://)([\w.%-]{0,200}+):(?!\d+/)([^\s/@\"<>\\]*+/[^\s@\"<>\\]{0,200})@(?=\w)"),
 )
+_MCP_PATH = re.compile(r"/([\w=-]{24,200}+)(?:/v\d)?/(?:mcp|sse)(?![\w.-])")
 _WITHOUT_SCHEME = re.compile(r":(?<=\w:)(?<!mailto:)([^\s/:@\"<>\\]{8,200}+)@(?!sha\d)[\w-]+[.:]\w")
-_NAME = rf"((?i:{patterns.ALWAYS.pattern}|{'|'.join(patterns.AMBIGUOUS)}))"
+_NAME = rf"((?i:{patterns.ALWAYS.pattern}|{'|'.join(patterns.AMBIGUOUS)}|{patterns.OF_A_VENDOR.pattern}))"
 _PARAMETER = (
     re.compile(
         rf"(?:&amp;|\?|&|#|\\u0026){_NAME}(?:=|\\u003[dD])"
@@ -51,3 +54,6 @@ def secrets_in_links(text: str) -> Iterator[tuple[int, int]]:
     for match in _LABELLED.finditer(text):
         if is_random(value := match[1].rstrip(".")):
             yield match.start(1), match.start(1) + len(value)
+    for match in _MCP_PATH.finditer(text) if "/mcp" in text or "/sse" in text else ():
+        if patterns.could_be_credential("key", match[1]):  # hosted MCP servers take their key in the path
+            yield match.span(1)

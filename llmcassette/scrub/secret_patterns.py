@@ -38,10 +38,14 @@ ALWAYS = re.compile(
     re.IGNORECASE,
 )
 AMBIGUOUS = ("key", "token", "secret", "sig", "signature", "auth", "authorization", "appid")
+OF_A_VENDOR = re.compile(r"[a-z][\w-]{0,30}?(?:api[-_]?key|(?:access|auth|api)[-_]?token|secret)", re.IGNORECASE)
 _IN_GRANT = ("code", "assertion", "device_code")
 
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
-_FILE_OR_RECORD = re.compile(r"\.(?:[a-z][a-z0-9]{1,3}|parquet|jsonl|[A-Z]{3})$|^/?[a-z][a-z_-]{2,}[:/]|^<.*>$")
+_FILE_OR_RECORD = re.compile(
+    r"\.(?:[a-z][a-z0-9]{1,3}|parquet|jsonl|[A-Z]{3})$|^/?[a-z][a-z_-]{2,}[:/]|^<.*>$"
+    r"|^0x[0-9a-fA-F]{40}$"  # an Ethereum address
+)
 _SAYS_SO = re.compile(
     r"api.?key|secret.?(?:key|token|value)|(?:test|fake|dummy|access|auth).{0,40}(?:key|token)|[-_](?:secret|token)$",
     re.IGNORECASE,
@@ -87,6 +91,8 @@ def is_secret_parameter(name: str, value: str, *, to_llm: bool = False, in_grant
     """For queries, forms and top-level JSON fields."""
     if ALWAYS.fullmatch(name) or (in_grant and name in _IN_GRANT):
         return True
+    if OF_A_VENDOR.fullmatch(name):  # `tavilyApiKey`, but also `hasApiKey`
+        return could_be_credential(name, value)
     return name.lower() in AMBIGUOUS and (to_llm or could_be_credential(name, value))
 
 

@@ -11,6 +11,7 @@ from ..display.miss_message import explanation
 from ..errors import CassetteError, CassetteMiss
 from ..matching.replay_queue import Playlist, index_of
 from ..messages import capture
+from ..messages.failures import is_transient
 from ..messages.recording import NO_REPLY, Break, Recording, Request, changed
 from ..messages.url import Address
 from ..scrub.scrubber import without_keys
@@ -29,7 +30,7 @@ from .replays import replay_of
 from .save_policy import SavePolicy, in_file_order
 from .test_context import TestContext
 from .vcrpy_filters import Filters
-from .verification import Verification, is_model_call
+from .verification import Verification, is_judging, is_model_call
 
 _OURS = (CassetteMiss, CassetteError)
 Source = Callable[[Sent, Request], Answer | None]  # gets the request as sent and as filtered
@@ -76,6 +77,8 @@ class Session:
         allows_models = self.may_record or mode == "off"
         self.may_go_live = allows_models or mode == "verify" or options.ignores_some
         self.verification = Verification(location.path, options.judge, self.failures) if mode == "verify" else None
+        if self.verification:
+            self.sources.insert(0, self._for_judge)
         self.watch = Watch(options, self.fail, allows_models, self._model_servers, logs=not test.run.has_summary)
 
     def _model_servers(self) -> Iterable[Address]:
@@ -158,6 +161,13 @@ class Session:
     def _credentials(self, sent: Sent) -> set[str]:
         return self.recorder.secrets.credentials(sent.url, sent.headers)
 
+    def _for_judge(self, sent: Sent, _: Request) -> Answer | None:
+        """A judge may ask a model."""
+        if not is_judging.get():
+            return None
+        self._spend()
+        return self._live(sent, Unrecorded(is_judged=True))
+
     def _from_recordings(self, sent: Sent, request: Request) -> Answer | None:
         # Stored requests hold no secret, so one that matches as it is needs no scrubbing.
         played = self._playlist.play(request)
@@ -174,7 +184,8 @@ class Session:
             return self._live(sent, LiveCall(request, self._credentials(sent)))
         self.replayed.append(recording)
         replay = replay_of(recording, request, has_next, self.options.chunk_delay, self.fail)
-        if self.verification and is_model_call(request):
+        is_retried = has_next and is_transient(recording.response.status)  # then it is the retry that is compared
+        if self.verification and is_model_call(request) and not is_retried:
             if not request.llm_endpoint:
                 self.verification.note(
                     recording, "unchecked", "this API is not known, so the call may not be safe to repeat"

@@ -84,8 +84,9 @@ class SavePolicy:
             loaded = self._finished(loaded)
         goes = [outcome.drops_unused and at not in outcome.played and drops(each) for at, each in enumerate(loaded)]
         new = in_file_order(outcome.new)
+        copies = self._copies([loaded[at] for at in sorted(outcome.played)]) if self.mode == "changed" else []
         if self.mode != "changed" or not any(goes):
-            return [*(each for each, gone in zip(loaded, goes, strict=True) if not gone), *new]
+            return [*(each for each, gone in zip(loaded, goes, strict=True) if not gone), *copies, *new]
         # New recordings take the places, and where they can the ids, of those that go: most likely their old versions.
         old, options = list(compress(loaded, goes)), self.options
         new = rerecorded(
@@ -93,7 +94,12 @@ class SavePolicy:
         )
         rest = iter(new)
         planned = [next(rest, None) if gone else each for each, gone in zip(loaded, goes, strict=True)]
-        return [*filter(None, planned), *rest]
+        return [*filter(None, planned), *copies, *rest]
+
+    def _copies(self, played: Sequence[Recording]) -> list[Recording]:
+        """Of those that another test owns, and so may drop."""
+        borrowed = [] if self.is_folder or not self.test_id else [each for each in played if not self.is_own(each)]
+        return [_for_its_test(changed(each, test_id=self.test_id)) for each in borrowed]
 
     def _rerecorded(
         self, loaded: Sequence[Recording], outcome: Outcome, drops: Callable[[Recording], bool]

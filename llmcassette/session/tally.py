@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from ..display.word_diff import one_line
+from ..display.word_diff import counted, one_line
 from .handler import Session
 from .verification import KINDS
 
@@ -17,10 +17,13 @@ def of(session: Session) -> Tally:
     is_discarded = session.mode == "all" and not session.succeeded
     recorded = 0 if is_discarded else calls.recorded
     spent: Counter[str] = Counter()
+    uncounted = 0
     for recording in paid + (session.verification.live if session.verification else []):
         if tokens := recording.usage.total_tokens:
             spent[recording.request.model or "an unnamed model"] += tokens
-    counts = {"replayed": len(session.replayed), "recorded": recorded}
+        elif (endpoint := recording.request.llm_endpoint) and endpoint.generates and recording.response.status < 400:
+            uncounted += 1
+    counts = {"replayed": len(session.replayed), "recorded": recorded, "uncounted": uncounted}
     counts["live"] = session.calls_made - recorded + session.watch.model_calls
     counts["tokens"] = sum(recording.usage.total_tokens for recording in session.replayed)
     verified = None if session.verification is None else dict(session.verification.counts)
@@ -40,7 +43,8 @@ def lines(tallies: Sequence[Tally], most_models: int | None = None) -> list[str]
     if spent:
         models = [f"{tokens:,} on {one_line(model, 80)}" for model, tokens in spent.most_common(most_models)]
         more = [f"the rest on {len(spent) - len(models):,} more"] * (len(spent) > len(models))
-        found.append(f"{spent.total():,} tokens spent: {', '.join(models + more)}")
+        rest = f"; {counted(counts['uncounted'], 'more answer')} gave no count" if counts["uncounted"] else ""
+        found.append(f"{spent.total():,} tokens spent: {', '.join(models + more)}{rest}")
     if any(tally.get("verified") is not None for tally in tallies):
         found.append("verified: " + ", ".join(f"{verified[kind]:,} {kind}" for kind in KINDS))
     calls = ", ".join(f"{counts[name]:,} {name}" for name in ("replayed", "recorded", "live"))

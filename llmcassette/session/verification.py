@@ -1,7 +1,9 @@
 """Mode `verify`: how each live answer compares with the recorded one that the test was given."""
 
+import inspect
 from collections import Counter
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 from ..display.verdict import verdict
@@ -10,6 +12,7 @@ from ..messages.providers import is_model_host
 from ..messages.recording import Recording, Request
 
 KINDS = ("same", "reworded", "changed", "unchecked")
+is_judging: ContextVar[bool] = ContextVar("llmcassette_judging", default=False)
 
 
 def is_model_call(request: Request) -> bool:
@@ -35,11 +38,22 @@ class Verification:
             return self.note(old, "unchecked", f"the recorded answer was {old.response.error.kind}")
         kind, reason, lines = (found := verdict(old, new)).kind, found.reason, found.lines
         try:
-            if kind == "reworded" and self._judge and not self._judge(old, new):
+            if kind == "reworded" and not self._accepts(old, new):
                 kind, reason = "changed", "the judge refused the new wording"
         except Exception as error:
             return self.note(old, "unchecked", f"the judge raised {error!r}", *lines)
         self.note(old, kind, reason, *lines)
+
+    def _accepts(self, old: Recording, new: Recording) -> bool:
+        token = is_judging.set(True)
+        try:
+            result = self._judge(old, new) if self._judge else True
+        finally:
+            is_judging.reset(token)
+        if inspect.iscoroutine(result):
+            result.close()
+            raise TypeError("a judge cannot be async")
+        return bool(result)
 
     def note(self, old: Recording, kind: str, reason: str, *lines: str) -> None:
         self.counts[kind] += 1

@@ -5,3 +5,4 @@ from typing import Any
 
 # Gives a `session.connections.Watch`, or None if nobody cares.
 watch: Callable[[], Any] = lambda: None  # noqa: E731
+covers_workers = False  # whether other Python processes report to it as well

@@ -115,8 +115,10 @@ class Capture:
             if self._is_stored:
                 return
             self._is_stored = True
-            self.on_stored()
-            if whole_only and self._break:
-                self.session.abandon(self._call)
-            else:
-                self.session.finish(self._call, self.head, b"".join(self._pieces), self._break)
+            try:
+                if whole_only and self._break:
+                    self.session.abandon(self._call)
+                else:
+                    self.session.finish(self._call, self.head, b"".join(self._pieces), self._break)
+            finally:
+                self.on_stored()  # not before: a block that ends meanwhile must find this call, and wait for it

@@ -8,6 +8,7 @@ import os
 import threading
 from contextlib import suppress
 from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any, NamedTuple, NoReturn, cast
 
 from ..errors import CassetteMiss
@@ -15,7 +16,7 @@ from ..session import placeholder_keys
 from ..session.answers import Answer, LiveCall, Replay, Sent
 from ..session.handler import Session
 from ..session.test_context import Run, TestContext
-from . import open_cassettes
+from . import open_cassettes, outside
 
 _METHODS = ("handle", "finish", "finish_unanswered", "abandon", "warn", "fail", "judge", "connects_at_once")
 
@@ -25,7 +26,7 @@ class Ticket(NamedTuple):
 
     address: Any
     key: bytes
-    number: int
+    number: int  # 0 stands for what watches the connections outside any cassette
     key_variables: tuple[str, ...]
 
 
@@ -37,11 +38,13 @@ class _Desk:
 
         self._key = os.urandom(32)
         self._listener = Listener(backlog=128, authkey=self._key)
-        self._sessions: dict[int, Session] = {}
+        self._sessions: dict[int, Any] = {0: SimpleNamespace(judge=_judge_outside)}
         self._calls: dict[int, LiveCall] = {}  # that workers are sending
         threading.Thread(target=self._accept, name="llmcassette-workers", daemon=True).start()
 
-    def ticket(self, session: Session) -> Ticket:
+    def ticket(self, session: Session | None) -> Ticket:
+        if session is None:
+            return Ticket(self._listener.address, self._key, 0, ())
         self._sessions[id(session)] = session
         return Ticket(self._listener.address, self._key, id(session), tuple(session.key_variables()))
 
@@ -76,6 +79,11 @@ class _Desk:
                 self._calls[id(call)] = call
             return replace(result, body=body, fail=cast(Any, None), to_verify=cast(Any, call and id(call)))
         return result
+
+
+def _judge_outside(connection: Any) -> None:
+    if watch := outside.watch():
+        watch.judge(connection)
 
 
 def _stand_in(number: Any) -> LiveCall:
@@ -134,7 +142,7 @@ def ticket() -> Ticket | None:
     """For the cassette of this task or thread."""
     global _desk
     session: Any = next(iter(open_cassettes.candidates()), None)
-    if session is None or isinstance(session, _Remote):
+    if isinstance(session, _Remote) or not (session or outside.covers_workers):
         return session.ticket if session else None
     with _lock:
         _desk = _desk or _Desk()
@@ -143,7 +151,10 @@ def ticket() -> Ticket | None:
 
 def work_for(ticket: Ticket | None) -> Any:
     """From now on, this process uses that cassette and no other. Returns what takes its placeholder keys away."""
-    open_cassettes.replace_all(ticket and cast(Session, _Remote(ticket)))
+    remote = ticket and _Remote(ticket)
+    if ticket and not ticket.number:
+        outside.watch, outside.covers_workers = lambda: remote, True
+    open_cassettes.replace_all(cast(Session, remote) if ticket and ticket.number else None)
     return placeholder_keys.place(ticket.key_variables if ticket else ())
 
 

@@ -37,7 +37,17 @@ def as_format_1(path):
 
 @pytest.mark.parametrize("options", [{}, {"filter_headers": ["x-other"]}], ids=["plain", "filtered"])
 @pytest.mark.parametrize(
-    "name", ["Range", "If-Match", "X-Amz-Target", "OpenAI-Beta", "X-Amzn-SageMaker-Target-Model", "Content-Type"]
+    "name",
+    [
+        "Range",
+        "If-Match",
+        "X-Amz-Target",
+        "OpenAI-Beta",
+        "X-Amzn-SageMaker-Target-Model",
+        "Content-Type",
+        "Stripe-Version",
+        "Accept-Language",
+    ],
 )
 def test_a_header_that_is_an_argument_counts_unless_it_is_ignored(http, path, name, options):
     with llmcassette.use(path, **options):

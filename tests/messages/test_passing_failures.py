@@ -37,6 +37,9 @@ PASSING = [
     ("/v1/responses", as_sse([event({"type": "error", "code": "rate_limit_exceeded"}, "error")])),
     (CHAT, as_json({"error": "Incorrect API key provided: xa***."}, 400)),
     (CHAT, as_json({"error": {"code": 429}})),
+    (CHAT, as_json({"error": {"message": "Top up."}}, 402)),
+    ("/v1/messages", as_json({"error": {"message": "Your credit balance is too low to access the API."}}, 400)),
+    ("/model/m/converse", as_json({"Message": "Authentication failed: make sure your API Key is valid."}, 403)),
     (CHAT, as_sse([DELTA, event({"choices": [{"error": {"code": 502}}]}), event("[DONE]")])),
 ]
 LASTING = [
@@ -45,6 +48,7 @@ LASTING = [
     (CHAT, as_sse([DELTA, event({"error": {"code": "content_filter"}})])),
     ("/model/m/converse", as_json({"message": "no access"}, 403, **{"x-amzn-errortype": "AccessDeniedException"})),
     ("/shop", as_json({"error": "unauthorized"}, 403)),
+    ("/shop", as_json({"error": {"code": "card_declined"}}, 402)),
 ]
 
 

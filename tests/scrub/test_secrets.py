@@ -301,3 +301,27 @@ def test_a_signed_link_in_one_chunk_spares_the_link_in_the_next(server, path):
         httpx.get(f"{server.url}/x")
     (recording,) = llmcassette.load(path)
     assert [each["url"] for each in recording.response.body] == ["https://a.test/?sig=llmcassette-redacted", *links[1:]]
+
+
+@pytest.mark.parametrize(
+    "link",
+    [
+        "https://mcp.example/mcp/?tavilyApiKey={}",
+        "https://mcp.example/api/mcp/s/{}/mcp",
+        "https://mcp.example/{}/v2/sse",
+        "postgres://app:ab/{}@db/main",
+    ],
+)
+def test_a_key_in_a_servers_link_is_removed(server, path, link):
+    secret = "Zq81mKx04TbwYh27LcVnP5rD93sG"
+    tools = [{"type": "mcp", "name": "a", "server_url": link.format(secret)}]
+    round_trip(
+        server, path, lambda: httpx.post(f"{server.url}/v1/responses", json={"input": "a", "tools": tools}).status_code
+    )
+    assert secret not in path.read_text()
+
+
+@pytest.mark.parametrize("query", ["hasApiKey=true", "token=0xA0b86991c6218b36c1d19D4a2e9Eb0cE3606eB48"])
+def test_what_only_has_a_secrets_name_stays(server, path, query):
+    round_trip(server, path, lambda: httpx.get(f"{server.url}/x?{query}").text)
+    assert stored(path)[0]["request"]["url"].endswith(query)

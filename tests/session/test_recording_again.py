@@ -152,3 +152,44 @@ def test_the_summary_counts_the_verdicts_and_comparing_nothing_fails(suite, serv
     output = suite.run("--llm-record=verify", passed=3, failed=2).stdout
     output.fnmatch_lines(["llmcassette: verified: 1 same, 1 reworded, 1 changed, 1 unchecked"])
     assert suite.run("--llm-record=verify", "-k", "other", passed=1).ret == 1
+
+
+def test_a_judge_may_ask_a_model_but_not_be_async(server, client, path):
+    async def never_run(*_):
+        return False
+
+    record(client, path, "a")
+    server.say = lambda text: f"so: {text}"
+    verified(client, path, judge=lambda *_: ask(client, "alike?") == "so: alike?")
+    with pytest.raises(CassetteError, match="cannot be async"):
+        verified(client, path, judge=never_run)
+
+
+def test_verify_compares_the_retry_of_a_stored_429(server, client, path):
+    server.routes["/v1/chat/completions"] = Reply(status=429)
+    with llmcassette.use(path, record_errors=True):
+        with pytest.raises(openai.RateLimitError):
+            ask(client.with_options(max_retries=0), "a")
+        server.routes.clear()
+        ask(client, "a")
+    verified(client, path)
+    assert len(server.seen) == 3
+
+
+def test_a_test_keeps_an_answer_that_it_shared_with_one_that_is_recorded_again(suite):
+    source = "@llmcassette.use('cassettes/a.json')\ndef test_{}(): get('{}')\n"
+    suite.write(test_a=source.format(1, "x") + source.format(2, "x"))
+    suite.run("--llm-record=changed", passed=2)
+    suite.write(test_a=source.format(1, "y") + source.format(2, "x"))
+    suite.run("--llm-record=changed", "-k", "test_1", passed=1, deselected=1)
+    before = (suite.cassettes / "a.json").read_bytes()
+    suite.run("--llm-record=changed", passed=2).stdout.fnmatch_lines(["*2 replayed, 0 recorded*"])
+    assert (suite.cassettes / "a.json").read_bytes() == before
+
+
+def test_the_command_for_a_miss_runs_from_where_pytest_was_started(suite, pytester, monkeypatch):
+    pytester.makeini("[pytest]")
+    suite.write(**{"deep/test_a": "@llmcassette.use\ndef test_it(): get('x')"})
+    monkeypatch.chdir("deep")
+    output = suite.run("--llm-record=none", "test_a.py::test_it", failed=1).stdout
+    output.fnmatch_lines(["*to record it: pytest --llm-record=changed test_a.py"])

@@ -203,7 +203,7 @@ def by_async_grpc(port):
 def by_pycurl(port):
     import pycurl
 
-    (curl := pycurl.Curl()).setopt(pycurl.URL, f"http://127.0.0.1:{port}/x")
+    (curl := pycurl.Curl()).setopt(pycurl.URL, f"127.0.0.1:{port}/x")
     return curl.perform_rb()
 
 
@@ -220,3 +220,20 @@ def test_libraries_with_sockets_of_their_own_get_the_same_check(server, client, 
     with pytest.raises(CassetteMiss, match=f"model server 127.0.0.1:{port}"), llmcassette.use(path):
         connect(port)
     assert len(server.seen) == 1 and by_pycurl(port) == b"GET /x "
+
+
+def test_the_flag_covers_workers_that_have_no_cassette(suite, server):
+    suite.write(
+        test_a="""
+        import multiprocessing
+        from concurrent.futures import ProcessPoolExecutor
+
+        @pytest.mark.parametrize("kind", ["spawn", "fork"])
+        def test_it(kind):
+            with ProcessPoolExecutor(1, multiprocessing.get_context(kind)) as pool:
+                pool.submit(get, "x").exception()
+        """
+    )
+    suite.run("--llm-block-network", failed=2).stdout.fnmatch_lines(["*would connect to 127.0.0.1*"])
+    assert not server.seen
+    suite.run("--llm-record=none", passed=2)

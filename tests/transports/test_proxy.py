@@ -220,3 +220,26 @@ def test_serve_records_from_its_upstream_alone_and_logs_each_miss(server, path):
     assert serving("none", "other") == (400, "llmcassette: no recording")
     assert [seen.path for seen in server.seen] == ["/gateway/v1/chat/completions"]
     assert "needs --upstream" in command("serve", path, "--record-mode", "all").stderr
+
+
+def test_the_block_waits_for_a_call_that_is_still_being_stored(url, path):
+    def slowly(response):
+        threading.Event().wait(0.3)
+        return response
+
+    with llmcassette.use(path, before_record_response=slowly) as cassette:
+        child(cassette, *curl(url, "a"))
+    assert texts(path) == ["echo: a"]
+
+
+def test_the_block_waits_for_a_call_whose_child_has_given_up(server, url, path):
+    def say(text):
+        program.kill()
+        program.wait()
+        threading.Event().wait(0.3)
+        return text
+
+    server.say = say
+    with llmcassette.use(path) as cassette:
+        (program := subprocess.Popen(curl(url, "a"), env=os.environ | cassette.env)).wait()
+    assert texts(path) == ["a"]

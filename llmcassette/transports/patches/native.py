@@ -1,9 +1,10 @@
 """Checks for libraries whose sockets Python never sees: gRPC, pycurl and uvloop. They are guarded, not recorded."""
 
+import os
 from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
-from weakref import WeakSet
+from weakref import WeakKeyDictionary, WeakSet
 
 from ...messages.url import is_loopback
 from .. import guard
@@ -11,6 +12,7 @@ from ..patching import Function, Target
 
 _PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443}
 _on_unix_sockets: WeakSet[Any] = WeakSet()
+_curl_urls: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
 
 
 def _check(target: str, library: str, scheme: str) -> None:
@@ -37,7 +39,10 @@ def _grpc_call(below: Function) -> Function:
 
 
 def _check_curl(handle: Any) -> None:
-    if handle not in _on_unix_sockets and (url := handle.getinfo(handle.EFFECTIVE_URL)):
+    url = _curl_urls.get(handle)
+    with suppress(Exception):  # for a URL that was set before our patch. This raises if it has no scheme.
+        url = url or handle.getinfo(handle.EFFECTIVE_URL)
+    if url and handle not in _on_unix_sockets:
         _check(url, "pycurl", "http")
 
 
@@ -45,6 +50,8 @@ def _curl_setopt(below: Function) -> Function:
     def setopt(handle: Any, option: int, *args: Any, **kwargs: Any) -> Any:
         if option == getattr(handle, "UNIX_SOCKET_PATH", None):
             (_on_unix_sockets.add if any(args) else _on_unix_sockets.discard)(handle)
+        elif option == handle.URL and args:
+            _curl_urls[handle] = os.fsdecode(args[0] or "")
         return below(handle, option, *args, **kwargs)
 
     return setopt

@@ -5,7 +5,7 @@ from importlib import import_module
 from typing import Any
 
 from ...errors import CassetteError, CassetteMiss
-from .. import open_cassettes, stream_readers, workers
+from .. import open_cassettes, outside, stream_readers, workers
 from ..patching import Function, Target
 
 
@@ -36,7 +36,7 @@ def _reporting(function: Function, /, *args: Any, **kwargs: Any) -> Any:
 
 def _submit(below: Function) -> Function:
     def covered(pool: Any, function: Function) -> Function:
-        if hasattr(pool, "_wrap_exception") and open_cassettes.is_any_open():  # a `Pool`
+        if hasattr(pool, "_wrap_exception") and (open_cassettes.is_any_open() or outside.covers_workers):  # a `Pool`
             function = partial(_reporting, function)
         if not getattr(pool, "_wrap_exception", True):  # a `ThreadPool`
             return function

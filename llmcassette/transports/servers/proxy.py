@@ -17,12 +17,14 @@ from pathlib import Path
 
 import h11
 
+from ... import limits
 from ...errors import CassetteError
 from ...messages.url import address_of
 from ...session import placeholder_keys
 from ...session.handler import Session
 from ...storage.real_files import real_files
 from .. import guard, stream_readers
+from ..stream_capture import clock
 from .connection import Connection, Refusal, Server, relay
 from .upstream import EXTRA_ROOTS_VARIABLE, ROOT_VARIABLES, Upstream, root_files
 
@@ -99,6 +101,10 @@ class Proxy(Server):
         for client in list(self.clients):
             with suppress(OSError):
                 socket.socket.shutdown(client.socket, socket.SHUT_RDWR)
+        # One that has given up may have left a call that is paid for, and still waits for its headers.
+        deadline = clock() + (0 if isinstance(error, KeyboardInterrupt) else limits.DRAIN_SECONDS)
+        while self.clients and self.session.may_record and clock() < deadline:
+            threading.Event().wait(0.002)
         for each in (self.socket, self._stopping, self._stopper):
             each.close()
         if self.upstream:
