@@ -7,7 +7,8 @@ from .errors import CassetteError, CassetteMiss
 from .storage.real_files import real_files
 
 if TYPE_CHECKING:
-    from .cassette import Cassette, use
+    from . import steps
+    from .cassette import Cassette, script, use
     from .matching.ignore_patterns import DATE, TIME, UUID
     from .messages.model_output import Usage
     from .messages.recording import Recording, Request, Response
@@ -16,13 +17,13 @@ if TYPE_CHECKING:
     from .vcrpy_plugin import register
 
 __all__ = ["DATE", "TIME", "UUID", "Cassette", "CassetteError", "CassetteMiss", "Recording", "Request", "Response"]
-__all__ += ["Usage", "convert", "load", "register", "use"]
+__all__ += ["Usage", "convert", "load", "register", "script", "steps", "use"]
 
 # pytest imports this package in every run, so each name is loaded on first use.
 _HOMES = {
     **dict.fromkeys(("DATE", "TIME", "UUID"), "matching.ignore_patterns"),
     **dict.fromkeys(("Recording", "Request", "Response"), "messages.recording"),
-    **dict.fromkeys(("Cassette", "use"), "cassette"),
+    **dict.fromkeys(("Cassette", "script", "use"), "cassette"),
     "Usage": "messages.model_output",
     "convert": "storage.convert",
     "load": "storage.location",
@@ -32,6 +33,9 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
+        if name == "steps":
+            with real_files():
+                return import_module(".steps", __name__)
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         with real_files():

@@ -1,4 +1,4 @@
-"""`use`, and the cassette that it returns."""
+"""`use` and `script`, and the cassette that they return."""
 
 import os
 from collections.abc import Callable
@@ -9,6 +9,7 @@ from .decorator import current_test, decorate
 from .errors import CassetteError
 from .messages.model_output import Usage
 from .messages.recording import Recording
+from .messages.scripted import Step, checked_step
 from .session.handler import Session
 from .session.template import Template
 from .storage.location import StrPath
@@ -33,6 +34,11 @@ def use(path: Any = None, **options: Any) -> Any:
     return Cassette(Template.of(path, options))
 
 
+def script(*steps: Step, **options: Any) -> "Cassette":
+    """Like `use`, but each model call gets the next step. It has no file, needs no key and never goes live."""
+    return Cassette(Template.of(None, options)._replace(steps=tuple(map(checked_step, steps))))
+
+
 class Cassette:
     """A decorator and a context manager. Its figures are those of its latest use."""
 
@@ -46,6 +52,11 @@ class Cassette:
         return self._latest.recordings()
 
     @property
+    def calls(self) -> list[Recording]:
+        """This run's calls in order, each with the request as it was sent and the response as it came."""
+        return self._session.calls() if self._session else []
+
+    @property
     def play_count(self) -> int:
         """How many calls were answered from the cassette."""
         return len(self._latest.replayed)
@@ -53,7 +64,7 @@ class Cassette:
     @property
     def all_played(self) -> bool:
         """Whether each recording that was there to be replayed has been."""
-        return not self._latest.unplayed()
+        return self._latest.all_played
 
     @property
     def usage(self) -> Usage:
@@ -110,7 +121,7 @@ class Cassette:
 
     def __repr__(self) -> str:
         if self._session is None:
-            return f"<Cassette {self._template.path}>"
+            return f"<Cassette {self._template.path if self._template.steps is None else 'script'}>"
         path = self._session.location.path
         return f"<Cassette {path}: {len(self.recordings)} recordings, {self.play_count} replayed>"
 

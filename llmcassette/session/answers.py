@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, NoReturn
 
 from ..matching.request_key import Key
-from ..messages.recording import Recording, Request, Response
+from ..messages.recording import Break, Recording, Request, Response
 from ..messages.render import HeaderList
 
 
@@ -44,6 +44,13 @@ class LiveCall:
     recording: Recording | None = None  # scrubbed, once the response has ended
     key: Key = ()
     stored: dict[bool, Recording] = field(default_factory=dict)  # normalized, by whether it is marked unfinished
+    received: tuple[Head, bytes, Break | None] | None = None
+    on_end: Callable[[], None] | None = None
+
+    @property
+    def is_hidden(self) -> bool:
+        """Whether its response is for the session alone, while the client gets a `Replay`."""
+        return bool(self.verifies or self.on_end)
 
 
 class Unrecorded(NamedTuple):

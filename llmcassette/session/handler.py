@@ -3,14 +3,14 @@
 import logging
 import os
 import threading
-import warnings
 from collections.abc import Callable, Iterable, Sequence
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
 from ..display.miss_message import explanation
 from ..errors import CassetteError, CassetteMiss
 from ..matching.replay_queue import Playlist, index_of
-from ..messages import capture
+from ..messages import both_forms, capture
+from ..messages.providers.forms import Inexpressible
 from ..messages.recording import NO_REPLY, Break, Recording, Request, changed
 from ..messages.url import Address
 from ..scrub.scrubber import without_keys
@@ -19,23 +19,25 @@ from ..storage.formats import ogx_vertex
 from ..storage.location import Location, set_aside
 from ..storage.real_files import real_files
 from ..storage.snapshot import Snapshot
-from . import placeholder_keys
-from .answers import Answer, Head, LiveCall, Sent, Unrecorded
+from . import call_log, placeholder_keys
+from .answers import Answer, Head, LiveCall, Replay, Sent, Unrecorded
 from .connections import Connection, Watch
-from .modes import VARIABLE, Mode
+from .faults import Faults
+from .modes import Mode
 from .options import Options
 from .recorder import NotStored, Recorder
 from .replays import replay_of
+from .reporting import Reporter
 from .save_policy import SavePolicy, in_file_order
 from .test_context import TestContext
 from .vcrpy_filters import Filters
 from .verification import Verification, is_model_call
 
-_OURS = (CassetteMiss, CassetteError)
+Live = TypeVar("Live", LiveCall, Unrecorded)
 Source = Callable[[Sent, Request], Answer | None]  # gets the request as sent and as filtered
 
 
-class Session:
+class Session(Reporter):
     def __init__(
         self,
         location: Location,
@@ -54,7 +56,8 @@ class Session:
         self.is_inherited = False  # by a forked child, which leaves the saving to its parent
         self.replayed: list[Recording] = []
         self.calls_made = 0  # live, whether or not they were stored
-        self.failures: list[BaseException] = []  # raised on exit, in case they were swallowed
+        self.failures = []
+        self._answered: list[tuple[Sent, Answer]] = []
         self.succeeded: bool | None = None  # None while open
         self.on_detach: list[Callable[[BaseException | None], object]] = []
         self.discarded: str | None = None  # the file that holds the answers which mode `all` has not kept
@@ -72,6 +75,9 @@ class Session:
         self.rewind(() if mode == "all" else self.loaded)
         # The first that has an answer decides. If none has, it is a miss.
         self.sources: list[Source] = [self._from_recordings, *([self._from_server] if self.may_record else [])]
+        self._faults = Faults(self, options.faults, self._would_answer) if options.faults else None
+        if self._faults:
+            self.sources.insert(0, self._faults)
 
         allows_models = self.may_record or mode == "off"
         self.may_go_live = allows_models or mode == "verify" or options.ignores_some
@@ -103,7 +109,7 @@ class Session:
         if self.mode == "off" or self.options.ignores_url(url):
             return False
         records_all = self.may_record and not self._playlist.recordings
-        return True if records_all and not self.options.record_errors else None
+        return True if records_all and not self.options.record_errors and not self._faults else None
 
     def key_variables(self) -> Iterable[str]:
         if not self.options.placeholder_keys or self.mode in ("all", "off"):
@@ -132,7 +138,7 @@ class Session:
         return self._playlist
 
     def handle(self, sent: Sent) -> Answer:
-        request = None if self.mode == "off" or self.options.ignores_url(sent.url) else self._filtered(sent)
+        request = self._request(sent)
         secrets = self.recorder.secrets
         secrets.note(sent.url, sent.headers)
         with self._lock:
@@ -140,16 +146,37 @@ class Session:
                 if self.mode != "off":
                     secrets.note_unrecorded(*sent)
                 elif not self.options.ignores_url(sent.url):
-                    self._spend()
+                    return self._noted(sent, self._while_off(sent))
                 return self._live(sent, Unrecorded(is_judged=not self.options.block_network))
             for source in self.sources:
                 if answer := source(sent, request):
-                    return answer
-            wanted = ogx_vertex.as_stored_in(self.loaded, secrets.request(request, self._credentials(sent)))
-            why = explanation(self.location.path, wanted, self._playlist, self.remedy(), secrets.shown)
-            self._raise(CassetteMiss(why))
+                    return self._noted(sent, answer)
+            self._no_recording(sent, request)
 
-    def _filtered(self, sent: Sent) -> Request | None:
+    def _no_recording(self, sent: Sent, request: Request) -> NoReturn:
+        secrets = self.recorder.secrets
+        wanted = ogx_vertex.as_stored_in(self.loaded, secrets.request(request, self._credentials(sent)))
+        self._raise(CassetteMiss(explanation(self.location.path, wanted, self._playlist, self.remedy(), secrets.shown)))
+
+    def _noted(self, sent: Sent, answer: Answer) -> Answer:
+        if not self.test.run.is_command:  # a server may run for days
+            self._answered.append((sent, answer))
+        return answer
+
+    def calls(self) -> list[Recording]:
+        with self._lock:
+            return [call_log.recording_of(sent, answer, self.test_id) for sent, answer in self._answered]
+
+    def _while_off(self, sent: Sent) -> Answer:
+        if self._faults and (answer := self._faults(sent, capture.capture_request(*sent))):
+            return answer
+        self._spend()
+        return self._live(sent, Unrecorded(is_judged=not self.options.block_network))
+
+    def _request(self, sent: Sent) -> Request | None:
+        """As filtered, or None if the cassette leaves it alone."""
+        if self.mode == "off" or self.options.ignores_url(sent.url):
+            return None
         try:
             return self._filters.request(*sent) if self._filters else capture.capture_request(*sent)
         except Exception as error:  # an SDK would report it as a connection error
@@ -158,7 +185,7 @@ class Session:
     def _credentials(self, sent: Sent) -> set[str]:
         return self.recorder.secrets.credentials(sent.url, sent.headers)
 
-    def _from_recordings(self, sent: Sent, request: Request) -> Answer | None:
+    def _from_recordings(self, sent: Sent, request: Request, *, uses_up: bool = True) -> Replay | LiveCall | None:
         # Stored requests hold no secret, so one that matches as it is needs no scrubbing.
         played = self._playlist.play(request)
         if played is None:
@@ -166,14 +193,18 @@ class Session:
             played = next(filter(None, (self._playlist.play(*form) for form in forms)), None)
         if played is None:
             anywhere = ogx_vertex.comparable(request)
-            return self._from_recordings(sent, anywhere) if anywhere else None
+            return self._from_recordings(sent, anywhere, uses_up=uses_up) if anywhere else None
         recording, positions, has_next = played
         self.recorder.played.update(positions)
         if self.may_record and issues_token(recording):
             # Read for its new token, but never started, and so not stored.
             return self._live(sent, LiveCall(request, self._credentials(sent)))
+        answering = self._in_form_of(request, recording) if self.options.matcher.ignores_stream else recording
+        replay = replay_of(answering, request, has_next, self.options.chunk_delay, self.fail)
+        if not uses_up:
+            self._playlist.put_back(positions)
+            return replay
         self.replayed.append(recording)
-        replay = replay_of(recording, request, has_next, self.options.chunk_delay, self.fail)
         if self.verification and is_model_call(request):
             if not request.llm_endpoint:
                 self.verification.note(
@@ -184,15 +215,31 @@ class Session:
             else:
                 self._spend()
                 self.calls_made += 1
-                replay.to_verify = LiveCall(request, self._credentials(sent), verifies=recording)
+                replay.to_verify = LiveCall(request, self._credentials(sent), verifies=answering)
         return replay
 
-    def _from_server(self, sent: Sent, request: Request) -> Answer:
+    def _in_form_of(self, request: Request, recording: Recording) -> Recording:
+        try:
+            return both_forms.as_asked(recording, request)
+        except Inexpressible as why:
+            self.fail(
+                f"{request.method} {request.endpoint} and its recording differ in whether they stream, and one form "
+                f"cannot be made from the other: {why}. Record it again without ignore=['stream']."
+            )
+
+    def _would_answer(self, sent: Sent, request: Request) -> Replay | LiveCall:
+        if self.mode == "off":
+            return self._live(sent, LiveCall(request, set()))
+        if answer := self._from_recordings(sent, request, uses_up=False):
+            return answer
+        return self._from_server(sent, request) if self.may_record else self._no_recording(sent, request)
+
+    def _from_server(self, sent: Sent, request: Request) -> LiveCall:
         self._live(sent, call := LiveCall(request, self._credentials(sent)))
         self.recorder.calls.start(call)
         return call
 
-    def _live(self, sent: Sent, answer: Answer) -> Answer:
+    def _live(self, sent: Sent, answer: Live) -> Live:
         if refusal := placeholder_keys.refusal([sent.url, *sent.headers.values()], sent.content):
             self.fail(refusal)
         if isinstance(answer, LiveCall):
@@ -209,24 +256,18 @@ class Session:
         if refusal:
             self.fail(refusal)
 
-    def fail(self, message: str) -> NoReturn:
-        self._raise(CassetteMiss(f"{self.recorder.secrets.message(message)}\n  cassette: {self.location.path}"))
-
-    def _raise(self, error: BaseException) -> NoReturn:
-        self.failures.append(error)
-        raise error
-
-    def remedy(self) -> str:
-        how = "run pytest --llm-record=" if self.test.place else f"set {VARIABLE}="
-        how = "pass record_mode=" if self.options.record_mode else how
-        how = "pass --record-mode " if self.test.run.is_command else how
-        advice = f"To record what has changed, {how}changed; or all, to record everything again."
-        return self.advice or f"The record mode is {self.mode!r}. {advice}"
-
     def finish(self, call: LiveCall, head: Head, content: bytes, error: Break | None) -> None:
         """Runs within a client's read, so it raises nothing: an SDK would retry, and pay again."""
         if call.verifies:
             return self._verify(call, head, content, error)
+        call.received = head, content, error
+        if self.mode != "off":
+            self._record(call, head, content, error)
+        if call.on_end:
+            with self._lock:
+                call.on_end()
+
+    def _record(self, call: LiveCall, head: Head, content: bytes, error: Break | None) -> None:
         try:
             recording = self.recorder.recording(call, head, content, error, self.warn)
         except NotStored as failure:
@@ -264,6 +305,7 @@ class Session:
         if error and self.options.record_errors:
             self.finish(call, Head(NO_REPLY, None, []), b"", error)
             return
+        call.received = (Head(NO_REPLY, None, []), b"", error) if error else None
         self.abandon(call)
         if error and error.kind != "cancelled":
             failure = f"the {error.type} of a call to {call.request.endpoint}"
@@ -297,12 +339,6 @@ class Session:
         with self._lock:
             self.recorder.calls.abandon(call)
 
-    def warn(self, message: str) -> None:
-        try:
-            warnings.warn(f"llmcassette: {self.location.path}: {self.recorder.secrets.message(message)}", stacklevel=2)
-        except Warning as error:  # under -W error
-            self.failures.append(error)
-
     def drop_nothing(self) -> None:
         """For when we cannot know which recordings the block needed, as when a notebook's cell has failed."""
         self.recorder.may_drop = lambda _: False
@@ -311,6 +347,8 @@ class Session:
         with self._lock:
             if succeeded and (doubt := self.recorder.secrets.wrong_assumption()):
                 self.failures.append(CassetteMiss(f"{doubt}\n  cassette: {self.location.path}"))
+            if succeeded and not self.failures and not self.test.has_failed() and (unmet := self.unmet()):
+                self.failures.append(CassetteError(f"{self.location.path}: {unmet}"))
             self.succeeded = succeeded and not self.failures and not self.test.has_failed()
             self.test.on_close(self)
             self._save(self.succeeded)
@@ -324,16 +362,13 @@ class Session:
         if self.verification and self.replayed and not self.verification.counts and not self.test.run.has_summary:
             self.warn("nothing was verified: no call was to a known model API")
 
-    def raise_swallowed(self, raised: BaseException | None) -> None:
-        """Raises the first failure, unless one is on its way out already."""
-        __tracebackhide__ = True
-        if not self.failures or isinstance(raised, KeyboardInterrupt):
-            return
-        messages = {*map(str, self.failures)}  # a worker's miss arrives as a copy
-        group = raised if isinstance(raised, BaseExceptionGroup) else BaseExceptionGroup("", [raised or Exception()])
-        if group.subgroup(lambda each: each in self.failures or (isinstance(each, _OURS) and str(each) in messages)):
-            return
-        raise self.failures[0]
+    def unmet(self) -> str | None:
+        """What the block was to meet, and has not."""
+        return self._faults.unreached() if self._faults else None
+
+    @property
+    def all_played(self) -> bool:
+        return not self.unplayed()
 
     def unplayed(self) -> list[Recording]:
         if self.mode == "all":

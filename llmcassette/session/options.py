@@ -11,6 +11,7 @@ from typing import Any
 from ..errors import CassetteError, unknown
 from ..matching.ignore_patterns import BY_NAME
 from ..matching.request_key import ASPECTS, Matcher
+from ..messages.scripted import Checked, checked_step
 from ..messages.url import address_of, is_loopback
 from .modes import Mode, parse_mode
 
@@ -33,6 +34,7 @@ class Options:
     block_network: bool = False
     max_calls: int | None = None
     judge: Callable[[Any, Any], object] | None = None
+    faults: tuple[tuple[int, Checked], ...] = ()
     filter_headers: tuple[Any, ...] = ()
     filter_query_parameters: tuple[Any, ...] = ()
     filter_post_data_parameters: tuple[Any, ...] = ()
@@ -144,6 +146,8 @@ def _value(name: str, value: Any) -> Any:
         return parse_mode(value)
     if name in _LISTS:
         return _items(name, value)
+    if name == "faults":
+        return _faults(value)
     if name in _FLAGS and value in (True, False):
         return bool(value)
     if name == "chunk_delay" and isinstance(value, int | float) and 0 <= value < math.inf:
@@ -155,6 +159,15 @@ def _value(name: str, value: Any) -> Any:
     expected = {"chunk_delay": "a number of seconds, 0 or more", "cassette_library_dir": "a path"}
     expected |= {"max_calls": "a whole number, 0 or more", "judge": "a function of two recordings"}
     raise CassetteError(f"the option {name} must be {expected.get(name, 'True or False')}, not {value!r}")
+
+
+def _faults(value: Any) -> tuple[tuple[int, Checked], ...]:
+    pairs = tuple(value.items()) if isinstance(value, Mapping) else value
+    if not isinstance(pairs, tuple) or not all(
+        _is_pair(each) and type(each[0]) is int and each[0] > 0 for each in pairs
+    ):
+        raise CassetteError(f"the option faults must be a dict from calls' numbers, from 1, to steps, not {value!r}")
+    return tuple((number, checked_step(step)) for number, step in pairs)
 
 
 def _items(name: str, value: Any) -> tuple[Any, ...]:

@@ -1,4 +1,4 @@
-"""What is known about each LLM API. Every file here but `base.py` declares one `PROVIDER`, and is found by itself."""
+"""What is known about each LLM API. A file that declares a `PROVIDER` is found by itself."""
 
 import pkgutil
 import re
@@ -9,9 +9,10 @@ from typing import Any
 
 from .base import Endpoint, Provider
 
-_NAMES = sorted({module.name for module in pkgutil.iter_modules(__path__)} - {"base", "openai"})
+_NAMES = sorted({module.name for module in pkgutil.iter_modules(__path__)} - {"openai"})
 # OpenAI's API is the one that others imitate, so it is tried last, and stands in where none is known.
-ALL: list[Provider] = [import_module(f".{name}", __name__).PROVIDER for name in (*_NAMES, "openai")]
+_MODULES = [import_module(f".{name}", __name__) for name in (*_NAMES, "openai")]
+ALL: list[Provider] = [module.PROVIDER for module in _MODULES if hasattr(module, "PROVIDER")]
 _OWNERS = {endpoint: provider for provider in ALL for endpoint in provider.endpoints}
 _PATTERNS = [(re.compile(f"(?:{endpoint.path})/?$"), endpoint) for endpoint in _OWNERS]
 

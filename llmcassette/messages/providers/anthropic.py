@@ -5,6 +5,7 @@ from typing import Any
 
 from ..json_paths import first, objects
 from .base import Endpoint, Part, Provider, Spellings, ToolIds, text_at, tool_call
+from .forms import Draft, Event, Forms, Json, argument_pieces, merge, parsed_arguments, without, words
 
 _EVENTS = [f"{part}_{phase}" for part in ("message", "content_block") for phase in ("start", "delta", "stop")]
 
@@ -29,6 +30,89 @@ def label(data: Any, _event: str | None) -> str | None:
     return "anthropic.types.message.Message" if kind == "message" else None
 
 
+def _compose(draft: Draft, _body: Json) -> Json:
+    content: list[Json] = []
+    if draft.reasoning:
+        content.append({"type": "thinking", "thinking": draft.reasoning, "signature": draft.id})
+    if draft.text or not draft.tool_calls:
+        content.append({"type": "text", "text": draft.text})
+    for call in draft.tool_calls:
+        content.append({"type": "tool_use", "id": f"toolu_{call.id}", "name": call.name, "input": call.value})
+    return {
+        "id": f"msg_{draft.id}",
+        "type": "message",
+        "role": "assistant",
+        "model": draft.model,
+        "content": content,
+        "stop_reason": draft.reason("end_turn", "tool_use", "max_tokens", "refusal"),
+        "stop_sequence": None,
+        "usage": draft.usage("input_tokens", "output_tokens"),
+    }
+
+
+def _assemble(events: list[Event]) -> Json:
+    message: Json = first([data for _, data in events], "*.message")
+    blocks: dict[int, Json] = {}
+    arguments: dict[int, str] = {}
+    for _, data in events:
+        kind, index = data.get("type"), data.get("index")
+        if kind == "content_block_start":
+            blocks[index] = data["content_block"]
+        elif kind == "content_block_delta":
+            delta = without(data["delta"], "type")
+            arguments[index] = arguments.get(index, "") + delta.pop("partial_json", "")
+            if "citation" in delta:
+                delta["citations"] = [delta.pop("citation")]
+            merge(blocks[index], delta, ("text", "thinking", "citations", "content"))
+        elif kind == "message_delta":
+            merge(message, data["delta"] | without(data, "type", "delta", "usage"))
+            message["usage"] |= {name: count for name, count in data.get("usage", {}).items() if count is not None}
+    for index, text in arguments.items():
+        if text:
+            blocks[index]["input"] = parsed_arguments(text)
+    return message | {"content": [*(message.get("content") or ()), *blocks.values()]}
+
+
+def _split(message: Json, _body: Json) -> list[Event]:
+    end = {name: message[name] for name in ("stop_reason", "stop_sequence", "stop_details") if name in message}
+    begun: Json = message | dict.fromkeys(end) | {"content": [], "usage": message["usage"] | {"output_tokens": 0}}
+    chunks: list[Json] = [{"type": "message_start", "message": begun}]
+    for index, block in enumerate(message["content"]):
+        empty, deltas = _block_in_pieces(block)
+        chunks.append({"type": "content_block_start", "index": index, "content_block": block | empty})
+        chunks += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]
+        chunks.append({"type": "content_block_stop", "index": index})
+    usage = without(message["usage"], "cache_creation", "service_tier", "inference_geo")
+    chunks += [{"type": "message_delta", "delta": end, "usage": usage}, {"type": "message_stop"}]
+    return [(chunk["type"], chunk) for chunk in chunks]
+
+
+def _block_in_pieces(block: Json) -> tuple[Json, list[Json]]:
+    """The fields that a block starts without, and the deltas that fill them."""
+    if "input" in block:
+        pieces = argument_pieces(block["input"])
+        return {"input": {}}, [{"type": "input_json_delta", "partial_json": piece} for piece in pieces]
+    if (kind := block["type"]) not in ("text", "thinking"):
+        return {}, []
+    empty: Json = {kind: ""}
+    deltas = [{"type": f"{kind}_delta", kind: word} for word in words(block[kind])]
+    if block.get("citations"):
+        empty["citations"] = []
+        deltas += [{"type": "citations_delta", "citation": each} for each in block["citations"]]
+    if block.get("signature"):
+        empty["signature"] = ""
+        deltas.append({"type": "signature_delta", "signature": block["signature"]})
+    return empty, deltas
+
+
+def _error_body(status: int, message: str) -> Json:
+    kind = _ERRORS.get(status, "api_error" if status >= 500 else "invalid_request_error")
+    return {"type": "error", "error": {"type": kind, "message": message}}
+
+
+FORMS = Forms(_assemble, _split, _compose, paths=(":streamRawPredict", ":rawPredict"))
+_ERRORS = {401: "authentication_error", 402: "billing_error", 403: "permission_error", 404: "not_found_error"}
+_ERRORS |= {413: "request_too_large", 429: "rate_limit_error", 504: "timeout_error", 529: "overloaded_error"}
 _CACHED = ("cache_creation_input_tokens", "cache_read_input_tokens")
 INPUT_TOKENS = (
     *("usage.input_tokens", "message.usage.input_tokens"),
@@ -63,6 +147,7 @@ _ENDPOINTS = (
         label=label,
         chunk_label=label,
         parts=parts,
+        forms=FORMS,
         input_tokens=INPUT_TOKENS,
         output_tokens=OUTPUT_TOKENS,
         ids=(*IDS, "request_id"),
@@ -95,7 +180,7 @@ _KEY: dict[str, tuple[str, ...]] = {"ANTHROPIC_API_KEY": ("ANTHROPIC_AUTH_TOKEN"
 
 PROVIDER = Provider(
     _ENDPOINTS,
-    lambda _, message: {"type": "error", "error": {"type": "invalid_request_error", "message": message}},
+    _error_body,
     passing_errors=("^(?:overloaded|api|timeout|rate_limit|authentication)_error$",),
     hosts={"api.anthropic.com": "", "aws-external-anthropic.*.api.aws": ""},
     key_variables=_KEY,

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from .. import json_paths, json_text
+from .forms import Forms, Json, Vector
 
 Label = str | Callable[[Any, str | None], str | None] | None
 
@@ -86,6 +87,9 @@ class Endpoint:
     # From the JSON of a recorded request, of its answer, and of a request that is spelled otherwise: the answer for
     # that one, or None if it can stay. The flag forbids rounding.
     fit_answer: Callable[[json_text.Text, json_text.Text, json_text.Text, bool], Any] | None = None
+    forms: Forms | None = None
+    # From a request's body and model: an answer with these embeddings, or None if it asks for something else.
+    embed: Callable[[Json, str, Vector], Json | None] | None = None
 
     @property
     def generates(self) -> bool:
@@ -98,6 +102,7 @@ class Provider:
     endpoints: tuple[Endpoint, ...]
     error_body: Callable[[int, str], Any]  # the JSON of a refusal with this status and message
     error_headers: dict[str, str] = field(default_factory=dict)
+    error_names: dict[int, str] = field(default_factory=dict)  # what those headers say instead, by status
     # A bad key or an overload under a status that does not say so, as regular expressions. The first are looked for
     # in the codes and message of an LLM API's error, the second in the error code of any of this cloud's services.
     passing_errors: tuple[str, ...] = ()
@@ -105,6 +110,7 @@ class Provider:
     error_places: tuple[str, ...] = ()  # where a reply or a chunk holds an error, even under status 200
     longest_retry_wait: float = math.inf  # in seconds; told to wait longer, its SDK does not retry
     hosts: dict[str, str] = field(default_factory=dict)  # each domain, with `*`, and the key variable it adds, if any
+    stream_arguments: tuple[str, ...] = ()  # the fields and headers that only a streamed call has
     model_in_path: tuple[str, ...] = ()  # regular expressions whose group is the model's name
 
     # The variables that its SDK needs, each with those that may stand in for it.

@@ -4,8 +4,21 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..json_paths import first, objects, strings
-from . import anthropic, openai
+from . import anthropic, cohere, openai, openai_chat
 from .base import Endpoint, Part, Provider, Spellings, tool_call
+from .forms import (
+    Draft,
+    Event,
+    Forms,
+    Inexpressible,
+    Json,
+    Vector,
+    argument_pieces,
+    merge,
+    parsed_arguments,
+    without,
+    words,
+)
 
 _SHAPES = "bedrock-runtime."
 _METRICS = "amazon-bedrock-invocationMetrics"
@@ -52,6 +65,127 @@ def _invoke_parts(data: Any) -> Iterator[Part]:
         yield Part("text", text)
 
 
+def _compose(draft: Draft, _body: Json) -> Json:
+    content: list[Json] = []
+    if draft.reasoning:
+        content.append({"reasoningContent": {"reasoningText": {"text": draft.reasoning, "signature": draft.id}}})
+    if draft.text or not draft.tool_calls:
+        content.append({"text": draft.text})
+    for call in draft.tool_calls:
+        content.append({"toolUse": {"toolUseId": f"tooluse_{call.id}", "name": call.name, "input": call.value}})
+    return {
+        "output": {"message": {"role": "assistant", "content": content}},
+        "stopReason": draft.reason("end_turn", "tool_use", "max_tokens", "content_filtered"),
+        "usage": draft.usage("inputTokens", "outputTokens", "totalTokens"),
+        "metrics": {"latencyMs": 1},
+    }
+
+
+def _assemble(events: list[Event]) -> Json:
+    whole: Json = {}
+    blocks: dict[int, Json] = {}
+    for name, data in events:
+        if name in ("messageStop", "metadata"):
+            whole |= without(data, "p")
+        elif piece := first(data, "start", "delta"):
+            if "citation" in piece:
+                piece = {"citations": [piece["citation"]]}
+            elif "reasoningContent" in piece and "redactedContent" not in piece["reasoningContent"]:
+                piece = {"reasoningContent": {"reasoningText": piece["reasoningContent"]}}
+            elif isinstance(piece.get("toolResult"), list):
+                piece = {"toolResult": {"content": piece["toolResult"]}}
+            merge(blocks.setdefault(data["contentBlockIndex"], {}), piece, ("text", "input", "citations", "content"))
+    for block in blocks.values():
+        if "toolUse" in block:
+            block["toolUse"]["input"] = parsed_arguments(block["toolUse"].get("input", ""))
+        if "citations" in block:
+            block["citationsContent"] = {
+                "content": [{"text": block.pop("text", "")}],
+                "citations": block.pop("citations"),
+            }
+    return {"output": {"message": {"role": "assistant", "content": [*blocks.values()]}}} | whole
+
+
+def _split(whole: Json, _body: Json) -> list[Event]:
+    message = whole["output"]["message"]
+    events: list[Event] = [("messageStart", {"role": message["role"]})]
+    for index, block in enumerate(message["content"]):
+        place, (start, deltas) = {"contentBlockIndex": index}, _block_in_pieces(block)
+        events += [("contentBlockStart", place | {"start": start})] if start else []
+        events += [("contentBlockDelta", place | {"delta": delta}) for delta in deltas]
+        events.append(("contentBlockStop", place))
+    stop = {name: whole[name] for name in ("stopReason", "additionalModelResponseFields") if name in whole}
+    return [*events, ("messageStop", stop), ("metadata", without(whole, "output", *stop))]
+
+
+def _block_in_pieces(block: Json) -> tuple[Json | None, list[Json]]:
+    """What starts a block, if anything does, and the deltas that fill it."""
+    if call := block.get("toolUse"):
+        deltas = [{"toolUse": {"input": piece}} for piece in argument_pieces(call["input"])]
+        return {"toolUse": without(call, "input")}, deltas
+    if result := block.get("toolResult"):
+        return {"toolResult": without(result, "content")}, [{"toolResult": result["content"]}]
+    if thought := first(block, "reasoningContent.reasoningText"):
+        pieces = [*({"text": word} for word in words(thought["text"])), without(thought, "text")]
+        return None, [{"reasoningContent": piece} for piece in pieces if piece]
+    if texts := [*strings(block, "text", "citationsContent.content.*.text")]:
+        citations: list[Json] = [{"citation": each} for each in objects(block, "citationsContent.citations.*")]
+        return None, [*({"text": word} for word in words("".join(texts)) or [""]), *citations]
+    return None, [block]
+
+
+def _assemble_invoked(events: list[Event]) -> Json:
+    chunks = [without(data, _METRICS) for _, data in events]
+    if "messageStart" in chunks[0]:  # Nova wraps each event of Converse in its name
+        return _assemble([event for chunk in chunks for event in chunk.items()])
+    if chunks[0].get("type") == "message_start":
+        return anthropic.FORMS.assemble([(None, chunk) for chunk in chunks])
+    if first(chunks, "0.choices.0.delta") is not None:
+        return openai_chat.CHAT.assemble([(None, chunk) for chunk in chunks])
+    if not chunks[0].keys() & {"completion", "generation", "outputText"}:
+        raise Inexpressible("the two forms of this model's answers are not known")
+    whole: Json = {}
+    for chunk in chunks:
+        merge(whole, chunk, ("completion", "generation", "outputText"))
+    if "outputText" not in whole:
+        return whole
+    result = {"tokenCount": whole.get("totalOutputTextTokenCount"), "outputText": whole["outputText"]}
+    result["completionReason"] = whole.get("completionReason")
+    return {"inputTextTokenCount": whole.get("inputTextTokenCount"), "results": [result]}
+
+
+def _split_invoked(whole: Json, body: Json) -> list[Event]:
+    if first(whole, "output.message"):
+        chunks = [{str(name): data} for name, data in _split(whole, body)]
+    elif whole.get("type") == "message":
+        chunks = [data for _, data in anthropic.FORMS.split(whole, body)]
+    elif first(whole, "choices.0.message"):
+        chunks = [data for _, data in openai_chat.CHAT.split(whole, {"stream_options": {"include_usage": True}})]
+    elif result := first(whole, "results.0"):
+        counts = {"index": 0, "totalOutputTextTokenCount": result["tokenCount"]}
+        chunks = [without(whole, "results") | without(result, "tokenCount") | counts]
+    elif whole.keys() & {"completion", "generation"}:
+        chunks = [whole]
+    else:
+        raise Inexpressible("the two forms of this model's answers are not known")
+    return [("chunk", chunk) for chunk in chunks]
+
+
+def _compose_invoked(draft: Draft, body: Json) -> Json:
+    if "anthropic_version" not in body or not anthropic.FORMS.compose:
+        raise Inexpressible("of the models behind InvokeModel, replies can be scripted only for Anthropic's")
+    return anthropic.FORMS.compose(draft, body)
+
+
+def _embed(body: Json, model: str, vector: Vector) -> Json | None:
+    if "texts" in body:
+        return cohere.embed(body, model, vector)
+    if "embed" not in model or "inputText" not in body:
+        return None
+    size = first(body, "dimensions", "embeddingConfig.outputEmbeddingLength") or (1536 if "text-v1" in model else 1024)
+    return {"embedding": vector(body["inputText"], size), "inputTextTokenCount": len(body["inputText"]) // 4 + 1}
+
+
 _ENDPOINTS = (
     Endpoint(
         "/model/.+/converse(?:-stream)?",
@@ -60,6 +194,7 @@ _ENDPOINTS = (
         label=f"{_SHAPES}ConverseResponse",
         chunk_label=_event_shape,
         parts=_converse_parts,
+        forms=Forms(_assemble, _split, _compose, "eventstream", paths=("/converse-stream", "/converse")),
         input_tokens=("usage.inputTokens", *(f"+{path}" for path in _CACHED)),
         output_tokens=("usage.outputTokens",),
         tool_call_ids=("output.message.content.*.toolUse.toolUseId", "start.toolUse.toolUseId"),
@@ -84,6 +219,15 @@ _ENDPOINTS = (
         label=lambda data, event: anthropic.label(data, event) or f"{_SHAPES}InvokeModelResponse",
         chunk_label=lambda data, event: anthropic.label(data, event) or f"{_SHAPES}PayloadPart",
         parts=_invoke_parts,
+        forms=Forms(
+            _assemble_invoked,
+            _split_invoked,
+            _compose_invoked,
+            "eventstream",
+            has_envelope=True,
+            paths=("/invoke-with-response-stream", "/invoke"),
+        ),
+        embed=_embed,
         input_tokens=(f"{_METRICS}.inputTokenCount", *anthropic.INPUT_TOKENS, *_OTHER_INPUT_TOKENS),
         output_tokens=(f"{_METRICS}.outputTokenCount", *anthropic.OUTPUT_TOKENS, *_OTHER_OUTPUT_TOKENS),
         ids=anthropic.IDS,
@@ -103,6 +247,17 @@ PROVIDER = Provider(
     _ENDPOINTS,
     lambda _, message: {"message": message},
     error_headers={"x-amzn-errortype": "ValidationException"},
+    error_names={
+        **dict.fromkeys(range(500, 600), "InternalServerException"),
+        401: "UnrecognizedClientException",
+        403: "AccessDeniedException",
+        404: "ResourceNotFoundException",
+        408: "ModelTimeoutException",
+        424: "ModelErrorException",
+        429: "ThrottlingException",
+        503: "ServiceUnavailableException",
+    },
+    stream_arguments=("x-amzn-bedrock-accept",),
     passing_errors=("bearer token has expired", "authentication failed"),
     passing_cloud_errors=(
         "(?:UnrecognizedClient|ExpiredToken|InvalidSignature|IncompleteSignature|MissingAuthenticationToken)(?:Exception)?",

@@ -1,10 +1,12 @@
 """Cohere's v2 chat API, and its embeddings."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from ..json_paths import first, objects
 from .base import Endpoint, Part, Provider, Spellings, ToolIds, tool_call
+from .forms import Draft, Event, Forms, Inexpressible, Json, Vector, merge, without, words
 
 _TYPES = "cohere.v2.types."
 _EVENTS = (
@@ -33,6 +35,71 @@ def _event_label(data: Any, _event: str | None) -> str | None:
     return f"{_TYPES}v2chat_stream_response.{kind.title().replace('-', '')}V2ChatStreamResponse"
 
 
+def _compose(draft: Draft, _body: Json) -> Json:
+    content = [{"type": "thinking", "thinking": draft.reasoning}] if draft.reasoning else []
+    if draft.text or not draft.tool_calls:
+        content.append({"type": "text", "text": draft.text})
+    calls = [
+        {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+        for call in draft.tool_calls
+    ]
+    return {
+        "id": draft.id,
+        "message": {"role": "assistant", "content": content} | ({"tool_calls": calls} if calls else {}),
+        "finish_reason": draft.reason("COMPLETE", "TOOL_CALL", "MAX_TOKENS", "ERROR"),
+        "usage": dict.fromkeys(("billed_units", "tokens"), draft.usage("input_tokens", "output_tokens")),
+    }
+
+
+def _assemble(events: list[Event]) -> Json:
+    whole: Json = {"message": {}}
+    for _, data in events:
+        delta = data.get("delta") or {}
+        merge(whole, without(data, "type", "index", "delta", "logprobs") | without(delta, "message"))
+        for name, value in (delta.get("message") or {}).items():
+            if isinstance(value, str) and value:
+                merge(whole["message"], {name: value}, ("tool_plan",))
+            elif isinstance(value, dict) and data["type"].endswith("-start"):
+                whole["message"].setdefault(name, []).append(value)
+            elif isinstance(value, dict):
+                merge(whole["message"][name][-1], value, ("text", "thinking", "arguments"))
+    return whole
+
+
+def _split(whole: Json, _body: Json) -> list[Event]:
+    def chunk(kind: str, index: int, **said: Any) -> Json:
+        return {"type": kind, "index": index} | ({"delta": {"message": said}} if said else {})
+
+    message = whole["message"]
+    chunks = [{"type": "message-start", "id": whole["id"], "delta": {"message": {"role": message["role"]}}}]
+    for word in words(message.get("tool_plan") or ""):
+        chunks.append(without(chunk("tool-plan-delta", 0, tool_plan=word), "index"))
+    for index, block in enumerate(objects(message, "content.*")):
+        chunks.append(chunk("content-start", index, content=block | {block["type"]: ""}))
+        chunks += [chunk("content-delta", index, content={block["type"]: each}) for each in words(block[block["type"]])]
+        chunks.append(chunk("content-end", index))
+    for index, call in enumerate(objects(message, "tool_calls.*")):
+        function = call["function"]
+        chunks.append(chunk("tool-call-start", index, tool_calls=call | {"function": function | {"arguments": ""}}))
+        for word in words(function["arguments"]):
+            chunks.append(chunk("tool-call-delta", index, tool_calls={"function": {"arguments": word}}))
+        chunks.append(chunk("tool-call-end", index))
+    for index, citation in enumerate(objects(message, "citations.*")):
+        chunks += [chunk("citation-start", index, citations=citation), chunk("citation-end", index)]
+    chunks.append({"type": "message-end", "delta": without(whole, "id", "message")})
+    return [(each["type"], each) for each in chunks]
+
+
+def embed(body: Json, _model: str, vector: Vector) -> Json:
+    kinds = body.get("embedding_types")
+    if kinds and kinds != ["float"]:
+        raise Inexpressible("embeddings can be scripted only as floats")
+    vectors = [vector(text, body.get("output_dimension") or 1024) for text in body["texts"]]
+    kind = "embeddings_by_type" if kinds else "embeddings_floats"
+    embeddings = {"float": vectors} if kinds else vectors
+    return {"id": "scripted", "response_type": kind, "texts": body["texts"], "embeddings": embeddings}
+
+
 def _tokens(name: str) -> tuple[str, ...]:
     return tuple(f"{usage}.{kind}.{name}" for kind in ("tokens", "billed_units") for usage in ("usage", "delta.usage"))
 
@@ -44,6 +111,7 @@ _CHAT = Endpoint(
     label=f"{_TYPES}v2chat_response.V2ChatResponse",
     chunk_label=_event_label,
     parts=_parts,
+    forms=Forms(_assemble, _split, _compose, ends_in_done=True),
     input_tokens=_tokens("input_tokens"),
     output_tokens=_tokens("output_tokens"),
     ids=("id",),
@@ -53,15 +121,19 @@ _CHAT = Endpoint(
     spellings=Spellings(messages=("messages.*", "messages.*.content.*"), texts=("messages.*.content",)),
 )
 _EMBED = Endpoint(
-    "/v[12]/embed",
+    "/v1/embed",
     ("model texts", "model input_type"),
     ("embeddings",),
     input_tokens=("meta.billed_units.input_tokens",),
     server_ids=("id",),
+    embed=embed,
+)
+_EMBED_2 = replace(
+    _EMBED, path="/v2/embed", embed=lambda body, *rest: embed({"embedding_types": ["float"]} | body, *rest)
 )
 
 PROVIDER = Provider(
-    (_CHAT, _EMBED),
+    (_CHAT, _EMBED, _EMBED_2),
     lambda _, message: {"message": message},
     hosts=dict.fromkeys(("cohere.com", "cohere.ai"), "CO_API_KEY"),
     key_variables={"CO_API_KEY": ("COHERE_API_KEY",)},

@@ -5,8 +5,12 @@ from typing import Any
 
 from ..json_paths import first, objects, strings
 from .base import Endpoint, Part, Provider, Spellings, ToolIds, tool_call
+from .forms import Draft, Event, Forms, Inexpressible, Json, Vector, merge, without, words
 
 _RESPONSE = "google.genai.types.GenerateContentResponse"
+_JOINED = ("parts", "citations", "citationSources", "chosenCandidates", "topCandidates")
+_ERRORS = {401: "UNAUTHENTICATED", 403: "PERMISSION_DENIED", 404: "NOT_FOUND", 429: "RESOURCE_EXHAUSTED"}
+_ERRORS |= {503: "UNAVAILABLE", 504: "DEADLINE_EXCEEDED"}
 _TOOL_IDS = ToolIds("contents.*.parts.*", ("functionCall.id",), ("functionResponse.id",))
 
 
@@ -18,6 +22,84 @@ def _parts(data: Any) -> Iterator[Part]:
             yield Part("reasoning" if part.get("thought") else "text", part.get("text"), choice=index)
             for call in objects(part, "functionCall"):
                 yield from tool_call(call.get("name"), first(call, "args"), object(), index)
+
+
+def _compose(draft: Draft, _body: Json) -> Json:
+    parts: list[Json] = [{"text": draft.reasoning, "thought": True}] if draft.reasoning else []
+    if draft.text or not draft.tool_calls:
+        parts.append({"text": draft.text})
+    parts += [{"functionCall": {"id": call.id, "name": call.name, "args": call.value}} for call in draft.tool_calls]
+    reason = draft.reason("STOP", "STOP", "MAX_TOKENS", "SAFETY")
+    return {
+        "candidates": [{"index": 0, "content": {"role": "model", "parts": parts}, "finishReason": reason}],
+        "usageMetadata": draft.usage("promptTokenCount", "candidatesTokenCount", "totalTokenCount"),
+        "modelVersion": draft.model,
+        "responseId": draft.id,
+    }
+
+
+def _assemble(events: list[Event]) -> Json:
+    whole: Json = {}
+    candidates: dict[int, Json] = {}
+    for _, chunk in events:
+        whole |= without(chunk, "candidates")
+        for candidate in objects(chunk, "candidates.*"):
+            merge(candidates.setdefault(candidate.get("index") or 0, {}), candidate, _JOINED)
+    for content in objects(candidates, "*.content"):
+        if "parts" in content:
+            content["parts"] = _with_texts_joined(content["parts"])
+    return whole | ({"candidates": [candidates[index] for index in sorted(candidates)]} if candidates else {})
+
+
+def _with_texts_joined(parts: list[Json]) -> list[Json]:
+    joined: list[Json] = []
+    for part in parts:
+        if first(part, "functionCall.willContinue", "functionCall.partialArgs"):
+            raise Inexpressible("the arguments of a tool call are streamed in parts")
+        last = joined[-1] if joined else {}
+        is_same_kind = "text" in last and "text" in part and last.get("thought") == part.get("thought")
+        if is_same_kind and "thoughtSignature" not in last:
+            merge(last, part, ("text",))
+        elif part != {"text": ""} or not joined:
+            joined.append(part)
+    return joined
+
+
+def _split(whole: Json, _body: Json) -> list[Event]:
+    pieces: list[Json] = []
+    for candidate in objects(whole, "candidates.*"):
+        parts: list[Json] = []
+        for part in objects(candidate, "content.parts.*"):
+            texts = words(part.get("text") or "")
+            parts += [without(part, "thoughtSignature") | {"text": text} for text in texts[:-1]]
+            parts.append(part | {"text": texts[-1]} if texts else part)
+        contents = [{"content": candidate["content"] | {"parts": [part]}} for part in parts]
+        pieces += [{"index": candidate.get("index") or 0} | content for content in contents[:-1]]
+        pieces.append(candidate | contents[-1] if contents else candidate)
+    chunks = [without(whole, "usageMetadata") | {"candidates": [piece]} for piece in pieces[:-1]]
+    return [(None, chunk) for chunk in (*chunks, whole | {"candidates": pieces[-1:]} if pieces else whole)]
+
+
+def _embed(body: Json, model: str, vector: Vector) -> Json | None:
+    def embedding(asked: Json) -> Json:
+        text = (
+            asked["content"] if isinstance(asked["content"], str) else "".join(strings(asked, "content.parts.*.text"))
+        )
+        size = first([asked, body], "0.outputDimensionality", "1.*.outputDimensionality")
+        usual = 3072 if model.startswith("gemini") else 768
+        return {"values": vector(text or asked["content"], usual if size is None else size)}
+
+    if "requests" in body:
+        return {"embeddings": [*map(embedding, body["requests"])]}
+    if first(body, "instances.0.content") is not None:
+        statistics = {"statistics": {"truncated": False, "token_count": 1}}
+        return {"predictions": [{"embeddings": embedding(each) | statistics} for each in body["instances"]]}
+    return {"embedding": embedding(body)} if "content" in body else None
+
+
+def _error_body(status: int, message: str) -> Json:
+    name = _ERRORS.get(status, "INTERNAL" if status >= 500 else "INVALID_ARGUMENT")
+    return {"error": {"code": status, "message": message, "status": name}}
 
 
 def _alone_or_in_array(*paths: str) -> tuple[str, ...]:
@@ -74,6 +156,13 @@ _ENDPOINTS = (
         label=lambda data, _: _RESPONSE if isinstance(data, dict) else None,
         chunk_label=_RESPONSE,
         parts=_parts,
+        forms=Forms(
+            _assemble,
+            _split,
+            _compose,
+            paths=(":streamGenerateContent", ":generateContent"),
+            framing_parameter=("alt", "sse"),
+        ),
         input_tokens=("usageMetadata.promptTokenCount", "+usageMetadata.toolUsePromptTokenCount"),
         output_tokens=("usageMetadata.candidatesTokenCount", "+usageMetadata.thoughtsTokenCount"),
         ids=_alone_or_in_array("responseId"),
@@ -88,6 +177,7 @@ _ENDPOINTS = (
         "/models/[^/]+:(?:countTokens|computeTokens|embedContent|batchEmbedContents|predict)",
         ("contents", "content", "requests", "instances", "generateContentRequest"),
         ("totalTokens", "tokensInfo", "embedding", "embeddings", "predictions"),
+        embed=_embed,
         spellings=_SPELLINGS,
         request_tool_ids=_TOOL_IDS,
     ),
@@ -117,7 +207,7 @@ _ENDPOINTS = (
 
 PROVIDER = Provider(
     _ENDPOINTS,
-    lambda status, message: {"error": {"code": status, "message": message, "status": "INVALID_ARGUMENT"}},
+    _error_body,
     passing_errors=("^(?:UNAUTHENTICATED|UNAVAILABLE|RESOURCE_EXHAUSTED|DEADLINE_EXCEEDED)$", "unregistered callers"),
     passing_cloud_errors=(r"API_KEY_\w+|ACCESS_TOKEN_EXPIRED|CONSUMER_SUSPENDED|(?-i:(?:userR|r)ateLimitExceeded)",),
     hosts=dict.fromkeys(("generativelanguage.googleapis.com", "*aiplatform.*googleapis.com"), ""),

@@ -5,6 +5,7 @@ from typing import Any
 
 from ..json_paths import first, objects
 from .base import Endpoint, Part, Provider, Spellings, ToolIds, tool_call
+from .forms import Draft, Event, Forms, Json, Vector, merge, without, words
 
 _TYPES = "ollama._types."
 _SECOND = 10**9
@@ -18,6 +19,49 @@ def _parts(data: Any) -> Iterator[Part]:
         yield from tool_call(call.get("name"), call.get("arguments"), object())
 
 
+def _compose(draft: Draft, body: Json) -> Json:
+    said: Json = {"thinking": draft.reasoning} if draft.reasoning else {}
+    if "messages" not in body:
+        draft.require_no_tools()
+        said["response"] = draft.text
+    else:
+        calls = [{"id": each.id, "function": {"name": each.name, "arguments": each.value}} for each in draft.tool_calls]
+        said = {
+            "message": {"role": "assistant", "content": draft.text} | said | ({"tool_calls": calls} if calls else {})
+        }
+    end = {"done": True, "done_reason": draft.finish} | _DURATIONS | draft.usage("prompt_eval_count", "eval_count")
+    return {"model": draft.model, "created_at": "1970-01-01T00:00:00Z"} | said | end
+
+
+def _assemble(events: list[Event]) -> Json:
+    whole: Json = {}
+    for _, chunk in events:
+        merge(whole, chunk, ("content", "response", "thinking", "tool_calls", "images", "logprobs"))
+    return whole
+
+
+def _split(whole: Json, _body: Json) -> list[Event]:
+    is_chat = "message" in whole
+    said, text = (whole["message"], "content") if is_chat else (whole, "response")
+    pieces: list[Json] = [{name: word} for name in ("thinking", text) for word in words(said.get(name) or "")]
+    if said.get("tool_calls"):
+        pieces.append({"tool_calls": said["tool_calls"]})
+    head = {name: whole[name] for name in ("model", "created_at") if name in whole} | {"done": False}
+    last = without(said, "thinking", "tool_calls") | {text: ""}
+    if is_chat:
+        chunks = [head | {"message": {"role": said["role"], text: ""} | piece} for piece in pieces]
+        return [(None, chunk) for chunk in (*chunks, whole | {"message": last})]
+    return [(None, chunk) for chunk in (*(head | {text: ""} | piece for piece in pieces), last)]
+
+
+def _embed(body: Json, model: str, vector: Vector) -> Json:
+    size = body.get("dimensions") or 768
+    if "prompt" in body:
+        return {"embedding": vector(body["prompt"], size)}
+    inputs = body["input"] if isinstance(body["input"], list) else [body["input"]]
+    return {"model": model, "embeddings": [vector(each, size) for each in inputs], "prompt_eval_count": len(inputs)}
+
+
 def _generation(path: str, label: str) -> Endpoint:
     return Endpoint(
         path,
@@ -26,6 +70,7 @@ def _generation(path: str, label: str) -> Endpoint:
         label=label,
         chunk_label=label,
         parts=_parts,
+        forms=Forms(_assemble, _split, _compose, "ndjson"),
         input_tokens=("prompt_eval_count",),
         output_tokens=("eval_count",),
         tool_call_ids=("message.tool_calls.*.id",),
@@ -47,8 +92,9 @@ _ENDPOINTS = (
         label=f"{_TYPES}EmbedResponse",
         input_tokens=("prompt_eval_count",),
         constants=_DURATIONS,
+        embed=_embed,
     ),
-    Endpoint("/api/embeddings", ("model prompt",), ("embedding",), label=f"{_TYPES}EmbeddingsResponse"),
+    Endpoint("/api/embeddings", ("model prompt",), ("embedding",), label=f"{_TYPES}EmbeddingsResponse", embed=_embed),
     Endpoint("^/api/tags", (), ("models",), label=f"{_TYPES}ListResponse", incidental=("models.*.modified_at",)),
     Endpoint("^/api/ps", (), ("models",), label=f"{_TYPES}ProcessResponse", incidental=("models.*.expires_at",)),
     Endpoint(

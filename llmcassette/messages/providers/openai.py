@@ -9,6 +9,9 @@ from typing import Any
 from .. import json_text
 from ..json_paths import first, objects, strings
 from .base import Endpoint, Part, Provider, Spellings, ToolIds, text_at, tool_call
+from .forms import Json, Vector
+from .openai_chat import CHAT, COMPLETIONS
+from .openai_responses import RESPONSES
 
 _TYPES = "openai.types."
 _PAGE = "openai.pagination.SyncPage"
@@ -113,6 +116,25 @@ def _floats(packed: bytes) -> list[float]:
     return list(struct.unpack(f"<{len(packed) // 4}f", packed))
 
 
+def _embed(body: Json, model: str, vector: Vector) -> Json:
+    given = body["input"]
+    inputs = given if isinstance(given, list) and not isinstance(first(given, "0"), int) else [given]  # ints are tokens
+    size = first(body, "dimensions", "output_dimension")
+    size = (3072 if model.endswith("3-large") else 1536) if size is None else size
+    vectors: list[Any] = [vector(each, size) for each in inputs]
+    if body.get("encoding_format") == "base64":
+        vectors = [base64.b64encode(struct.pack(f"<{size}f", *each)).decode() for each in vectors]
+    data = [{"object": "embedding", "index": index, "embedding": each} for index, each in enumerate(vectors)]
+    usage = dict.fromkeys(("prompt_tokens", "total_tokens"), len(str(given)) // 4 + 1)
+    return {"object": "list", "data": data, "model": model, "usage": usage}
+
+
+def _error_body(status: int, message: str) -> Json:
+    kind = "server_error" if status >= 500 else "requests" if status == 429 else "invalid_request_error"
+    code = {401: "invalid_api_key", 429: "rate_limit_exceeded"}.get(status, "llmcassette")
+    return {"error": {"message": message, "type": kind, "param": None, "code": code}}
+
+
 # Not `temperature` or `top_p`: compatible servers have defaults of their own for them.
 _SAMPLING_DEFAULTS = {"n": 1, "frequency_penalty": 0, "presence_penalty": 0}
 _TOOL_DEFAULTS = {"tool_choice": "auto", "parallel_tool_calls": True}
@@ -140,6 +162,7 @@ _ENDPOINTS = (
     Endpoint(
         "/chat/completions",
         ("messages",),
+        forms=CHAT,
         label=f"{_TYPES}chat.chat_completion.ChatCompletion",
         chunk_label=f"{_TYPES}chat.chat_completion_chunk.ChatCompletionChunk",
         tool_call_ids=("choices.*.message.tool_calls.*.id", "choices.*.delta.tool_calls.*.id"),
@@ -163,6 +186,7 @@ _ENDPOINTS = (
     Endpoint(
         "/completions",
         ("model prompt", "prompt max_tokens"),
+        forms=COMPLETIONS,
         spellings=Spellings(defaults=_SAMPLING_DEFAULTS | {"best_of": 1, "echo": False}),
         label=f"{_TYPES}completion.Completion",
         chunk_label=f"{_TYPES}completion.Completion",
@@ -174,6 +198,7 @@ _ENDPOINTS = (
         ("data.0.embedding", "usage.prompt_tokens"),
         spellings=Spellings(defaults={"encoding_format": ("float", "base64")}),
         fit_answer=_embeddings_as_asked,
+        embed=_embed,
         label=f"{_TYPES}create_embedding_response.CreateEmbeddingResponse",
         input_tokens=("usage.prompt_tokens", "usage.total_tokens"),
         ids=("id",),
@@ -187,6 +212,7 @@ _ENDPOINTS = (
         label=_response_object,
         chunk_label=_response_event,
         parts=_response_parts,
+        forms=RESPONSES,
         input_tokens=_whole_or_streamed("usage.input_tokens"),
         output_tokens=_whole_or_streamed("usage.output_tokens"),
         constants={"obfuscation": "", **dict.fromkeys(_whole_or_streamed("created_at"), 0)}
@@ -277,9 +303,8 @@ _AZURE_KEY: dict[str, tuple[str, ...]] = {"AZURE_OPENAI_API_KEY": ("AZURE_OPENAI
 
 PROVIDER = Provider(
     _ENDPOINTS,
-    lambda _, message: {
-        "error": {"message": message, "type": "invalid_request_error", "param": None, "code": "llmcassette"}
-    },
+    _error_body,
+    stream_arguments=("stream_options",),
     passing_errors=(
         "^(?:server_error|internal_(?:server_)?error|service_unavailable(?:_error)?|slow_down|insufficient_quota)$",
         "overloaded|rate.limit(?:.exceeded|.reached|ed)|too.many.requests|capacity.exceeded|over capacity",

@@ -1,0 +1,38 @@
+"""A session's calls as `cassette.calls` shows them. Nothing here is scrubbed, or ever stored."""
+
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from ..errors import CassetteError
+from ..messages import capture
+from ..messages.recording import FORMAT, Recording, Request, Response
+from ..scrub.secret_patterns import is_secret_header
+from .answers import Answer, LiveCall, Replay, Sent
+
+
+def as_sent(sent: Sent) -> Request:
+    """With all its headers but the credentials, which a failing assertion would print."""
+    pairs = ((name.lower(), value) for name, value in sent.headers.items())
+    texts = {name: value.decode("latin-1") if isinstance(value, bytes) else str(value) for name, value in pairs}
+    headers = {name: value for name, value in texts.items() if not is_secret_header(name, value)}
+    return replace(capture.capture_request(*sent), headers=headers)
+
+
+def as_received(call: LiveCall) -> Response:
+    """Its status is 0 until it has ended."""
+    if call.received is None:
+        return Response(0)
+    head, content, error = call.received
+    headers = capture.grouped(head.headers)
+    with suppress(CassetteError):
+        headers, content = capture.plain_body(headers, content, partial=error is not None)
+    return capture.capture_response(call.request, head.status, head.reason, headers, content, error)
+
+
+def recording_of(sent: Sent, answer: Answer, test_id: str | None) -> Recording:
+    if isinstance(answer, Replay):
+        response = answer.response
+    else:
+        response = as_received(answer) if isinstance(answer, LiveCall) else Response(0)
+    return Recording(as_sent(sent), response, test_id, format=FORMAT)
