@@ -26,7 +26,7 @@ def form_of(request: Request) -> str:
     asked = body_of(request).get("stream")
     if asked is None and address.endpoint:
         asked = address.endpoint.request_defaults.get("stream")
-    return "stream" if asked else "whole"
+    return "stream" if asked is True else "whole"
 
 
 def whole_address(address: Address) -> Address:
@@ -52,15 +52,15 @@ def response_of(whole: Json, forms: Forms, request: Request) -> Response:
 def as_asked(recording: Recording, request: Request) -> Recording:
     """For a request that may differ from the recorded one in whether it streams. Raises `Inexpressible`."""
     endpoint, old = request.address.endpoint, recording.response
-    if endpoint is None or old.status >= 300:
+    forms, body = endpoint and endpoint.forms, body_of(request)
+    if old.status >= 300:
         return recording
-    forms, body = endpoint.forms, body_of(request)
     if form_of(request) == form_of(recording.request):
         if not forms or body.get("stream_options") == body_of(recording.request).get("stream_options"):
             return recording
         asked = tuple(each for each in old.payloads if not forms.is_unasked(each.data, body))
         return replace(recording, response=replace(old, payloads=asked))
-    if forms is None:
+    if not forms:
         raise Inexpressible("the two forms of this API are not known")
     try:
         new = response_of(_whole(old, forms), forms, request)
@@ -75,7 +75,8 @@ def _whole(response: Response, forms: Forms) -> Any:
         raise Inexpressible(f"the answer ended early ({response.error.kind})")
     if not response.is_streaming and isinstance(body := response.body, dict):
         return body
-    events: list[Event] = [(each.event, each.data) for each in response.payloads if each.json or each.data.strip()]
+    chunks = (each for each in response.payloads if each.json or each.data.strip() not in ("", "[DONE]"))
+    events: list[Event] = [(each.event, each.data) for each in chunks]
     if not response.is_streaming:
         events = [(None, chunk) for chunk in response.body]
     elif (last := response.tail.strip().rpartition("data:")[2].encode()) and json_text.is_document(last):

@@ -98,7 +98,7 @@ for piece in iter(answer.read1, b""): print(piece)"""
 
 def test_only_model_calls_count_and_an_unreached_fault_fails(client, server, path):
     server.routes["/tool"] = as_json({})
-    unreached = pytest.raises(CassetteError, match="fault for call 2 was never reached: the block made 1 model call$")
+    unreached = pytest.raises(CassetteError, match=r"fault for call 2 was never reached: the block made 1 model call$")
     with unreached, llmcassette.use(path, faults={2: steps.timeout()}):
         requests.post(f"{server.url}/tool", json={})
         ask(client, "a")

@@ -17,8 +17,6 @@ from helpers import ask, python, user
 import llmcassette
 from llmcassette import CassetteError, CassetteMiss, steps
 
-pytestmark = pytest.mark.recent_clients
-
 # The reasons that each API gives for a tool call and for `finish="length"`.
 FINISHES = {
     sdks.chat: ("tool_calls", "length"),
@@ -38,6 +36,7 @@ def offline(closed_port):
     return openai.OpenAI(base_url=f"{closed_port}/v1", api_key="k", max_retries=0)
 
 
+@pytest.mark.filterwarnings("ignore:The `__fields__` attribute")
 @pytest.mark.parametrize("call", FINISHES)
 def test_each_sdk_hears_the_same_reply_plain_and_streamed(call, closed_port):
     full = steps.reply(TEXT, [steps.tool_call(*CALLS[0]), CALLS[1]], reasoning="Let me think.")
@@ -50,11 +49,27 @@ def test_each_sdk_hears_the_same_reply_plain_and_streamed(call, closed_port):
     assert cassette.all_played and cassette.play_count == 4
 
 
+def test_googles_interactions_and_claude_behind_invoke_model(closed_port):
+    reply = steps.reply("one two", CALLS, reasoning="Hm.")
+    with llmcassette.script(*[reply] * 4) as cassette, genai.Client(http_options={"base_url": closed_port}) as google:
+        assert google.interactions.create(model="m", input="hi").steps[2].arguments == CALLS[0][1]
+        events = google.interactions.create(model="m", input="hi", stream=True)
+        assert [each.delta.text for each in events if each.event_type == "step.delta" and each.index == 1] == [
+            "one",
+            " two",
+        ]
+        api = anthropic.AnthropicBedrock(base_url=closed_port, aws_region="us-east-1").messages
+        with api.stream(model="m", max_tokens=9, messages=user("hi")) as stream:
+            assert stream.get_final_text() == api.create(model="m", max_tokens=9, messages=user("hi")).content[1].text
+    assert [each.text for each in cassette.calls] == ["one two"] * 4
+
+
 def test_completions_and_ollamas_generate(offline, closed_port):
     with llmcassette.script(*["one two"] * 4):
         assert offline.completions.create(model="m", prompt="p").choices[0].text == "one two"
-        chunks = offline.completions.create(model="m", prompt="p", stream=True)
-        assert [each.choices[0].text for each in chunks] == ["one", " two", ""]
+        strict = openai.OpenAI(base_url=f"{closed_port}/v1", **sdks.STRICT)
+        chunks = strict.completions.create(model="m", prompt="p", stream=True)
+        assert [(each.choices[0].text, each.choices[0].finish_reason) for each in chunks] == [("one two", "stop")]
         assert ollama.Client(closed_port).generate("m", "p").response == "one two"
         chunks = ollama.Client(closed_port).generate("m", "p", stream=True)
         assert [each.response for each in chunks] == ["one", " two", ""]
@@ -159,9 +174,9 @@ def test_no_mode_or_ignored_host_lets_a_model_call_out(client, server, mode, mon
 def test_a_decorated_coroutine_starts_its_script_anew_each_time(closed_port):
     @llmcassette.script("one two")
     async def run():
-        async with anthropic.AsyncAnthropic(base_url=closed_port) as client:
-            async with client.messages.stream(model="m", max_tokens=9, messages=user("q")) as stream:
-                return [text async for text in stream.text_stream]
+        client = anthropic.AsyncAnthropic(base_url=closed_port)
+        async with client, client.messages.stream(model="m", max_tokens=9, messages=user("q")) as stream:
+            return [text async for text in stream.text_stream]
 
     assert asyncio.run(run()) == asyncio.run(run()) == ["one", " two"]
 

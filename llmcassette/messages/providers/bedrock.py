@@ -142,11 +142,13 @@ def _assemble_invoked(events: list[Event]) -> Json:
         return anthropic.FORMS.assemble([(None, chunk) for chunk in chunks])
     if first(chunks, "0.choices.0.delta") is not None:
         return openai_chat.CHAT.assemble([(None, chunk) for chunk in chunks])
-    if not chunks[0].keys() & {"completion", "generation", "outputText"}:
+    if not chunks[0].keys() & {"completion", "generation", "outputText", "outputs"}:
         raise Inexpressible("the two forms of this model's answers are not known")
     whole: Json = {}
-    for chunk in chunks:
-        merge(whole, chunk, ("completion", "generation", "outputText"))
+    for _, chunk in events:  # with the metrics, as some of these count no tokens themselves
+        merge(whole, chunk, ("completion", "generation", "outputText", "outputs"))
+    if outputs := whole.get("outputs"):
+        whole["outputs"] = [outputs[-1] | {"text": "".join(strings(outputs, "*.text"))}]
     if "outputText" not in whole:
         return whole
     result = {"tokenCount": whole.get("totalOutputTextTokenCount"), "outputText": whole["outputText"]}
@@ -164,7 +166,7 @@ def _split_invoked(whole: Json, body: Json) -> list[Event]:
     elif result := first(whole, "results.0"):
         counts = {"index": 0, "totalOutputTextTokenCount": result["tokenCount"]}
         chunks = [without(whole, "results") | without(result, "tokenCount") | counts]
-    elif whole.keys() & {"completion", "generation"}:
+    elif whole.keys() & {"completion", "generation", "outputs"}:
         chunks = [whole]
     else:
         raise Inexpressible("the two forms of this model's answers are not known")

@@ -6,6 +6,7 @@ from typing import Any
 from ..json_paths import first, objects, strings
 from .base import Endpoint, Part, Provider, Spellings, ToolIds, tool_call
 from .forms import Draft, Event, Forms, Inexpressible, Json, Vector, merge, without, words
+from .gemini_interactions import INTERACTIONS
 
 _RESPONSE = "google.genai.types.GenerateContentResponse"
 _JOINED = ("parts", "citations", "citationSources", "chosenCandidates", "topCandidates")
@@ -186,6 +187,7 @@ _ENDPOINTS = (
         ("model input", "agent input"),
         ("steps.*.type", "outputs.*.type", "usage.total_input_tokens", "interaction.status", "delta.type", "model"),
         parts=_interaction_parts,
+        forms=INTERACTIONS,
         input_tokens=_interaction_tokens("total_input_tokens", "total_tool_use_tokens"),
         output_tokens=_interaction_tokens("total_output_tokens", "total_thought_tokens"),
         server_ids=(

@@ -53,9 +53,7 @@ def _assemble(events: list[Event]) -> Json:
             index = part.get("index") or 0
             choice = choices.setdefault(index, {"index": index, "finish_reason": None})
             merge(choice, without(part, "delta", "message", *_PADDING), _JOINED)
-            if "delta" in part and "text" not in choice:
-                choice.setdefault("message", {"role": "assistant", "content": None})
-            if part.get("delta"):
+            if isinstance(part.get("delta"), dict):
                 _add_delta(choice.setdefault("message", {"role": "assistant", "content": None}), part["delta"])
     for call in (call for choice in choices.values() for call in objects(choice, "message.tool_calls.*")):
         call.pop("index", None)
@@ -105,13 +103,12 @@ def _deltas(message: Json) -> list[Json]:
 def _split(whole: Json, body: Json) -> list[Event]:
     head, parts = without(whole, "choices", "usage"), []
     for choice in whole["choices"]:
-        if "message" in choice:
-            head["object"] = "chat.completion.chunk"
-            pieces, last = [{"delta": delta} for delta in _deltas(choice["message"])], {"delta": dict[str, Any]()}
-        else:
-            pieces, last = [{"text": word} for word in words(choice["text"])], {"text": ""}  # type: ignore[dict-item]
-        parts += [{"index": choice.get("index", 0), **piece, "finish_reason": None} for piece in pieces]
-        parts.append(without(choice, "message") | last)
+        if "text" in choice and "message" not in choice:
+            parts.append(choice)  # in one chunk, since the SDK's type wants a finish reason in each
+            continue
+        head["object"], begun = "chat.completion.chunk", {"index": choice.get("index", 0), "finish_reason": None}
+        parts += [begun | {"delta": delta} for delta in _deltas(choice["message"])]
+        parts.append(without(choice, "message") | {"delta": {}})
     chunks = [head | {"choices": [part]} for part in parts]
     if whole.get("usage") and _asks_for_usage(body):
         chunks.append(head | {"choices": [], "usage": whole["usage"]})
