@@ -56,6 +56,7 @@ class _Rank(NamedTuple):
     other_site: bool
     other_scheme: bool
     other_headers: bool
+    other_form: bool
     other_port: bool
     other_unlisted_headers: bool
 
@@ -92,6 +93,10 @@ class Playlist:
                 return recording, (positions[0],), False
         exact = self._next(request, self._ranked(key, request, only_format, respell=False))
         return exact or self._next(request, self._ranked(key, request, only_format, respell=True))
+
+    def put_back(self, positions: Sequence[int]) -> None:
+        self.played.difference_update(positions)
+        self._tiers.clear()
 
     def candidates(self, request: Request, key: Key) -> list[int]:
         """The recordings of a request with this key, played or not, or else those of another spelling of it."""
@@ -173,6 +178,7 @@ class Playlist:
             recorded.site != wanted.site,
             recorded.scheme != wanted.scheme,
             recorded.headers != wanted.headers and (recording.format > 1 or bool(recording.request.headers)),
+            recorded.form != wanted.form,
             recorded.port != wanted.port,
             recorded.other_headers != wanted.other_headers and recording.format > 1,
         )

@@ -4,10 +4,12 @@ import hashlib
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
-from ..messages import json_paths, json_text, request_headers
+from ..messages import json_paths, json_text, providers, request_headers
+from ..messages.both_forms import form_of, whole_address
 from ..messages.providers.base import ToolIds
 from ..messages.recording import Recording, Request
 from ..messages.url import Address
@@ -36,6 +38,7 @@ class Ties(NamedTuple):
     port: int | None
     headers: tuple[tuple[str, str], ...]
     other_headers: str
+    form: str  # whether it streams, where that is ignored
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,14 @@ class Matcher:
     ignored_paths: tuple[str, ...] = ()
     ignored_patterns: tuple[re.Pattern[str], ...] = ()
     _heads: dict[tuple[str, str], bytes] = field(default_factory=dict, init=False, compare=False, repr=False)
+
+    @cached_property
+    def ignores_stream(self) -> bool:
+        return "stream" in self.ignored_paths
+
+    @cached_property
+    def _all_ignored_paths(self) -> tuple[str, ...]:
+        return self.ignored_paths + (providers.declared("stream_arguments") if self.ignores_stream else ())
 
     def _head_key(self, request: Request) -> bytes:
         if len(self._heads) >= 2048:
@@ -80,12 +91,13 @@ class Matcher:
 
     def ties(self, request: Request) -> Ties:
         address, others = request.address, request.other_headers if "argument_headers" in self.aspects else ""
-        return Ties(address.site, address.scheme, address.port, (*self._headers(request).items(),), others)
+        form = form_of(request) if self.ignores_stream else ""
+        return Ties(address.site, address.scheme, address.port, (*self._headers(request).items(),), others, form)
 
     def _headers(self, request: Request) -> dict[str, str]:
         if not request.headers or "argument_headers" not in self.aspects:
             return {}
-        ignored = {path.lower().removeprefix("headers.") for path in self.ignored_paths}
+        ignored = {path.lower().removeprefix("headers.") for path in self._all_ignored_paths}
         headers, _ = request_headers.selected(request.headers, request.url)
         return {name: self._masked(value) for name, value in headers.items() if name not in ignored}
 
@@ -94,6 +106,7 @@ class Matcher:
         return {name: value for name, value in self._headers(request).items() if name != "accept"}
 
     def head(self, method: str, address: Address) -> dict[str, Any]:
+        address = whole_address(address) if self.ignores_stream else address
         view: dict[str, Any] = address._asdict() | {"method": method.upper(), "path": self._masked(address.path)}
         view["site"] = None if address.endpoint else address.site
         view["query"] = self._without_ignored(_without_masked_secrets(_by_name(address.query)))
@@ -128,7 +141,7 @@ class Matcher:
         return self._without_ignored(body) if ignores and request.encoding != "base64" else body
 
     def _without_ignored(self, value: Any) -> Any:
-        for path in self.ignored_paths:
+        for path in self._all_ignored_paths:
             for parent, key in json_paths.places(value, path):
                 if isinstance(parent, dict):
                     del parent[key]

@@ -20,7 +20,7 @@ from .running import RUNNING, place_of
 
 def template_of(item: Any) -> Template:
     """The path and options of the markers and the decorator, the nearest last."""
-    path = None
+    path = steps = None
     options: dict[str, Any] = {}
     for marker in reversed(list(item.iter_markers("llmcassette"))):
         if len(marker.args) > 1:
@@ -31,8 +31,8 @@ def template_of(item: Any) -> Template:
         library = {**item.config.stash[RUNNING].context().options, **options}.get("cassette_library_dir")
         path = marked_path(path, str(item.path), library) if isinstance(library, str | os.PathLike | None) else path
     for template in getattr(item.function, TEMPLATE, ()):
-        path, options = template.path or path, options | template.options
-    return Template.of(path, options, place_of(item))
+        path, options, steps = template.path or path, options | template.options, template.steps
+    return Template.of(path, options, place_of(item))._replace(steps=steps)
 
 
 def keys_of(item: Any) -> Callable[[], None]:
@@ -54,7 +54,8 @@ def shared_fixture(item: Any, fixturedef: Any, request: pytest.FixtureRequest) -
         is_plain = isinstance(request.param, str | int | float | None)
         case = f"[{request.param if is_plain else request.param_index}]"  # type: ignore[attr-defined]
 
-    running, options = request.config.stash[RUNNING], template_of(item).options
+    running = request.config.stash[RUNNING]
+    options = {**template_of(item).options, "faults": ()}  # those are the test's
     teardown = ExitStack()
 
     def block(phase: str) -> Block:

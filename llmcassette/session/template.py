@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ..errors import CassetteError
+from ..messages.scripted import Checked
 from ..storage.location import StrPath, locate
 from ..storage.real_files import real_files
 from ..storage.snapshot import Snapshot
@@ -11,6 +12,7 @@ from . import modes
 from .default_paths import default_location
 from .handler import Session
 from .options import checked, options_from
+from .script import ScriptSession
 from .test_context import Place, TestContext
 
 
@@ -18,6 +20,7 @@ class Template(NamedTuple):
     path: StrPath | None
     options: Mapping[str, Any]  # from `checked`
     place: Place | None = None  # what the cassette is named after, if it has no path
+    steps: tuple[Checked, ...] | None = None  # of a script
 
     @classmethod
     def of(cls, path: StrPath | None, options: Mapping[str, Any], place: Place | None = None) -> "Template":
@@ -30,6 +33,8 @@ class Template(NamedTuple):
         suite = checked(test.options)
         suite_mode = suite.pop("record_mode", None)
         options = options_from({**suite, **self.options})
+        if self.steps is not None:
+            return ScriptSession(self.steps, options, test)
         mode = mode or options.record_mode or test.run.mode or modes.mode_from_environment() or suite_mode
         mode = mode or test.run.other_mode or modes.default_mode()
         with real_files():

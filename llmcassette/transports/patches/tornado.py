@@ -38,7 +38,7 @@ class _Call(Call):
     async def send(self) -> Any:
         request, future = self._request, self._tornado.concurrent.Future()
         if isinstance(self.answer, LiveCall) and (streaming := request.streaming_callback):
-            is_shown = not self.answer.verifies
+            is_shown = not self.answer.is_hidden
 
             def on_piece(piece: bytes) -> Any:
                 self._streamed.write(piece)

@@ -72,7 +72,7 @@ class ServedCall(dispatch.Call):
 
     def captured(self, response: Any, capture: Capture) -> None:
         reader = SyncReader(capture, self._upstream, iter(response.stream), response.close)
-        if isinstance(self.answer, LiveCall) and self.answer.verifies:
+        if isinstance(self.answer, LiveCall) and self.answer.is_hidden:
             return
         try:
             self._connection.send(capture.head, reader)
