@@ -316,7 +316,7 @@ def test_a_key_in_a_servers_link_is_removed(server, path, link):
     secret = "Zq81mKx04TbwYh27LcVnP5rD93sG"
     tools = [{"type": "mcp", "name": "a", "server_url": link.format(secret)}]
     round_trip(
-        server, path, lambda: httpx.post(f"{server.url}/v1/responses", json={"input": "a", "tools": tools}).status_code
+        server, path, lambda: httpx.post(f"{server.url}/v1/responses", json={"model": "m", "input": "a", "tools": tools}).status_code
     )
     assert secret not in path.read_text()
 
