@@ -1,6 +1,6 @@
 """A recording as the answer to a request."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from msgspec.structs import replace
@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from ..messages import failures, json_text, render
 from ..messages.recording import Recording, Request, Response
 from .answers import Head, Replay
+from .timing import pace_of
 
 
 def response_for(recording: Recording, request: Request) -> Response:
@@ -35,3 +36,10 @@ def replay_of(
     return Replay(
         response, Head(response.status, render.reason_of(response), headers), body, chunk_delay, has_next, fail
     )
+
+
+def set_pace(replay: Replay, scale: float, positions: Sequence[int]) -> None:
+    """The recorded delays take the place of `chunk_delay`. `positions` are those of the recording in the cassette."""
+    replay.pace, replay.chunk_delay = pace_of(replay.response, scale, () if replay.has_next else (*positions,)), 0.0
+    if replay.body and isinstance(replay.body, bytes) and any(replay.response.delays[1:]):
+        replay.body = iter([replay.body])

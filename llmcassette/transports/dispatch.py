@@ -4,6 +4,7 @@ import http.client
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from ..errors import CassetteMiss
@@ -14,9 +15,10 @@ from ..session import placeholder_keys
 from ..session.answers import Answer, LiveCall, Replay, Sent, Unrecorded
 from ..session.connections import Connection
 from ..session.handler import Session
+from ..session.timing import Waits
 from . import failures, open_cassettes, outside, replay_stream, stream_readers
 from .misses import deliver
-from .stream_capture import Capture
+from .stream_capture import Capture, clock
 
 # The call that this context is sending. A task that is started meanwhile inherits it, and may outlive it.
 _sending: ContextVar["Call | None"] = ContextVar("llmcassette_sending", default=None)
@@ -37,17 +39,22 @@ class Call:
     session: Session | None = None
     answer: Answer = Unrecorded()
     content = b""
+    _waited = 0.0  # seconds, for the headers of the live response
 
     def __init__(self, method: str, url: str, headers: Mapping[str, str]) -> None:
         """`headers` answers to lower-case names."""
         self.method, self.url, self.headers = method, url, headers
+
+    def read_timeout(self) -> float | None:
+        """The longest silence that the client puts up with."""
+        return None
 
     def run(self) -> Any:
         __tracebackhide__ = True
         if self.find_session() and (replay := self.decide(self.read())):
             if replay.to_verify:
                 self.verify(replay.to_verify)
-            replay_stream.raise_if_unanswered(replay, self.error)
+            replay_stream.wait_for_head(replay, self.error)
             return self.replayed(replay)
         with self.sending():
             response = self.send()
@@ -64,9 +71,8 @@ class Call:
                     response = self.received(response)  # kept, or it would be closed
                     async for _ in stream_readers.of(self._capture):
                         pass
-            if replay.response.is_unanswered:
-                await replay_stream.wait_if_cancelled(replay)
-                replay_stream.raise_if_unanswered(replay, self.error)
+            if replay.pace or replay.response.is_unanswered:
+                await replay_stream.wait_for_head_async(replay, self.error)
             return self.replayed(replay)
         with self.sending():
             response = await self.send()
@@ -119,6 +125,9 @@ class Call:
             self.content = content
             self.answer = self.session.handle(Sent(self.method, self.url, self.headers, content))
             if isinstance(self.answer, Replay):
+                if pace := self.answer.pace:
+                    pace.read_timeout = self.read_timeout()
+                    pace.on_timeout = partial(self.session.put_back, pace.positions)
                 return self.answer
             # It may go over a connection that is open already, of which the guard would see nothing.
             if self.library and not self.may_connect and (connection := self._model_connection()):
@@ -138,6 +147,7 @@ class Call:
         outer = call_being_sent()
         token = _sending.set(outer or self)
         being_sent.add(self)
+        started = clock()
         try:
             yield
         except BaseException as error:
@@ -145,6 +155,7 @@ class Call:
                 self.session.finish_unanswered(self.answer, self.failure(error))
             raise
         finally:
+            self._waited += clock() - started
             being_sent.discard(self)
             _sending.reset(token)
 
@@ -156,6 +167,7 @@ class Call:
             return response
         head = self.head(response)
         if head.status != 101:
+            self.answer.waits = Waits(self._waited, [], self.read_timeout())
             self._capture = Capture(self.session, self.answer, head)
             return self.captured(response, self._capture)
         self.session.abandon(self.answer)

@@ -79,6 +79,9 @@ class _Call(Call):
         is_closed = error.kind == "reset" and error.type != "ConnectionResetError"
         return http.client.RemoteDisconnected("Remote end closed connection") if is_closed else builtin_error(error)
 
+    def read_timeout(self) -> float | None:
+        return stdlib_response.seconds_of(self._connection.timeout)
+
     def head(self, response: Any) -> Head:
         return Head(response.status, response.reason, response.getheaders())
 
@@ -126,7 +129,7 @@ def _getresponse(below: Function) -> Function:
         vars(connection)[_CALL] = None
         if isinstance(call.answer, Replay):
             connection.close()  # which readies it for the next request
-            replay_stream.raise_if_unanswered(call.answer, call.error)
+            replay_stream.wait_for_head(call.answer, call.error)
             return stdlib_response.replayed(call.method, call.answer)
         with call.sending():
             response = below(connection, *args, **kwargs)

@@ -29,6 +29,11 @@ def error_of(library: Any, error: Break) -> BaseException:
     return kind(error.message or error.kind)
 
 
+def read_timeout_of(request: Any) -> float | None:
+    timeouts: dict[str, float | None] = request.extensions.get("timeout") or {}
+    return timeouts.get("read")
+
+
 class _Body:
     def __init__(self, pieces: Any) -> None:
         self._pieces = pieces
@@ -73,6 +78,9 @@ class _Call(Call):
 
     def error(self, error: Break) -> BaseException:
         return error_of(self._httpcore, error)
+
+    def read_timeout(self) -> float | None:
+        return read_timeout_of(self._request)
 
     def captured(self, response: Any, capture: Capture) -> Any:
         response.stream = _Body(SyncReader(capture, self._owner, iter(response.stream), response.stream.close))

@@ -5,6 +5,7 @@ They get a real `HTTPResponse` over the pieces of a body, so that it behaves as 
 
 import http.client
 import io
+import socket
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -34,6 +35,11 @@ def full_url(scheme: str, host: str, port: int | None, target: str) -> str:
     host = f"[{host}]" if ":" in host and "[" not in host else host
     is_usual = port in (None, {"http": 80, "https": 443}.get(scheme))
     return f"{scheme}://{host}{target}" if is_usual else f"{scheme}://{host}:{port}{target}"
+
+
+def seconds_of(timeout: object) -> float | None:
+    """Both libraries have a marker that stands for the default of sockets."""
+    return timeout if timeout is None or isinstance(timeout, int | float) else socket.getdefaulttimeout()
 
 
 class _Dropped(Exception):
@@ -73,8 +79,8 @@ def _message(head: Head, body: Iterable[bytes]) -> Iterator[bytes]:
     yield from chunked(body) if is_chunked else filter(None, body)
 
 
-def _response(method: str, socket: Any) -> http.client.HTTPResponse:
-    response = http.client.HTTPResponse(socket, method=method)
+def _response(method: str, source: Any) -> http.client.HTTPResponse:
+    response = http.client.HTTPResponse(source, method=method)
     response.begin()
     return response
 

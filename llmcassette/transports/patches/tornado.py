@@ -35,6 +35,13 @@ class _Call(Call):
             self._request.body, self._request.body_producer = body.getvalue(), None
         return self._request.body or b""
 
+    def decide(self, content: bytes) -> Replay | None:
+        """All of the wait comes first, as a replay hands the body over at once, and the timeout is for all of it."""
+        if (replay := super().decide(content)) and replay.pace:
+            replay.pace.silences = [[sum(map(sum, replay.pace.silences))]]
+            replay.pace.read_timeout = self._request.request_timeout or None
+        return replay
+
     async def send(self) -> Any:
         request, future = self._request, self._tornado.concurrent.Future()
         if isinstance(self.answer, LiveCall) and (streaming := request.streaming_callback):

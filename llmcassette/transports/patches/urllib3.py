@@ -49,6 +49,11 @@ class _Call(Call):
         options = self._options | (_RAW if isinstance(self.answer, LiveCall) else {})
         return self._below(self._pool, self.method, self._target, **options)
 
+    def read_timeout(self) -> float | None:
+        timeout = self._pool._get_timeout(self._options.get("timeout", self._pool.timeout))
+        timeout.start_connect()  # what is left of a total counts from here
+        return stdlib_response.seconds_of(timeout.read_timeout)
+
     def head(self, response: Any) -> Head:
         pairs = getattr(response.headers, "iteritems", response.headers.items)()
         return Head(response.status, response.reason, list(pairs))
