@@ -12,6 +12,7 @@ from ..matching.bindings import Bindings
 from ..matching.renames import CHECKSUM_HEADER
 from ..matching.replay_queue import Playlist, index_of
 from ..messages.recording import Recording, Request, Response
+from ..scrub.secret_patterns import MARKER
 from ..scrub.substitution import substituted
 from .options import Options
 
@@ -21,11 +22,18 @@ _PLACEHOLDER = "<bind/{}>"  # each way of escaping a URL spells this differently
 class Binding:
     """Not thread-safe, except for `hidden_request` and `hidden_response`."""
 
-    def __init__(self, options: Options, replaced: Sequence[Recording], is_folder: bool, test_id: str | None) -> None:
+    def __init__(
+        self,
+        options: Options,
+        replaced: Sequence[Recording],
+        is_folder: bool,
+        test_id: str | None,
+        scrubbed: Callable[[str], str],
+    ) -> None:
         """`replaced` are the recordings that mode `all` makes anew."""
         self._options, self._replaced, self._is_folder, self._test_id = options, replaced, is_folder, test_id
         self.values = {_PLACEHOLDER.format(name): value for name, value in options.bound_names.items()}
-        self._placeholders = {text: each for each, value in self.values.items() for text in (each, value)}
+        self._scrubbed = scrubbed
         self.pairs: Bindings | None = None
         self._old: Playlist | None = None
 
@@ -38,11 +46,20 @@ class Binding:
             self._old.conflict = self.pairs.conflict
         return self.pairs.conflict if self.pairs else None
 
+    def _placeholders(self) -> dict[str, str]:
+        """For each value, also as it is once a secret within it has been taken out."""
+        if not self.values:
+            return {}
+        filtered = (str(value) for _, value in self._options.filter_sensitive_data if value and not callable(value))
+        texts = {text: text for text in (*filtered, *self.values)}  # a value within one of these stays
+        texts |= {text: each for each, value in self.values.items() if (text := self._scrubbed(value)) != MARKER}
+        return texts | {value: each for each, value in self.values.items()}
+
     def hidden_request(self, request: Request) -> Request:
-        return substituted(request, self._placeholders, to_placeholders=True)
+        return substituted(request, self._placeholders(), to_placeholders=True)
 
     def hidden_response(self, response: Response) -> Response:
-        hidden = substituted(response, self._placeholders, to_placeholders=True)
+        hidden = substituted(response, self._placeholders(), to_placeholders=True)
         if hidden is response:
             return response
         names = sorted(self._options.bound_names)

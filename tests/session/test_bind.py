@@ -200,6 +200,23 @@ def test_bound_values_and_secrets_stay_out_of_the_file(client, path):
     assert not re.search(f"alice|run-1|{KEY}", path.read_text())
 
 
+def test_a_named_value_does_not_disguise_a_secret_that_holds_it(server, client, path):
+    for _ in range(2):
+        options = {"bind": {"kind": "proj", "user": "alice"}, "filter_sensitive_data": [("<MAIL>", "alice@corp.test")]}
+        answer = run(client, path, f"alice, alice@corp.test, {KEY}", **options)[0]
+        assert answer.startswith("alice, alice@corp.test, ")
+    assert not re.search(f"corp.test|{KEY[-12:]}", path.read_text())
+    assert len(server.seen) == 1
+
+
+def test_a_named_value_may_hold_a_secret(server, client, path):
+    for port in 5001, 5002:
+        link = f"db:{port}/?key={KEY}"
+        assert run(client, path, link, bind={"db": link}) == [link]
+    assert len(server.seen) == 1
+    assert KEY not in path.read_text()
+
+
 def test_a_filtered_value_does_not_return_to_the_file_through_its_pair(client, path):
     options = {"filter_sensitive_data": [("<TENANT>", tenant := new_id())], "record_mode": "new_episodes"}
     run(client, path, tenant, **options)
