@@ -44,6 +44,9 @@ def explanation(
             lines.append(f"  The recording is used up: this request was recorded {times}, and played as often.")
             hint = "To replay the last answer again, pass allow_playback_repeats=True."
             cause = Cause("used up", ["A request is made more often than it was recorded.", hint])
+        elif conflict := _bind_conflict(request, positions, playlist, shown):
+            cause = Cause("bind", ["Under bind, equal values must stay equal, and distinct ones distinct."])
+            lines += [f"  {cause.lines[0]}", f"  Here {word_diff.one_line(conflict, 400)}."]
         else:
             cause = Cause("match_on", ["An equal request is recorded, but a function in match_on refused it."])
             lines.append(f"  {cause.lines[0]}")
@@ -59,6 +62,13 @@ def explanation(
     text = Explanation("\n".join([*lines, remedy, *([hint] if hint else [])]))
     text.cause = cause
     return text
+
+
+def _bind_conflict(
+    request: Request, positions: list[int], playlist: Playlist, shown: Callable[[Request], Request]
+) -> str | None:
+    stored = playlist.recordings[next(at for at in positions if at not in playlist.played)].request
+    return playlist.conflict(request, shown(stored)) if playlist.conflict else None
 
 
 def _against_nearest(

@@ -77,6 +77,11 @@ class Playlist:
     played: set[int] = field(default_factory=set)
     last_resort: set[int] = field(default_factory=set)  # played only where no other recording answers
     _tiers: dict[object, list[_Tier]] = field(default_factory=dict)
+    conflict: Callable[[Request, Request], str | None] | None = None  # why the values of `bind` rule a recording out
+
+    def put_back(self, positions: Sequence[int]) -> None:
+        self.played.difference_update(positions)
+        self._tiers.clear()
 
     def play(self, request: Request, only_format: int | None = None) -> Played | None:
         """The answer, the positions it came from, and whether the same request has another answer after it.
@@ -87,7 +92,7 @@ class Playlist:
         positions = self.index.get(key, ())
         if len(positions) == 1 and not (key[3] or only_format or self._accepts or positions[0] in self.played):
             recording = self.recordings[positions[0]]
-            if not self.matcher.is_of_another_service(recording, request):
+            if not self.conflict and not self.matcher.is_of_another_service(recording, request):
                 self.played.add(positions[0])
                 return recording, (positions[0],), False
         exact = self._next(request, self._ranked(key, request, only_format, respell=False))
@@ -100,6 +105,8 @@ class Playlist:
 
     def _next(self, request: Request, tiers: list[_Tier]) -> Played | None:
         def fits(position: int) -> bool:
+            if self.conflict and self.conflict(request, self.recordings[position].request):
+                return False
             return self._accepts is None or self._accepts(request, self.recordings[position].request)
 
         def unplayed(queue: deque[int]) -> int | None:

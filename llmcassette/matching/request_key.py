@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
-from ..messages import json_paths, json_text, request_headers
+from ..messages import argument_numbers, json_paths, json_text, request_headers
 from ..messages.providers.base import ToolIds
 from ..messages.recording import Recording, Request
 from ..messages.url import Address
@@ -43,6 +43,7 @@ class Matcher:
     aspects: tuple[str, ...] = DEFAULT_ASPECTS
     ignored_paths: tuple[str, ...] = ()
     ignored_patterns: tuple[re.Pattern[str], ...] = ()
+    reads_numbers: bool = False  # whether patterns see the whole numbers in a tool's arguments
     _heads: dict[tuple[str, str], bytes] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     def _head_key(self, request: Request) -> bytes:
@@ -124,6 +125,8 @@ class Matcher:
                     del body[name]
             if endpoint and endpoint.request_tool_ids and _may_hold_ids(bytes(request.json)):
                 _number_tool_ids(body, endpoint.request_tool_ids, bool(body.get(endpoint.state_field)))
+        if self.reads_numbers:
+            body = argument_numbers.as_strings(body)
         ignores = self.ignored_paths or self.ignored_patterns
         return self._without_ignored(body) if ignores and request.encoding != "base64" else body
 

@@ -14,6 +14,8 @@ Headers = dict[str, list[str]]  # lower-case names
 Framing = Literal["sse", "ndjson", "eventstream"]
 # "mapping" is a dict from a vcrpy cassette that does not say whether it was sent as JSON or as a form.
 BodyEncoding = Literal["json", "text", "base64", "form", "multipart", "mapping"]
+Seconds = Annotated[float, Meta(ge=0, le=86400)]
+Delay = Seconds | tuple[Seconds, ...]  # one silence, or several in a row
 NO_JSON = Raw()
 NO_REPLY = 599
 # Of new recordings. From format 2, a request holds all of its argument headers, and a look-alike path keeps its host.
@@ -120,6 +122,8 @@ class Response(Struct, frozen=True, gc=False):
     error: Break | None = None
     preview: str | None = None  # as found in the file
     extra: dict[str, Any] | None = None
+    delays: tuple[Delay, ...] = ()  # before the headers, and before each piece of the body
+    bound: tuple[str, ...] = ()  # the names in `bind` whose placeholders it holds
 
     @property
     def is_unanswered(self) -> bool:

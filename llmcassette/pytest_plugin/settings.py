@@ -13,9 +13,9 @@ from ..session import modes
 
 _FLAGS: tuple[str, ...] = ("normalize", "record_errors", "placeholder_keys", "allow_playback_repeats")
 _FLAGS += ("drop_unused_requests", "ignore_localhost", "block_network")
-_LISTS: tuple[str, ...] = ("ignore", "keep_headers", "match_on", "ignore_hosts")
+_LISTS: tuple[str, ...] = ("ignore", "bind", "keep_headers", "match_on", "ignore_hosts")
 _LISTS += ("filter_headers", "filter_query_parameters", "filter_post_data_parameters")
-_OTHERS = ("record_mode", "chunk_delay", "max_calls", "cassette_library_dir")
+_OTHERS = ("record_mode", "chunk_delay", "timing", "max_calls", "cassette_library_dir")
 
 
 def declare(parser: pytest.Parser) -> None:
@@ -55,6 +55,8 @@ def _value(config: pytest.Config, name: str, value: Any) -> Any:
         return modes.parse_mode(value)
     if name in ("chunk_delay", "max_calls"):
         return (float if name == "chunk_delay" else int)(value)
+    if name == "timing":
+        return value.lower() == "true" if value.lower() in ("true", "false") else float(value)
     if name == "cassette_library_dir":
         return str(config.rootpath / value)
     if name in _FLAGS:

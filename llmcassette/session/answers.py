@@ -7,6 +7,7 @@ from typing import NamedTuple, NoReturn
 from ..matching.request_key import Key
 from ..messages.recording import Recording, Request, Response
 from ..messages.render import HeaderList
+from .timing import Pace, Waits
 
 
 class Sent(NamedTuple):
@@ -31,6 +32,7 @@ class Replay:
     has_next: bool  # whether the same request has another answer after this one
     fail: Callable[[str], NoReturn]  # raises a miss
     to_verify: "LiveCall | None" = None  # to be sent all the same, and read to its end
+    pace: Pace | None = None
 
 
 @dataclass(eq=False)
@@ -44,6 +46,7 @@ class LiveCall:
     recording: Recording | None = None  # scrubbed, once the response has ended
     key: Key = ()
     stored: dict[bool, Recording] = field(default_factory=dict)  # normalized, by whether it is marked unfinished
+    waits: Waits | None = None
 
 
 class Unrecorded(NamedTuple):

@@ -21,11 +21,12 @@ from ..storage.real_files import real_files
 from ..storage.snapshot import Snapshot
 from . import placeholder_keys
 from .answers import Answer, Head, LiveCall, Sent, Unrecorded
+from .binding import filled_in
 from .connections import Connection, Watch
 from .modes import VARIABLE, Mode
 from .options import Options
 from .recorder import NotStored, Recorder
-from .replays import replay_of
+from .replays import replay_of, set_pace
 from .save_policy import SavePolicy, in_file_order
 from .test_context import TestContext
 from .vcrpy_filters import Filters
@@ -129,7 +130,14 @@ class Session:
         index = self._snapshot.index(matcher) if recordings is self.loaded else index_of(recordings, matcher)
         repeats, accepts = is_folder if repeats is None else repeats, self._filters.accepts if self._filters else None
         self._playlist = Playlist(recordings, matcher, index, repeats, is_folder, self.test_id, accepts)
+        if binding := self.recorder.binding:
+            self._playlist.conflict = binding.start_afresh()
         return self._playlist
+
+    def put_back(self, positions: Sequence[int]) -> None:
+        """For a replay that the client's timeout has ended, so that its retry meets the same delay."""
+        with self._lock:
+            self._playlist.put_back(positions)
 
     def handle(self, sent: Sent) -> Answer:
         request = None if self.mode == "off" or self.options.ignores_url(sent.url) else self._filtered(sent)
@@ -146,6 +154,7 @@ class Session:
                 if answer := source(sent, request):
                     return answer
             wanted = ogx_vertex.as_stored_in(self.loaded, secrets.request(request, self._credentials(sent)))
+            wanted = self.recorder.hidden(wanted)
             why = explanation(self.location.path, wanted, self._playlist, self.remedy(), secrets.shown)
             self._raise(CassetteMiss(why))
 
@@ -160,10 +169,13 @@ class Session:
 
     def _from_recordings(self, sent: Sent, request: Request) -> Answer | None:
         # Stored requests hold no secret, so one that matches as it is needs no scrubbing.
-        played = self._playlist.play(request)
+        binding = self.recorder.binding
+        played = self._playlist.play(form := binding.hidden_request(request) if binding else request)
         if played is None:
             forms = self.recorder.secrets.stored_forms(request, sent.url, sent.headers)
-            played = next(filter(None, (self._playlist.play(*form) for form in forms)), None)
+            forms = ((self.recorder.hidden(each), only_format) for each, only_format in forms)
+            found = ((play, each[0]) for each in forms if (play := self._playlist.play(*each)))
+            played, form = next(found, (None, form))
         if played is None:
             anywhere = ogx_vertex.comparable(request)
             return self._from_recordings(sent, anywhere) if anywhere else None
@@ -173,7 +185,11 @@ class Session:
             # Read for its new token, but never started, and so not stored.
             return self._live(sent, LiveCall(request, self._credentials(sent)))
         self.replayed.append(recording)
-        replay = replay_of(recording, request, has_next, self.options.chunk_delay, self.fail)
+        recording = binding.played(form, recording) if binding else recording
+        answer = filled_in(recording, binding, self.fail) if recording.response.bound else recording
+        replay = replay_of(answer, request, has_next, self.options.chunk_delay, self.fail)
+        if self.options.timing is not None and recording.response.delays:
+            set_pace(replay, self.options.timing, positions)
         if self.verification and is_model_call(request):
             if not request.llm_endpoint:
                 self.verification.note(
@@ -241,6 +257,8 @@ class Session:
             self.warn(f"the reply to {call.request.endpoint} was cut: {error.message}")
         with self._lock:
             self.recorder.calls.end(call, recording)
+            if recording and self.recorder.binding:
+                self.recorder.binding.note_live(recording)
             if self.saves_each_call or self.succeeded is not None:
                 self.save_or_warn(self.succeeded)
 

@@ -12,6 +12,7 @@ from ..errors import CassetteError, unknown
 from ..matching.ignore_patterns import BY_NAME
 from ..matching.request_key import ASPECTS, Matcher
 from ..messages.url import address_of, is_loopback
+from .bind_option import checked_bind
 from .modes import Mode, parse_mode
 
 
@@ -19,10 +20,12 @@ from .modes import Mode, parse_mode
 class Options:
     record_mode: Mode | None = None
     ignore: tuple[str | re.Pattern[str], ...] = ()
+    bind: tuple[re.Pattern[str] | tuple[str, str], ...] = ()
     normalize: bool = True
     record_errors: bool = False
     keep_headers: tuple[str, ...] = ()
     chunk_delay: float = 0.0
+    timing: float | None = None  # the scale of the recorded delays; None: they are neither stored nor replayed
     placeholder_keys: bool = True
     cassette_library_dir: str | None = None
     match_on: tuple[str | Callable[[Any, Any], object], ...] = ("llmcassette",)
@@ -45,7 +48,16 @@ class Options:
         aspects = (aspect for name in self.match_on if isinstance(name, str) for aspect in ASPECTS[name])
         paths = tuple(item for item in self.ignore if isinstance(item, str))
         patterns = tuple(item for item in self.ignore if not isinstance(item, str))
-        return Matcher(tuple(dict.fromkeys(aspects)), paths, patterns)
+        patterns = tuple(dict.fromkeys(self.bound_patterns + patterns))
+        return Matcher(tuple(dict.fromkeys(aspects)), paths, patterns, reads_numbers=bool(self.bound_patterns))
+
+    @cached_property
+    def bound_patterns(self) -> tuple[re.Pattern[str], ...]:
+        return tuple(dict.fromkeys(item for item in self.bind if not isinstance(item, tuple)))
+
+    @cached_property
+    def bound_names(self) -> dict[str, str]:
+        return dict(item for item in self.bind if isinstance(item, tuple))
 
     def ignores(self, host: str, port: int | None) -> bool:
         """A look-up has no port, so an entry with any port lets it through."""
@@ -142,6 +154,10 @@ def checked(given: Mapping[str, Any]) -> dict[str, Any]:
 def _value(name: str, value: Any) -> Any:
     if name == "record_mode":
         return parse_mode(value)
+    if name == "bind":
+        return checked_bind(value)
+    if name == "timing" and isinstance(value, int | float) and 0 <= value < math.inf:
+        return None if value is False else float(value)
     if name in _LISTS:
         return _items(name, value)
     if name in _FLAGS and value in (True, False):
@@ -154,6 +170,7 @@ def _value(name: str, value: Any) -> Any:
         return os.fsdecode(value)
     expected = {"chunk_delay": "a number of seconds, 0 or more", "cassette_library_dir": "a path"}
     expected |= {"max_calls": "a whole number, 0 or more", "judge": "a function of two recordings"}
+    expected |= {"timing": "True, False or a number, 0 or more"}
     raise CassetteError(f"the option {name} must be {expected.get(name, 'True or False')}, not {value!r}")
 
 

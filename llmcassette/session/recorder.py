@@ -2,19 +2,23 @@
 
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from ..errors import CassetteError
 from ..matching.renames import CHECKSUM_HEADER
 from ..matching.volatile_fields import Normalizer, looked_past, with_few_headers
 from ..messages import capture, json_text, render
 from ..messages.failures import is_transient, passing_failure
-from ..messages.recording import FORMAT, Break, Recording
+from ..messages.recording import FORMAT, Break, Recording, Request, Response
 from ..scrub.block_secrets import BlockSecrets
 from ..storage.formats.writer import text_of
 from ..storage.location import Location
 from ..storage.snapshot import Snapshot
 from .answers import Head, LiveCall
+from .binding import Binding
 from .live_calls import LiveCalls
 from .save_policy import Outcome, SavePolicy
+from .timing import delays_of
 from .vcrpy_filters import Filters
 
 
@@ -32,6 +36,10 @@ class Recorder:
         self.may_drop: Callable[[Recording], bool] = lambda _: True
         self.secrets = BlockSecrets(loaded.recordings, filters.sensitive_data if filters else lambda: None)
         self.calls = self._no_calls()
+        self.binding = None
+        if policy.options.bind:
+            replaced = loaded.recordings if policy.mode == "all" else ()
+            self.binding = Binding(policy.options, replaced, location.is_folder, policy.test_id, self.secrets.message)
 
     def _no_calls(self) -> LiveCalls:
         options = self._policy.options
@@ -52,6 +60,9 @@ class Recorder:
         response = capture.capture_response(request, head.status, head.reason, headers, content, error)
         if not options.record_errors and (failure := passing_failure(request, response)):
             raise NotStored(f'a {head.status} reply to {request.endpoint} that says "{failure}"')
+        delays = None
+        if options.timing is not None and call.waits:
+            delays = delays_of(call.waits, capture.grouped(head.headers), sent, response)
         if self._filters:
             filtered = self._filters.recording(request, head.status, head.reason, headers, content, error)
             if filtered is None:
@@ -60,8 +71,14 @@ class Recorder:
                 self.calls.may_stay[call] = self._is_filtered_alike(Recording(request, response), filtered)
             request, response = filtered.request, filtered.response
         request, response = self.secrets.exchange(request, response, call.credentials, options.keep_headers)
+        if self.binding:  # only now, as a secret with a placeholder in it would not be recognized
+            request, response = self.binding.hidden_request(request), self.binding.hidden_response(response)
         is_exact = any(map(CHECKSUM_HEADER.fullmatch, headers)) and render.render_whole(response)[1] == sent
         response = with_few_headers(request, response, options.keep_headers, is_exact=is_exact)
+        if delays:
+            response = replace(response, delays=delays)
+        is_alike = self.calls.may_stay.get(call, lambda _: True)
+        self.calls.may_stay[call] = lambda old: bool(old.response.delays) == bool(delays) and is_alike(old)
         return Recording(request, response, self._policy.test_id, format=FORMAT)
 
     def _is_filtered_alike(self, raw: Recording, filtered: Recording) -> Callable[[Recording], bool]:
@@ -83,9 +100,21 @@ class Recorder:
             self.calls.revise(revision)
         new = self.calls.finished(unfinished=self._policy.mode == "once" and not complete)
         failed = [self.secrets.request(call.request, call.credentials) for call in self.calls.without_answer()]
+        if self.binding:
+            new = [each._replace(recording=self._as_stored(self.binding, each.recording)) for each in new]
+            failed = [self.binding.as_stored(Recording(self.hidden(each), Response())).request for each in failed]
         return self._policy.plan(
             self._loaded.recordings, Outcome(self.played, new, failed, complete, drops_unused, self.may_drop)
         )
+
+    def hidden(self, request: Request) -> Request:
+        """With placeholders for the named values of `bind`."""
+        return self.binding.hidden_request(request) if self.binding else request
+
+    def _as_stored(self, binding: Binding, recording: Recording) -> Recording:
+        """A recorded value may be one that `filter_sensitive_data` has put back."""
+        stored, sensitive = binding.as_stored(recording), self._filters and self._filters.sensitive_data()
+        return sensitive.hidden(stored) if sensitive and stored is not recording else stored
 
     def save(self, succeeded: bool | None) -> None:
         """`succeeded` is None while the block is still running."""

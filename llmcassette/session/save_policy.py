@@ -124,7 +124,9 @@ class SavePolicy:
         """
         aspects = dict.fromkeys((*DEFAULT_ASPECTS, *self.options.matcher.aspects))
         matcher = Matcher() if self.options.filters_requests else self.options.matcher
-        return replace(matcher, aspects=tuple(aspects))
+        # Bound values count too: an old recording that stays must agree in them with the new ones beside it.
+        patterns = tuple(each for each in matcher.ignored_patterns if each not in self.options.bound_patterns)
+        return replace(matcher, aspects=tuple(aspects), ignored_patterns=patterns)
 
 
 def in_file_order(new: Sequence[NewRecording]) -> list[Recording]:

@@ -25,6 +25,7 @@ class Capture:
         self.session, self.head, self._call = session, head, call
         self._pieces: list[bytes] = []
         self._size = 0
+        self._read_since = clock()
         self.ended = False
         self.on_stored: Callable[[], object] = lambda: None
         self._is_stored = False
@@ -53,7 +54,8 @@ class Capture:
         self.cut()
 
     def needs_more(self, seen: int) -> bool:
-        """False if another reader has been quicker."""
+        """False if another reader has been quicker. Else a read starts now."""
+        self._read_since = clock()
         return not self.ended and seen == len(self._pieces)
 
     def add(self, piece: bytes | None) -> None:
@@ -63,6 +65,8 @@ class Capture:
         elif piece and not self.ended:
             self._pieces.append(bytes(piece))
             self._size += len(piece)
+            if self._call.waits:
+                self._call.waits.reads.append((self._size, clock() - self._read_since))
 
     def fail(self, error: Exception) -> None:
         timed_out = any("Timeout" in kind.__name__ for kind in type(error).__mro__)

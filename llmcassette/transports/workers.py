@@ -17,7 +17,17 @@ from ..session.handler import Session
 from ..session.test_context import Run, TestContext
 from . import open_cassettes
 
-_METHODS = ("handle", "finish", "finish_unanswered", "abandon", "warn", "fail", "judge", "connects_at_once")
+_METHODS: tuple[str, ...] = (
+    "handle",
+    "finish",
+    "finish_unanswered",
+    "abandon",
+    "warn",
+    "fail",
+    "judge",
+    "connects_at_once",
+)
+_METHODS += ("put_back",)
 
 
 class Ticket(NamedTuple):
@@ -66,6 +76,8 @@ class _Desk:
             connection.send(reply)
 
     def _result(self, session: Session, method: str, first: Any, *rest: Any) -> Any:
+        if method == "finish":
+            self._calls[first].waits, rest = rest[-1], rest[:-1]
         result = getattr(session, method)(self._calls.pop(first) if isinstance(first, int) else first, *rest)
         if isinstance(result, LiveCall):
             self._calls[id(result)] = result
@@ -116,6 +128,9 @@ class _Remote:
         if isinstance(answer, Replay):
             return replace(answer, fail=self.fail, to_verify=answer.to_verify and _stand_in(answer.to_verify))
         return _stand_in(answer) if isinstance(answer, int) else cast(Answer, answer)
+
+    def finish(self, call: LiveCall, *arguments: Any) -> None:
+        self._ask("finish", call, *arguments, call.waits)
 
     def fail(self, message: str) -> NoReturn:
         raise self._ask("fail", message)

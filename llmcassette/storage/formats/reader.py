@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from ... import limits
 from ...errors import CassetteError
 from ...messages import capture, json_text
-from ...messages.recording import NO_JSON, BodyEncoding, Break, Framing, Payload, Recording, Request, Response
+from ...messages.recording import NO_JSON, BodyEncoding, Break, Delay, Framing, Payload, Recording, Request, Response
 from . import ogx, ogx_vertex
 from .decoding import TOO_DEEP, parse_json
 from .defaults import default_done, default_framing
@@ -51,6 +51,8 @@ class _Response(Struct, forbid_unknown_fields=True):
     done: bool | None = None
     tail: str = ""
     error: Break | None = None
+    delays: tuple[Delay, ...] = ()
+    bound: tuple[str, ...] = ()
     extra: _Extra = field(default=None, name="__extra__")
 
 
@@ -165,6 +167,8 @@ def _built(stored: _Recording, source: Raw) -> Recording:
         response.error,
         response.preview,
         response.extra,
+        response.delays,
+        response.bound,
     )
     return Recording(
         requests[0], built, stored.test_id, stored.unfinished, stored.extra, tuple(requests[1:]), source, stored.format

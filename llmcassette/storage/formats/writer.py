@@ -129,6 +129,8 @@ def _response(recording: Recording) -> bytes:
         done=(response.done, default_done(path, response.framing)),
         tail=(response.tail, ""),
         error=(response.error and asdict(response.error), None),
+        delays=(json_text.reformat(json_text.dumps(response.delays), 0) if response.delays else None, None),
+        bound=(list(response.bound), []),
     )
     return _object(members, response.extra)
 

@@ -11,10 +11,10 @@ from ..patching import Function, Target
 from ..stream_readers import draining_first_async
 
 
-async def _middleware(client: Any, request: Any, handler: Function) -> Any:
+async def _middleware(client: Any, timeout: Any, request: Any, handler: Function) -> Any:
     from .aiohttp_call import AiohttpCall
 
-    return await AiohttpCall(client, request, handler).run_async()
+    return await AiohttpCall(client, request, handler, timeout).run_async()
 
 
 def _request(below: Function) -> Function:
@@ -22,7 +22,10 @@ def _request(below: Function) -> Function:
         if hasattr(client, "_middlewares"):
             theirs = client._middlewares if options.get("middlewares") is None else options["middlewares"]
             if not any(getattr(each, "func", None) is _middleware for each in theirs or ()):
-                options["middlewares"] = (*(theirs or ()), partial(_middleware, client))
+                options["middlewares"] = (
+                    *(theirs or ()),
+                    partial(_middleware, client, options.get("timeout", client.timeout)),
+                )
         elif session := Call(method, str(url), {**client.headers, **dict(options.get("headers") or {})}).find_session():
             session.fail("aiohttp 3.12 or later is needed within a cassette.")
         return await below(client, method, url, **options)

@@ -31,6 +31,8 @@ if "stream_writer" in inspect.signature(aiohttp.ClientResponse.__init__).paramet
 class _Reader(aiohttp.StreamReader):
     """Fetches a piece whenever aiohttp would wait for the socket."""
 
+    deadline: float | None = None  # of the total timeout, which aiohttp ends for a response without a connection
+
     def __init__(self, body: bytes | AsyncIterator[bytes]) -> None:
         super().__init__(_NO_PROTOCOL, _LINE_LIMIT, loop=asyncio.get_running_loop())
         self._pieces: Any = body
@@ -40,7 +42,8 @@ class _Reader(aiohttp.StreamReader):
 
     async def _wait(self, func_name: str) -> None:
         try:
-            self.feed_data(await anext(self._pieces))
+            async with asyncio.timeout_at(self.deadline):
+                self.feed_data(await anext(self._pieces))
         except StopAsyncIteration:
             self.feed_eof()
         except Exception as error:
@@ -72,9 +75,15 @@ def _response_class(base: type) -> Any:
 class AiohttpCall(Call):
     library = "aiohttp"
 
-    def __init__(self, client: Any, request: Any, handler: Any) -> None:
+    def __init__(self, client: Any, request: Any, handler: Any, timeout: Any) -> None:
         super().__init__(request.method, str(request.url), request.headers)
         self._client, self._request, self.send = client, request, partial(handler, request)
+        timeout = aiohttp.ClientTimeout(total=timeout) if isinstance(timeout, int | float | None) else timeout
+        self._timeout = timeout if isinstance(timeout, aiohttp.ClientTimeout) else client.timeout
+        self._started = asyncio.get_running_loop().time()
+
+    def read_timeout(self) -> float | None:
+        return self._timeout.sock_read or None
 
     async def read(self) -> Any:
         body = self._request.body
@@ -102,7 +111,11 @@ class AiohttpCall(Call):
 
     def replayed(self, replay: Replay) -> Any:
         is_whole = isinstance(replay.body, bytes)
-        return self._response(replay.head, replay.body if is_whole else replay_stream.async_pieces(replay, self.error))
+        body = replay.body if is_whole else replay_stream.async_pieces(replay, self.error)
+        response = self._response(replay.head, body)
+        if replay.pace and self._timeout.total:
+            response.content.deadline = self._started + self._timeout.total
+        return response
 
     def captured(self, real: Any, capture: Capture) -> Any:
         async def release() -> None:

@@ -29,6 +29,9 @@ class _Call(Call):
     def send(self) -> Any:
         return self._below(self._transport, self._request)
 
+    def read_timeout(self) -> float | None:
+        return getattr(self._request, "read_timeout", None) or getattr(self._transport, "_read_timeout", None)
+
     def head(self, response: Any) -> Head:
         return Head(response.status, response.reason, response.headers)
 

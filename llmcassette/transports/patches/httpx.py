@@ -13,7 +13,7 @@ from ..dispatch import Call
 from ..patching import Function, Target, is_patched
 from ..stream_capture import Capture
 from ..stream_readers import Reader, SyncReader, draining_first, draining_first_async
-from .httpcore import error_of
+from .httpcore import error_of, read_timeout_of
 
 
 @cache
@@ -88,6 +88,9 @@ class _Call(Call):
     def error(self, error: Break) -> BaseException:
         return error_of(_library(self._request.__class__)[0], error)
 
+    def read_timeout(self) -> float | None:
+        return read_timeout_of(self._request)
+
     def reader(self, stream: Any, capture: Capture) -> Reader:
         return SyncReader(capture, self._transport, iter(stream), stream.close)
 
@@ -105,7 +108,7 @@ class _Call(Call):
         headers = [(header_bytes(name), header_bytes(value)) for name, value in replay.head.headers]
         extensions = {"http_version": b"HTTP/1.1", "reason_phrase": header_bytes(replay.head.reason or "")}
         recorded = replay.response
-        if replay.chunk_delay or recorded.error or "content-encoding" in recorded.headers:
+        if replay.chunk_delay or replay.pace or recorded.error or "content-encoding" in recorded.headers:
             return httpx.Response(recorded.status, headers=headers, stream=stream, extensions=extensions)
         response = response_class(recorded.status, headers=headers, stream=stream, extensions=extensions)
         if self.pieces is replay_stream.pieces and recorded.is_streaming:
