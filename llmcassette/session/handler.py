@@ -22,12 +22,13 @@ from ..storage.real_files import real_files
 from ..storage.snapshot import Snapshot
 from . import call_log, placeholder_keys
 from .answers import Answer, Head, LiveCall, Replay, Sent, Unrecorded
+from .binding import filled_in
 from .connections import Connection, Watch
 from .faults import Faults
 from .modes import Mode
 from .options import Options
 from .recorder import NotStored, Recorder
-from .replays import replay_of
+from .replays import replay_of, set_pace
 from .reporting import Reporter
 from .save_policy import SavePolicy, in_file_order
 from .test_context import TestContext
@@ -138,7 +139,14 @@ class Session(Reporter):
         index = self._snapshot.index(matcher) if recordings is self.loaded else index_of(recordings, matcher)
         repeats, accepts = is_folder if repeats is None else repeats, self._filters.accepts if self._filters else None
         self._playlist = Playlist(recordings, matcher, index, repeats, is_folder, self.test_id, accepts)
+        if binding := self.recorder.binding:
+            self._playlist.conflict = binding.start_afresh()
         return self._playlist
+
+    def put_back(self, positions: Sequence[int]) -> None:
+        """For a replay that the client's timeout has ended, so that its retry meets the same delay."""
+        with self._lock:
+            self._playlist.put_back(positions)
 
     def handle(self, sent: Sent) -> Answer:
         request = self._request(sent)
@@ -159,6 +167,7 @@ class Session(Reporter):
     def _no_recording(self, sent: Sent, request: Request) -> NoReturn:
         secrets = self.recorder.secrets
         wanted = ogx_vertex.as_stored_in(self.loaded, secrets.request(request, self._credentials(sent)))
+        wanted = self.recorder.hidden(wanted)
         self._raise(CassetteMiss(explanation(self.location.path, wanted, self._playlist, self.remedy(), secrets.shown)))
 
     def _noted(self, sent: Sent, answer: Answer) -> Answer:
@@ -197,10 +206,13 @@ class Session(Reporter):
 
     def _from_recordings(self, sent: Sent, request: Request, *, uses_up: bool = True) -> Replay | LiveCall | None:
         # Stored requests hold no secret, so one that matches as it is needs no scrubbing.
-        played = self._playlist.play(request)
+        binding = self.recorder.binding
+        played = self._playlist.play(form := binding.hidden_request(request) if binding else request)
         if played is None:
             forms = self.recorder.secrets.stored_forms(request, sent.url, sent.headers)
-            played = next(filter(None, (self._playlist.play(*form) for form in forms)), None)
+            forms = ((self.recorder.hidden(each), only_format) for each, only_format in forms)
+            found = ((play, each[0]) for each in forms if (play := self._playlist.play(*each)))
+            played, form = next(found, (None, form))
         if played is None:
             anywhere = ogx_vertex.comparable(request)
             return self._from_recordings(sent, anywhere, uses_up=uses_up) if anywhere else None
@@ -209,12 +221,16 @@ class Session(Reporter):
         if self.may_record and issues_token(recording):
             # Read for its new token, but never started, and so not stored.
             return self._live(sent, LiveCall(request, self._credentials(sent)))
-        answering = self._in_form_of(request, recording) if self.options.matcher.ignores_stream else recording
-        replay = replay_of(answering, request, has_next, self.options.chunk_delay, self.fail)
+        stored, recording = recording, binding.played(form, recording) if binding else recording
+        answer = filled_in(recording, binding, self.fail) if recording.response.bound else recording
+        in_form = self._in_form_of(request, answer)
+        replay = replay_of(in_form, request, has_next, self.options.chunk_delay, self.fail)
+        if self.options.timing is not None and in_form.response.delays:
+            set_pace(replay, self.options.timing, positions)
         if not uses_up:
             self._playlist.put_back(positions)
             return replay
-        self.replayed.append(recording)
+        self.replayed.append(stored)
         is_retried = has_next and is_transient(recording.response.status)  # then it is the retry that is compared
         if self.verification and is_model_call(request) and not is_retried:
             if not request.llm_endpoint:
@@ -226,10 +242,14 @@ class Session(Reporter):
             else:
                 self._spend()
                 self.calls_made += 1
-                replay.to_verify = LiveCall(request, self._credentials(sent), verifies=answering)
+                replay.to_verify = LiveCall(
+                    request, self._credentials(sent), verifies=self._in_form_of(request, recording)
+                )
         return replay
 
     def _in_form_of(self, request: Request, recording: Recording) -> Recording:
+        if not self.options.matcher.ignores_stream:
+            return recording
         try:
             return both_forms.as_asked(recording, request)
         except Inexpressible as why:
@@ -293,6 +313,8 @@ class Session(Reporter):
             self.warn(f"the reply to {call.request.endpoint} was cut: {error.message}")
         with self._lock:
             self.recorder.calls.end(call, recording)
+            if recording and self.recorder.binding:
+                self.recorder.binding.note_live(recording)
             if self.saves_each_call or self.succeeded is not None:
                 self.save_or_warn(self.succeeded)
 
