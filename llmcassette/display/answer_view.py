@@ -18,7 +18,7 @@ from ..messages.recording import Payload, Recording
 from . import transcript
 
 # Under these names, a stream may say again in whole what it has said in pieces.
-_REPEATED = ("text", "delta", "arguments", "input", "name", "refusal", "message", "error")
+_REPEATED = ("text", "delta", "arguments", "input", "name", "transcript", "refusal", "message", "error")
 
 
 class AnswerView(NamedTuple):
@@ -34,7 +34,8 @@ class AnswerView(NamedTuple):
 def answer_view(recording: Recording) -> AnswerView:
     response, endpoint = recording.response, recording.request.address.endpoint
     errors = list(transcript.errors(recording))
-    contents = [_content(payload) for payload in response.payloads if payload.text != "[DONE]" or not endpoint]
+    payloads = [payload for payload in response.payloads if payload.direction != "send"]
+    contents = [_content(payload) for payload in payloads if payload.text != "[DONE]" or not endpoint]
     vectors: list[list[float]] = []
     if endpoint:
         for content in contents:
@@ -67,6 +68,8 @@ def _content(payload: Payload) -> Any:
 
 
 def _drop_volatile_fields(content: Any, endpoint: Endpoint) -> None:
+    for parent, key in endpoint.socket.audio(content) if endpoint.socket else ():
+        parent[key] = "<audio>"  # the same words never sound the same twice
     counts = (path.lstrip("+") for path in (*endpoint.input_tokens, *endpoint.output_tokens))
     ids = (*endpoint.ids, *endpoint.tool_call_ids, *endpoint.server_ids)
     for path in (*ids, *endpoint.constants, *endpoint.incidental, *counts, "usage"):

@@ -5,10 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ..matching import request_key
+from ..matching.renames import Renames
+from ..matching.sent_frames import FrameMatcher
 from ..matching.volatile_fields import fingerprint, renamed
 from ..messages import json_text
 from ..messages.recording import Recording
 from . import transcript
+from .frame_miss import shown
 from .json_diff import Edit, differences, edits
 from .verdict import Verdict, verdict
 from .word_diff import one_line
@@ -47,6 +50,9 @@ def _calls(recordings: Sequence[Recording]) -> list[Call]:
         request = request_key.DEFAULT.comparable(renamed(recording.request, ids))
         request |= request.pop("body") if isinstance(request.get("body"), dict) else {}
         ids |= dict.fromkeys(fingerprint(recording)[1], "<an earlier id>")
+        if recording.response.framing == "websocket":
+            frames = Renames(ids).recording(recording)[0].response.payloads
+            request["sent"] = [*map(shown, FrameMatcher(request_key.DEFAULT).joined(frames, recording.request.url))]
         title = one_line(f"{recording.request.method} {recording.request.endpoint}", 100)
         calls.append(Call(position, title, json_text.loads_comparable(json_text.dumps(request)), recording))
     return calls
@@ -91,8 +97,8 @@ def changes(old: Sequence[Recording], new: Sequence[Recording], style: Style) ->
             if prompt or answer.edits:
                 yield ChangedCall(after, prompt, quoted, answer)
         elif call := before or after:
-            shown = transcript.lines([call.recording], colour=style.colour, prompts=style.prompts)
-            yield LoneCall(call, "removed" if before else "added", list(shown))
+            told = transcript.lines([call.recording], colour=style.colour, prompts=style.prompts)
+            yield LoneCall(call, "removed" if before else "added", list(told))
 
 
 def lines(found: Sequence[ChangedCall | LoneCall]) -> Iterator[str]:

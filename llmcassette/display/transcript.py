@@ -1,13 +1,20 @@
 """Recordings as a conversation, for people to read."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
 from typing import Any, NamedTuple
 
-from ..messages import json_paths, json_text
-from ..messages.model_output import Usage
+from msgspec.structs import replace
+
+from ..matching.request_key import Matcher
+from ..matching.sent_frames import FrameMatcher
+from ..messages import json_paths, json_text, model_output
+from ..messages.model_output import Choice, Usage
 from ..messages.providers import declared
+from ..messages.providers.base import Endpoint
 from ..messages.recording import Recording
 from ..messages.render import reason_of
+from .frame_miss import shown
 from .word_diff import one_line, printable
 
 _LONGEST_DATA = 2000
@@ -33,7 +40,8 @@ def exchanges(recordings: Sequence[Recording], *, prompts: bool = True) -> Itera
     previous: list[Turn] = []
     for recording in recordings:
         asked, settings = _asked(recording) if prompts else ([], "")
-        answered = list(_answered(recording))
+        is_socket = recording.response.framing == "websocket"
+        answered = list(_conversation(recording, prompts) if is_socket else _answered(recording))
         repeated = 0
         while repeated < min(len(previous), len(asked) - 1) and previous[repeated] == asked[repeated]:
             repeated += 1
@@ -128,8 +136,7 @@ def _attachments(recording: Recording) -> list[dict[str, Any]]:
 def _answered(recording: Recording) -> Iterator[Turn]:
     choices, failures = recording.choices, list(errors(recording))
     for choice in choices:
-        yield from (Turn(*turn) for turn in (("reasoning", choice.reasoning), ("assistant", choice.text)) if turn[1])
-        yield from (Turn("tool call", call) for call in choice.tool_calls)
+        yield from _choice_turns(choice)
     yield from (Turn("attachment", _data(each)) for each in (_attachments(recording) if choices else ()))
     body = recording.response.body
     if not choices and 0 < recording.response.status < 400 and not (failures and recording.request.address.endpoint):
@@ -141,6 +148,51 @@ def _answered(recording: Recording) -> Iterator[Turn]:
         else:
             yield Turn("response", f"{recording.response.status} {'' if body is None else _data(body)}".strip())
     yield from (Turn("error", message) for message in failures)
+
+
+def _conversation(recording: Recording, prompts: bool) -> Iterator[Turn]:
+    """A WebSocket's frames in their order. Those that the model's words come in are shown as these words."""
+    request, response, endpoint = recording.request, recording.response, recording.request.address.endpoint
+    socket = endpoint.socket if endpoint else None
+    said: list[Any] = []
+    for direction, run in groupby(response.payloads, lambda frame: frame.direction):
+        frames = [*run]
+        messages = [frame for frame in frames if frame.event != "close"]
+        if direction == "send":
+            for message in FrameMatcher(Matcher()).joined(messages, request.url) if prompts else ():
+                view = shown(message)
+                turns = [*_turns(json_paths.first(view, *socket.prompts), "user")] if socket else []
+                yield from turns or [Turn("sent", _data(view))]
+        elif endpoint and socket:
+            part = replace(recording, response=replace(response, payloads=tuple(messages), error=None))
+            said += part.response.documents()
+            # An answer stays in one piece, though the client may send while it comes.
+            if any(each.tool_calls for each in part.choices) or any(map(socket.ends_turn, said)):
+                yield from _spoken(endpoint, said)
+                said = []
+            yield from (Turn("error", message) for message in errors(part))
+        else:
+            yield from (Turn("received", _data(frame.data)) for frame in messages)
+        for frame in frames[-1:] if frames[-1].event == "close" else ():
+            yield from _spoken(endpoint, said) if endpoint else ()
+            said, side = [], "client" if direction == "send" else "server"
+            code, reason = (json_paths.first(frame.data, name) for name in ("code", "reason"))
+            yield Turn("closed", f"by the {side}: {code} {reason or ''}".strip())
+    yield from _spoken(endpoint, said) if endpoint else ()
+    if response.error:
+        yield Turn("error", response.error.message or response.error.kind)
+
+
+def _spoken(endpoint: Endpoint, documents: list[Any]) -> Iterator[Turn]:
+    for choice in model_output.choices(endpoint, documents):
+        yield from _choice_turns(choice)
+    if endpoint.socket and (count := sum(len(endpoint.socket.audio(each)) for each in documents)):
+        yield Turn("attachment", f"<audio in {count:,} frames>")
+
+
+def _choice_turns(choice: Choice) -> Iterator[Turn]:
+    yield from (Turn(*turn) for turn in (("reasoning", choice.reasoning), ("assistant", choice.text)) if turn[1])
+    yield from (Turn("tool call", call) for call in choice.tool_calls)
 
 
 def tokens(usage: Usage) -> str:

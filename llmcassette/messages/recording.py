@@ -11,7 +11,8 @@ from .providers.base import Endpoint
 from .url import Address, address_of
 
 Headers = dict[str, list[str]]  # lower-case names
-Framing = Literal["sse", "ndjson", "eventstream"]
+Framing = Literal["sse", "ndjson", "eventstream", "websocket"]
+Direction = Literal["send", "receive"]
 # "mapping" is a dict from a vcrpy cassette that does not say whether it was sent as JSON or as a form.
 BodyEncoding = Literal["json", "text", "base64", "form", "multipart", "mapping"]
 NO_JSON = Raw()
@@ -35,6 +36,13 @@ class Payload(Struct, frozen=True, forbid_unknown_fields=True, gc=False, repr_om
     indent: Annotated[int, Meta(ge=-1, le=8)] = -1  # as in `json_text.reformat`
     end: str | None = None  # what follows the JSON, unless it is the usual
     extra: dict[str, Any] | None = field(default=None, name="__extra__")  # unknown keys
+    # Of a WebSocket's frame. Its `event` is "close", "binary" for JSON in a binary frame, or none.
+    direction: Direction | None = None
+    pause: Annotated[int, Meta(ge=0)] = 0  # seconds of silence before the client sent it, unless they were few
+
+    @property
+    def is_sent_message(self) -> bool:
+        return self.direction == "send" and self.event != "close"
 
     @property
     def data(self) -> Any:
@@ -77,7 +85,7 @@ class Request(Struct, frozen=True, gc=False):
     def llm_endpoint(self) -> Endpoint | None:
         """The endpoint of its path, if the host or the body confirms that this is a call to an LLM API."""
         address = self.address
-        if (endpoint := address.endpoint) is None or providers.is_model_host(address.host):
+        if (endpoint := address.endpoint) is None or endpoint.socket or providers.is_model_host(address.host):
             return endpoint
         body = self.body if self.encoding in ("json", "mapping", "multipart") else None
         if self.encoding == "multipart":
@@ -98,6 +106,8 @@ class Request(Struct, frozen=True, gc=False):
         body = self.body
         if self.encoding == "multipart":
             body = {part.get("name"): part.get("text") for part in body}
+        if self.address.endpoint and self.address.endpoint.socket:
+            body = dict(self.address.query)
         patterns = providers.declared("model_in_path") if self.address.endpoint else ()
         in_path = (match[1] for pattern in patterns if (match := re.search(pattern, self.endpoint)))
         return next(json_paths.strings(body, "model"), next(in_path, ""))
@@ -138,8 +148,8 @@ class Response(Struct, frozen=True, gc=False):
         return data if self.is_streaming else next(iter(data), None)
 
     def documents(self) -> list[Any]:
-        """A fresh parse of each payload that is JSON."""
-        return [json_text.loads(payload.json) for payload in self.payloads if payload.json]
+        """A fresh parse of each payload that is JSON, and is the server's."""
+        return [json_text.loads(each.json) for each in self.payloads if each.json and each.direction != "send"]
 
     def __repr__(self) -> str:
         return f"<Response {self.status}{f', {len(self.payloads)} chunks' if self.is_streaming else ''}>"
@@ -157,11 +167,20 @@ class Recording(Struct, frozen=True, gc=False):
 
     @property
     def replayable(self) -> bool:
-        return self.request.address.scheme in ("http", "https") and self.response.status > 0
+        if (scheme := self.request.address.scheme) in ("ws", "wss"):
+            return self.response.framing == "websocket" or (self.format > 1 and self.response.status > 101)
+        return scheme in ("http", "https") and self.response.status > 0
 
     @property
     def llm_endpoint(self) -> Endpoint | None:
         return llm_endpoint_of(self.request, self.response)
+
+    @property
+    def model(self) -> str:
+        """A WebSocket's may be named only in its frames."""
+        sent = (frame.data for frame in self.response.payloads if frame.direction == "send")
+        names = (name for data in sent for name in json_paths.strings(data, "model", "*.model"))
+        return self.request.model or next(names, "").rpartition("models/")[2]
 
     @property
     def choices(self) -> list[model_output.Choice]:
@@ -180,6 +199,9 @@ class Recording(Struct, frozen=True, gc=False):
         endpoint = self.request.address.endpoint
         if endpoint is None:
             return model_output.Usage()
+        if endpoint.socket:
+            turns = model_output.turns(endpoint.socket, self.response.documents())
+            return sum((model_output.usage(endpoint, turn) for turn in turns), model_output.Usage())
         # Counts come at the start and the end of a stream.
         payloads = self.response.payloads
         ends = payloads if len(payloads) < 12 else payloads[:4] + payloads[-8:]
@@ -192,7 +214,7 @@ class Recording(Struct, frozen=True, gc=False):
 def llm_endpoint_of(request: Request, response: Response) -> Endpoint | None:
     """Like `Request.llm_endpoint`, but an answer in JSON has the last word: any service can be sent a prompt."""
     endpoint, payloads = request.address.endpoint, response.payloads
-    if endpoint is None or providers.is_model_host(request.address.host) or response.is_listing:
+    if endpoint is None or endpoint.socket or providers.is_model_host(request.address.host) or response.is_listing:
         return endpoint
     ends = [payload for payload in (*payloads[:3], *payloads[3:][-3:]) if payload.json]
     if not ends or not endpoint.reply_marks or response.status >= 400:

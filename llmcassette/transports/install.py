@@ -15,10 +15,11 @@ from .patches import (
     tornado,
     urllib3,
     vcrpy,
+    websockets,
 )
 from .patching import Patches
 
-_CLIENTS = (http_client, httpx, httpcore, urllib3, aiohttp, tornado, dspy, litellm, google_auth)
+_CLIENTS = (http_client, httpx, httpcore, urllib3, aiohttp, tornado, dspy, litellm, google_auth, websockets)
 _TARGETS = [each for patch in (*_CLIENTS, native, event_loops, process_pools) for each in patch.TARGETS]
 _patches: Patches = Patches([*_TARGETS, *vcrpy.targets(lambda: _patches.patched)])
 

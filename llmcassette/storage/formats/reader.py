@@ -150,6 +150,8 @@ def _built(stored: _Recording, source: Raw) -> Recording:
         if not is_list:
             raise CassetteError("response.body: expected an array of chunks, since is_streaming is true")
         framing = response.framing or default_framing(requests[0].endpoint)
+        if framing == "websocket" and not all(frame.direction for frame in body):  # type: ignore[union-attr]
+            raise CassetteError('response.body: each frame of a WebSocket needs a `direction`, "send" or "receive"')
     pairs = response.headers.items() if response.headers else ()
     built = Response(
         response.status,
@@ -185,7 +187,7 @@ def _requests(recording: _Recording) -> list[Request]:
         raise CassetteError(f"request.url: not a URL: {error}") from None
     if encoding == "mapping":
         return [request, capture.as_form(request)]
-    if stored.wire:
+    if stored.wire or request.address.scheme in ("ws", "wss"):
         return [request]
     from_ogx = bool(recording.extra and "id_normalization_mapping" in recording.extra)
     return ogx.wire_requests(request, stored.endpoint, recording.response.is_streaming, from_ogx)

@@ -17,7 +17,7 @@ from .defaults import default_done, default_framing
 
 # JSON strings hold no raw newline, so this cannot match inside one.
 _NUMBERS = re.compile(rb"\[\n([-+0-9.eE,\n NaInfity]++)\]")
-_PAYLOAD_KEYS = ("before", "event", "id", "headers", "envelope", "indent", "end")
+_PAYLOAD_KEYS = ("direction", "pause", "before", "event", "id", "headers", "envelope", "indent", "end")
 _PLAIN = Payload()
 
 
@@ -99,7 +99,7 @@ def _request(recording: Recording) -> bytes:
         **_unusual(body_encoding=(request.encoding, "text" if request.encoding == "text" else "json")),
         "body": request.body,
         "endpoint": request.endpoint,
-        "model": request.model,
+        "model": recording.model,
         **_unusual(wire=(request.wire and _reads_otherwise(request, response), False)),
     }
     return _object(members, request.extra)

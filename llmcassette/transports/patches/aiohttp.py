@@ -14,6 +14,11 @@ from ..stream_readers import draining_first_async
 async def _middleware(client: Any, request: Any, handler: Function) -> Any:
     from .aiohttp_call import AiohttpCall
 
+    if request.headers.get("upgrade", "").lower() == "websocket":
+        from . import aiohttp_websocket
+
+        if link := aiohttp_websocket.link_for(client, request):
+            return await aiohttp_websocket.handshake(client, request, link)
     return await AiohttpCall(client, request, handler).run_async()
 
 
@@ -30,7 +35,18 @@ def _request(below: Function) -> Function:
     return request
 
 
+def _ws_connect(below: Function) -> Function:
+    async def connect(*args: Any, **options: Any) -> Any:
+        from .aiohttp_websocket import watch
+
+        watch(socket := await below(*args, **options))
+        return socket
+
+    return connect
+
+
 TARGETS = [
+    Target("aiohttp.client", "ClientSession", "_ws_connect", _ws_connect),
     Target("aiohttp.client", "ClientSession", "_request", _request),
     Target("aiohttp.client", "ClientSession", "close", draining_first_async),
 ]

@@ -7,6 +7,7 @@ import socketserver
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from importlib.util import find_spec
 from typing import Any
 
 import h11
@@ -14,14 +15,16 @@ import h11
 from ... import limits
 from ...errors import CassetteMiss
 from ...messages import json_text, providers
-from ...messages.recording import Break
+from ...messages.recording import Break, Payload
 from ...messages.render import REASONS, chunked, head_bytes
 from ...messages.url import address_of
-from ...session.answers import Head, LiveCall, Replay, Unrecorded
+from ...session.answers import Head, LiveCall, Replay, Sent, Unrecorded
+from ...session.conversations import Playback, Take, is_recorded
 from ...session.handler import Session
-from .. import dispatch, replay_stream
+from .. import dispatch, failures, replay_stream
 from ..stream_capture import Capture
 from ..stream_readers import SyncReader
+from .client_state import ClientState
 from .upstream import HOP_BY_HOP, Upstream
 
 _LONGEST_TARGET = 64 * 1024
@@ -29,6 +32,7 @@ _LONGEST_TARGET = 64 * 1024
 
 class Refusal(Exception):
     def __init__(self, status: int, message: str, headers: dict[str, str] | None = None) -> None:
+        self.cause: OSError | None = None  # what a direct connection would have raised
         self.status, self.message, self.headers = status, message, headers or {}
 
 
@@ -45,8 +49,12 @@ class ServedCall(dispatch.Call):
 
     def __init__(self, connection: "Connection", request: h11.Request, url: str) -> None:
         self._pairs = request.headers.raw_items()
-        self._connection, self._upstream = connection, connection.server.upstream
+        self._connection = connection
         super().__init__(request.method.decode(), url, connection.headers)
+
+    @property
+    def _upstream(self) -> Upstream | None:
+        return self._connection.server.upstream
 
     def read(self) -> bytes:
         return self.content
@@ -63,7 +71,9 @@ class ServedCall(dispatch.Call):
     def error(self, error: Break) -> BaseException:
         """A client cannot be made to time out without waiting, so it gets what a gateway would say."""
         if error.kind in ("refused", "unanswered"):
-            return Refusal(502 if error.kind == "refused" else 504, f"no reply from {address_of(self.url).host}")
+            refusal = Refusal(502 if error.kind == "refused" else 504, f"no reply from {address_of(self.url).host}")
+            refusal.cause = failures.builtin_error(error)
+            return refusal
         return ConnectionAbortedError()
 
     def replayed(self, replay: Replay) -> None:
@@ -103,6 +113,54 @@ class ServedCall(dispatch.Call):
         relay(self._connection.socket, stream.get_extra_info("socket"))
 
 
+class _WebSocketCall(ServedCall):
+    """A handshake whose frames the cassette takes. If the server refuses it, it is a call like any other."""
+
+    _response: Any = None
+
+    def serve(self, content: bytes) -> None:
+        self.session = session = self._connection.server.session
+        if not find_spec("websockets"):
+            session.fail('a WebSocket needs the `proxy` extra: pip install "path/to/llmcassette[proxy]"')
+        from .relay import Relay
+
+        # Frames are read in passing, so they must not be compressed.
+        self._pairs = [pair for pair in self._pairs if pair[0].lower() != b"sec-websocket-extensions"]
+        if not (key := self.headers.get("sec-websocket-key")):
+            raise Refusal(400, "the handshake lacks its Sec-WebSocket-Key")
+        try:
+            if not (playback := Playback.of(session, Sent(self.method, self.url, self.headers, content))):
+                super().serve(content)
+            if playback or self._response is not None:
+                connection, head = self._connection, None if playback else self.head(self._response)
+                connection.has_replied = True
+                ends = Relay(session, self.url, connection.socket, connection.unread, connection.client_state())
+                ends.run(playback, self._take, head, key)
+                raise ConnectionAbortedError
+        finally:
+            if self._response is not None:
+                self._response.close()
+
+    def received(self, response: Any) -> Any:
+        if response.status_code != 101 or not isinstance(self.answer, LiveCall):
+            return super().received(response)
+        self._response = response
+        return None
+
+    def _take(self, history: list[Payload]) -> tuple[Take, Any, bytes]:
+        assert self.session
+        if self._response is None:
+            self.answer = self.session.go_live(Sent(self.method, self.url, self.headers, b""))
+            with self.sending():
+                self._response = self.send()
+                if (status := self._response.status_code) != 101:
+                    self.session.fail(f"the server has refused the WebSocket at {self.url} with a {status}.")
+        assert isinstance(self.answer, LiveCall)
+        stream = self._response.extensions["network_stream"]
+        take = Take(self.session, self.answer, self.head(self._response), history)
+        return take, stream.get_extra_info("socket"), getattr(stream, "_leading_data", b"")
+
+
 def relay(a: Any, b: Any) -> None:
     """Copies bytes both ways until either side ends."""
     while True:
@@ -125,9 +183,13 @@ class Connection(socketserver.BaseRequestHandler):
         """What the client is told."""
         return str(miss)
 
+    def client_state(self) -> ClientState:
+        return ClientState(self.missed)
+
     def handle(self) -> None:
         self.socket, self.unread = self.request, b""
-        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if self.socket.family in (socket.AF_INET, socket.AF_INET6):
+            self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.socket.settimeout(limits.IDLE_SECONDS)
         try:
             while self._serve_one():
@@ -139,7 +201,7 @@ class Connection(socketserver.BaseRequestHandler):
 
     def _serve_one(self) -> bool:
         """Whether the connection may be used again."""
-        self.method, self.url, self._has_replied = "", "", False
+        self.method, self.url, self.has_replied = "", "", False
         self.added: dict[str, str] = {}  # headers of ours
         self._http = h11.Connection(h11.SERVER, limits.MIB)
         if self.unread:
@@ -155,8 +217,8 @@ class Connection(socketserver.BaseRequestHandler):
             refusal = raised
         except CassetteMiss as miss:
             refusal = Refusal(400, self.missed(miss))
-        if not self._has_replied:
-            self._refuse(refusal)
+        if not self.has_replied:
+            self.refuse(refusal)
         return False
 
     def _next_event(self) -> Any:
@@ -185,8 +247,10 @@ class Connection(socketserver.BaseRequestHandler):
             address_of(url)
         except ValueError as error:
             raise Refusal(400, f"malformed URL: {error}") from None
-        self.url = url
-        call = ServedCall(self, request, url)
+        is_socket, socket_url = self.headers.get("upgrade", "").lower() == "websocket", re.sub("^http", "ws", url)
+        is_socket = is_socket and is_recorded(self.server.session, socket_url, self.headers.get("user-agent", ""))
+        self.url = socket_url if is_socket else url
+        call = (_WebSocketCall if is_socket else ServedCall)(self, request, self.url)
         try:
             call.serve(bytes(content))
         except (Refusal, ConnectionAbortedError):
@@ -206,14 +270,14 @@ class Connection(socketserver.BaseRequestHandler):
         has_body = self.method != "HEAD" and head.status not in (204, 304)
         if has_body and not isinstance(body, bytes) and all(name.lower() != "content-length" for name, _ in headers):
             headers, body = [*headers, ("transfer-encoding", "chunked")], chunked(body)
-        self._has_replied, start = True, head_bytes(head.status, head.reason or "", headers)
+        self.has_replied, start = True, head_bytes(head.status, head.reason or "", headers)
         if isinstance(body, bytes):
             return self.socket.sendall(start + body * has_body)  # type: ignore[no-any-return]
         self.socket.sendall(start)
         for piece in body:
             self.socket.sendall(piece * has_body)
 
-    def _refuse(self, refusal: Refusal) -> None:
+    def refuse(self, refusal: Refusal) -> None:
         provider = providers.provider_of(address_of(self.url).endpoint)
         body = json_text.dumps(provider.error_body(refusal.status, f"llmcassette: {refusal.message}"))
         self.added |= {"content-type": "application/json", "content-length": str(len(body)), "connection": "close"}

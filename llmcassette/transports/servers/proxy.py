@@ -137,7 +137,7 @@ class _Connection(Connection):
             raise Refusal(407, "this proxy needs the token that is in the variables of cassette.env", challenge)
         if self.method == "CONNECT":
             return self._open_tunnel(target)  # type: ignore[func-returns-value]
-        if not target.lower().startswith(("http://", "https://")):
+        if not target.lower().startswith(("http://", "https://", "ws://", "wss://")):
             raise Refusal(400, "this is a proxy: the request target must be a whole http or https URL")
         self.server.is_used = True
         return target

@@ -26,7 +26,9 @@ from .upstream import HOP_BY_HOP, Upstream
 
 def replaying(name: str, recordings: Sequence[Recording], options: dict[str, Any]) -> Session:
     # Every client names us as its host, so hosts cannot count.
-    given = Options(**options, match_on=("method", "path", "query", "body", "argument_headers"))
+    match_on = ("method", "path", "query", "body", "argument_headers")
+    options = options | {"record_websockets": True}
+    given = Options(**options, match_on=match_on)
     session = Session(Location(name, True), Snapshot(recordings), given, "none", TestContext(Run(is_command=True)))
     session.advice = "The server only replays: record this call, or start it with --record-mode and --upstream."
     return session
@@ -44,6 +46,11 @@ class Serve(Server):
         # Written by a thread of its own, so that a parent process that does not read our output cannot block us.
         self.log: queue.Queue[str] = queue.Queue(1000)
         threading.Thread(target=self._write_log, daemon=True).start()
+
+    def server_close(self) -> None:
+        super().server_close()
+        while self.session.on_detach:  # which keeps the WebSockets that are still open
+            self.session.on_detach.pop()(None)
 
     def _write_log(self) -> None:
         while True:
@@ -75,8 +82,9 @@ class _Connection(Connection):
                 self.added["access-control-allow-methods"] = method
                 self.added["access-control-allow-headers"] = self.headers.get("access-control-request-headers", "")
                 return self.send(Head(204, "No Content", []), b"")  # type: ignore[func-returns-value]
-        elif origin and self.server.upstream and self.server.is_private:
-            raise Refusal(403, "only pages from a loopback origin may call the upstream")
+        elif origin and self.server.is_private and (self.server.upstream or "upgrade" in self.headers):
+            # A browser lets any page read a WebSocket.
+            raise Refusal(403, "only pages from a loopback origin may call the upstream, or open a WebSocket")
         return self.server.base_url + request.target.decode()
 
     def missed(self, miss: CassetteMiss) -> str:

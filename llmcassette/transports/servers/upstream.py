@@ -22,11 +22,18 @@ def root_files() -> list[str]:
 
 
 class Upstream:
-    def __init__(self) -> None:
-        """It reads the environment now, before a program can put the variables of our own proxy there."""
+    def __init__(self, route: tuple[ssl.SSLContext | bool, str | None] | None = None) -> None:
+        """`route` is a client's own trust and proxy.
+
+        Without it, the environment is read now, before a program can put the variables of our own proxy there.
+        """
         import httpx
 
         self._httpx, context = httpx, ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        if route:
+            transport = httpx.HTTPTransport(verify=route[0], proxy=httpx.Proxy(route[1]) if route[1] else None)
+            self._client = httpx.Client(transport=transport, trust_env=False)
+            return
         for place in filter(None, [*root_files(), os.environ.get("SSL_CERT_DIR")]):
             try:
                 context.load_verify_locations(*((None, place) if os.path.isdir(place) else (place, None)))
@@ -47,6 +54,7 @@ class Upstream:
             is_upgrade = lowered == "connection" and b"upgrade" in value.lower()
             if is_upgrade or not (lowered in (*HOP_BY_HOP, "host") or lowered.startswith("proxy-")):
                 headers.append((name, value))
+        url = f"http{url[2:]}" if url.startswith("ws") else url
         timeouts = {"connect": 30, "read": None, "write": None, "pool": None}  # the client has its own
         request = self._httpx.Request(method, url, headers=headers, content=content, extensions={"timeout": timeouts})
         return self._client.send(request, stream=True)

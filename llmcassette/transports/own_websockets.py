@@ -1,0 +1,28 @@
+"""Which of this process's WebSockets a cassette takes, whichever library opens them."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from ..messages.url import address_of, is_loopback
+from ..session import conversations
+from ..session.handler import Session
+from . import guard
+from .dispatch import Call
+
+
+def session_for(url: str, pairs: Iterable[tuple[str, str]], agent: str | None = None) -> Session | None:
+    __tracebackhide__ = True
+    headers = {name.lower(): str(value) for name, value in pairs}
+    url = f"ws{url[4:]}" if url.startswith("http") else url
+    session = Call("GET", url, headers).find_session()
+    is_taken = session and conversations.is_recorded(session, url, headers.get("user-agent") or agent or "")
+    return session if is_taken else None
+
+
+def link(session: Session, url: str, context: Any, proxy: str | None, unsupported: str) -> Any:
+    """None if the connection goes through a proxy of ours, which will take it."""
+    from .servers.local import Link, Route
+
+    if proxy and address_of(proxy).port in guard.own_ports and is_loopback(address_of(proxy).host):
+        return None
+    return Link(session, f"ws{url[4:]}" if url.startswith("http") else url, Route(context, proxy, unsupported))
