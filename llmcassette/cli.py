@@ -79,6 +79,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("cassette")
     for each in (serve, run):
         each.add_argument("--record-mode", metavar="M")
+        each.add_argument("--record-websockets", action="store_true", help="those of other APIs too")
         each.add_argument(
             "--ignore", action="append", default=[], metavar="X", help="a dotted path, DATE or re:PATTERN"
         )
@@ -201,6 +202,7 @@ def _options(given: argparse.Namespace, **more: Any) -> dict[str, Any]:
         ignore = [item for each in given.ignore for item in items_in(each)]
     except re.error as error:
         raise CassetteError(f"--ignore: {error}") from None
+    more["record_websockets"] = given.record_websockets or None
     return checked({"record_mode": given.record_mode, "ignore": ignore, **more})
 
 

@@ -14,5 +14,9 @@ ALIAS_BYTES = 64 * MIB
 DRAIN_SECONDS = 20.0
 DRAIN_BYTES = 16 * MIB
 
+# How long a WebSocket's client may wait for a frame that the recording holds back, or does not have.
+STALL_SECONDS = 4.0
+CATCH_UP_SECONDS = 10.0  # for a server to say again what a recording has said in its place
+
 SERVED_REQUEST_BYTES = 64 * MIB
 IDLE_SECONDS = 600  # that our servers wait for a client

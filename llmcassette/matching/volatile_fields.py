@@ -18,12 +18,13 @@ from ..messages.recording import Payload, Recording, Request, Response, changed,
 from ..messages.render import default_content_type
 from . import request_key
 from .renames import CHECKSUM_HEADER, Renames, is_distinctive
+from .sent_frames import chosen_ids
 
 _REQUEST_ID = re.compile("|".join(providers.declared("request_id_headers")))
 _ACTED_ON = re.compile(
     r"content-(?:type|length|encoding|disposition|range)|location|operation-location|link|allow|accept-ranges"
     r"|etag|last-modified|www-authenticate|retry-after|mcp-session-id|x-repo-commit|x-linked-(?:etag|size)"
-    rf"|x-error-code|x-final-url|{_REQUEST_ID.pattern}|{'|'.join(providers.declared('response_headers'))}"
+    rf"|x-error-code|x-final-url|sec-websocket-protocol|{_REQUEST_ID.pattern}|{'|'.join(providers.declared('response_headers'))}"
 )
 _OWN_HEADERS = [
     (re.compile("|".join(each.request_id_headers)), re.compile("|".join(each.own_response_headers)))
@@ -82,6 +83,7 @@ class Normalizer:
         endpoint, request, response = recording.llm_endpoint, recording.request, recording.response
         seed = cache(lambda: self._seed(self._renames.request(request), earlier))
         numbers = count()
+        self.taken_back |= chosen_ids(endpoint, response) - self._renames.names.keys()
 
         @cache
         def stand_in(real: str, form: Callable[[str, str], str]) -> str:
@@ -144,7 +146,7 @@ def _without_noise(
             for paths, form in (endpoint.ids, _own_id), (endpoint.tool_call_ids, _tool_id):
                 for parent, key in _id_places(data, paths):
                     parent[key] = stand_in(parent[key], form)
-            for path, value in endpoint.constants.items():
+            for path, value in endpoint.constants.items() if payload.direction != "send" else ():
                 for parent, key in json_paths.places(data, path):
                     parent[key] = parent[key] and value
             payload = replace(payload, json=json_text.raw(data), envelope=payload.envelope and {})
@@ -186,18 +188,18 @@ def fingerprint(recording: Recording) -> tuple[bytes, list[str]]:
     """What is equal for equal answers whatever their ids, and those ids in order."""
     response, endpoint = recording.response, recording.llm_endpoint
     ids: dict[str, int] = {}
-    contents = []
+    contents, chosen = [], chosen_ids(endpoint, response)
     for payload in response.payloads:
         data = payload.data.hex() if payload.binary is not None else payload.data
         if endpoint and payload.json:
             if payload.event == "ping":
                 continue
             for parent, key in _id_places(data, (*endpoint.ids, *endpoint.tool_call_ids, *endpoint.server_ids)):
-                parent[key] = ids.setdefault(parent[key], len(ids))
-            for path in (*endpoint.constants, *endpoint.incidental):
+                parent[key] = parent[key] if parent[key] in chosen else ids.setdefault(parent[key], len(ids))
+            for path in (*endpoint.constants, *endpoint.incidental) if payload.direction != "send" else ():
                 for parent, key in json_paths.places(data, path):
                     del parent[key]
-        contents.append([payload.event, data])
+        contents.append([payload.event, data, payload.direction])
     headers: dict[str, Any] = {}
     for name, values in sorted(response.headers.items()):
         if _ID_HEADER.fullmatch(name):

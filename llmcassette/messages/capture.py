@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from ..errors import CassetteError
 from . import json_text, request_headers
-from .codecs import eventstream, multipart, ndjson, sse
+from .codecs import eventstream, frames, multipart, ndjson, sse
 from .codecs.compression import decompress
 from .codecs.payload import as_text, decode_body, encode_line
 from .providers.base import Endpoint
@@ -83,6 +83,9 @@ def capture_response(
 ) -> Response:
     """`content` comes from `plain_body`, unless it is to be kept in its content encoding."""
     content_type = "".join(headers.get("content-type", ())[:1])
+    if status == 101 and content_type == frames.MEDIA_TYPE:
+        kept = {name: values for name, values in headers.items() if name not in ("content-type", *_TRANSFER_HEADERS)}
+        return Response(status, frames.decode(content), "websocket", kept, error=error)
     if content and "content-encoding" in headers:
         response, dropped = Response(payloads=(Payload(binary=content),)), {"content-length", "transfer-encoding"}
     else:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from . import json_paths
-from .providers.base import Endpoint
+from .providers.base import Endpoint, Socket
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,26 @@ class Choice:
     tool_calls: list[str] = field(default_factory=list)  # each as `name(arguments)`
 
 
+def turns(socket: Socket, documents: Iterable[Any]) -> list[list[Any]]:
+    found: list[list[Any]] = [[]]
+    for document in documents:
+        found[-1].append(document)
+        if socket.ends_turn(document):
+            found.append([])
+    return found
+
+
 def choices(endpoint: Endpoint, documents: Iterable[Any]) -> list[Choice]:
+    """A WebSocket has one, with a line for each of its answers."""
+    if endpoint.socket is None:
+        return _choices(endpoint, documents)
+    said = [choice for turn in turns(endpoint.socket, documents) for choice in _choices(endpoint, turn)]
+    text = "\n".join(each.text for each in said if each.text)
+    reasoning = "\n".join(each.reasoning for each in said if each.reasoning)
+    return [Choice(text, reasoning, [call for each in said for call in each.tool_calls])] if said else []
+
+
+def _choices(endpoint: Endpoint, documents: Iterable[Any]) -> list[Choice]:
     # A slot may be any JSON that a server sent, so it is keyed by its repr. `slots` keeps each one alive,
     # since the repr of an `object()` is unique only while that object lives.
     pieces: dict[str, dict[tuple[str, str], list[str]]] = {}

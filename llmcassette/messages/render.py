@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from http import HTTPStatus
 
 from . import json_text
-from .codecs import eventstream, multipart, ndjson, sse
+from .codecs import eventstream, frames, multipart, ndjson, sse
 from .codecs.payload import encode_body, encode_text
 from .recording import Request, Response
 
@@ -16,8 +16,9 @@ STREAM_TYPES = {
     "sse": "text/event-stream; charset=utf-8",
     "ndjson": "application/x-ndjson",
     "eventstream": "application/vnd.amazon.eventstream",
+    "websocket": frames.MEDIA_TYPE,
 }
-_ENCODERS = {"sse": sse.encode, "ndjson": ndjson.encode, "eventstream": eventstream.encode}
+_ENCODERS = {"sse": sse.encode, "ndjson": ndjson.encode, "eventstream": eventstream.encode, "websocket": frames.encode}
 REASONS = {status.value: status.phrase for status in HTTPStatus}
 
 

@@ -34,11 +34,12 @@ def address_of(url: str) -> Address:
     """Raises ValueError for what is no URL."""
     parts = urlsplit(url)
     host = parts.hostname or ""
-    default_port = {"http": 80, "https": 443}.get(parts.scheme)
+    default_port = {"http": 80, "https": 443, "ws": 80, "wss": 443}.get(parts.scheme)
     port = parts.port or default_port
     site = LOOPBACK if is_loopback(host) else host if port == default_port else f"{host}:{port}"
     # `%3A` and `:` are one path, but `%2F` and `/` are not.
     segments = (unquote(segment, errors="surrogateescape") for segment in parts.path.split("/"))
     path = "/".join(segment.replace("%", "%25").replace("/", "%2F") for segment in segments) or "/"
     query = sorted(parse_qsl(parts.query, keep_blank_values=True, errors="surrogateescape"), key=lambda pair: pair[0])
-    return Address(parts.scheme, host, port, site, path, tuple(query), endpoint_for(path))
+    endpoint = endpoint_for(path, parts.scheme in ("ws", "wss"))
+    return Address(parts.scheme, host, port, site, path, tuple(query), endpoint)

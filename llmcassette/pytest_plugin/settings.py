@@ -12,7 +12,7 @@ from ..errors import CassetteError
 from ..session import modes
 
 _FLAGS: tuple[str, ...] = ("normalize", "record_errors", "placeholder_keys", "allow_playback_repeats")
-_FLAGS += ("drop_unused_requests", "ignore_localhost", "block_network")
+_FLAGS += ("drop_unused_requests", "ignore_localhost", "block_network", "record_websockets")
 _LISTS: tuple[str, ...] = ("ignore", "keep_headers", "match_on", "ignore_hosts")
 _LISTS += ("filter_headers", "filter_query_parameters", "filter_post_data_parameters")
 _OTHERS = ("record_mode", "chunk_delay", "max_calls", "cassette_library_dir")

@@ -89,7 +89,12 @@ class Rewriter:
         """With `only_with`, chunks are not joined, and those whose JSON holds none of these are not looked at."""
         count = self.count
         payloads = list(response.payloads)
-        if only_with is None:
+        if only_with is None and response.framing == "websocket":
+            for positions in _series_of_frames(payloads):
+                series = self._contents([payloads[at] for at in positions], joined=len(positions) > 1)
+                for at, payload in zip(positions, series, strict=True):
+                    payloads[at] = payload
+        elif only_with is None:
             payloads = self._contents(payloads, joined=response.is_streaming or _is_array_of_chunks(payloads))
         elif positions := positions_with(only_with, payloads):
             for at, payload in zip(positions, self._contents([payloads[at] for at in positions]), strict=True):
@@ -185,6 +190,18 @@ def _gather(nodes: list[Any], texts: set[str]) -> None:
     for group in groups.values():
         for key in keys if len(groups) == 1 else set().union(*group):
             _gather([node[key] for node in group if key in node], texts)
+
+
+def _series_of_frames(payloads: list[Payload]) -> list[list[int]]:
+    """The server's frames of one type and turn may continue each other. A sent frame stands alone."""
+    series: dict[object, list[int]] = {}
+    sockets, turn = {each.socket for each in providers.declared("endpoints") if each.socket}, 0
+    for at, frame in enumerate(payloads):
+        data = frame.data
+        kind = at if frame.direction == "send" else (turn, str(json_paths.first(data, "type")))
+        series.setdefault(kind, []).append(at)
+        turn += any(socket.ends_turn(data) for socket in sockets)
+    return list(series.values())
 
 
 def _is_array_of_chunks(payloads: list[Payload]) -> bool:

@@ -213,12 +213,16 @@ class Scrubber:
 
     def _without_issued(self, payload: Payload, at_login: bool) -> Payload:
         count, content = self.count, content_of(payload)
-        if isinstance(content, str):
+        if isinstance(content, str) and payload.direction != "send":
             content = _ISSUED_IN_TEXT.sub(
                 lambda match: match[0].removesuffix(match["token"]) + self._hidden(match["token"]), content
             )
+        elif payload.direction == "send":
+            is_json = isinstance(content, dict | list)
+            content = self._named_in_body(Request("POST", "", json_text.raw(content))) if is_json else content
         else:
             self._hide(fields.issued_secrets(content, at_login=at_login))
+            self._hide(fields.sent_secrets(content) if payload.direction else ())  # a server echoes its settings
         return with_content(payload, content) if self.count > count else payload
 
     def recording(self, recording: Recording) -> Recording:

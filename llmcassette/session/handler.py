@@ -5,6 +5,7 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 from typing import NoReturn
 
 from ..display.miss_message import explanation
@@ -36,6 +37,8 @@ Source = Callable[[Sent, Request], Answer | None]  # gets the request as sent an
 
 
 class Session:
+    takes_websockets = True
+
     def __init__(
         self,
         location: Location,
@@ -148,6 +151,29 @@ class Session:
             wanted = ogx_vertex.as_stored_in(self.loaded, secrets.request(request, self._credentials(sent)))
             why = explanation(self.location.path, wanted, self._playlist, self.remedy(), secrets.shown)
             self._raise(CassetteMiss(why))
+
+    def candidates(self, sent: Sent) -> tuple[Playlist, list[int]]:
+        """For a WebSocket, whose frames choose among the recordings of its handshake. Played ones are included."""
+        request, secrets, accepts = self._filtered(sent), self.recorder.secrets, self._filters and self._filters.accepts
+        secrets.note(sent.url, sent.headers)
+        with self._lock:
+            playlist = self._playlist
+            forms = secrets.stored_forms(request, sent.url, sent.headers) if request else ()
+            for form in chain([request] if request else [], (form for form, _ in forms)):
+                found = playlist.candidates(form, playlist.matcher.key(form))
+                if found := [at for at in found if not accepts or accepts(form, playlist.recordings[at].request)]:
+                    return playlist, found
+            return playlist, []
+
+    @property
+    def repeats(self) -> bool:
+        given = self.options.allow_playback_repeats
+        return self.location.is_folder if given is None else given
+
+    def go_live(self, sent: Sent) -> Answer:
+        """For a WebSocket that has left its recording."""
+        with self._lock:
+            return self._from_server(sent, request) if (request := self._filtered(sent)) else Unrecorded()
 
     def _filtered(self, sent: Sent) -> Request | None:
         try:

@@ -21,6 +21,7 @@ class Options:
     ignore: tuple[str | re.Pattern[str], ...] = ()
     normalize: bool = True
     record_errors: bool = False
+    record_websockets: bool = False
     keep_headers: tuple[str, ...] = ()
     chunk_delay: float = 0.0
     placeholder_keys: bool = True

@@ -19,7 +19,7 @@ def of(session: Session) -> Tally:
     spent: Counter[str] = Counter()
     for recording in paid + (session.verification.live if session.verification else []):
         if tokens := recording.usage.total_tokens:
-            spent[recording.request.model or "an unnamed model"] += tokens
+            spent[recording.model or "an unnamed model"] += tokens
     counts = {"replayed": len(session.replayed), "recorded": recorded}
     counts["live"] = session.calls_made - recorded + session.watch.model_calls
     counts["tokens"] = sum(recording.usage.total_tokens for recording in session.replayed)

@@ -24,6 +24,7 @@ class Target(NamedTuple):
     owner: str  # a class in it, or "" for the module itself
     method: str
     wrap: Callable[[Function], Function]
+    is_optional: bool = False  # only some versions of the library have it
 
 
 def _calling(*args: Any, _llmcassette: Any, **kwargs: Any) -> Any:
@@ -119,7 +120,7 @@ class Patches:
             owner = _owner(module, target.owner) if target.owner else module
             if hasattr(owner, target.method):
                 self.patched[owner, target.method] = _patch(owner, target)
-            else:
+            elif not target.is_optional:
                 missing = ".".join(filter(None, target[:3]))
                 logging.getLogger("llmcassette").warning(
                     "llmcassette: %s is missing, so it is not intercepted", missing

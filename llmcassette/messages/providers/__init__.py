@@ -17,9 +17,9 @@ _PATTERNS = [(re.compile(f"(?:{endpoint.path})/?$"), endpoint) for endpoint in _
 
 
 @lru_cache(maxsize=1024)
-def endpoint_for(path: str) -> Endpoint | None:
+def endpoint_for(path: str, is_socket: bool = False) -> Endpoint | None:
     """By the path alone, which another service may have too."""
-    return next((endpoint for pattern, endpoint in _PATTERNS if pattern.search(path)), None)
+    return next((each for pattern, each in _PATTERNS if bool(each.socket) == is_socket and pattern.search(path)), None)
 
 
 def provider_of(endpoint: Endpoint | None) -> Provider:

@@ -51,6 +51,18 @@ class Spellings:
     defaults: dict[str, Any] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Socket:
+    """An API that is spoken over a WebSocket. The functions get the JSON of one frame."""
+
+    confirms: Callable[[str], Any]  # from the URL and the user agent, whether it is this API and no namesake
+    ends_turn: Callable[[Any], Any]
+    audio: Callable[[Any], list[json_paths.Place]] = lambda _: []  # base64, of which only the joined bytes count
+    prompts: tuple[str, ...] = ()  # where a sent frame holds messages, for transcripts
+    event_id: str = ""  # a field that a client may fill in anew on every run
+    greeting: str = ""  # the type of the frame that the server sends unasked
+
+
 def _no_parts(_data: Any) -> Iterable[Part]:
     return ()
 
@@ -78,6 +90,7 @@ class Endpoint:
     incidental: tuple[str, ...] = ()
     state_field: str = ""  # a request that sets this has the server keep the exchange, so all of its ids stay real
 
+    socket: Socket | None = None
     manages_state: bool = False  # it is about what the server keeps, so mode `verify` does not send it
     request_tool_ids: ToolIds | None = None
     # A top-level request field with this value says nothing.

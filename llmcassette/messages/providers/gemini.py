@@ -1,10 +1,11 @@
 """Google's Gemini API and Vertex AI."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
-from ..json_paths import first, objects, strings
-from .base import Endpoint, Part, Provider, Spellings, ToolIds, tool_call
+from ..json_paths import Place, first, objects, strings
+from .base import Endpoint, Part, Provider, Socket, Spellings, ToolIds, tool_call
 
 _RESPONSE = "google.genai.types.GenerateContentResponse"
 _TOOL_IDS = ToolIds("contents.*.parts.*", ("functionCall.id",), ("functionResponse.id",))
@@ -115,8 +116,46 @@ _ENDPOINTS = (
     ),
 )
 
+
+def _live_parts(data: Any) -> Iterator[Part]:
+    yield from _parts({"candidates": [{"content": first(data, "serverContent.modelTurn")}]})
+    yield Part("text", first(data, "serverContent.outputTranscription.text"))
+    for call in objects(data, "toolCall.functionCalls.*"):
+        yield from tool_call(call.get("name"), first(call, "args"), object())
+
+
+def _live_audio(data: Any) -> list[Place]:
+    sent = first(data, "realtimeInput", "realtime_input")
+    blobs = [blob for path in ("audio", "mediaChunks.*", "media_chunks.*") for blob in objects(sent, path)]
+    blobs += objects(data, "serverContent.modelTurn.parts.*.inlineData") + objects(data, "serverContent.audioChunks.*")
+    sounds = (blob for blob in blobs if str(first(blob, "mimeType", "mime_type") or "audio").startswith("audio"))
+    return [(blob, "data") for blob in sounds if isinstance(blob.get("data"), str)]
+
+
+_LIVE = Endpoint(
+    r"[./]BidiGenerate(?:Content\w*|Music)",
+    socket=Socket(
+        re.compile("BidiGenerate").search,
+        lambda data: first(data, "serverContent.turnComplete"),
+        _live_audio,
+        ("clientContent.turns", "client_content.turns", "realtimeInput.text", "realtime_input.text"),
+    ),
+    parts=_live_parts,
+    input_tokens=("usageMetadata.promptTokenCount", "+usageMetadata.toolUsePromptTokenCount"),
+    output_tokens=(
+        *("usageMetadata.responseTokenCount", "usageMetadata.candidatesTokenCount"),
+        "+usageMetadata.thoughtsTokenCount",
+    ),
+    ids=("setupComplete.sessionId",),
+    tool_call_ids=(
+        *("toolCall.functionCalls.*.id", "toolCallCancellation.ids.*", "toolResponse.functionResponses.*.id"),
+        *("tool_response.functionResponses.*.id", "tool_response.function_responses.*.id"),
+    ),
+    server_ids=("sessionResumptionUpdate.newHandle",),
+)
+
 PROVIDER = Provider(
-    _ENDPOINTS,
+    (*_ENDPOINTS, _LIVE),
     lambda status, message: {"error": {"code": status, "message": message, "status": "INVALID_ARGUMENT"}},
     passing_errors=("^(?:UNAUTHENTICATED|UNAVAILABLE|RESOURCE_EXHAUSTED|DEADLINE_EXCEEDED)$", "unregistered callers"),
     passing_cloud_errors=(r"API_KEY_\w+|ACCESS_TOKEN_EXPIRED|CONSUMER_SUSPENDED|(?-i:(?:userR|r)ateLimitExceeded)",),
@@ -124,9 +163,11 @@ PROVIDER = Provider(
     model_in_path=("/models/(?:.*/)?([^/:]*):[^/]*$",),
     key_variables=_KEY,
     key_variables_by_url={
-        "/v1(?:beta|alpha)?/(?:models|files|batches|tunedModels|fileSearchStores)(?:[/:]|$)(?!.*/content$)": _KEY
+        "/v1(?:beta|alpha)?/(?:models|files|batches|tunedModels|fileSearchStores)(?:[/:]|$)(?!.*/content$)": _KEY,
+        r"/google\.ai\.generativelanguage\.": _KEY,
     },
-    key_variables_by_path={"/projects/": {}},  # Vertex AI takes Google credentials, not a key
+    # Vertex AI takes Google credentials, not a key.
+    key_variables_by_path={"/projects/": {}, "/google.cloud.aiplatform.": {}},
     keys_on_import=True,
     key_shapes=(
         r"AIza[A-Za-z0-9_-]{30,45}+(?![A-Za-z0-9_-])",

@@ -4,11 +4,12 @@ import base64
 import re
 import struct
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from .. import json_text
-from ..json_paths import first, objects, strings
-from .base import Endpoint, Part, Provider, Spellings, ToolIds, text_at, tool_call
+from ..json_paths import Place, first, objects, places, strings
+from .base import Endpoint, Part, Provider, Socket, Spellings, ToolIds, text_at, tool_call
 
 _TYPES = "openai.types."
 _PAGE = "openai.pagination.SyncPage"
@@ -271,6 +272,46 @@ _ENDPOINTS = (
         server_ids=("id", "input_file_id", "output_file_id", "error_file_id"),
         incidental=_TIMES,
     ),
+)
+
+
+def _realtime_parts(data: Any) -> Iterator[Part]:
+    if re.fullmatch(r"response\.(?:output_)?(?:text|audio_transcript)\.delta", str(first(data, "type"))):
+        yield Part("text", data.get("delta"))
+    elif first(data, "type") == "response.output_item.done":
+        yield from _response_parts(data)
+
+
+def _audio(data: Any) -> list[Place]:
+    kind = str(first(data, "type"))
+    found = places(data, "audio" if kind.endswith(".append") else "delta" if kind.endswith("audio.delta") else "")
+    return [(parent, key) for parent, key in found if isinstance(parent[key], str)]
+
+
+_SOCKET = Socket(
+    re.compile(r"/(?:v1|openai)/(?:realtime|responses)|[?&](?:model|deployment|intent|call_id)=| .*OpenAI").search,
+    lambda data: first(data, "type") in [f"response.{end}" for end in ("done", "completed", "incomplete", "failed")],
+    _audio,
+    ("item", "input"),
+    "event_id",
+    "session.created",
+)
+_ENDPOINTS += (  # type: ignore[assignment]
+    Endpoint(
+        "/realtime(?:/translations)?",
+        socket=_SOCKET,
+        parts=_realtime_parts,
+        input_tokens=("response.usage.input_tokens",),
+        output_tokens=("response.usage.output_tokens",),
+        ids=(
+            *("event_id", "session.id", "conversation.id", "response.id", "response.conversation_id", "response_id"),
+            *("item.id", "item_id", "previous_item_id", "response.output.*.id"),
+        ),
+        tool_call_ids=("call_id", "item.call_id", "response.output.*.call_id"),
+        constants={"obfuscation": "", "session.expires_at": 4102444800},
+        incidental=("rate_limits", "response.usage.input_token_details"),
+    ),
+    replace(next(each for each in _ENDPOINTS if each.parts is _response_parts), path="/responses", socket=_SOCKET),
 )
 
 _AZURE_KEY: dict[str, tuple[str, ...]] = {"AZURE_OPENAI_API_KEY": ("AZURE_OPENAI_AD_TOKEN",)}

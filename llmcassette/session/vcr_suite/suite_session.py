@@ -24,6 +24,8 @@ from .cassette import Origin, SuiteCassette
 
 
 class SuiteSession(Session):
+    takes_websockets = False
+
     def __init__(
         self, cassette: SuiteCassette, test: TestContext, on_changed_body: Callable[[dict[str, str]], None]
     ) -> None:

@@ -42,7 +42,7 @@ def document_of(recording: Recording) -> Document:
     request, response = recording.request, recording.response
     if not request.url and json_paths.first(request.body, "tool_name"):
         stored = request.body, {"body": _typed(response), "is_streaming": False}
-    elif not recording.replayable:
+    elif not recording.replayable or request.url.startswith("ws"):
         raise NotHeld("it has no HTTP form")
     elif response.error:
         raise NotHeld("its reply broke off")
