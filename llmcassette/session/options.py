@@ -24,6 +24,7 @@ class Options:
     bind: tuple[re.Pattern[str] | tuple[str, str], ...] = ()
     normalize: bool = True
     record_errors: bool = False
+    record_websockets: bool = False
     keep_headers: tuple[str, ...] = ()
     chunk_delay: float = 0.0
     timing: float | None = None  # the scale of the recorded delays; None: they are neither stored nor replayed

@@ -20,7 +20,7 @@ def of(session: Session) -> Tally:
     uncounted = 0
     for recording in paid + (session.verification.live if session.verification else []):
         if tokens := recording.usage.total_tokens:
-            spent[recording.request.model or "an unnamed model"] += tokens
+            spent[recording.model or "an unnamed model"] += tokens
         elif (endpoint := recording.request.llm_endpoint) and endpoint.generates and recording.response.status < 400:
             uncounted += 1
     counts = {"replayed": len(session.replayed), "recorded": recorded, "uncounted": uncounted}
