@@ -203,7 +203,7 @@ def send(text):
         urllib.request.urlopen(request).read()
 send(prompt)
 try:
-    send(prompt[:50] + "?" + prompt[51:-50] + "?" + prompt[-49:])
+    send({"?" if filler else "_"!r}.join([prompt[:50], prompt[51:-50], prompt[-49:]]))  # an image stays base64
 except llmcassette.CassetteMiss as miss:
     print(miss)"""
     miss = python("-c", script, input=prompt, check=True).stdout
