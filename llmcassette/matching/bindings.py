@@ -1,5 +1,6 @@
 """The patterns of `bind`: which value of this run stands for which recorded one, over all the calls of a block."""
 
+import copy
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -26,6 +27,11 @@ class Bindings:
         self._then: dict[str, str] = {}  # the reverse
         self._sent: set[str] = set()  # in live calls, and so free to be paired later
         self._values: dict[int, tuple[Request, _Values]] = {}
+
+    def copy(self) -> "Bindings":
+        other = copy.copy(self)
+        other._now, other._then = dict(self._now), dict(self._then)
+        return other
 
     def _values_of(self, request: Request) -> _Values:
         if id(request) not in self._values:

@@ -67,7 +67,9 @@ def as_asked(recording: Recording, request: Request) -> Recording:
     except (LookupError, TypeError, AttributeError):
         raise Inexpressible("the answer does not have this API's shape") from None
     headers = {name: each for name, each in old.headers.items() if name not in ("content-type", "content-length")}
-    return replace(recording, response=replace(new, status=old.status, headers=headers))
+    waits = [wait for each in old.delays for wait in (each if isinstance(each, tuple) else (each,))]
+    delays = (sum(waits),) if waits else ()  # the other form's pace is not known, so all of it comes first
+    return replace(recording, response=replace(new, status=old.status, headers=headers, delays=delays))
 
 
 def _whole(response: Response, forms: Forms) -> Any:

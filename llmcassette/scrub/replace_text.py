@@ -200,6 +200,7 @@ def _series_of_frames(payloads: list[Payload]) -> list[list[int]]:
         data = frame.data
         kind = at if frame.direction == "send" else (turn, str(json_paths.first(data, "type")))
         series.setdefault(kind, []).append(at)
+        turn += frame.direction == "send" and not isinstance(data, dict)  # no model's API, so each send starts a turn
         turn += any(socket.ends_turn(data) for socket in sockets)
     return list(series.values())
 

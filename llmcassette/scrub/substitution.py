@@ -18,6 +18,7 @@ Message = TypeVar("Message", Request, Response)
 _UNMISTAKABLE = 16  # characters. A shorter value may be a part of some other number or word.
 _MARK = re.compile("\ufdd0(.)", re.DOTALL)  # a noncharacter, and a number as a character for private use
 _FIRST_NUMBER = 0xF0000
+_WITHIN_DECIMAL = re.compile(r"(?<=\d)\.\d|(?<=\d\.)\d")
 _BASE64 = re.compile(r"(?:data:[^,]*,)?(?:[A-Za-z0-9+/]{4}){16,}+(?:[A-Za-z0-9+/=]{4})?")
 _ESCAPE = re.compile(r"(?:\\[nrt]|\\u[0-9a-fA-F]{4}|%[0-9a-fA-F]{2})\Z")
 
@@ -148,6 +149,7 @@ def _is_part_of_another(start: int, end: int, old: str, text: str, found: list[S
             and pair.isascii()
             and (pair.isdigit() or pair.isalpha() or (is_strict and len(old) < 6 and pair.isalnum()))
         )
+        is_one_word = is_one_word or bool(_WITHIN_DECIMAL.match(text, at))
         return is_one_word and not any(at in span[:2] and span[2] != old for span in found)
 
     return goes_on(end) or (goes_on(start) and not _ESCAPE.search(text, max(0, start - 6), start))

@@ -66,12 +66,13 @@ class Binding:
         held = (name for name in names if substituted(hidden, {_PLACEHOLDER.format(name): ""}) is not hidden)
         return replace(hidden, bound=tuple(held))
 
-    def played(self, request: Request, recording: Recording) -> Recording:
+    def played(self, request: Request, recording: Recording, *, keeps_pairs: bool) -> Recording:
         """With this run's values for the patterns. Named values are still hidden."""
         if self.pairs is None:
             return recording
-        self.pairs.pair(request, recording.request)
-        return replace(recording, response=_unchecked(self.pairs.for_this_run(recording), recording.response))
+        pairs = self.pairs if keeps_pairs else self.pairs.copy()
+        pairs.pair(request, recording.request)
+        return replace(recording, response=_unchecked(pairs.for_this_run(recording), recording.response))
 
     def note_live(self, recording: Recording) -> None:
         if self.pairs:

@@ -1,6 +1,7 @@
 """A session's calls as `cassette.calls` shows them. Nothing here is scrubbed, or ever stored."""
 
 from contextlib import suppress
+from typing import Protocol
 
 from msgspec.structs import replace
 
@@ -8,7 +9,7 @@ from ..errors import CassetteError
 from ..messages import capture
 from ..messages.recording import FORMAT, Recording, Request, Response
 from ..scrub.secret_patterns import is_secret_header
-from .answers import Answer, LiveCall, Replay, Sent
+from .answers import Answer, LiveCall, Sent, Unrecorded
 
 
 def as_sent(sent: Sent) -> Request:
@@ -30,9 +31,14 @@ def as_received(call: LiveCall) -> Response:
     return capture.capture_response(call.request, head.status, head.reason, headers, content, error)
 
 
-def recording_of(sent: Sent, answer: Answer, test_id: str | None) -> Recording:
-    if isinstance(answer, Replay):
-        response = answer.response
+class Replaying(Protocol):
+    @property
+    def response(self) -> Response: ...
+
+
+def recording_of(sent: Sent, answer: Answer | Replaying, test_id: str | None) -> Recording:
+    if isinstance(answer, LiveCall):
+        response = as_received(answer)
     else:
-        response = as_received(answer) if isinstance(answer, LiveCall) else Response(0)
+        response = Response(0) if isinstance(answer, Unrecorded) else answer.response
     return Recording(as_sent(sent), response, test_id, format=FORMAT)

@@ -50,7 +50,7 @@ class _Cursor:
         self._heard = 0  # bytes of the audio of the frame at `at`
         self._message = lru_cache(2)(self._parsed)
         self._last: Message | None = None
-        self._event_ids: dict[bytes, bytes] = {}  # the client's of this run, by those recorded
+        self._event_ids: dict[str, str] = {}  # the client's of this run, by those recorded
         self._release()
 
     def _parsed(self, at: int) -> Message:
@@ -66,7 +66,7 @@ class _Cursor:
 
     def pause(self) -> float:
         """For how long the client was silent here."""
-        return self.frames[self.at].pause if self.at < len(self.frames) else 0
+        return self.frames[min(self.at, len(self.frames) - 1)].pause if self.frames else 0
 
     def _release(self) -> None:
         """The server's frames, up to the next that the client owes."""
@@ -83,11 +83,7 @@ class _Cursor:
         return message.audio == b"" and self._last is not None and continues(self._last, message)
 
     def _with_event_ids(self, frame: Payload) -> Payload:
-        if not self._event_ids or b'"error"' not in (text := bytes(frame.json)):
-            return frame
-        for recorded, sent in self._event_ids.items():
-            text = text.replace(recorded, sent)
-        return replace(frame, json=Raw(text))
+        return _renamed(frame, self._event_ids) if self._event_ids and b'"error"' in bytes(frame.json) else frame
 
     def take(self, sent: Message) -> bool:
         """Moves past this message, if it is what comes next."""
@@ -105,7 +101,7 @@ class _Cursor:
         else:
             return False
         if isinstance(owed.event_id, str) and isinstance(sent.event_id, str):
-            self._event_ids[json_text.dumps(owed.event_id)] = json_text.dumps(sent.event_id)
+            self._event_ids[owed.event_id] = sent.event_id
         self.released += [self._with_event_ids(each) for each in self.frames[self.at : at] if each.direction != "send"]
         self.at, self._heard = (at + 1, 0) if len(rest) == len(sound) else (at, heard + len(rest))
         self._last = sent
@@ -128,6 +124,7 @@ class Playback:
         self.to_server: deque[Payload] = deque()
         playlist.played.add(positions[0])
         session.replayed.append(self._cursor.recording)
+        session.note_call(sent, self)
         _open.setdefault(session, []).append(self)
         if session.verification and self._cursor.recording.llm_endpoint:
             session.verification.note(self._cursor.recording, "unchecked", "a WebSocket is not verified")
@@ -144,6 +141,11 @@ class Playback:
             if not first or first[0] not in sockets:
                 return None
             return cls(session, sent, playlist, [*dict.fromkeys(first + sockets)])
+
+    @property
+    def response(self) -> Response:
+        """With the frames so far."""
+        return replace(self._cursor.recording.response, payloads=tuple(self.history))
 
     @property
     def subprotocol(self) -> str:
@@ -252,7 +254,8 @@ class Playback:
 
     def _fail(self, why: str) -> NoReturn:
         remedy = "A WebSocket cannot go on live from here. To record it again, use the record mode 'all'."
-        self._session.fail(f"{why}\n{self._session.advice or remedy}")
+        is_too_late = self._said(self._cursor.released) and not self._session.advice
+        self._session.fail(f"{why}\n{remedy if is_too_late or self._session.may_record else self._session.remedy()}")
 
     def end(self, error: Break | None) -> None:
         with _lock:
@@ -264,6 +267,26 @@ class Playback:
 def _kind(frame: Payload) -> Any:
     data = frame.data
     return (json_paths.first(data, "type") or sorted(data)) if isinstance(data, dict) else None
+
+
+def _changed_ids(old: Any, new: Any) -> Iterator[tuple[str, str]]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old.keys() & new.keys():
+            if key.lower().endswith("id") and isinstance(old[key], str) and isinstance(new[key], str):
+                yield from [(old[key], new[key])] if old[key] != new[key] else []
+            yield from _changed_ids(old[key], new[key])
+    elif isinstance(old, list) and isinstance(new, list):
+        for pair in zip(old, new, strict=False):
+            yield from _changed_ids(*pair)
+
+
+def _renamed(frame: Payload, ids: dict[str, str]) -> Payload:
+    if not ids or not frame.json:
+        return frame
+    text = bytes(frame.json)
+    for old, new in ids.items():
+        text = text.replace(json_text.dumps(old), json_text.dumps(new))
+    return replace(frame, json=Raw(text))
 
 
 class Take:
@@ -278,11 +301,12 @@ class Take:
         self._behind, self._latest = deque(history), time.monotonic()
         self.to_client: deque[Payload] = deque()
         self.to_server: deque[Payload] = deque()
+        self._live_ids: dict[str, str] = {}  # by those that the client has had from the recording
         self._catch_up()
 
     def _catch_up(self) -> None:
         while self._behind and self._behind[0].direction == "send":
-            frame, now = self._behind.popleft(), time.monotonic()
+            frame, now = _renamed(self._behind.popleft(), self._live_ids), time.monotonic()
             self.to_server.append(frame)
             pause = round(now - self._latest)
             self._frames.append(replace(frame, pause=pause) if pause > 1 else frame)
@@ -302,10 +326,10 @@ class Take:
         self._frames.insert(0 if is_first else len(self._frames), frame)
         self._latest = time.monotonic()
         if self._behind and _kind(self._behind[0]) == _kind(frame):
-            self._behind.popleft()  # the client has had its like
+            self._live_ids.update(_changed_ids(self._behind.popleft().data, frame.data))  # the client has had its like
             self._catch_up()
         else:
-            self.to_client.append(frame)
+            self.to_client.append(_renamed(frame, {new: old for old, new in self._live_ids.items()}))
 
     def stalled(self) -> None:
         """Stops waiting for the server to say again what the recording said."""
@@ -313,6 +337,9 @@ class Take:
         self._catch_up()
 
     def end(self, error: Break | None) -> None:
+        if self._frames and not error and (pause := round(time.monotonic() - self._latest)) > 1:
+            last = self._frames[-1]
+            self._frames[-1] = last if last.event == "close" else replace(last, pause=max(pause, last.pause))
         headers = [each for each in self._head.headers if each[0].lower() != "content-type"]
         head = self._head._replace(headers=[*headers, ("content-type", frames.MEDIA_TYPE)])
         self._session.finish(self._call, head, b"".join(frames.encode(Response(101, tuple(self._frames)))), error)

@@ -62,7 +62,7 @@ class Session(Reporter):
         self.replayed: list[Recording] = []
         self.calls_made = 0  # live, whether or not they were stored
         self.failures = []
-        self._answered: list[tuple[Sent, Answer]] = []
+        self._answered: list[tuple[Sent, Answer | call_log.Replaying]] = []
         self.succeeded: bool | None = None  # None while open
         self.on_detach: list[Callable[[BaseException | None], object]] = []
         self.discarded: str | None = None  # the file that holds the answers which mode `all` has not kept
@@ -196,9 +196,12 @@ class Session(Reporter):
         wanted = self.recorder.hidden(wanted)
         self._raise(CassetteMiss(explanation(self.location.path, wanted, self._playlist, self.remedy(), secrets.shown)))
 
-    def _noted(self, sent: Sent, answer: Answer) -> Answer:
+    def note_call(self, sent: Sent, answer: Answer | call_log.Replaying) -> None:
         if not self.test.run.is_command:  # a server may run for days
             self._answered.append((sent, answer))
+
+    def _noted(self, sent: Sent, answer: Answer) -> Answer:
+        self.note_call(sent, answer)
         return answer
 
     def calls(self) -> list[Recording]:
@@ -247,7 +250,7 @@ class Session(Reporter):
         if self.may_record and issues_token(recording):
             # Read for its new token, but never started, and so not stored.
             return self._live(sent, LiveCall(request, self._credentials(sent)))
-        stored, recording = recording, binding.played(form, recording) if binding else recording
+        stored, recording = recording, binding.played(form, recording, keeps_pairs=uses_up) if binding else recording
         answer = filled_in(recording, binding, self.fail) if recording.response.bound else recording
         in_form = self._in_form_of(request, answer)
         replay = replay_of(in_form, request, has_next, self.options.chunk_delay, self.fail)

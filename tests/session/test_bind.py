@@ -1,9 +1,11 @@
 import json
 import re
+import threading
 import uuid
 from urllib.parse import quote
 
 import httpx
+import openai
 import pytest
 from fake import as_json, as_sse, event, pieces_of
 from helpers import KEY, ask, stored, user
@@ -287,3 +289,28 @@ def test_bind_outranks_ignore(client, path):
 def test_a_bad_value_is_named(path, bind, message):
     with pytest.raises(CassetteError, match=message):
         llmcassette.use(path, bind=bind)
+
+
+def test_a_number_within_a_decimal_is_not_the_bound_one(client, path):
+    for number in (42, 43):
+        with llmcassette.use(path, bind={"n": number}):
+            assert ask(client, f"order {number} costs 42.50 or 3.42") == f"echo: order {number} costs 42.50 or 3.42"
+
+
+def test_an_attempt_that_a_fault_cuts_binds_nothing(client, path):
+    with llmcassette.use(path):
+        ask(client, str(uuid.uuid4()), stream=True)
+    with llmcassette.use(path, bind=[UUID], faults={1: llmcassette.steps.disconnect(after=2)}):
+        with pytest.raises(Exception, match=r"(?i)connection"):
+            ask(client, str(uuid.uuid4()), stream=True)
+        assert ask(client, again := str(uuid.uuid4()), stream=True) == f"echo: {again}"
+
+
+def test_the_other_form_of_a_timed_answer_is_as_late(server, client, path):
+    server.say = lambda text: threading.Event().wait(0.2) or text
+    with llmcassette.use(path, timing=True):
+        ask(client, "a")
+    with llmcassette.use(path, timing=True, ignore=["stream"]):
+        with pytest.raises(openai.APITimeoutError):
+            ask(client.with_options(max_retries=0), "a", stream=True, timeout=0.05)
+        assert ask(client, "a", stream=True) == "a"

@@ -409,3 +409,48 @@ def test_a_file_of_format_2_replays_whole():
                     socket.recv()
                 assert socket.close_code == code
     assert cassette.all_played
+
+
+def test_calls_lists_a_connection_in_replay_too(sockets, path):
+    for _ in range(2):
+        with llmcassette.use(path) as cassette:
+            by_responses(sockets.url, "a")
+        assert [call.text for call in cassette.calls] == ["echo: a"]
+
+
+async def test_other_ways_to_wait_end_in_a_miss_too(sockets, path, impatient):
+    url = f"{sockets.url}/v1/responses"
+    with llmcassette.use(path):
+        by_responses(sockets.url, "a")
+    with (
+        pytest.raises(CassetteMiss, match="waits for a frame"),
+        llmcassette.use(path),
+        connect(url, user_agent_header="OpenAI") as socket,
+    ):
+        list(socket.recv_streaming())
+    for wait in (lambda socket: anext(socket.recv_streaming()), lambda socket: socket.wait_closed()):
+        with pytest.raises(CassetteMiss, match="waits for a frame"), llmcassette.use(path):
+            async with websockets.connect(url, user_agent_header="OpenAI") as socket:
+                await wait(socket)
+
+
+def test_a_connection_that_goes_on_live_sends_the_servers_own_ids(sockets, path):
+    def talk(last):
+        with realtime(sockets.url) as connection:
+            connection.send(message("a"))
+            item = connection.recv().item.id
+            connection.send(message(last) | {"previous_item_id": item})
+            connection.recv()
+
+    for last in "bc":
+        with llmcassette.use(path, record_mode="changed"):
+            talk(last)
+    frames = [each["__data__"] for each in stored(path)[0]["response"]["body"]]
+    assert frames[3]["previous_item_id"] == frames[2]["item"]["id"] and "rec-" not in repr(sockets.received)
+
+
+def test_a_key_in_one_answer_takes_no_text_from_the_next(sockets, path):
+    for _ in range(2):
+        with llmcassette.use(path, record_websockets=True), connect(f"{sockets.url}/echo") as socket:
+            answers = [socket.send(text) or socket.recv() for text in (KEY, "READY")]
+        assert answers[1].endswith("READY") and KEY not in path.read_text()

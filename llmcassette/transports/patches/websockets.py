@@ -34,6 +34,8 @@ def _link(uri: str, agent: Any, headers: Any, given: Mapping[str, Any]) -> Any:
 
 def _watch(link: Any, connection: Any) -> Any:
     link.watch(connection, "recv", "send")
+    link.watch(connection, "recv_streaming")
+    link.watch(connection, "wait_closed", is_end=lambda _: True)
     if getattr(connection.recv_messages, "high", None):
         # A replay comes all at once. A client that stopped reading at a full queue would never see our close.
         connection.recv_messages.high = sys.maxsize

@@ -5,7 +5,7 @@ import inspect
 import socket
 import ssl
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -104,6 +104,22 @@ class Link:
                 self.raise_miss()
             return result
 
+        def pieces(*args: Any, **kwargs: Any) -> Iterator[Any]:
+            iterator = method(*args, **kwargs)
+            while (piece := self._watched(next, True, is_end)(iterator, None)) is not None:
+                yield piece
+
+        async def pieces_async(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+            iterator = method(*args, **kwargs)
+            while True:
+                with self._using(is_reader=True):
+                    piece = await anext(iterator, None)
+                if piece is None:
+                    return
+                yield piece
+
+        if inspect.isgeneratorfunction(method) or inspect.isasyncgenfunction(method):
+            return functools.wraps(method)(pieces if inspect.isgeneratorfunction(method) else pieces_async)
         return functools.wraps(method)(call_async if inspect.iscoroutinefunction(method) else call)
 
 
