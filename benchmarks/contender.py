@@ -1,22 +1,24 @@
-"""One measurement, in a process of its own. `run.py` starts it, and reads its last line."""
+"""One contender, in a process of its own. For each line that it reads it takes a turn, and prints how it did."""
 
 import json
 import os
 import re
-import statistics
 import sys
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from itertools import count
 from typing import Any
 
 import httpx2
-from workloads import BASE_URL, WORKLOADS, Call
+import workloads
+from workloads import BASE_URL, Call
 
 FILES = {"llmcassette": "c.json", "folder": "c/", "vcrpy": "c.yaml", "cassetter": "c.toml", "floor": ""}
+TURN_SECONDS = 0.03
 
 
-def cassette(contender: str, path: str, mode: str) -> AbstractContextManager[Any]:
+def cassette(contender: str, path: str, mode: str, **options: Any) -> AbstractContextManager[Any]:
     if contender == "vcrpy":
         import vcr
 
@@ -29,7 +31,20 @@ def cassette(contender: str, path: str, mode: str) -> AbstractContextManager[Any
         return nullcontext()
     import llmcassette
 
-    return llmcassette.use(path, record_mode=mode)
+    return llmcassette.use(path, record_mode=mode, **options)
+
+
+def options_named(name: str) -> dict[str, Any]:
+    if not name:
+        return {}
+    import llmcassette
+
+    return {
+        "ignore": {"ignore": [llmcassette.DATE]},
+        "filter_sensitive_data": {"filter_sensitive_data": [("<EMAIL>", "bob@corp.test")]},
+        "ignore_hosts": {"ignore_hosts": ["telemetry.test"]},
+        "match_on": {"match_on": [lambda one, other: one.body == other.body]},
+    }[name]
 
 
 def answering(calls: list[Call]) -> httpx2.Client:
@@ -45,26 +60,25 @@ def answering(calls: list[Call]) -> httpx2.Client:
     return httpx2.Client(transport=httpx2.MockTransport(answer))
 
 
-def bare(client: httpx2.Client) -> Callable[[Call], int]:
-    """Each caller returns the number of chunks or items that it got, which is checked."""
-
-    def send(call: Call) -> int:
-        answer = client.post(BASE_URL + call.path, json=call.body)
-        return answer.content.count(b"data: {") if call.body.get("stream") else int(answer.content[-1:] == b"}")
+def bare(client: httpx2.Client) -> Callable[[Call], None]:
+    def send(call: Call) -> None:
+        content = client.post(BASE_URL + call.path, json=call.body).content
+        assert call.items == (content.count(b"data: {") if call.body.get("stream") else content[-1:] == b"}")
 
     return send
 
 
-def through_sdk(client: httpx2.Client) -> Callable[[Call], int]:
+def through_sdk(client: httpx2.Client) -> Callable[[Call], None]:
     import openai
 
     sdk = openai.OpenAI(base_url=BASE_URL, api_key="k", http_client=client, max_retries=0)
 
-    def send(call: Call) -> int:
+    def send(call: Call) -> None:
         if call.path == "/embeddings":
-            return len(sdk.embeddings.create(**call.body).data)
-        answer = sdk.chat.completions.create(**call.body)
-        return sum(1 for _ in answer) if call.body.get("stream") else len(answer.choices)
+            assert call.items == len(sdk.embeddings.create(**call.body).data)
+        else:
+            answer = sdk.chat.completions.create(**call.body)
+            assert call.items == (sum(1 for _ in answer) if call.body.get("stream") else len(answer.choices))
 
     return send
 
@@ -74,32 +88,57 @@ def peak_mib() -> float:
         return int(re.search(r"VmHWM:\s*(\d+)", status.read())[1]) / 1024
 
 
-def main(action: str, contender: str, workload: str, client_name: str, folder: str) -> None:
-    path = os.path.join(folder, FILES[contender])
-    has_server = action == "record" or contender == "floor"
-    calls, expected = [], []
-    for call in WORKLOADS[workload]():
-        calls.append(call if has_server else call._replace(reply=b""))
-        expected.append(call.reply.count(b"data: {") or 1)
-    send = {"httpx2": bare, "openai": through_sdk}[client_name](answering(calls) if has_server else httpx2.Client())
-    with cassette(contender, os.path.join(folder, "unused-" + FILES[contender]), "none"):
-        pass  # imports and one-time set-up are not timed
+def forget_earlier_repeats(options: dict[str, Any]) -> None:
+    """A test would not find its folder parsed, or its prompts searched for dates."""
+    if folder := sys.modules.get("llmcassette.storage.folder"):
+        folder._cache.clear()
+    if "ignore" in options:
+        sys.modules["llmcassette.session.options"]._shared_options.cache_clear()
 
-    times: list[float] = []
-    while not times or (action == "replay" and sum(times) < 2 and len(times) < 300):
-        if contender == "folder":  # each round must read it anew
-            sys.modules["llmcassette.storage.folder"]._cache.clear()
+
+def main(
+    name: str,
+    workload: str,
+    folder: str,
+    action: str = "replay",
+    client: str = "httpx2",
+    option: str = "",
+    blocks: str = "one",  # or "started", or "per call"
+) -> None:
+    records, options = action == "record", options_named(option)
+    has_server = records or name == "floor"
+    calls = workloads.load(workload, os.path.dirname(folder), replies=has_server)
+    send = {"httpx2": bare, "openai": through_sdk}[client](answering(calls) if has_server else httpx2.Client())
+    with cassette(name, os.path.join(folder, "unused-" + FILES[name]), "none", **options):
+        pass  # imports and one-time set-up are not timed
+    mode = "none" if not records else "new_episodes" if blocks == "per call" else "once"
+    repeats = count()
+
+    def seconds() -> float:
+        path = os.path.join(folder, str(next(repeats) or "") if records else "", FILES[name])
+        forget_earlier_repeats(options)
         started = time.process_time()
-        with cassette(contender, path, "once" if action == "record" else "none"):
-            if action == "record":  # cassetter sees a custom transport only if the client is built within
-                send = bare(answering(calls))
-            got = [send(call) for call in calls]
-        times.append(time.process_time() - started)
-        assert got == expected
-        if len(times) == 1:
-            peak = peak_mib()
-    print(json.dumps({"seconds": statistics.median(times), "mib": peak}))
+        for group in [[call] for call in calls] if blocks == "per call" else [calls]:
+            opened = cassette(name, path, mode, **options)
+            if blocks == "started":
+                opened.start()
+            with nullcontext() if blocks == "started" else opened:
+                # cassetter sees a custom transport only if the client is built within.
+                sender = bare(answering(calls)) if records and name == "cassetter" else send
+                for call in group:
+                    sender(call)
+            if blocks == "started":
+                opened.stop()
+        return time.process_time() - started
+
+    peak = 0.0
+    for _ in sys.stdin:
+        times = [seconds()]
+        peak = peak or peak_mib()
+        while sum(times) < TURN_SECONDS:
+            times.append(seconds())
+        print(json.dumps([min(times), peak, "vcr" in sys.modules]), flush=True)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(**json.loads(sys.argv[1]))

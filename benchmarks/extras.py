@@ -1,4 +1,4 @@
-"""The figures that have no peer: importing, explaining a miss, and sharing a folder."""
+"""The figures that have no peer: importing, and explaining a miss."""
 
 import os
 import statistics
@@ -42,15 +42,3 @@ def miss_seconds(folder: str) -> float:
                 assert "recording 1501 of 3000" in str(miss)
                 times.append(time.process_time() - started)
     return statistics.median(times)
-
-
-def shared_folder_seconds(folder: str) -> tuple[float, float]:
-    """For the first of 1,000 tests that each replay one of its 1,000 recordings, and for each later one."""
-    path = os.path.join(folder, "shared/")
-    send, times = bare(httpx2.Client()), []
-    for call in record(path, 1000):
-        started = time.process_time()
-        with llmcassette.use(path, record_mode="none"):
-            send(call)
-        times.append(time.process_time() - started)
-    return times[0], statistics.median(times[1:])

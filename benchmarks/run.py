@@ -1,91 +1,134 @@
-"""Compares llmcassette with vcrpy, cassetter and the floor: `python benchmarks/run.py [WORKLOAD ...]`.
+"""Prints the tables of docs/benchmarks.md, which gives the method. It needs Linux, and the `benchmark` extra."""
 
-docs/benchmarks.md gives the method. It needs Linux, and `pip install -e ".[benchmark]"`.
-"""
-
-import json
+import argparse
 import os
-import subprocess
-import sys
 import tempfile
-from collections.abc import Iterable
-from pathlib import Path
+import time
 
 import extras
-from workloads import WORKLOADS
+import proxy
+import suites
+import workloads
+from race import Result, milliseconds, race, row, table
 
-# The peers take minutes on these, as they compare each request with every recording.
-TOO_SLOW = {"vcrpy": ("1,000 calls", "10,000 calls", "1,000 embeddings"), "cassetter": ("10,000 calls",)}
-SIZES = ("1,000 calls", "10,000 calls")
-ROUNDS = 3
-
-
-def measure(*arguments: str) -> dict[str, float]:
-    output = subprocess.check_output([sys.executable, Path(__file__).with_name("contender.py"), *arguments])
-    return json.loads(output.splitlines()[-1])
+REPLAYS = ("one test", "30 turns", "1,000 calls", "1,000 embeddings", "20,000 chunks")
+# vcrpy takes minutes on these, as it compares each request with every recording.
+TOO_SLOW = {("vcrpy", "1,000 calls"), ("vcrpy", "1,000 embeddings")}
+TOO_SLOW_FOR_QUICK = {("vcrpy", "30 turns"), ("cassetter", "1,000 calls"), ("cassetter", "1,000 embeddings")}
 
 
-def milliseconds(seconds: float) -> str:
-    return f"{seconds * 1000:,.{2 if seconds < 0.01 else 1 if seconds < 0.1 else 0}f} ms"
+class Benchmark:
+    def __init__(self, scratch: str, is_quick: bool) -> None:
+        self.scratch, self.is_quick = scratch, is_quick
+        self.seconds = 0.6 if is_quick else 2.5
+        self._recorded: dict[tuple[str, ...], dict[str, str]] = {}
+
+    def entry(self, name: str, workload: str, **rest: str) -> dict[str, str]:
+        workloads.store(workload, self.scratch)
+        return {"name": name, "workload": workload, "folder": tempfile.mkdtemp(dir=self.scratch), **rest}
+
+    def recorded(self, name: str, workload: str, option: str = "") -> dict[str, str]:
+        """An entry that replays what this contender has recorded."""
+        if (name, workload, option) not in self._recorded:
+            entry = self._recorded[name, workload, option] = self.entry(name, workload, option=option)
+            race({} if name == "floor" else {name: entry | {"action": "record"}}, 0)
+        return self._recorded[name, workload, option]
+
+    def replay(self) -> None:
+        table("Workload", "llmcassette", "Time / floor's", "cassetter's / ours", "vcrpy's / ours", "Memory / floor's")
+        left_out = TOO_SLOW | TOO_SLOW_FOR_QUICK if self.is_quick else TOO_SLOW
+        for client in ("httpx2",) if self.is_quick else ("httpx2", "openai"):
+            for workload in REPLAYS:
+                names = [
+                    name for name in ("llmcassette", "floor", "cassetter", "vcrpy") if (name, workload) not in left_out
+                ]
+                best = race({name: self.recorded(name, workload) | {"client": client} for name in names}, self.seconds)
+                ours, floor = best["llmcassette"], best["floor"]
+                peers = (_times(best[name], ours) if name in best else "not run" for name in ("cassetter", "vcrpy"))
+                memory = f"{ours.mib / floor.mib:.2f}x"
+                row(f"{workload}, {client}", milliseconds(ours.seconds), _times(ours, floor), *peers, memory)
+
+    def options(self) -> None:
+        table("Option", "Time", "Time / default's", "Memory / default's", "Imports vcrpy")
+        for title, option, workload in (
+            ("`ignore=[DATE]`", "ignore", "30 turns"),
+            ("`ignore=[DATE]`", "ignore", "30 dated turns"),
+            ("`filter_sensitive_data`", "filter_sensitive_data", "20,000 chunks"),
+            ("`ignore_hosts`", "ignore_hosts", "one test"),
+        ):
+            entries = {each: self.recorded("llmcassette", workload, each) for each in ("", option)}
+            if workload == "30 dated turns":
+                workloads.store("30 turns a day later", self.scratch)
+                entries[option] = entries[option] | {"workload": "30 turns a day later"}
+            default, ours = race(entries, self.seconds / 2).values()
+            cells = _times(ours, default), f"{ours.mib / default.mib:.2f}x", "yes" if ours.imported_vcrpy else "no"
+            row(f"{title}, {workload}", milliseconds(ours.seconds), *cells)
+
+    def recording(self) -> None:
+        chunks = 5000 if self.is_quick else 50_000
+        table(f"Recording {chunks:,} chunks", "Time", "For each chunk", "Peak memory")
+        names = ("llmcassette", "cassetter", "vcrpy")
+        entries = {name: self.entry(name, f"{chunks:,} chunks", action="record") for name in names}
+        for name, best in race(entries, self.seconds * 1.5).items():
+            row(name, milliseconds(best.seconds), f"{best.seconds / chunks * 1e6:.1f} µs", f"{best.mib:.0f} MiB")
+
+    def growth(self) -> None:
+        table("Ten times the calls", "Calls", "Time for the most", "Time", "Peak memory")
+        for title, name, size, how in (
+            ("Replay, file", "llmcassette", 1000, {}),
+            ("Replay, folder", "folder", 200, {}),
+            ("Replay, a function in `match_on`", "llmcassette", 200, {"option": "match_on"}),
+            ("Replay, a test for each call of one folder", "folder", 200, {"blocks": "per call"}),
+            ("Record, file", "llmcassette", 200, {"action": "record"}),
+            ("Record, folder", "folder", 200, {"action": "record"}),
+            ("Record after `.start()`, file", "llmcassette", 100, {"action": "record", "blocks": "started"}),
+            ("Record after `.start()`, folder", "folder", 100, {"action": "record", "blocks": "started"}),
+            ("Record, a test for each call of one folder", "folder", 100, {"action": "record", "blocks": "per call"}),
+        ):
+            size = 40 if self.is_quick else size
+            prepare = self.entry if "action" in how else self.recorded
+            entries = {each: prepare(name, f"{each:,} calls") | how for each in (size, size * 10)}
+            small, large = race(entries, self.seconds).values()
+            cells = milliseconds(large.seconds), _times(large, small), f"{large.mib / small.mib:.2f}x"
+            row(title, f"{size:,} to {size * 10:,}", *cells)
+
+    def suite(self) -> None:
+        suites.on_vcrpy(self.scratch, tests=50 if self.is_quick else 500, rounds=1 if self.is_quick else 3)
+
+    def plugin(self) -> None:
+        suites.without_us(self.scratch, rounds=2 if self.is_quick else 7)
+
+    def proxy(self) -> None:
+        proxy.main(calls=100, streams=20) if self.is_quick else proxy.main()
+
+    def other(self) -> None:
+        table("Other", "Time")
+        row("`import llmcassette`", milliseconds(extras.import_seconds()))
+        row("Explaining a miss among 3,000 recordings", milliseconds(extras.miss_seconds(self.scratch)))
 
 
-def fastest(results: Iterable[dict[str, float]]) -> dict[str, float]:
-    return min(results, key=lambda result: result["seconds"])
+def _times(one: Result, other: Result) -> str:
+    ratio = one.seconds / other.seconds
+    return f"{ratio:.{2 if ratio < 10 else 1}f}x"
 
 
-def recording(name: str, workload: str) -> dict[str, float]:
-    with tempfile.TemporaryDirectory() as folder:
-        return measure("record", name, workload, "httpx2", folder)
-
-
-def compare(workload: str, folder: str, scaling: dict[tuple[str, str, str], dict[str, float]]) -> None:
-    names = [name for name in ("llmcassette", "floor", "cassetter", "vcrpy") if workload not in TOO_SLOW.get(name, ())]
-    names += ["folder"] * workload.endswith("calls")
-    for name in names:
-        if name != "floor":
-            measure("record", name, workload, "httpx2", folder)
-    for client in ("httpx2",) if workload == "10,000 calls" else ("httpx2", "openai"):
-        # The contenders take turns, so that a busy spell of the machine does not fall on one of them.
-        rounds = [{name: measure("replay", name, workload, client, folder) for name in names} for _ in range(ROUNDS)]
-        best = {name: fastest(each[name] for each in rounds) for name in names}
-        ours = best["llmcassette"]["seconds"]
-        cells = [milliseconds(ours), f"{ours / best['floor']['seconds']:.2f}x"]
-        cells += [
-            f"{best[name]['seconds'] / ours:.1f}x" if name in best else "not run" for name in ("cassetter", "vcrpy")
-        ]
-        cells.append(f"{best['llmcassette']['mib'] / best['floor']['mib']:.2f}x")
-        print(f"| {workload} | {client} | {' | '.join(cells)} |", flush=True)
-        if client == "httpx2":
-            scaling.update({(name, "replay", workload): result for name, result in best.items()})
-
-
-def main(workloads: list[str]) -> None:
-    scaling: dict[tuple[str, str, str], dict[str, float]] = {}
-    print(
-        "| Workload | Client | llmcassette | Time / floor's | cassetter's / ours | vcrpy's / ours | Memory / floor's |"
-    )
-    print("|---|---|--:|--:|--:|--:|--:|")
+def main() -> None:
+    parts = ["replay", "options", "recording", "growth", "suite", "plugin", "proxy", "other"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"only these of: {', '.join(parts)}")
+    parser.add_argument("--quick", action="store_true", help="smaller sizes and fewer turns, without the SDK")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(parts):
+        parser.error(f"no such part: {', '.join(sorted(unknown))}")
+    for name in ("CI", "LLMCASSETTE_RECORD_MODE", "PYTHONDONTWRITEBYTECODE"):
+        os.environ.pop(name, None)
+    started = time.monotonic()
     with tempfile.TemporaryDirectory() as scratch:
-        for position, workload in enumerate(workloads or WORKLOADS):
-            os.mkdir(folder := os.path.join(scratch, str(position)))
-            compare(workload, folder, scaling)
-        if workloads:
-            return
-        print("\n| 10,000 calls against 1,000 | Time for 10,000 | Time | Peak memory |\n|---|--:|--:|--:|")
-        for name, layout in ("llmcassette", "file"), ("folder", "folder"):
-            rounds = [{size: recording(name, size) for size in SIZES} for _ in range(ROUNDS)]
-            scaling |= {(name, "record", size): fastest(each[size] for each in rounds) for size in SIZES}
-            for action in ("replay", "record"):
-                small, large = (scaling[name, action, size] for size in SIZES)
-                ratios = " | ".join(f"{large[figure] / small[figure]:.1f}x" for figure in ("seconds", "mib"))
-                print(f"| {action}, {layout} | {milliseconds(large['seconds'])} | {ratios} |")
-        first, later = extras.shared_folder_seconds(scratch)
-        print("\n| Other | Time |\n|---|--:|")
-        print(f"| `import llmcassette` | {milliseconds(extras.import_seconds())} |")
-        print(f"| Explaining a miss among 3,000 recordings | {milliseconds(extras.miss_seconds(scratch))} |")
-        print(f"| A folder of 1,000 recordings: the first test | {milliseconds(first)} |")
-        print(f"| The same folder: each later test | {milliseconds(later)} |")
+        benchmark = Benchmark(scratch, arguments.quick)
+        for part in arguments.parts or parts:
+            getattr(benchmark, part)()
+    print(f"\nThis run took {time.monotonic() - started:.0f} s.")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

@@ -1,8 +1,10 @@
 """What is replayed: each workload is a list of calls, made up from a fixed seed."""
 
 import json
+import os
+import pickle
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 BASE_URL = "http://127.0.0.1:9/v1"  # never reached: every contender answers before a socket is opened
@@ -14,6 +16,7 @@ class Call(NamedTuple):
     body: dict[str, Any]
     content_type: str
     reply: bytes
+    items: int = 1  # the chunks or choices that a caller must get
 
 
 def _text(rng: random.Random, words: int) -> str:
@@ -28,21 +31,21 @@ def _streamed(rng: random.Random, body: dict[str, Any], chunks: int) -> Call:
     head = {"id": f"chatcmpl-{rng.getrandbits(96):x}", "object": "chat.completion.chunk", "created": 1, "model": "m"}
     choices = ({"index": 0, "delta": {"content": f" {_text(rng, 1)}"}, "finish_reason": None} for _ in range(chunks))
     reply = b"".join(b"data: %b\n\n" % _json(head | {"choices": [choice]}) for choice in choices) + b"data: [DONE]\n\n"
-    return Call("/chat/completions", {"model": "m", "stream": True, **body}, "text/event-stream", reply)
+    return Call("/chat/completions", {"model": "m", "stream": True, **body}, "text/event-stream", reply, chunks)
 
 
 def one_stream(chunks: int) -> Iterator[Call]:
     yield _streamed(random.Random(1), {"messages": [{"role": "user", "content": "Write a poem."}]}, chunks)
 
 
-def conversation() -> Iterator[Call]:
+def conversation(today: str = "") -> Iterator[Call]:
     rng = random.Random(2)
     tools = []
     for n in range(20):
         properties = {f"field{i}": {"type": "string", "description": _text(rng, 8)} for i in range(4)}
         parameters = {"type": "object", "properties": properties}
         tools.append({"type": "function", "function": {"name": f"tool{n}", "parameters": parameters}})
-    messages: list[dict[str, str]] = []
+    messages = [{"role": "system", "content": f"Today is {today}."}] if today else []
     for _ in range(30):
         messages = [*messages, {"role": "user", "content": _text(rng, 40)}]
         yield _streamed(rng, {"messages": messages, "tools": tools}, 50)
@@ -67,11 +70,29 @@ def embeddings() -> Iterator[Call]:
         yield Call("/embeddings", body, "application/json", _json(reply))
 
 
-WORKLOADS: dict[str, Callable[[], Iterator[Call]]] = {
-    "one test": lambda: one_stream(50),
-    "30 turns": conversation,
-    "1,000 calls": lambda: calls(1000),
-    "10,000 calls": lambda: calls(10_000),
-    "20,000 chunks": lambda: one_stream(20_000),
-    "1,000 embeddings": embeddings,
-}
+def made(name: str) -> Iterator[Call]:
+    size, _, kind = name.replace(",", "").partition(" ")
+    match kind:
+        case "test":
+            return one_stream(50)
+        case "chunks":
+            return one_stream(int(size))
+        case "calls":
+            return calls(int(size))
+        case "embeddings":
+            return embeddings()
+    return conversation({"turns": "", "dated turns": "2025-03-01", "turns a day later": "2025-03-02"}[kind])
+
+
+def store(name: str, folder: str) -> None:
+    """So that each is made up once, and not in the memory of a process that is measured."""
+    if not os.path.exists(path := os.path.join(folder, name)):
+        whole = list(made(name))
+        for suffix, each in ("", whole), (" requests", [call._replace(reply=b"") for call in whole]):
+            with open(path + suffix, "wb") as file:
+                pickle.dump(each, file)
+
+
+def load(name: str, folder: str, *, replies: bool) -> list[Call]:
+    with open(os.path.join(folder, name if replies else f"{name} requests"), "rb") as file:
+        return pickle.load(file)

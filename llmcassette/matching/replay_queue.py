@@ -1,7 +1,7 @@
 """Which recording answers a request, and which have been played."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
@@ -10,32 +10,19 @@ from msgspec.structs import replace
 
 from ..messages import json_paths, json_text
 from ..messages.recording import Recording, Request, Response
+from .index import Index
 from .request_key import Key, Matcher, respelled_key, without_headers
 
 Predicate = Callable[[Request, Request], bool]
 Played = tuple[Recording, Sequence[int], bool]
 
 
-class Index(dict[Key, list[int]]):
-    """The positions of the recordings of each request."""
-
-    respelled: dict[Key, list[int]] | None = None  # made when the first request finds no exact match
-
-
 def index_of(recordings: Sequence[Recording], matcher: Matcher) -> Index:
-    index = Index()
-    for position, recording in enumerate(recordings):
-        if recording.replayable:
-            for request in (recording.request, *recording.aliases):
-                key = matcher.key(request)
-                positions = index.setdefault(without_headers(key) if key[3] and recording.format == 1 else key, [])
-                if position not in positions[-1:]:
-                    positions.append(position)
-    return index
+    return Index(recordings, matcher)
 
 
 def positions_of(
-    key: Key, request: Request, index: dict[Key, list[int]], recordings: Sequence[Recording], matcher: Matcher
+    key: Key, request: Request, index: Mapping[Key, list[int]], recordings: Sequence[Recording], matcher: Matcher
 ) -> list[int]:
     """Of the recordings that may answer a request. One of format 1 may have been sent with any headers."""
     positions = index.get(key, [])
@@ -83,6 +70,10 @@ class Playlist:
 
         Equal requests play in the order in which they were recorded, and then those that are only spelled otherwise.
         """
+        copy = None if only_format or self._accepts else self.index.only_copy(request)
+        if copy is not None and copy not in self.played:
+            self.played.add(copy)
+            return self.recordings[copy], (copy,), False
         key = self.matcher.key(request)
         positions = self.index.get(key, ())
         if len(positions) == 1 and not (key[3] or only_format or self._accepts or positions[0] in self.played):
@@ -150,12 +141,9 @@ class Playlist:
         endpoint = request.llm_endpoint if self.index else None
         if endpoint is None or endpoint.spellings is None:
             return []
-        if self.index.respelled is None:
-            respelled: dict[Key, list[int]] = {}
-            for other, positions in self.index.items():
-                respelled.setdefault(respelled_key(other, self.recordings[positions[0]].request), []).extend(positions)
-            self.index.respelled = respelled
-        found = positions_of(respelled_key(key, request), request, self.index.respelled, self.recordings, self.matcher)
+        found = positions_of(
+            respelled_key(key, request), request, self.index.respelled(), self.recordings, self.matcher
+        )
         return sorted({*found} - {*self._exact(key, request)})
 
     def _other_test(self, recording: Recording) -> int:

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
@@ -26,6 +26,7 @@ ASPECTS = {
 }
 _IGNORED = "\N{OBJECT REPLACEMENT CHARACTER}"
 _DEFAULTS = {"stream": False}
+_MOST_MASKED_ITEMS, _LARGEST_MASKED_ITEM = 512, 16_384
 
 
 class Ties(NamedTuple):
@@ -44,6 +45,7 @@ class Matcher:
     ignored_paths: tuple[str, ...] = ()
     ignored_patterns: tuple[re.Pattern[str], ...] = ()
     _heads: dict[tuple[str, str], bytes] = field(default_factory=dict, init=False, compare=False, repr=False)
+    _masked_items: dict[bytes, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     def _head_key(self, request: Request) -> bytes:
         if len(self._heads) >= 2048:
@@ -52,7 +54,7 @@ class Matcher:
         return key
 
     def key(self, request: Request) -> Key:
-        body = self._body(request) if "body" in self.aspects else None
+        body = self._body(request, self._masked_by_item) if "body" in self.aspects else None
         kind = b"" if body is None else _kind(request).encode()
         head = self._heads.get((request.method, request.url)) or self._head_key(request)
         arguments = request.headers and self._arguments(request)
@@ -64,7 +66,7 @@ class Matcher:
     def comparable(self, request: Request) -> dict[str, Any]:
         """All that counts of a request, as JSON."""
         view = self.head(request.method, request.address) | self._vcrpy_aspects(request)
-        if "body" in self.aspects and (body := self._body(request)) is not None:
+        if "body" in self.aspects and (body := self._body(request, self._masked_copy)) is not None:
             view |= {"body": body, "body encoding": _kind(request)}
         if arguments := self._arguments(request):
             view.setdefault("headers", arguments)
@@ -96,7 +98,7 @@ class Matcher:
     def head(self, method: str, address: Address) -> dict[str, Any]:
         view: dict[str, Any] = address._asdict() | {"method": method.upper(), "path": self._masked(address.path)}
         view["site"] = None if address.endpoint else address.site
-        view["query"] = self._without_ignored(_without_masked_secrets(_by_name(address.query)))
+        view["query"] = self._without_ignored(_without_masked_secrets(_by_name(address.query)), self._masked_copy)
         return {aspect: view[aspect] for aspect in self.aspects if aspect in view}
 
     def _vcrpy_aspects(self, request: Request) -> dict[str, Any]:
@@ -107,7 +109,7 @@ class Matcher:
             view["raw_body"] = json_text.dumps(request.body).decode()
         return view
 
-    def _body(self, request: Request) -> Any:
+    def _body(self, request: Request, mask: Callable[[Any], Any]) -> Any:
         if not request.json:
             return None
         body = json_text.loads_comparable(request.json)
@@ -125,9 +127,9 @@ class Matcher:
             if endpoint and endpoint.request_tool_ids and _may_hold_ids(bytes(request.json)):
                 _number_tool_ids(body, endpoint.request_tool_ids, bool(body.get(endpoint.state_field)))
         ignores = self.ignored_paths or self.ignored_patterns
-        return self._without_ignored(body) if ignores and request.encoding != "base64" else body
+        return self._without_ignored(body, mask) if ignores and request.encoding != "base64" else body
 
-    def _without_ignored(self, value: Any) -> Any:
+    def _without_ignored(self, value: Any, mask: Callable[[Any], Any]) -> Any:
         for path in self.ignored_paths:
             for parent, key in json_paths.places(value, path):
                 if isinstance(parent, dict):
@@ -137,7 +139,29 @@ class Matcher:
             top = path.partition(".")[0]
             if isinstance(value, dict) and value.get(top) == {}:
                 del value[top]
-        return json_paths.map_strings(value, self._masked) if self.ignored_patterns else value
+        return mask(value) if self.ignored_patterns else value
+
+    def _masked_copy(self, value: Any) -> Any:
+        return json_paths.map_strings(value, self._masked)
+
+    def _masked_by_item(self, body: Any) -> Any:
+        """Equal to `_masked_copy`, but not to be changed: turns repeat their messages and tools, which it shares."""
+        if not isinstance(body, dict):
+            return self._masked_copy(body)
+        return {
+            name: [*map(self._masked_item, value)] if type(value) is list else self._masked_item(value)
+            for name, value in body.items()
+        }
+
+    def _masked_item(self, item: Any) -> Any:
+        text = json_text.canonical(item)
+        if (masked := self._masked_items.get(text)) is None:
+            masked = self._masked_copy(item)
+            if len(self._masked_items) >= _MOST_MASKED_ITEMS:
+                self._masked_items.clear()
+            if len(text) <= _LARGEST_MASKED_ITEM:
+                self._masked_items[text] = masked
+        return masked
 
     def _masked(self, text: str) -> str:
         for pattern in self.ignored_patterns:
@@ -180,7 +204,7 @@ def _without_masked_secrets(value: dict[str, Any]) -> dict[str, Any]:
 
 
 def _may_hold_ids(text: bytes) -> bool:
-    return b'id"' in text or b'Id"' in text
+    return text.find(b'id"') >= 0 or text.find(b'Id"') >= 0  # `in` is slower to start
 
 
 def _number_tool_ids(body: dict[str, Any], where: ToolIds, keeps_state: bool) -> None:

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from ..messages import failures, json_paths, json_text, providers
 from ..messages.capture import media_type
 from ..messages.codecs.payload import encode_line
+from ..messages.groups import Recordings, positions_by
 from ..messages.providers.base import Endpoint
 from ..messages.recording import Payload, Recording, Request, Response, changed, llm_endpoint_of
 from ..messages.render import default_content_type
@@ -36,6 +37,7 @@ _TIME_HEADER = re.compile(r"date|expires|last-modified|retry-after.*")
 # Ids such as "functions.get_weather:0" mean something to the model, and a server's own tools are its state.
 _RANDOM_TOOL_ID = re.compile(r"(?!srvtoolu_|mcptoolu_)(?P<prefix>(?:[a-z]{2,12}[_-]){0,2})[\w-]+")
 _COMMENTS = re.compile(r"(?:(?::[^\r\n]*+)?+[\r\n])*+")
+_BATCH = 128  # chunks that are parsed at a time
 _OWN_ID = re.compile(rb"rec-[0-9a-f]{12}")
 
 
@@ -72,7 +74,7 @@ class Normalizer:
         """The ids in `held` are not given out again."""
         self._occurrences: Counter[str] = Counter()
         self._renames = Renames()
-        self._held = cache(lambda: {id_.decode() for each in held for id_ in _OWN_ID.findall(_start_of(each.response))})
+        self._held = held if isinstance(held, Recordings) else Recordings(held)
         self._real_headers = real_headers
         self.stand_ins: set[str] = set()
         self.taken_back: set[str] = set()
@@ -111,7 +113,7 @@ class Normalizer:
         while True:
             seed = f"{digest}:{earlier + self._occurrences[digest]}"
             self._occurrences[digest] += 1
-            if _own_id("", seed) not in self._held():
+            if _own_id("", seed).encode() not in positions_by(_own_ids, self._held):
                 return seed
 
     def revised(self, recording: Recording) -> Recording:
@@ -126,6 +128,10 @@ class Normalizer:
         return self._renames.recording(recording)[0]
 
 
+def _own_ids(recording: Recording) -> list[bytes]:
+    return _OWN_ID.findall(_start_of(recording.response))
+
+
 def _start_of(response: Response) -> bytes:
     return ascii(response.headers).encode() + _start_of_body(response)
 
@@ -137,21 +143,40 @@ def _start_of_body(response: Response) -> bytes:
 def _without_noise(
     endpoint: Endpoint, response: Response, stand_in: Callable[[str, Callable[[str, str], str]], str]
 ) -> Response:
-    payloads = []
-    for payload in response.payloads:
-        if payload.json:
-            data = payload.data
-            for paths, form in (endpoint.ids, _own_id), (endpoint.tool_call_ids, _tool_id):
-                for parent, key in _id_places(data, paths):
-                    parent[key] = stand_in(parent[key], form)
-            for path, value in endpoint.constants.items():
-                for parent, key in json_paths.places(data, path):
-                    parent[key] = parent[key] and value
-            payload = replace(payload, json=json_text.raw(data), envelope=payload.envelope and {})
-        payloads.append(replace(payload, before="") if _COMMENTS.fullmatch(payload.before) else payload)
+    payloads = list(response.payloads)
+    positions = [at for at, payload in enumerate(payloads) if payload.json]
+    for start in range(0, len(positions), _BATCH):
+        batch = positions[start : start + _BATCH]
+        documents = [json_text.loads(payloads[at].json) for at in batch]
+        _take_noise_out(endpoint, documents, stand_in)
+        for at, text in zip(batch, json_text.raw_each(documents), strict=True):
+            payloads[at] = replace(payloads[at], json=text, envelope=payloads[at].envelope and {})
+    payloads = [
+        replace(each, before="") if each.before and _COMMENTS.fullmatch(each.before) else each for each in payloads
+    ]
     if response.framing == "sse" and payloads[-1:] == [Payload(text="[DONE]")] and not response.done:
         return replace(response, payloads=tuple(payloads[:-1]), done=True)
     return replace(response, payloads=tuple(payloads))
+
+
+def _take_noise_out(
+    endpoint: Endpoint, documents: list[Any], stand_in: Callable[[str, Callable[[str, str], str]], str]
+) -> None:
+    names = set().union(*documents) if {*map(type, documents)} == {dict} else None
+
+    def occurs(path: str) -> bool:
+        top = path.partition(".")[0]
+        return (names is None or top == "*" or top in names) and bool(json_paths.values(documents, f"*.{path}"))
+
+    kinds = (endpoint.ids, _own_id), (endpoint.tool_call_ids, _tool_id)
+    present = [(found, form) for paths, form in kinds if (found := tuple(filter(occurs, paths)))]
+    for data in documents:  # in order, which numbers the stand-ins
+        for paths, form in present:
+            for parent, key in _id_places(data, paths):
+                parent[key] = stand_in(parent[key], form)
+    for path in filter(occurs, endpoint.constants):
+        for parent, key in json_paths.places(documents, f"*.{path}"):
+            parent[key] = parent[key] and endpoint.constants[path]
 
 
 def _hex(seed: str) -> str:
@@ -173,7 +198,7 @@ def _tool_id(real: str, seed: str) -> str:
 
 
 def _id_places(data: Any, paths: tuple[str, ...]) -> list[json_paths.Place]:
-    places = (place for path in paths for place in json_paths.places(data, path))
+    places = [place for path in paths for place in json_paths.places(data, path)]
     return [(parent, key) for parent, key in places if isinstance(parent[key], str) and parent[key]]
 
 

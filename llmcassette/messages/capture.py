@@ -21,6 +21,7 @@ from .render import FORM, REASONS, STREAM_TYPES, default_content_type, render_wh
 
 # These describe one transfer of a body. Replay works them out anew.
 _TRANSFER_HEADERS = ("content-length", "content-encoding", "transfer-encoding")
+_ERROR = re.compile(rb'"(?:error"|[ero]*\\u00[67])')
 
 
 def capture_request(method: str, url: str, headers: Mapping[str, str], content: bytes) -> Request:
@@ -125,12 +126,17 @@ def _labelled(endpoint: Endpoint, response: Response, status: int, *, tidy: bool
     label = endpoint.chunk_label if response.is_streaming else endpoint.label
     if label is None:
         return response
+    # A chunk need be parsed only if it may name an error, be it in escapes.
+    is_alike = response.is_streaming and status < 400 and not callable(label)
+    is_alike = is_alike and not _ERROR.search(b"".join([each.json or encode_line(each) for each in response.payloads]))
     payloads = []
     for payload in response.payloads:
         may_be_json = tidy and not payload.json and response.framing != "eventstream"
         if may_be_json and json_text.is_document(data := encode_line(payload)):
             payload = replace(payload, json=Raw(json_text.reformat(data)), text=None)
-        if payload.json:
+        if is_alike and payload.json:
+            payload = replace(payload, label=label)
+        elif payload.json:
             value = payload.data
             failed = status >= 400 or (isinstance(value, dict) and value.get("error") and "id" not in value)
             name = None if failed else label(value, payload.event) if callable(label) else label

@@ -34,21 +34,55 @@ def places(value: Any, path: str) -> list[Place]:
 
 
 def values(value: Any, path: str) -> list[Any]:
-    return [parent[key] for parent, key in places(value, path)]
+    """What is at the `places`."""
+    found = [value]
+    for step in _steps(path):
+        nodes, found = found, []
+        for node in nodes:
+            if isinstance(node, dict):
+                if step == "*":
+                    found += node.values()
+                elif step in node:
+                    found.append(node[step])
+            elif isinstance(node, list):
+                if step == "*":
+                    found += node
+                elif step.isdecimal() and int(step) < len(node):
+                    found.append(node[int(step)])
+        if not found:
+            break
+    return found
 
 
 def first(value: Any, *paths: str) -> Any:
     """The first value at these paths that is not null."""
-    return next((found for path in paths for found in values(value, path) if found is not None), None)
+    for path in paths:
+        if type(value) is dict and path.isidentifier():
+            if (found := value.get(path)) is not None:
+                return found
+            continue
+        for found in values(value, path):
+            if found is not None:
+                return found
+    return None
 
 
 def objects(value: Any, path: str) -> list[dict[str, Any]]:
+    if not _may_lead_anywhere(value, path):
+        return []
     return [found for found in values(value, path) if isinstance(found, dict)]
 
 
 def strings(value: Any, *paths: str) -> Iterator[str]:
     for path in paths:
-        yield from (found for found in values(value, path) if isinstance(found, str))
+        if _may_lead_anywhere(value, path):
+            for found in values(value, path):
+                if isinstance(found, str):
+                    yield found
+
+
+def _may_lead_anywhere(value: Any, path: str) -> bool:
+    return type(value) is not dict or (step := _steps(path)[0]) in value or step == "*"
 
 
 def map_strings(value: Any, change: Callable[[str], str], *, keys: bool = False) -> Any:

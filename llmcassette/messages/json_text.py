@@ -5,6 +5,7 @@ Whatever is stored or hashed is written by the standard library, so that it neve
 
 import json
 import math
+import os
 import re
 from typing import Any
 
@@ -64,6 +65,14 @@ def raw(value: Any) -> Raw:
     return Raw(dumps(value))
 
 
+def raw_each(values: list[Any]) -> list[Raw]:
+    """`raw` of each, in one call of the encoder, whose start costs more than a chunk does."""
+    mark = os.urandom(16).hex()
+    marked: list[Any] = [mark] * (2 * len(values) - 1)
+    marked[::2] = values
+    return [*map(Raw, dumps(marked)[1:-1].split(f',"{mark}",'.encode()))] if values else []
+
+
 def canonical(value: Any) -> bytes:
     """Equal for equal values within this process. Not to be stored."""
     try:
@@ -102,9 +111,15 @@ def is_document(data: bytes) -> bool:
     return True
 
 
+_FOUR_DIGITS = re.compile(rb"\d(?=\d\d\d)")
+
+
 def may_hold_huge_number(data: bytes) -> bool:
-    """Python refuses to read an integer of over 4,300 digits. One of these samples falls inside any such run."""
-    return len(data) > 4300 and any(data[start : start + 64].isdigit() for start in range(2048, len(data), 2048))
+    """Python refuses to read an integer of over 4,300 digits. Any such run holds four samples in a row."""
+    if len(data) <= 4300 or _FOUR_DIGITS.search(samples := data[::1024]) is None:
+        return False
+    starts = (1024 * match.start() for match in _FOUR_DIGITS.finditer(samples))
+    return any(data[start : start + 64].isdigit() for start in starts)
 
 
 _ALL_BUT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
@@ -115,6 +130,11 @@ def is_deeper(data: bytes, limit: int) -> bool:
     """Whether JSON text nests deeper than `limit`, found without recursion."""
     if len(data) <= limit:
         return False
+    # `replace` skips ahead far faster than `count` or `translate` can, which pays where brackets are few.
+    if len(data) > 4096 and data.count(b"{", 0, 1024) < 4:
+        openings = 2 * len(data) - len(data.replace(b"[", b"", limit + 1)) - len(data.replace(b"{", b"", limit + 1))
+        if openings <= limit:
+            return False
     shape = data.translate(_BRACES_AS_BRACKETS, _ALL_BUT_STRUCTURE)
     if shape.count(b"[") <= limit:
         return False

@@ -45,7 +45,8 @@ def pytest_configure(config: pytest.Config) -> None:
     running = config.stash[RUNNING] = Running(run, options)
     previous, test_context.current = test_context.current, running.context
     config.add_cleanup(lambda: setattr(test_context, "current", previous))
-    config.pluginmanager.register(network := Network(config, running))
+    if (network := Network(config, running)).is_watching:  # else its hooks would only slow each test
+        config.pluginmanager.register(network)
     config.pluginmanager.register(misses := Misses(config))
     config.pluginmanager.register(Tracker(config, running, network, misses))
 
@@ -72,13 +73,20 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
     """Our fixtures go first, whatever the scope of the others, so that they cover them."""
     if not isinstance(item, pytest.Function):
         return
-    ours = [CONFIG_FIXTURE]
+    ours = [CONFIG_FIXTURE] if _may_override_config(item.session) else []
     if _is_covered(item):
         ours.append("llm_cassette")
     elif hasattr(item.function, "_llmcassette") and item.fixturenames:
         ours.append("_llmcassette_keys")
     # A new list, since the cases of a parametrized test share theirs.
-    item.fixturenames = ours + [name for name in item.fixturenames if name not in ours]
+    if ours:
+        item.fixturenames = ours + [name for name in item.fixturenames if name not in ours]
+
+
+def _may_override_config(session: pytest.Session) -> bool:
+    """Our own gives no options, and asking for it would cost every test of every suite."""
+    definitions = getattr(getattr(session, "_fixturemanager", None), "_arg2fixturedefs", {})
+    return len(definitions.get(CONFIG_FIXTURE, ())) != 1
 
 
 @pytest.fixture(scope="session")

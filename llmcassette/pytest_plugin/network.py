@@ -33,8 +33,12 @@ class Network:
         previous, outside.watch = outside.watch, self._current_watch
         config.add_cleanup(lambda: setattr(outside, "watch", previous))
 
+    @property
+    def is_watching(self) -> bool:
+        return self._blocks or self._replays_only
+
     def _current_watch(self) -> Any:
-        if not (self._blocks or self._replays_only):
+        if not self.is_watching:
             return None
         from ..session.connections import Watch
         from ..session.options import checked, options_from

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from ..display import transcript
 from ..display.word_diff import counted, one_line
+from ..messages.groups import by_test
 from ..messages.recording import Recording
 from ..session import default_paths, tally
 from ..session.handler import Session
@@ -35,10 +36,18 @@ def identities(recordings: Iterable[Recording]) -> Iterator[tuple[str, Recording
 
 
 def use_of(session: Session, item: Any) -> dict[str, Any]:
-    stored, idle = session.recordings(), {*map(id, session.unplayed())}
-    if session.location.is_folder:  # of a shared folder, only what concerns this test
-        played = {id(session.loaded[position]) for position in session.recorder.played}
-        stored = [each for each in stored if id(each) in played or each.test_id == session.test_id]
+    stored, loaded, played = session.recordings(), session.loaded, session.recorder.played
+    if not session.location.is_folder:
+        idle = {*map(id, session.unplayed())}
+    else:  # of a shared folder, only what concerns this test
+        own = [loaded[at] for at in by_test(loaded).get(session.test_id, ()) if at not in played]
+        idle = {id(each) for each in own if each.replayable and session.mode != "all"}
+        if stored[: len(loaded)] == loaded:
+            own_positions = by_test(session.recorder.saved).get(session.test_id, ())
+            stored = [stored[at] for at in sorted({*played, *own_positions})]
+        else:
+            replayed = {id(loaded[at]) for at in played}
+            stored = [each for each in stored if id(each) in replayed or each.test_id == session.test_id]
     recordings = list(identities(stored))
     own_names = default_paths.file_names(*place_of(item)[1:]) if item and session.has_default_path else ()
     return {

@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import cached_property
 
 from ..messages import capture
+from ..messages.groups import positions_by
 from ..messages.recording import Recording, Request, Response
 from . import format1
 from .quoted_credentials import guesses, recording_without, request_without, without_suspects
@@ -18,6 +19,10 @@ from .sensitive_data import SensitiveData
 _MOST_UNREAD = 4096
 _LARGEST_UNRECORDED_BODY = 65_536  # that is searched for credentials
 _SIGNATURE = re.compile(r"Signature=([^&, ]+)")  # good for one request, so no other call has a use for it
+
+
+def _masks_of(recording: Recording) -> list[format1.Masks]:
+    return [format1.masks_in(recording.request)] if recording.format == 1 else []
 
 
 class BlockSecrets:
@@ -102,7 +107,7 @@ class BlockSecrets:
     @cached_property
     def _format1_masks(self) -> set[format1.Masks] | None:
         """None if no recording is of format 1."""
-        masks = {format1.masks_in(each.request) for each in self._loaded if each.format == 1}
+        masks = set(positions_by(_masks_of, self._loaded))
         return masks - {frozenset()} if masks else None
 
     def wrong_assumption(self) -> str | None:

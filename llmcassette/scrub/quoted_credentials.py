@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from msgspec.structs import replace
 
+from ..messages.groups import those_that
 from ..messages.recording import Recording, Request, changed
 from .encodings import within_base64
 from .key_shapes import is_random
@@ -64,7 +65,11 @@ def _lines(request: Request) -> list[str]:
 
 
 def _marked(recordings: Sequence[Recording]) -> list[Request]:
-    return [each.request for each in recordings if _MARK in (each.request.extra or ())]
+    return [each.request for each in those_that(_is_marked, recordings)]
+
+
+def _is_marked(recording: Recording) -> tuple[bool]:
+    return (_MARK in (recording.request.extra or ()),)
 
 
 def without_suspects(request: Request, recordings: Sequence[Recording]) -> Request:

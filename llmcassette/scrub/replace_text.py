@@ -112,7 +112,7 @@ class Rewriter:
 
     def _contents(self, payloads: list[Payload], *, joined: bool = False) -> list[Payload]:
         count = self.count
-        contents = [*map(content_of, payloads)]
+        contents = _contents_of(payloads)
         if joined:
             if not self._may_change(contents):
                 return payloads
@@ -215,6 +215,13 @@ def positions_with(signs: Sequence[bytes], payloads: Sequence[Payload]) -> list[
                 positions.add(at := bisect_right(ends, start))
                 start = whole.find(sign, ends[at])
     return sorted(positions)
+
+
+def _contents_of(payloads: list[Payload]) -> list[Any]:
+    documents = [payload.json for payload in payloads if payload.text is None]
+    if len(documents) == len(payloads) > 1 and all(documents):
+        return json_text.loads(b"[%b]" % b",".join(documents))  # type: ignore[no-any-return]
+    return [*map(content_of, payloads)]
 
 
 def content_of(payload: Payload) -> Any:

@@ -3,7 +3,7 @@
 import sys
 import threading
 from collections.abc import Callable, Mapping
-from itertools import groupby
+from itertools import groupby, takewhile
 
 from ..matching.keep_unchanged import NewRecording
 from ..matching.request_key import Key, Matcher
@@ -29,12 +29,6 @@ def _by_size(call: LiveCall) -> tuple[int, tuple[bytes, ...]]:
     return len(call.key[2]), call.key
 
 
-def _keep(call: LiveCall, recording: Recording) -> None:
-    if recording is not call.stored.get(False):
-        call.recording = sealed(recording)
-        call.stored = {False: call.recording}
-
-
 class LiveCalls:
     """Not thread-safe."""
 
@@ -47,6 +41,8 @@ class LiveCalls:
         self._concurrent: set[object] = set()
         self._abandoned: list[LiveCall] = []
         self.recorded = 0
+        self._unsaved: list[LiveCall] = []
+        self._is_revised = False  # whether a saved call may have changed since
         self.may_stay: dict[LiveCall, Callable[[Recording], bool]] = {}  # as in `NewRecording`
 
     def start(self, call: LiveCall) -> None:
@@ -60,7 +56,9 @@ class LiveCalls:
         """`recording` is None if a filter has dropped it."""
         self._in_flight.discard(call)
         call.recording = recording
-        self.recorded += recording is not None
+        if recording:
+            self.recorded += 1
+            self._unsaved.append(call)
 
     def abandon(self, call: LiveCall) -> None:
         """For a call that got no answer worth storing."""
@@ -70,7 +68,7 @@ class LiveCalls:
     def revise(self, change: Callable[[Recording], Recording]) -> None:
         for call in self.made:
             if call.recording and (new := change(call.recording)) is not call.recording:
-                call.recording = new
+                call.recording, self._is_revised = new, True
                 if call.stored:
                     call.key, call.stored = self._matcher.key(new.request), {False: sealed(new)}
 
@@ -105,6 +103,26 @@ class LiveCalls:
             for call, each in zip(calls, recordings, strict=True)
         ]
 
+    def note_saved(self) -> None:
+        self._unsaved, self._is_revised = [], False
+
+    def only_addition(self, *, unfinished: bool) -> Recording | None:
+        """The one call that has ended since `note_saved`, if it can go after the others and they stay as they are."""
+        if len(self._unsaved) != 1 or self._is_revised:
+            return None
+        call = self._unsaved[0]
+        later = [each for each in takewhile(lambda each: each is not call, reversed(self.made)) if each.recording]
+        self._normalize([call, *reversed(later)])
+        recording = self._stored(call, unfinished)
+        is_overtaken = any(each.key == call.key for each in later)  # equal requests replay in the order of the file
+        return None if self._is_revised or is_overtaken or recording.response.error else recording
+
+    def _keep(self, call: LiveCall, recording: Recording) -> None:
+        if recording is not call.stored.get(False):
+            self._is_revised |= bool(call.stored)
+            call.recording = sealed(recording)
+            call.stored = {False: call.recording}
+
     def _normalize(self, calls: list[LiveCall]) -> None:
         normalizer, has_new_ids = self._normalizer, False
         taken_back = len(normalizer.taken_back) if normalizer else 0
@@ -113,12 +131,12 @@ class LiveCalls:
             if not call.stored:
                 call.key, has_new_ids = self._matcher.key(call.recording.request), True
                 earlier = len(self._earlier.get(call.key, ()))
-                _keep(call, normalizer(call.recording, earlier) if normalizer else call.recording)
+                self._keep(call, normalizer(call.recording, earlier) if normalizer else call.recording)
             elif normalizer and has_new_ids:  # it ended before a stream that it may quote
-                _keep(call, normalizer.revised(call.recording))
+                self._keep(call, normalizer.revised(call.recording))
         if normalizer and len(normalizer.taken_back) > taken_back:
-            for call in calls:
-                _keep(call, normalizer.revised(call.stored[False]))
+            for call in (call for call in self.made if call.stored):
+                self._keep(call, normalizer.revised(call.stored[False]))
 
     def _stored(self, call: LiveCall, unfinished: bool) -> Recording:
         if unfinished not in call.stored:

@@ -10,7 +10,7 @@ from ..messages.failures import is_transient, passing_failure
 from ..messages.recording import FORMAT, Break, Recording
 from ..scrub.block_secrets import BlockSecrets
 from ..storage.formats.writer import text_of
-from ..storage.location import Location
+from ..storage.location import Appender, Location
 from ..storage.snapshot import Snapshot
 from .answers import Head, LiveCall
 from .live_calls import LiveCalls
@@ -31,7 +31,15 @@ class Recorder:
         self.played: set[int] = set()  # positions among the loaded recordings
         self.may_drop: Callable[[Recording], bool] = lambda _: True
         self.secrets = BlockSecrets(loaded.recordings, filters.sensitive_data if filters else lambda: None)
-        self.calls = self._no_calls()
+        self._calls = self._no_calls() if policy.may_write(loaded) else None
+        self._appender: Appender | None = None  # between the saves of a running block
+
+    @property
+    def calls(self) -> LiveCalls:
+        """A block that cannot record seldom asks."""
+        if self._calls is None:
+            self._calls = self._no_calls()
+        return self._calls
 
     def _no_calls(self) -> LiveCalls:
         options = self._policy.options
@@ -78,9 +86,24 @@ class Recorder:
 
         return is_alike
 
-    def plan(self, *, complete: bool, drops_unused: bool = False) -> list[Recording]:
+    def _revise(self) -> None:
         if revision := self.secrets.revision():
             self.calls.revise(revision)
+
+    def _append(self) -> bool:
+        """Saves the latest call at the cost of one call, if it can. The last save sorts calls that overlapped."""
+        if self._appender is None or not isinstance(self.saved, list):
+            return False
+        self._revise()
+        recording = self.calls.only_addition(unfinished=self._policy.mode == "once")
+        if recording is None or not self._appender.append(recording):
+            return False
+        self.saved.append(recording)
+        self.calls.note_saved()
+        return True
+
+    def plan(self, *, complete: bool, drops_unused: bool = False) -> list[Recording]:
+        self._revise()
         new = self.calls.finished(unfinished=self._policy.mode == "once" and not complete)
         failed = [self.secrets.request(call.request, call.credentials) for call in self.calls.without_answer()]
         return self._policy.plan(
@@ -90,7 +113,14 @@ class Recorder:
     def save(self, succeeded: bool | None) -> None:
         """`succeeded` is None while the block is still running."""
         policy = self._policy
-        if not policy.may_write(self._loaded) or (policy.mode == "all" and succeeded is False):
+        if not policy.may_write(self._loaded):
+            return
+        if succeeded is None and self._append():
+            return
+        if self._appender:
+            self._appender.close()
+            self._appender = None
+        if policy.mode == "all" and succeeded is False:
             return
         has_news = self.calls.recorded or policy.mode == "all"
         drops_unused = policy.options.drop_unused_requests or policy.mode == "changed"
@@ -99,6 +129,9 @@ class Recorder:
             try:
                 self._location.save(self.saved, wanted)
                 self.saved = wanted
+                self.calls.note_saved()
+                if succeeded is None and policy.only_adds(self._loaded):
+                    self._appender = self._location.appender()
             except CassetteError:
                 if has_news:  # else a read-only tree has refused mere tidying
                     raise

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ..matching.keep_unchanged import NewRecording, rerecorded
 from ..matching.replay_queue import FOR_ITS_TEST
 from ..matching.request_key import DEFAULT_ASPECTS, Matcher
+from ..messages import groups
 from ..messages.recording import Recording, Request, changed
 from ..storage.snapshot import Snapshot
 from .default_paths import defined_in, split_test_id
@@ -53,7 +54,7 @@ class SavePolicy:
         return self.mode not in ("none", "verify", "off") and not loaded.is_vcrpy
 
     def resumes(self, loaded: Snapshot) -> bool:
-        return any(each.unfinished and self.is_own(each) for each in loaded.recordings)
+        return any(map(self.is_own, groups.unfinished(loaded.recordings)))
 
     def may_record(self, loaded: Snapshot) -> bool:
         if not self.may_write(loaded) or self.mode != "once" or not loaded.exists or self.resumes(loaded):
@@ -61,7 +62,7 @@ class SavePolicy:
         if not self.is_folder or self.test_id is None or loaded.oldest_write < self.run.started:
             return False
         # A folder is recorded once too: by all the tests of the run that creates it.
-        owners = {recording.test_id for recording in loaded.recordings}
+        owners = groups.by_test(loaded.recordings).keys()
         return self.test_id not in owners and owners <= self.run.known
 
     def plan(self, loaded: Sequence[Recording], outcome: Outcome) -> list[Recording]:
@@ -82,9 +83,11 @@ class SavePolicy:
             return self._rerecorded(loaded, outcome, drops)
         if outcome.complete and (self.mode == "once" or outcome.new):
             loaded = self._finished(loaded)
-        goes = [outcome.drops_unused and at not in outcome.played and drops(each) for at, each in enumerate(loaded)]
         new = in_file_order(outcome.new)
-        if self.mode != "changed" or not any(goes):
+        goes = self._unused(loaded, outcome, drops) if outcome.drops_unused and is_clean else []
+        if not any(goes):
+            return groups.joined(loaded, new)
+        if self.mode != "changed":
             return [*(each for each, gone in zip(loaded, goes, strict=True) if not gone), *new]
         # New recordings take the places, and where they can the ids, of those that go: most likely their old versions.
         old, options = list(compress(loaded, goes)), self.options
@@ -95,6 +98,16 @@ class SavePolicy:
         planned = [next(rest, None) if gone else each for each, gone in zip(loaded, goes, strict=True)]
         return [*filter(None, planned), *rest]
 
+    def _unused(self, loaded: Sequence[Recording], outcome: Outcome, drops: Callable[[Recording], bool]) -> list[bool]:
+        goes = [False] * len(loaded)
+        for at in groups.by_test(loaded).get(self.test_id, ()) if self.is_folder else range(len(loaded)):
+            goes[at] = at not in outcome.played and drops(loaded[at])
+        return goes
+
+    def only_adds(self, loaded: Snapshot) -> bool:
+        """Whether, until the block ends, the plan is what was loaded and then the new recordings."""
+        return self.mode != "all" or not loaded.recordings
+
     def _rerecorded(
         self, loaded: Sequence[Recording], outcome: Outcome, drops: Callable[[Recording], bool]
     ) -> list[Recording]:
@@ -102,7 +115,7 @@ class SavePolicy:
         # would make that test miss, as its next request quotes the answer that it got.
         others = self.run.selected - {self.test_id} if self.is_folder else set()
         is_others = [each.test_id in others if self.is_folder else not self.is_own(each) for each in loaded]
-        own = [each for each, other in zip(loaded, is_others, strict=True) if not other]
+        own: Sequence[Recording] = [each for each, other in zip(loaded, is_others, strict=True) if not other]
         own, matcher = self._finished(own) if outcome.complete else own, self._strict_matcher()
         failed = {*map(matcher.key, outcome.failed)}
         own = rerecorded(own, outcome.new, matcher, replaces=drops, failed=failed, normalize=self.options.normalize)
@@ -113,7 +126,9 @@ class SavePolicy:
             own = [_for_its_test(each) if matcher.key(each.request) in theirs else each for each in own]
         return [*kept[:first], *own, *kept[first:]]
 
-    def _finished(self, recordings: Sequence[Recording]) -> list[Recording]:
+    def _finished(self, recordings: Sequence[Recording]) -> Sequence[Recording]:
+        if not any(map(self.is_own, groups.unfinished(recordings))):
+            return recordings
         return [changed(old, unfinished=False) if old.unfinished and self.is_own(old) else old for old in recordings]
 
     def _strict_matcher(self) -> Matcher:

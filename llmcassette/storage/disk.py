@@ -11,6 +11,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from .. import limits
 from ..errors import CassetteError
 
+Stamp = tuple[int, int, int, int]  # modified, changed, size, inode
+
 
 @contextmanager
 def naming(path: str | os.PathLike[str], action: str = "read") -> Iterator[None]:
@@ -47,11 +49,20 @@ def write_new(path: str, data: bytes, *, like: str) -> None:
         file.write(data)
 
 
+def beside(path: str, suffix: str) -> str:
+    """The name of a hidden file that belongs to this one."""
+    folder, name = os.path.split(path)
+    return os.path.join(folder, f".llmcassette-{short_hash(name)}.{suffix}")
+
+
+def stamp_of(status: os.stat_result) -> Stamp:
+    return status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino
+
+
 def write_atomically(path: str, data: bytes) -> None:
     """The caller holds the lock, so one name beside the file will do, and a killed save's leftover is reused."""
     target = os.path.realpath(path)
-    folder, name = os.path.split(target)
-    temporary = os.path.join(folder, f".llmcassette-{short_hash(name)}.tmp")
+    temporary = beside(target, "tmp")
     try:
         write_new(temporary, data, like=target)
         sync(temporary)

@@ -2,21 +2,41 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 
 from ..errors import CassetteError
+from ..messages.groups import Recordings
 from ..messages.recording import Recording
 from ..scrub.scrubber import Scrubber
 from . import disk
 from .formats import detect, writer
 from .snapshot import Snapshot, merged
 
+_END = b"\n]\n"  # of a file with several recordings
+_CHEAP_TO_COPY = 65_536  # bytes
+
 
 def read(path: str) -> Snapshot:
-    with disk.naming(path):
-        recordings, is_vcrpy, is_blank = detect.read(_bytes(path))
+    try:
+        recordings, is_vcrpy, is_blank = _contents(path)
+    except (OSError, CassetteError):
+        with disk.naming(path):
+            raise
     if is_vcrpy:
         recordings = [Scrubber().recording(recording) for recording in recordings]
-    return Snapshot(recordings, not is_blank, is_vcrpy)
+    return Snapshot(Recordings(recordings), not is_blank, is_vcrpy)
+
+
+def _contents(path: str) -> detect.Contents:
+    data = _bytes(path)
+    while True:
+        try:
+            return detect.read(data)
+        except CassetteError:
+            # Since we opened it, the file may have become an `Appender`'s spare, and been written to.
+            torn, data = data, _bytes(path)
+            if data == torn:
+                raise
 
 
 def _bytes(path: str) -> bytes:
@@ -31,7 +51,7 @@ def save(path: str, before: Sequence[Recording], after: Sequence[Recording]) -> 
     if old == new:
         return
     with disk.naming(path, "write"):
-        folder = os.path.dirname(os.path.realpath(path))
+        folder = os.path.dirname(target := os.path.realpath(path))
         os.makedirs(folder, exist_ok=True)
         with disk.locked(folder):
             data = _bytes(path)
@@ -41,4 +61,73 @@ def save(path: str, before: Sequence[Recording], after: Sequence[Recording]) -> 
                 if contents.is_vcrpy:
                     raise CassetteError("it is a vcrpy cassette, which is never written to")
                 current = [*map(writer.text_of, contents.recordings)]
+            _remove_spare(target)
             disk.write_atomically(path, writer.file_of(merged(old, new, current)))
+
+
+def _remove_spare(target: str) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(disk.beside(target, "spare"))
+
+
+class Appender:
+    """Adds to a file without writing all of it again, and without its ever being half written.
+
+    The version that a save replaces is kept as a hidden spare. The next save adds to the spare, and the two swap names.
+    """
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._target = os.path.realpath(path)
+        self._spare = disk.beside(self._target, "spare")
+        self._stamps: list[disk.Stamp | None] = []  # of both, as we left them
+        self._lag = b""  # what the spare lacks
+
+    def append(self, recording: Recording) -> bool:
+        addition = b",\n  " + writer.text_of(recording).replace(b"\n", b"\n  ")
+        with suppress(OSError, CassetteError), disk.locked(os.path.dirname(self._target)):
+            if os.path.realpath(self._path) != self._target:
+                return False
+            stamps = self._current_stamps()
+            if stamps != self._stamps or stamps[1] is None:
+                data = _bytes(self._target)
+                if not data.endswith(_END) or (stamps[:1] != self._stamps[:1] and not _is_ours(data)):
+                    return False
+                disk.write_new(self._spare, data, like=self._target)
+                self._lag = b""
+            with open(self._spare, "r+b") as spare:
+                spare.seek(-len(_END), os.SEEK_END)
+                spare.write(self._lag + addition + _END)
+            disk.sync(self._spare)
+            self._swap()
+            self._lag, self._stamps = addition, self._current_stamps()
+            return True
+        return False
+
+    def _current_stamps(self) -> list[disk.Stamp | None]:
+        stamps: list[disk.Stamp | None] = [None, None]
+        with suppress(OSError):
+            for at, path in enumerate((self._target, self._spare)):
+                stamps[at] = disk.stamp_of(os.stat(path))
+        return stamps
+
+    def _swap(self) -> None:
+        status, temporary = os.stat(self._target), disk.beside(self._target, "tmp")
+        is_kept = False
+        if status.st_size > _CHEAP_TO_COPY and status.st_nlink == 1:  # another name of the file is not ours to write to
+            with suppress(OSError):
+                os.link(self._target, temporary)
+                is_kept = True
+        os.replace(self._spare, self._target)
+        with suppress(OSError):
+            os.replace(temporary, self._spare) if is_kept else os.unlink(temporary)
+
+    def close(self) -> None:
+        if os.path.exists(self._spare):
+            with suppress(OSError), disk.locked(os.path.dirname(self._target)):
+                _remove_spare(self._target)
+
+
+def _is_ours(data: bytes) -> bool:
+    contents = detect.read(data)
+    return bool(contents.recordings) and not contents.is_vcrpy

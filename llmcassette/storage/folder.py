@@ -8,18 +8,22 @@ import json
 import os
 import re
 import shutil
+import stat
 import time
 from collections import defaultdict, deque
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from ..errors import CassetteError
 from ..matching import request_key
+from ..messages.groups import joined
 from ..messages.recording import Recording
 from ..scrub.scrubber import Scrubber
 from . import disk
+from .folder_changes import FolderWatch, watch
 from .formats import detect, writer
 from .formats.reader import NotARecording
 from .snapshot import Snapshot, merged
@@ -29,17 +33,85 @@ _COMMIT = ".commit"
 _NUMBERED = re.compile(r"(\d{4,9})-")
 _RECORDING_START = re.compile(rb'\W{0,40}"(?:test_id|request|response|id_normalization_mapping)"')
 _CACHED_FOLDERS = 4
+_WORTH_WATCHING = 32  # files
 
 
 class _File(Struct, frozen=True, gc=False):
-    stamp: tuple[int, int, int, int]  # modified, changed, size, inode
+    stamp: disk.Stamp
     settled: bool  # whether any later edit is sure to change the stamp
     data: bytes
     recordings: tuple[Recording, ...]
     is_foreign: bool
 
 
-_cache: dict[str, tuple[dict[str, _File], Snapshot]] = {}
+class _Folder:
+    """What is known of a folder's files. It has one user at a time, who holds the folder's lock."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self.files: dict[str, _File] = {}
+        self.last = (0, "")  # the greatest `_order` among them
+        self._snapshot: Snapshot | None = None
+        self._added: list[_File] = []  # in order, after all that the snapshot has
+        self._watch: FolderWatch | None = None
+        self._linked: set[str] = set()  # these can change under another name, which the watch would miss
+
+    def refresh(self) -> None:
+        path, is_staged = self._path, os.path.lexists(os.path.join(self._path, _STAGE))
+        touched = self._watch.changed() if self._watch and not is_staged else None
+        with disk.naming(path):
+            if touched is None:
+                self._watch = watch(path) if len(self.files) >= _WORTH_WATCHING and not is_staged else None
+                members = _members(path)
+                touched = {*members, *self.files}
+            else:
+                touched = {*filter(is_member, touched), *self._linked}
+                places = ((name, os.path.join(path, name)) for name in touched)
+                members = {name: at for name, at in places if os.path.lexists(at) and not os.path.isdir(at)}
+        self._linked.clear()
+        added = []
+        for name in touched:
+            known = self.files.get(name)
+            if name in members:
+                self.files[name] = file = _file(members[name], known)
+                if self._watch and _is_linked(members[name]):
+                    self._linked.add(name)
+                if known is None:
+                    added.append(_order(name))
+                elif known.data is not file.data:
+                    self._snapshot = None
+            elif known:
+                del self.files[name]
+                self._snapshot, self.last = None, (-1, "")
+        if added and min(added) < self.last:
+            self._snapshot = None
+        self._added = self._added if self._snapshot else []
+        self._added += [self.files[name] for _, name in sorted(added)] if self._snapshot else []
+        self.last = max(map(_order, self.files), default=(0, "")) if self.last[0] < 0 else max([self.last, *added])
+
+    def snapshot(self) -> Snapshot:
+        if self._snapshot is None:
+            self._snapshot = _extended(Snapshot(), [self.files[name] for name in sorted(self.files, key=_order)])
+        elif self._added:
+            self._snapshot = _extended(self._snapshot, self._added)
+        self._added = []
+        return self._snapshot
+
+
+def _extended(snapshot: Snapshot, files: list[_File]) -> Snapshot:
+    recordings = joined(snapshot.recordings, (recording for file in files for recording in file.recordings))
+    writes = [file.stamp[0] / 1e9 for file in files if file.recordings] + [snapshot.oldest_write] * snapshot.exists
+    is_foreign = snapshot.is_vcrpy or any(file.is_foreign for file in files)
+    return Snapshot(recordings, bool(recordings), is_foreign, min(writes, default=0))
+
+
+def _is_linked(path: str) -> bool:
+    with suppress(OSError):
+        return stat.S_ISLNK((status := os.lstat(path)).st_mode) or status.st_nlink > 1
+    return True
+
+
+_cache: dict[str, _Folder] = {}
 
 
 def is_member(name: str) -> bool:
@@ -54,24 +126,18 @@ def read(path: str, *, cache: bool = True) -> Snapshot:
             if not os.path.isdir(path):
                 raise CassetteError("it is a file, but its path ends in a separator")
             stack.enter_context(disk.locked(path, shared=True))
-        return _scan(path, cache)[1]
+        return stack.enter_context(_scanned(path, cache)).snapshot()
 
 
-def _scan(path: str, cache: bool = True) -> tuple[dict[str, _File], Snapshot]:
-    known, snapshot = _cache.pop(path, ({}, None))
-    with disk.naming(path):
-        members = _members(path)
-    files = {name: _file(location, known.get(name)) for name, location in members.items()}
-    same = files.keys() == known.keys() and all(known[name].data is file.data for name, file in files.items())
-    if snapshot is None or not same:
-        recordings = [recording for name in sorted(files, key=_order) for recording in files[name].recordings]
-        oldest = min((file.stamp[0] for file in files.values() if file.recordings), default=0)
-        snapshot = Snapshot(recordings, bool(recordings), any(file.is_foreign for file in files.values()), oldest / 1e9)
+@contextmanager
+def _scanned(path: str, cache: bool = True) -> Iterator[_Folder]:
+    folder = _cache.pop(path, None) or _Folder(path)
+    folder.refresh()
+    yield folder
     if cache:
-        _cache[path] = files, snapshot
+        _cache[path] = folder
         for stale in list(_cache)[:-_CACHED_FOLDERS]:
             _cache.pop(stale, None)
-    return files, snapshot
 
 
 def _order(name: str) -> tuple[int, str]:
@@ -100,8 +166,7 @@ def _committed_deletions(stage: str) -> set[str] | None:
 
 def _file(path: str, known: _File | None) -> _File:
     try:
-        status = os.stat(path)
-        stamp = (status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino)
+        stamp = disk.stamp_of(os.stat(path))
         if known and known.settled and known.stamp == stamp:
             return known
         # Timestamps tick: every few milliseconds, or every two seconds where they are whole.
@@ -134,16 +199,45 @@ def _recordings(path: str, data: bytes) -> tuple[tuple[Recording, ...], bool]:
 
 
 def save(path: str, before: Sequence[Recording], after: Sequence[Recording], *, cache: bool = True) -> None:
-    old, new = [*map(writer.text_of, before)], [*map(writer.text_of, after)]
-    if old == new:
+    before, after = list(before), list(after)
+    if after[: len(before)] == before:
+        if len(after) > len(before):
+            _add(path, after[len(before) :], cache)
         return
+    old, new = [*map(writer.text_of, before)], [*map(writer.text_of, after)]
+    if old != new:
+        with _writing(path, cache) as folder:
+            texts = merged(old, new, [*map(writer.text_of, folder.snapshot().recordings)])
+            _apply(path, *_changes(folder.files, texts, dict(zip(new, after, strict=True))))
+
+
+@contextmanager
+def _writing(path: str, cache: bool) -> Iterator[_Folder]:
     with disk.naming(path, "write"):
         os.makedirs(path, exist_ok=True)
         with disk.locked(path):
             _finish(path)
-            files, snapshot = _scan(path, cache)
-            texts = merged(old, new, [*map(writer.text_of, snapshot.recordings)])
-            _apply(path, *_changes(files, texts, dict(zip(new, after, strict=True))))
+            with _scanned(path, cache) as folder:
+                yield folder
+
+
+def _add(path: str, recordings: Sequence[Recording], cache: bool = True) -> None:
+    with _writing(path, cache) as folder:
+        numbered = enumerate(recordings, folder.last[0] + 1)
+        _apply(path, {_name(number, each): writer.file_of([writer.text_of(each)]) for number, each in numbered}, [])
+
+
+class Appender(NamedTuple):
+    path: str
+
+    def append(self, recording: Recording) -> bool:
+        with suppress(CassetteError):
+            _add(self.path, [recording])
+            return True
+        return False
+
+    def close(self) -> None:
+        """It has left nothing behind."""
 
 
 def _changes(

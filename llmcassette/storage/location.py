@@ -19,6 +19,9 @@ _FOREIGN_SUFFIX = re.compile(rf"{VCRPY_SUFFIX.pattern}|\.toml$", re.IGNORECASE)
 _SUFFIX = re.compile(r"\.[A-Za-z][A-Za-z0-9]{0,7}$")
 
 
+Appender = file.Appender | folder.Appender
+
+
 class Location(NamedTuple):
     path: str  # absolute, so that a change of directory cannot move it
     is_folder: bool = False
@@ -32,6 +35,10 @@ class Location(NamedTuple):
             (folder.save if self.is_folder else file.save)(self.path, before, after)
         except CassetteError as error:
             raise CassetteError(f"{error}{_rescued(before, after)}") from None
+
+    def appender(self) -> Appender:
+        """For adding recordings one at a time. Where it returns false, it has added nothing: use `save`."""
+        return folder.Appender(self.path) if self.is_folder else file.Appender(self.path)
 
 
 def _rescued(before: Sequence[Recording], after: Sequence[Recording]) -> str:
@@ -63,8 +70,10 @@ def locate(path: StrPath, base: StrPath | None = None) -> Location:
     if not given or "\0" in given:
         raise CassetteError(f"{given!r} is not a valid path for a cassette")
     full = os.path.abspath(os.path.join(base or "", given))
-    if (is_folder := given.endswith(("/", os.sep)) or os.path.isdir(full)) or os.path.isfile(full):
-        return Location(full, is_folder)
+    if given.endswith(("/", os.sep)):
+        return Location(full, True)
+    if (is_file := os.path.isfile(full)) or os.path.isdir(full):
+        return Location(full, not is_file)
     if _FOREIGN_SUFFIX.search(full):
         # A test may still name the file that its cassette was converted from.
         stem = _FOREIGN_SUFFIX.sub("", full)

@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from ..matching.replay_queue import Index, index_of
+from ..matching.index import Index
 from ..matching.request_key import Matcher
 from ..messages.recording import Recording
 
@@ -15,14 +15,9 @@ class Snapshot:
     exists: bool = False
     is_vcrpy: bool = False
     oldest_write: float = 0.0  # among a folder's files
-    _indexes: dict[Matcher, Index] = field(default_factory=dict)
 
     def index(self, matcher: Matcher) -> Index:
-        if (index := self._indexes.get(matcher)) is None:
-            if len(self._indexes) >= 4:
-                self._indexes.clear()
-            index = self._indexes[matcher] = index_of(self.recordings, matcher)
-        return index
+        return Index(self.recordings, matcher)
 
 
 def merged(before: list[bytes], after: list[bytes], current: list[bytes]) -> list[bytes]:

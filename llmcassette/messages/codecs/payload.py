@@ -7,6 +7,8 @@ from msgspec import Raw
 from .. import json_text
 from ..recording import Payload
 
+_CR, _LF = b"\r\n"  # `in` finds a number much faster than bytes
+
 
 def as_text(data: bytes) -> str | None:
     try:
@@ -29,7 +31,7 @@ def verbatim(data: bytes, **keys: Any) -> Payload:
 
 def decode_line(data: bytes, **keys: Any) -> Payload:
     """A chunk's JSON is embedded in one line of the file as it came, so it replays byte for byte."""
-    if b"\n" not in data and b"\r" not in data and data == data.strip() and json_text.is_document(data):
+    if _LF not in data and _CR not in data and data == data.strip() and json_text.is_document(data):
         return Payload(json=Raw(data), **keys)
     return verbatim(data, **keys)
 
@@ -37,7 +39,7 @@ def decode_line(data: bytes, **keys: Any) -> Payload:
 def encode_line(payload: Payload) -> bytes:
     if payload.json:
         data = bytes(payload.json)
-        return json_text.reformat(data) if b"\n" in data or b"\r" in data else data
+        return json_text.reformat(data) if _LF in data or _CR in data else data
     return encode_text(payload.text or "") if payload.binary is None else payload.binary
 
 
@@ -51,8 +53,17 @@ def decode_body(data: bytes) -> Payload:
     return verbatim(data)
 
 
+def _minified_numbers(document: bytes) -> bytes | None:
+    """What `reformat` gives, for JSON with few strings and no space within them, as embeddings are."""
+    parts = document.split(b'"', 64)
+    if len(parts) > 64 or any(map(document.__contains__, b"\\NI")) or b" " in b"".join(parts[1::2]):
+        return None  # an escape may hide a quote, and `reformat` spells all numbers anew beside NaN or Infinity
+    return document.translate(None, b" \t\r\n")
+
+
 def encode_body(payload: Payload) -> bytes:
     if not payload.json:
         return encode_line(payload)
-    data = json_text.reformat(payload.json, payload.indent)
+    is_long = payload.indent < 0 and len(payload.json) > 4096
+    data = (is_long and _minified_numbers(bytes(payload.json))) or json_text.reformat(payload.json, payload.indent)
     return data + encode_text(payload.end) if payload.end else data

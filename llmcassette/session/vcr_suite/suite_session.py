@@ -9,7 +9,8 @@ from vcr.errors import CannotOverwriteExistingCassetteException
 from vcr.record_mode import RecordMode
 
 from ...errors import CassetteError
-from ...messages.recording import Break, Recording, Request, Response
+from ...messages import json_text
+from ...messages.recording import Break, Payload, Recording, Request, Response
 from ...storage.formats import vcrpy_format
 from ...storage.location import Location
 from ...storage.snapshot import Snapshot
@@ -129,7 +130,9 @@ def _for_its_usage(asked: Any, response: Any) -> Recording:
     request = Request(asked.method, asked.uri)
     with suppress(CassetteError):
         if request.address.endpoint:
-            if (content := translation.content_of(response)).startswith((b"data:", b"event:")):
+            if json_text.is_document(content := translation.content_of(response)):
+                return Recording(request, Response(payloads=(Payload(json=Raw(content)),)))
+            if content.startswith((b"data:", b"event:")):
                 events = content.split(b"\n\n")
                 ends = (each for each in events[:4] + events[4:][-8:] if b"usage" in each)
                 response = {"status": 200, "body": b"".join(each + b"\n\n" for each in ends)}

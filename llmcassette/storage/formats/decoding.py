@@ -1,5 +1,6 @@
 """A file's bytes as UTF-8 text, and plain words for text that is no cassette."""
 
+import codecs
 import json
 import re
 from typing import Any
@@ -10,6 +11,7 @@ from ...messages import json_text
 from ...messages.codecs.compression import GZIP_MAGIC, decompress
 
 _CONFLICT = re.compile(rb"^(?:<{7}|>{7})(?: |\r?$)", re.MULTILINE)
+_PIECE = 32_768
 TOO_DEEP = f"its nesting is deeper than the limit of {limits.NESTING} levels"
 
 
@@ -17,7 +19,7 @@ def as_utf8(data: bytes) -> bytes:
     if data.startswith(GZIP_MAGIC):
         data = decompress(data, "gzip")
     encoding = json.detect_encoding(data)
-    if encoding != "utf-8" or not data.isascii():
+    if encoding != "utf-8" or not (data.isascii() or _is_utf8(data)):
         try:
             text = data.decode(encoding)
         except UnicodeDecodeError as error:
@@ -30,6 +32,17 @@ def as_utf8(data: bytes) -> bytes:
     if data.startswith(b"version https://git-lfs"):
         raise CassetteError("it is a Git LFS pointer, not the cassette itself: run `git lfs pull`")
     return data
+
+
+def _is_utf8(data: bytes) -> bool:
+    """A piece at a time, which spares a copy of a large file."""
+    view, start = memoryview(data), 0
+    try:
+        while start < len(data):
+            start += codecs.utf_8_decode(view[start : start + _PIECE], "strict", start + _PIECE >= len(data))[1]
+    except UnicodeDecodeError:
+        return False
+    return True
 
 
 def refuse_conflict(data: bytes) -> None:

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from ...messages.recording import Break
-from ...messages.render import header_bytes
+from ...messages.render import header_bytes, joined
 from ...session.answers import Head, Replay
 from .. import replay_stream
 from ..dispatch import Call
@@ -25,8 +25,10 @@ def _library(request_class: type) -> tuple[Any, Any, Any]:
     class Stream(httpx.SyncByteStream, httpx.AsyncByteStream):  # type: ignore[misc]
         def __init__(self, pieces: Any) -> None:
             self._pieces: Any = pieces
+            self.is_begun = False
 
         def __iter__(self) -> Iterator[bytes]:
+            self.is_begun = True
             return iter(self._pieces)  # type: ignore[no-any-return]
 
         def __aiter__(self) -> AsyncIterator[bytes]:
@@ -45,8 +47,8 @@ def _library(request_class: type) -> tuple[Any, Any, Any]:
         _events: Stream | None = None
 
         def read(self) -> Any:
-            if self._events and not self.is_stream_consumed:
-                self._events._pieces = [b"".join(self._events._pieces)]
+            if self._events and not (self.is_stream_consumed or self._events.is_begun):
+                self._events._pieces = [joined(self._events._pieces)]
             return super().read()
 
         def iter_bytes(self, chunk_size: int | None = None) -> Any:

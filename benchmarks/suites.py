@@ -1,0 +1,114 @@
+"""Whole pytest runs: a vcrpy suite as it is, taken over and converted, and a suite that does not use us."""
+
+import http.server
+import resource
+import shutil
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import workloads
+from race import milliseconds, row, table
+
+_SUITE = """
+import openai, pytest
+
+client = openai.OpenAI(base_url="http://127.0.0.1:{port}/v1", api_key="k", max_retries=0)
+
+@pytest.mark.{marker}
+@pytest.mark.parametrize("number", range({tests}))
+def test_answer(number):
+    reply = client.chat.completions.create(model="m", messages=[dict(role="user", content=f"Question {{number}}")])
+    assert reply.choices[0].message.content
+"""
+_EMPTY_TESTS = 600
+# It notes the CPU time before collection, and the quickest batch of tests.
+_TIMER = """
+import pathlib, time, pytest
+
+times = []
+
+def pytest_collection():
+    times.append(time.process_time())
+
+def pytest_runtest_logstart():
+    times.append(time.process_time())
+
+def pytest_sessionfinish():
+    batches = [(end - start) / 50 for start, end in zip(times[1:], times[51:])]
+    pathlib.Path("times").write_text(f"{times[0]} {min(batches, default=0)}")
+"""
+_WITHOUT_US = ("-p", "no:llmcassette")
+
+
+def _seconds(folder: Path, *arguments: str) -> float:
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    done = subprocess.run([sys.executable, "-m", *arguments], cwd=folder, capture_output=True, text=True)
+    if done.returncode:
+        raise SystemExit(done.stdout[-3000:] + done.stderr[-3000:])
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+
+def _pytest(folder: Path, *arguments: str) -> float:
+    return _seconds(folder, "pytest", "-q", "-p", "no:cassetter", "-p", "no:cacheprovider", *arguments)
+
+
+class _Server(http.server.BaseHTTPRequestHandler):
+    reply = next(workloads.calls(1)).reply
+
+    def do_POST(self) -> None:
+        self.rfile.read(int(self.headers["content-length"]))
+        self.send_response(200)
+        self.send_header("content-type", "application/json")
+        self.send_header("content-length", str(len(self.reply)))
+        self.end_headers()
+        self.wfile.write(self.reply)
+
+    def log_message(self, *_: object) -> None:
+        pass
+
+
+def on_vcrpy(scratch: str, tests: int, rounds: int) -> None:
+    original, converted = Path(scratch, "original"), Path(scratch, "converted")
+    original.mkdir()
+    with http.server.HTTPServer(("127.0.0.1", 0), _Server) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        (original / "test_it.py").write_text(_SUITE.format(port=server.server_port, marker="vcr", tests=tests))
+        _pytest(original, *_WITHOUT_US, "--record-mode=once")
+        server.shutdown()
+    shutil.copytree(original, converted, ignore=shutil.ignore_patterns("__pycache__"))
+    (converted / "test_it.py").write_text(_SUITE.format(port=server.server_port, marker="llmcassette", tests=tests))
+    _seconds(converted, "llmcassette", "convert", "cassettes", "cassettes")
+    for each in converted.rglob("*.yaml"):
+        each.unlink()
+    runs = {
+        "On pytest-recording": (original, *_WITHOUT_US),
+        "Under `--llm-vcr`": (original, "--llm-vcr"),
+        "Converted": (converted, "-p", "no:recording", "--llm-record=none"),
+    }
+    times = [[_pytest(*run) for run in runs.values()] for _ in range(rounds)]
+    best = [min(each) for each in zip(*times, strict=True)]
+    table(f"{tests} tests, from start to end", "Time", "Time / pytest-recording's")
+    for title, seconds in zip(runs, best, strict=True):
+        row(title, milliseconds(seconds), f"{seconds / best[0]:.2f}x")
+
+
+def without_us(scratch: str, rounds: int) -> None:
+    (folder := Path(scratch, "unrelated")).mkdir()
+    (folder / "conftest.py").write_text(_TIMER)
+    (folder / "test_it.py").write_text("".join(f"def test_{n}(): pass\n" for n in range(_EMPTY_TESTS)))
+
+    def figures(*arguments: str) -> list[float]:
+        _pytest(folder, "-p", "no:recording", *arguments)
+        return [*map(float, (folder / "times").read_text().split())]
+
+    times = [(*figures(*_WITHOUT_US), *figures()) for _ in range(rounds)]
+    start, test, our_start, our_test = (min(each) for each in zip(*times, strict=True))
+    table("A suite that does not use us", "Without the plugin", "The plugin adds", "Share")
+    for title, off, on, scale, unit in (
+        ("The start, up to collection", start, our_start, 1e3, "ms"),
+        ("An empty test", test, our_test, 1e6, "µs"),
+    ):
+        row(title, *(f"{each * scale:.0f} {unit}" for each in (off, on - off)), f"{on / off - 1:.1%}")
