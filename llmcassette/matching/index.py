@@ -1,7 +1,8 @@
 """The positions of the recordings of each request. Keys are worked out only when a request needs them."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import msgspec
 from msgspec import Raw
@@ -39,7 +40,8 @@ def _turn_counts(recording: Recording) -> tuple[int | None, ...]:
     return (count, *map(_turn_count, recording.aliases)) if recording.aliases else (count,)
 
 
-class _Keys(NamedTuple):
+@dataclass(frozen=True)
+class _Keys:
     """Gives the keys under which a recording is found. A value, so that equal matchers share their groups."""
 
     matcher: Matcher

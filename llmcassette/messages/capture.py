@@ -21,7 +21,7 @@ from .render import FORM, REASONS, STREAM_TYPES, default_content_type, render_wh
 
 # These describe one transfer of a body. Replay works them out anew.
 _TRANSFER_HEADERS = ("content-length", "content-encoding", "transfer-encoding")
-_ERROR = re.compile(rb'"(?:error"|[ero]*\\u00[67])')
+_ERROR_SIGNS = (b'"error"', rb"\u006", rb"\u007")  # the name, or one of its letters as an escape
 
 
 def capture_request(method: str, url: str, headers: Mapping[str, str], content: bytes) -> Request:
@@ -121,14 +121,17 @@ def _decoded(request: Request, kind: str, content: bytes) -> Response:
     return stream or Response(payloads=(decode_body(content),))
 
 
+def _may_name_error(response: Response) -> bool:
+    text = b"".join([each.json or encode_line(each) for each in response.payloads])
+    return any(sign in text for sign in _ERROR_SIGNS)
+
+
 def _labelled(endpoint: Endpoint, response: Response, status: int, *, tidy: bool) -> Response:
     """An LLM API's JSON counts by its value, so its spelling is tidied. Files that the API serves are left exact."""
     label = endpoint.chunk_label if response.is_streaming else endpoint.label
     if label is None:
         return response
-    # A chunk need be parsed only if it may name an error, be it in escapes.
-    is_alike = response.is_streaming and status < 400 and not callable(label)
-    is_alike = is_alike and not _ERROR.search(b"".join([each.json or encode_line(each) for each in response.payloads]))
+    is_alike = response.is_streaming and status < 400 and not callable(label) and not _may_name_error(response)
     payloads = []
     for payload in response.payloads:
         may_be_json = tidy and not payload.json and response.framing != "eventstream"

@@ -91,12 +91,13 @@ class Rewriter:
         payloads = list(response.payloads)
         if only_with is None:
             payloads = self._contents(payloads, joined=response.is_streaming or _is_array_of_chunks(payloads))
-        elif positions := positions_with(only_with, payloads):
+        elif positions := positions_with(only_with, payloads, any_case=False):
             for at, payload in zip(positions, self._contents([payloads[at] for at in positions]), strict=True):
                 payloads[at] = payload
+        labelled = [each for each in payloads if each.before or each.id or each.event or each.headers]
         labels = [
-            *chain.from_iterable(set(map(_LABELS, payloads))),
-            *(each.headers for each in payloads if each.headers),
+            *chain.from_iterable(set(map(_LABELS, labelled))),
+            *(each.headers for each in labelled if each.headers),
         ]
         if Rewriter(self._find).value(labels) is not labels:
             payloads = [*map(self._labels, payloads)]
@@ -200,12 +201,14 @@ def _indexes_of(node: dict[str, Any]) -> tuple[Any, ...]:
     return tuple(node[name] for name in _INDEXES if type(node.get(name)) is int and node[name])
 
 
-def positions_with(signs: Sequence[bytes], payloads: Sequence[Payload]) -> list[int]:
-    """Of the payloads whose JSON holds one of the signs, in either case, and of those that are not JSON."""
+def positions_with(signs: Sequence[bytes], payloads: Sequence[Payload], *, any_case: bool = True) -> list[int]:
+    """Of the payloads whose JSON holds one of the signs, and of those that are not JSON."""
     documents = [payload.json for payload in payloads]
     positions = set() if all(documents) else {at for at, document in enumerate(documents) if not document}
-    whole = b"".join(documents).lower()
-    if present := [sign for sign in map(bytes.lower, signs) if sign in whole]:
+    whole = b"".join(documents)
+    if any_case:
+        whole, signs = whole.lower(), [*map(bytes.lower, signs)]
+    if present := [sign for sign in signs if sign in whole]:
         if not all(present):
             return list(range(len(payloads)))
         ends = list(accumulate(map(len, documents)))

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from llmcassette.errors import CassetteError
 from llmcassette.matching import volatile_fields
-from llmcassette.messages import capture, json_paths, json_text, render, request_headers
+from llmcassette.messages import capture, json_paths, json_text, model_output, render, request_headers
 from llmcassette.messages.codecs import payload, sse
 from llmcassette.messages.recording import Payload, Recording, Request, Response
 from llmcassette.messages.url import address_of
@@ -157,6 +157,16 @@ def test_noise_is_taken_from_chunks_together_as_from_each(documents):
             for parent, key in json_paths.places(data, path):
                 parent[key] = parent[key] and value
     assert repr(together) == repr(singly) and asked == expected
+
+
+@few
+@given(st.lists(st.tuples(st.sampled_from(["content", "refusal", "reasoning"]), values, st.integers(0, 1)), max_size=3))
+def test_a_delta_of_one_field_says_what_it_would_among_others(deltas):
+    def said(**others):
+        documents = [{"choices": [{"index": index, "delta": {name: value, **others}}]} for name, value, index in deltas]
+        return model_output.choices(CHAT, documents)
+
+    assert said() == said(role="assistant")
 
 
 header_names = st.sampled_from([b"Accept", b"accept", b"x-mine", b"anthropic-beta", b"user-agent", b"Range"])
