@@ -104,6 +104,7 @@ def main(
     client: str = "httpx2",
     option: str = "",
     blocks: str = "one",  # or "started", or "per call"
+    batch: str = "1",  # the repeats that are timed as one
 ) -> None:
     records, options = action == "record", options_named(option)
     has_server = records or name == "floor"
@@ -135,7 +136,8 @@ def main(
     for _ in sys.stdin:
         times = [seconds()]
         peak = peak or peak_mib()
-        while sum(times) < TURN_SECONDS:
+        times[0] = (times[0] + sum(seconds() for _ in range(int(batch) - 1))) / int(batch)
+        while batch == "1" and sum(times) < TURN_SECONDS:
             times.append(seconds())
         print(json.dumps([min(times), peak, "vcr" in sys.modules]), flush=True)
 

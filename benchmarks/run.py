@@ -20,7 +20,7 @@ TOO_SLOW_FOR_QUICK = {("vcrpy", "30 turns"), ("cassetter", "1,000 calls"), ("cas
 class Benchmark:
     def __init__(self, scratch: str, is_quick: bool) -> None:
         self.scratch, self.is_quick = scratch, is_quick
-        self.seconds = 0.6 if is_quick else 2.5
+        self.seconds = 0.6 if is_quick else 2
         self._recorded: dict[tuple[str, ...], dict[str, str]] = {}
 
     def entry(self, name: str, workload: str, **rest: str) -> dict[str, str]:
@@ -88,6 +88,7 @@ class Benchmark:
             size = 40 if self.is_quick else size
             prepare = self.entry if "action" in how else self.recorded
             entries = {each: prepare(name, f"{each:,} calls") | how for each in (size, size * 10)}
+            entries[size]["batch"] = "10"  # or it alone would fit between the busy spells of the machine
             small, large = race(entries, self.seconds).values()
             cells = milliseconds(large.seconds), _times(large, small), f"{large.mib / small.mib:.2f}x"
             row(title, f"{size:,} to {size * 10:,}", *cells)
