@@ -308,3 +308,13 @@ def test_a_stream_that_stays_open_after_done_is_stored_whole_without_the_long_wa
     assert not [warning for warning in recwarn if "llmcassette:" in str(warning.message)]
     with llmcassette.use(path):
         assert httpx.get(f"{server.url}/s").content == body
+
+
+def test_an_escaped_line_separator_stays_escaped(server, path):
+    def lines():
+        body = {"model": "m", "messages": [{"role": "user", "content": "a"}]}
+        with httpx.stream("POST", f"{server.url}/api/chat", json=body) as answer:
+            return [json.loads(line)["message"]["content"] for line in answer.iter_lines()]
+
+    server.say = lambda _: "a\u2028b\u0085"
+    assert "".join(round_trip(server, path, lines)) == "a\u2028b\u0085"
