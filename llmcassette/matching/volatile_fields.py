@@ -163,7 +163,10 @@ def _without_noise(
 
 
 def _take_noise_out(
-    endpoint: Endpoint, documents: list[Any], received: list[Any], stand_in: Callable[[str, Callable[[str, str], str]], str]
+    endpoint: Endpoint,
+    documents: list[Any],
+    received: list[Any],
+    stand_in: Callable[[str, Callable[[str, str], str]], str],
 ) -> None:
     names = set().union(*documents) if {*map(type, documents)} == {dict} else None
 

@@ -1,7 +1,6 @@
 """One open cassette. It decides each request's fate: pass, replay, record or fail."""
 
 import logging
-import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
@@ -10,10 +9,10 @@ from typing import NoReturn, TypeVar
 from ..display.miss_message import explanation
 from ..errors import CassetteError, CassetteMiss
 from ..matching.replay_queue import Playlist, index_of
-from ..messages import both_forms, capture
+from ..messages import both_forms, capture, groups
 from ..messages.failures import is_transient
 from ..messages.providers.forms import Inexpressible
-from ..messages.recording import NO_REPLY, Break, Recording, Request, changed
+from ..messages.recording import Recording, Request
 from ..messages.url import Address
 from ..scrub.scrubber import without_keys
 from ..scrub.token_exchange import issues_token
@@ -22,15 +21,15 @@ from ..storage.location import Location, set_aside
 from ..storage.real_files import real_files
 from ..storage.snapshot import Snapshot
 from . import call_log, placeholder_keys
-from .answers import Answer, Head, LiveCall, Replay, Sent, Unrecorded
+from .answers import Answer, LiveCall, Replay, Sent, Unrecorded
 from .binding import filled_in
 from .connections import Connection, Watch
 from .faults import Faults
+from .keeping import Keeper
 from .modes import Mode
 from .options import Options
-from .recorder import NotStored, Recorder
+from .recorder import Recorder
 from .replays import replay_of, set_pace
-from .reporting import Reporter
 from .save_policy import SavePolicy, in_file_order
 from .test_context import TestContext
 from .vcrpy_filters import Filters
@@ -40,7 +39,7 @@ Live = TypeVar("Live", LiveCall, Unrecorded)
 Source = Callable[[Sent, Request], Answer | None]  # gets the request as sent and as filtered
 
 
-class Session(Reporter):
+class Session(Keeper):
     takes_websockets = True
 
     def __init__(
@@ -56,14 +55,11 @@ class Session(Reporter):
         self.location, self.options, self.mode, self.test = location, options, mode, test
         self.test_id = test.test_id and without_keys(test.test_id)
         self.loaded, self._snapshot = loaded.recordings, loaded
-        self.saves_each_call = False
         self.has_default_path = not is_shared
-        self.is_inherited = False  # by a forked child, which leaves the saving to its parent
         self.replayed: list[Recording] = []
         self.calls_made = 0  # live, whether or not they were stored
         self.failures = []
         self._answered: list[tuple[Sent, Answer | call_log.Replaying]] = []
-        self.succeeded: bool | None = None  # None while open
         self.on_detach: list[Callable[[BaseException | None], object]] = []
         self.discarded: str | None = None  # the file that holds the answers which mode `all` has not kept
         self.advice = "It is read-only until `llmcassette convert` has converted it." if loaded.is_vcrpy else ""
@@ -123,7 +119,7 @@ class Session(Reporter):
             return ()
         if not self.loaded:  # so that what is reported is the missing cassette, not the missing key
             return () if self.may_record else placeholder_keys.main_variables()
-        addresses = (each.address for each in {each.request.url: each.request for each in self.loaded}.values())
+        addresses = (each.request.address for each in groups.one_per_url(self.loaded))
         return placeholder_keys.variables_for(addresses, may_record=self.may_record)
 
     def playable(self) -> list[Recording]:
@@ -315,91 +311,6 @@ class Session(Reporter):
             refusal = self.test.run.spend()
         if refusal:
             self.fail(refusal)
-
-    def finish(self, call: LiveCall, head: Head, content: bytes, error: Break | None) -> None:
-        """Runs within a client's read, so it raises nothing: an SDK would retry, and pay again."""
-        if call.verifies:
-            return self._verify(call, head, content, error)
-        call.received = head, content, error
-        if self.mode != "off":
-            self._record(call, head, content, error)
-        if call.on_end:
-            with self._lock:
-                call.on_end()
-
-    def _record(self, call: LiveCall, head: Head, content: bytes, error: Break | None) -> None:
-        try:
-            recording = self.recorder.recording(call, head, content, error, self.warn)
-        except NotStored as failure:
-            self.abandon(call)
-            self.warn(f"{failure} was not stored; pass record_errors=True to store it")
-            return
-        except Exception as problem:
-            self.failures.append(problem)
-            self.abandon(call)
-            return
-        if error and error.kind == "cut":
-            self.warn(f"the reply to {call.request.endpoint} was cut: {error.message}")
-        with self._lock:
-            self.recorder.calls.end(call, recording)
-            if recording and self.recorder.binding:
-                self.recorder.binding.note_live(recording)
-            if self.saves_each_call or self.succeeded is not None:
-                self.save_or_warn(self.succeeded)
-
-    def _verify(self, call: LiveCall, head: Head, content: bytes, error: Break | None) -> None:
-        assert call.verifies and self.verification
-        try:
-            new = self.recorder.recording(call, head, content, error, self.warn)
-        except Exception as problem:
-            new, reason = None, f"the live call got {problem}" if isinstance(problem, NotStored) else repr(problem)
-        else:
-            reason = "a filter has dropped the live answer"
-        with self._lock:
-            if new is None:
-                return self.verification.note(call.verifies, "unchecked", self.recorder.secrets.message(reason))
-            self.verification.compare(call.verifies, self._filters.restored([new])[0] if self._filters else new)
-
-    def finish_unanswered(self, call: LiveCall, error: Break | None) -> None:
-        """For a call that ended before the headers of a response. `error` is None unless the network is the cause."""
-        if call.verifies and self.verification and not call.verifies.response.is_unanswered:
-            return self.verification.note(call.verifies, "unchecked", f"the live call failed: {error and error.type}")
-        if error and self.options.record_errors:
-            self.finish(call, Head(NO_REPLY, None, []), b"", error)
-            return
-        call.received = (Head(NO_REPLY, None, []), b"", error) if error else None
-        self.abandon(call)
-        if error and error.kind != "cancelled":
-            failure = f"the {error.type} of a call to {call.request.endpoint}"
-            self.warn(f"{failure} was not stored; pass record_errors=True to store it")
-
-    def save_or_warn(self, succeeded: bool | None) -> None:
-        try:
-            self._save(succeeded)
-        except CassetteError as problem:
-            self.warn(str(problem))
-
-    def _save(self, succeeded: bool | None) -> None:
-        if not self.is_inherited:
-            with self._lock, real_files():
-                self.recorder.save(succeeded)
-
-    def settle(self) -> None:
-        """For a block that an exception has ended, in a test that passed, skipped or failed as expected."""
-        unfinished = [each for each in self.recorder.saved if each.unfinished and each.test_id == self.test_id]
-        with real_files():
-            if unfinished and self.mode == "once" and os.path.exists(self.location.path):
-                before = self.location.read().recordings
-                is_own = [each.unfinished and each.test_id == self.test_id for each in before]
-                after = [
-                    changed(each, unfinished=False) if own else each for each, own in zip(before, is_own, strict=True)
-                ]
-                self.location.save(before, after)
-
-    def abandon(self, call: LiveCall) -> None:
-        """For a call that got no answer worth storing. An earlier recording of it is kept."""
-        with self._lock:
-            self.recorder.calls.abandon(call)
 
     def drop_nothing(self) -> None:
         """For when we cannot know which recordings the block needed, as when a notebook's cell has failed."""

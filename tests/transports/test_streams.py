@@ -1,6 +1,7 @@
 import asyncio
 import gc
 import itertools
+import json
 import threading
 import time
 

@@ -26,6 +26,9 @@ def choice_parts(data: Any) -> Iterator[Part]:
     for choice in objects(data, "choices.*"):
         index = choice.get("index") or 0
         message = first(choice, "delta", "message")
+        if type(message) is dict and len(message) == 1 and type(message.get("content")) is str:  # as most chunks are
+            yield Part("text", message["content"], 0, index)
+            continue
         yield Part("reasoning", first(message, "reasoning_content", "reasoning"), choice=index)
         for text in strings(message, "content", "content.*.text", "refusal", "audio.transcript"):
             yield Part("text", text, choice=index)

@@ -2,6 +2,7 @@
 
 import base64
 import re
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -15,6 +16,7 @@ from ...messages.recording import NO_JSON, BodyEncoding, Break, Delay, Framing, 
 from . import ogx, ogx_vertex
 from .decoding import TOO_DEEP, parse_json
 from .defaults import default_done, default_framing
+from .own_layout import likely_members
 
 _Extra = dict[str, Any] | None
 _SURELY_SHALLOW = 2 * limits.BODY_NESTING  # bytes, as each level takes two
@@ -76,6 +78,9 @@ def read(data: bytes) -> list[Recording]:
         _parsed(data)
     if not is_array(data):
         return [_recording(Raw(data))]
+    with suppress(CassetteError):
+        if members := likely_members(data):
+            return [*map(_recording, members)]
     recordings = []
     for position, source in enumerate(_sources(data)):
         try:

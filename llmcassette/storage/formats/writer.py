@@ -3,6 +3,7 @@
 import base64
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from msgspec import Raw
@@ -50,7 +51,7 @@ def preview_of(recording: Recording) -> str | None:
     endpoint = recording.request.address.endpoint
     if endpoint is None or not recording.response.is_streaming:
         return None
-    return model_output.preview(endpoint, recording.response.documents())
+    return model_output.preview(endpoint, (each.data for each in recording.response.payloads if each.json))
 
 
 def pretty(text: json_text.Text) -> bytes:
@@ -135,7 +136,14 @@ def _response(recording: Recording) -> bytes:
     return _object(members, response.extra)
 
 
+@lru_cache(maxsize=256)
+def _opening(label: str | None, event: str | None) -> bytes:
+    return _object(_unusual(__type__=(label, None), event=(event, None)) | {"__data__": b""}, None, one_line=True)[:-1]
+
+
 def _payload(payload: Payload, *, one_line: bool) -> bytes:
+    if one_line and payload.json and payload == Payload(payload.label, payload.json, event=payload.event):
+        return _opening(payload.label, payload.event) + encode_line(payload) + b"}"
     members = {name: value for name in _PAYLOAD_KEYS if (value := getattr(payload, name)) != getattr(_PLAIN, name)}
     members = _unusual(__type__=(payload.label, None)) | members
     if payload.json:
