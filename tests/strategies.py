@@ -5,10 +5,13 @@ import json
 from fake import aws_event
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
+from hypothesis.internal.conjecture import providers
 
 from llmcassette.messages import capture
 from llmcassette.messages.recording import Recording
 
+# Hypothesis also draws literals from whichever of our modules are loaded, and that depends on the order of the tests.
+providers._get_local_constants = lambda: providers._local_constants
 seeded = settings(
     derandomize=True, database=None, deadline=None, max_examples=150, suppress_health_check=list(HealthCheck)
 )

@@ -72,7 +72,7 @@ class Playlist:
 
         Equal requests play in the order in which they were recorded, and then those that are only spelled otherwise.
         """
-        copy = None if only_format or self._accepts else self.index.only_copy(request)
+        copy = None if only_format or self._accepts or self.conflict else self.index.only_copy(request)
         if copy is not None and copy not in self.played:
             self.played.add(copy)
             return self.recordings[copy], (copy,), False

@@ -1,7 +1,7 @@
 """A session's calls as `cassette.calls` shows them. Nothing here is scrubbed, or ever stored."""
 
 from contextlib import suppress
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
@@ -34,6 +34,12 @@ def as_received(call: LiveCall) -> Response:
 class Replaying(Protocol):
     @property
     def response(self) -> Response: ...
+
+
+class Replayed(NamedTuple):
+    """Without the rendered body, which would double the memory that a block takes."""
+
+    response: Response
 
 
 def recording_of(sent: Sent, answer: Answer | Replaying, test_id: str | None) -> Recording:

@@ -197,7 +197,10 @@ class Session(Keeper):
             self._answered.append((sent, answer))
 
     def _noted(self, sent: Sent, answer: Answer) -> Answer:
-        self.note_call(sent, answer)
+        if isinstance(answer, Replay) and not answer.to_verify:
+            self.note_call(sent, call_log.Replayed(answer.response))
+        else:
+            self.note_call(sent, answer)
         return answer
 
     def calls(self) -> list[Recording]:

@@ -5,6 +5,7 @@ from unittest import mock
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from strategies import seeded
 
 from llmcassette import DATE
 from llmcassette.matching.index import Index
@@ -37,7 +38,7 @@ requests = st.builds(
 recordings = st.builds(Recording, requests, st.sampled_from([Response(), Response(0)]), format=st.integers(1, 2))
 
 
-@settings(max_examples=150, deadline=None)
+@settings(seeded, max_examples=150)
 @given(st.lists(recordings, min_size=1, max_size=4), st.sampled_from(MATCHERS), st.booleans(), st.data())
 def test_a_copy_of_a_stored_request_plays_what_its_key_would(stored, matcher, is_folder, data):
     asked = data.draw(st.lists(st.sampled_from([each.request for each in stored]) | requests, min_size=1, max_size=5))
@@ -51,13 +52,13 @@ def test_a_copy_of_a_stored_request_plays_what_its_key_would(stored, matcher, is
     assert played() == by_key
 
 
-@settings(max_examples=50, deadline=None)
+@settings(seeded, max_examples=50)
 @given(requests)
 def test_a_key_holds_the_body_as_it_is_masked_anew(request):
     assert MATCHERS[1].key(request)[2] == json_text.canonical(MATCHERS[1].comparable(request)["body"])
 
 
-@settings(max_examples=50, deadline=None)
+@settings(seeded, max_examples=50)
 @given(st.lists(st.lists(st.sampled_from("abc"), max_size=3), max_size=4))
 def test_groups_that_have_grown_are_those_made_at_once(batches):
     versions = [groups.Recordings()]

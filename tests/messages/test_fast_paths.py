@@ -8,6 +8,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from msgspec import Raw
 from msgspec.structs import replace
+from strategies import seeded
 
 from llmcassette.errors import CassetteError
 from llmcassette.matching import volatile_fields
@@ -18,7 +19,7 @@ from llmcassette.messages.url import address_of
 from llmcassette.scrub import replace_text
 from llmcassette.storage.formats import decoding, reader, writer
 
-few = settings(max_examples=60, deadline=None)
+few = settings(seeded, max_examples=60)
 URL = "https://api.openai.com/v1/chat/completions"
 CHAT = address_of(URL).endpoint
 names = st.sampled_from(["id", "created", "error", "choices", "a", "0", "*"])
@@ -149,7 +150,7 @@ def test_chunks_get_the_labels_that_parsing_gives(documents):
 @given(st.lists(values | st.just({"choices": [{"delta": {"tool_calls": [{"id": "c"}]}}], "id": "i"}), max_size=4))
 def test_noise_is_taken_from_chunks_together_as_from_each(documents):
     together, singly, asked, expected = json.loads(text := json.dumps(documents)), json.loads(text), [], []
-    volatile_fields._take_noise_out(CHAT, together, lambda real, _: asked.append(real) or "new")
+    volatile_fields._take_noise_out(CHAT, together, together, lambda real, _: asked.append(real) or "new")
     for data in singly:
         for parent, key in volatile_fields._id_places(data, (*CHAT.ids, *CHAT.tool_call_ids)):
             parent[key] = expected.append(parent[key]) or "new"

@@ -11,8 +11,10 @@ import pytest
 from helpers import python, texts
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from strategies import seeded
 
 import llmcassette
+from llmcassette.session import test_context
 from llmcassette.session.recorder import Recorder
 from llmcassette.storage import file, folder, folder_changes
 
@@ -39,7 +41,7 @@ def contents(root):
     return {each.name: each.read_bytes() for each in Path(root).rglob("[!.]*") if each.is_file()}
 
 
-@settings(max_examples=20, deadline=None)
+@settings(seeded, max_examples=20)
 @given(
     st.lists(st.sampled_from(["a", "b", "long", "long", "quote", "login"]), min_size=2, max_size=6),
     st.sampled_from(["c.json", "c/"]),
@@ -124,9 +126,10 @@ def test_sigkill_at_every_step_of_adding_a_call_loses_no_earlier_one(tmp_path):
 CHANGES = ["edit", "delete", "first", "last", "rename", "record", "link", "edit link", "swap folder"]
 
 
-@settings(max_examples=25, deadline=None)
+@settings(seeded, max_examples=25)
 @given(st.lists(st.sampled_from(CHANGES), min_size=1, max_size=6))
-def test_a_watched_folder_reads_as_one_read_anew(changes):
+def test_a_watched_folder_reads_as_one_read_anew(monkeypatch, changes):
+    monkeypatch.setattr(test_context, "current", lambda: test_context.TestContext(test_context.Run()))  # of no test
     with tempfile.TemporaryDirectory() as root, mock.patch.object(folder, "_WORTH_WATCHING", 0):
         home, outside = Path(root, "c"), Path(root, "outside.json")
         with llmcassette.use(f"{home}/"):
