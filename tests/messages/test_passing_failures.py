@@ -76,6 +76,7 @@ def test_what_the_request_itself_caused_is_stored(server, path, target, reply):
 
 
 @pytest.mark.parametrize("as_date", [False, True])
+@pytest.mark.recent_clients
 def test_a_wait_that_the_sdk_refused_is_refused_in_replay(server, client, path, as_date):
     wait = formatdate(time.time() + 3600, usegmt=True) if as_date else "3600"
     limited = [as_json({"error": {}}, 429, **{"retry-after": wait})]
