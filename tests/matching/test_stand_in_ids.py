@@ -36,6 +36,7 @@ def test_an_id_that_is_quoted_while_its_stream_is_open(server, client, path):
     assert chunk.id.startswith("rec-")
 
 
+@pytest.mark.recent_clients
 def test_the_ids_of_a_thread_stay_real_and_count(server, path):
     create = anthropic.Anthropic(base_url=server.url, api_key="k").beta.messages.create
 

@@ -81,14 +81,14 @@ def test_embeddings_in_the_sdks_own_base64(server, client, path):
     assert round_trip(server, path, call) == [0.5, -0.25, 1.0]
 
 
-@pytest.mark.parametrize("recorded", [openai.omit, "float", "base64"])
+@pytest.mark.parametrize("recorded", [openai.NOT_GIVEN, "float", "base64"])
 def test_embeddings_come_in_the_form_that_is_asked_for(server, client, path, recorded):
     def vectors():
         plain = httpx.post(f"{server.url}/v1/embeddings", json={"model": "e", "input": "x"}).json()["data"][0]
         answers = (client.embeddings.create(model="e", input="x", encoding_format=each) for each in forms)
         return [plain["embedding"], *(answer.data[0].embedding for answer in answers)]
 
-    forms = (openai.omit, "float", "base64")
+    forms = (openai.NOT_GIVEN, "float", "base64")
     live = vectors()
     with llmcassette.use(path):
         client.embeddings.create(model="e", input="x", encoding_format=recorded)

@@ -62,7 +62,7 @@ def test_two_cassettes_never_share_a_file(suite):
 
 
 def test_a_changed_body_on_import_counts_against_that_module_alone(suite, server):
-    source = f"import vcr\nwith vcr.use_cassette('a.yaml'): urllib.request.urlopen('{server.url}', b'WORD').read()\n"
+    source = f"import vcr\nwith vcr.use_cassette('a.yaml'): urllib.request.urlopen('{server.url}/x', b'WORD').read()\n"
     suite.write(test_a="def test_it(): pass", test_b=source + "def test_it(): pass")
     suite.run(passed=2)
     suite.write(test_b=source.replace("WORD", "other") + "def test_it(): pass")

@@ -32,6 +32,7 @@ def export(path, tmp_path):
     return run
 
 
+@pytest.mark.recent_clients
 def test_each_call_is_found_by_its_arguments_and_replays_again(server, client, path, tmp_path, export):
     chat = {"model": "m", "messages": user("hi"), "extra_body": {"guided_choice": ["a"]}, "extra_query": {"v": "2"}}
     stream = {"model": "m", "messages": user("hi"), "stream": True}
@@ -152,6 +153,7 @@ def test_every_body_from_public_cassettes_validates(tmp_path, folder):
 
 
 @pytest.mark.parametrize("to", ["ogx", "llmcassette"])
+@pytest.mark.recent_clients
 def test_a_secret_among_ogxs_arguments_is_not_copied(path, tmp_path, to):
     arguments = {"model": "m", "contents": "hi", "config": {"http_options": {"headers": {"Authorization": "a1b2"}}}}
     request = {"url": "vertexai:///generate_content", "body": arguments, "endpoint": "/generate_content"}

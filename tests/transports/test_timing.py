@@ -16,7 +16,7 @@ import tornado.simple_httpclient
 import trio
 import urllib3
 from fake import Reply, as_sse, aws_event, event
-from helpers import PATIENCE, ROOT, ask, python, record, stored
+from helpers import PATIENCE, ROOT, ask, python, recent, record, stored
 
 import llmcassette
 from llmcassette import CassetteError
@@ -91,7 +91,7 @@ def slowly(pieces, before):
         yield piece
 
 
-@pytest.mark.parametrize("name", CLIENTS)
+@pytest.mark.parametrize("name", [recent(name) if name == "asyncio" else name for name in CLIENTS])
 def test_each_client_records_its_waits_and_replays_at_that_pace(server, path, name):
     server.routes["/s"] = lambda _: time.sleep(PAUSE) or as_sse(EVENTS)
     with llmcassette.use(path, timing=True):
@@ -106,7 +106,7 @@ def test_each_client_records_its_waits_and_replays_at_that_pace(server, path, na
 
 
 @pytest.mark.parametrize("late", ["headers", "chunk", "body"])
-@pytest.mark.parametrize("name", CLIENTS)
+@pytest.mark.parametrize("name", [recent(name) if name == "asyncio" else name for name in CLIENTS])
 def test_a_delay_past_the_timeout_raises_the_clients_own(server, path, name, late):
     get, *errors = CLIENTS[name]
     server.routes["/s"] = Reply(b"{}") if late == "body" else as_sse(EVENTS)

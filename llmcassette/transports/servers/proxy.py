@@ -56,6 +56,7 @@ class Proxy(Server):
         self.has_outer_proxy = bool(urllib.request.getproxies().keys() - {"no"})
         self.is_used = self.is_handed_out = False
         self.clients: set[Connection] = set()
+        self.handshakes: dict[str, OSError | None] = {}  # None once one has worked: clients drop spare connections
         self.context_for = cache(self._context_for)
         token = secrets.token_hex(16)
         self.credentials = b"Basic " + base64.b64encode(f"llmcassette:{token}".encode())
@@ -103,7 +104,7 @@ class Proxy(Server):
                 socket.socket.shutdown(client.socket, socket.SHUT_RDWR)
         # One that has given up may have left a call that is paid for, and still waits for its headers.
         deadline = clock() + (0 if isinstance(error, KeyboardInterrupt) else limits.DRAIN_SECONDS)
-        while self.clients and self.session.may_record and clock() < deadline:
+        while self.clients and clock() < deadline:
             threading.Event().wait(0.002)
         for each in (self.socket, self._stopping, self._stopper):
             each.close()
@@ -112,7 +113,10 @@ class Proxy(Server):
         guard.own_ports.discard(self.port)
         with real_files():
             shutil.rmtree(self._folder, ignore_errors=True)
-        if self.is_handed_out and not self.is_used and error is None:
+        refused = {host: why for host, why in self.handshakes.copy().items() if why}
+        for host, why in refused.items():
+            self.session.warn(f"a child's TLS to {host} failed; it may not trust our authority: {why}")
+        if self.is_handed_out and not self.is_used and not refused and error is None:
             self.session.warn(
                 "no child process made a call through the variables of cassette.env. If it called a model, it did so "
                 "live: its client may ignore proxy variables, and then needs `llmcassette serve`"
@@ -169,6 +173,7 @@ class _Connection(Connection):
             try:
                 self.socket = context.wrap_socket(self.socket, server_side=True)
             except OSError as error:
-                self.server.session.warn(f"a child's TLS to {host} failed; it may not trust our authority: {error}")
+                self.server.handshakes.setdefault(host, error)
                 raise
+            self.server.handshakes[host] = None
         self._origin = f"{'https' if is_tls else 'http'}://{target.removesuffix(':443' if is_tls else ':80')}"
