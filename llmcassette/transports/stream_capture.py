@@ -27,6 +27,7 @@ class Capture:
         self._size = 0
         self._read_since = clock()
         self.ended = False
+        self.is_interrupted = False  # then a break may be the work of the caller's own clean-up
         self.on_stored: Callable[[], object] = lambda: None
         self._is_stored = False
         self._break: Break | None = None
@@ -120,7 +121,7 @@ class Capture:
                 return
             self._is_stored = True
             try:
-                if whole_only and self._break:
+                if (whole_only or self.is_interrupted) and self._break:
                     self.session.abandon(self._call)
                 else:
                     self.session.finish(self._call, self.head, b"".join(self._pieces), self._break)

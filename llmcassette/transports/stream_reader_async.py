@@ -72,6 +72,7 @@ class AsyncReader(Reader):
             is_on_purpose = not wake.is_set() and not _has_a_sibling_failed()
             wake.set()
             if not is_on_purpose:
+                self.capture.is_interrupted = True
                 raise
             read.cancel("the caller has given up")
             with self.capture.awaited_by_caller():
