@@ -8,7 +8,6 @@ import weakref
 from collections.abc import AsyncGenerator, Callable, Generator, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
-from dataclasses import replace
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
@@ -33,7 +32,7 @@ Opener = Callable[[tuple[Any, ...]], AbstractContextManager[Block | None]]
 def current_test() -> TestContext:
     """Within a decorated test that pytest is not running, its id is the one that the decorator gave it."""
     test = test_context.current()
-    return test if test.test_id or not _unittest_id.get() else replace(test, test_id=_unittest_id.get())
+    return test if test.test_id or not _unittest_id.get() else test._replace(test_id=_unittest_id.get())
 
 
 def decorate(template: Template, opened: Observer, target: Any) -> Any:
@@ -98,7 +97,7 @@ def _opening(holder: list[Template], opened: Observer, target: Any, args: tuple[
     try:
         test = current_test()
         if outcome := getattr(args[0], "_outcome", None) if own_id and args else None:
-            test = replace(test, has_failed=lambda: not outcome.success)
+            test = test._replace(has_failed=lambda: not outcome.success)
         opened(session := holder[0]._replace(place=Place(source, names, parameters)).session(test))
         try:
             yield Block(session)

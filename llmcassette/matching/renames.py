@@ -15,6 +15,7 @@ from ..messages.recording import Recording, Request, Response, changed
 CHECKSUM_HEADER = re.compile("|".join(providers.declared("checksum_headers")))
 _ESCAPE = re.compile(rb"\\u[0-9a-fA-F]{4}|\\.|%[0-9a-fA-F]{2}")
 _WORDS_ONLY = bytes(byte if bytes([byte]).isalnum() else ord(" ") for byte in range(256))
+_FEW_IDS = 16  # to search a text for each of these is quicker than to split it into words
 _DISTINCTIVE = re.compile(r"(?=.*[A-Za-z])(?=.*(?:[\d_-]|[a-z][A-Z]))[\w.:/+=~-]{9,}", re.ASCII)
 
 
@@ -55,6 +56,8 @@ class Renames:
 
     def found(self, *texts: bytes) -> set[str]:
         data = b"\n".join(texts)
+        if len(self._by_word) <= _FEW_IDS and not any(word in data for word in self._by_word):
+            return set()
         likely = (id_ for word in self._by_word.keys() & _words(data) for id_ in self._by_word[word])
         return {id_ for id_ in likely if _encoded(id_) in data or _encoded(quote(_encoded(id_), safe="")) in data}
 

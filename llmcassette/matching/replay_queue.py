@@ -66,16 +66,52 @@ class Playlist:
     last_resort: set[int] = field(default_factory=set)  # played only where no other recording answers
     _tiers: dict[object, list[_Tier]] = field(default_factory=dict)
     conflict: Callable[[Request, Request], str | None] | None = None  # why the values of `bind` rule a recording out
+    # The body of the next recording, for as long as all requests have come in order and as they are stored.
+    expected: bytes | None = None
+    _turn: int = 0
+
+    def __post_init__(self) -> None:
+        is_ranked = self._is_folder or any(each.extra and each.extra.get(FOR_ITS_TEST) for each in self.recordings)
+        if not is_ranked and self._accepts is None:
+            self._expect(0)
+
+    def _expect(self, position: int) -> None:
+        self._turn, self.expected = position, None
+        if position < len(self.recordings) and (stored := self.recordings[position].request).encoding == "json":
+            self.expected = json_text.reformat(stored.json) if stored.json else b""
+
+    def _in_turn(self, request: Request) -> Played | None:
+        """No key is needed for a copy of the first recording that is unplayed: no other could come before it."""
+        turn = self._turn
+        stored = (recording := self.recordings[turn]).request
+        if (
+            bytes(request.json) != self.expected
+            or (request.url, request.method, request.encoding) != (stored.url, stored.method, "json")
+            or request.headers != stored.headers
+            or (request.other_headers != stored.other_headers and recording.format > 1)
+            or len(self.played) != turn
+            or (self.last_resort or self.conflict)
+            or self._may_be_retried(recording.response)
+            or not recording.replayable
+        ):
+            return None
+        self.played.add(turn)
+        self._expect(turn + 1)
+        return recording, (turn,), False
+
+    def _may_be_retried(self, response: Response) -> bool:
+        """Only then does a client need to know of a next answer. A function in `match_on` takes long to find one."""
+        return response.status != 200 or bool(response.error or (response.delays and self._accepts is None))
 
     def play(self, request: Request, only_format: int | None = None) -> Played | None:
-        """The answer, the positions it came from, and whether the same request has another answer after it.
+        """The answer, the positions it came from, and whether a retry would get another answer.
 
         Equal requests play in the order in which they were recorded, and then those that are only spelled otherwise.
         """
-        copy = None if only_format or self._accepts or self.conflict else self.index.only_copy(request)
-        if copy is not None and copy not in self.played:
-            self.played.add(copy)
-            return self.recordings[copy], (copy,), False
+        if self.expected is not None:
+            if not only_format and (in_turn := self._in_turn(request)):
+                return in_turn
+            self.expected = None
         key = self.matcher.key(request)
         positions = self.index.get(key, ())
         if len(positions) == 1 and not (key[3] or only_format or self._accepts or positions[0] in self.played):
@@ -89,6 +125,7 @@ class Playlist:
     def put_back(self, positions: Sequence[int]) -> None:
         self.played.difference_update(positions)
         self._tiers.clear()
+        self.expected = None
 
     def candidates(self, request: Request, key: Key) -> list[int]:
         """The recordings of a request with this key, played or not, or else those of another spelling of it."""
@@ -121,10 +158,9 @@ class Playlist:
                 return (recording, (position,), False) if self._repeats else None
             self.played.add(position)
             queue.remove(position)
-            # To ask a function about all the rest takes long, and only a client that may retry needs to know.
-            may_retry = self._accepts is None or not 200 <= recording.response.status < 300 or recording.response.error
             rest = [queue] if only_the_best else [each for each, _ in tiers]
-            return recording, (position,), bool(may_retry) and any(unplayed(each) is not None for each in rest)
+            has_next = self._may_be_retried(recording.response) and any(unplayed(each) is not None for each in rest)
+            return recording, (position,), has_next
         return None
 
     def _ranked(self, key: Key, request: Request, only_format: int | None, *, respell: bool) -> list[_Tier]:

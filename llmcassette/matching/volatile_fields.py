@@ -38,7 +38,6 @@ _TIME_HEADER = re.compile(r"date|expires|last-modified|retry-after.*")
 # Ids such as "functions.get_weather:0" mean something to the model, and a server's own tools are its state.
 _RANDOM_TOOL_ID = re.compile(r"(?!srvtoolu_|mcptoolu_)(?P<prefix>(?:[a-z]{2,12}[_-]){0,2})[\w-]+")
 _COMMENTS = re.compile(r"(?:(?::[^\r\n]*+)?+[\r\n])*+")
-_BATCH = 128  # chunks that are parsed at a time
 _OWN_ID = re.compile(rb"rec-[0-9a-f]{12}")
 
 
@@ -147,9 +146,8 @@ def _without_noise(
 ) -> Response:
     payloads = list(response.payloads)
     positions = [at for at, payload in enumerate(payloads) if payload.json]
-    for start in range(0, len(positions), _BATCH):
-        batch = positions[start : start + _BATCH]
-        documents = [json_text.loads(payloads[at].json) for at in batch]
+    for batch in json_text.batches(positions):
+        documents = json_text.loads_each([payloads[at].json for at in batch])
         received = [each for at, each in zip(batch, documents, strict=True) if payloads[at].direction != "send"]
         _take_noise_out(endpoint, documents, received, stand_in)
         for at, text in zip(batch, json_text.raw_each(documents), strict=True):
@@ -175,10 +173,11 @@ def _take_noise_out(
         return (names is None or top == "*" or top in names) and bool(json_paths.values(documents, f"*.{path}"))
 
     kinds = (endpoint.ids, _own_id), (endpoint.tool_call_ids, _tool_id)
-    present = [(found, form) for paths, form in kinds if (found := tuple(filter(occurs, paths)))]
-    for data in documents:  # in order, which numbers the stand-ins
-        for paths, form in present:
-            for parent, key in _id_places(data, paths):
+    present = [((f"*.{path}",), form) for paths, form in kinds for path in filter(occurs, paths)]
+    # In order, which numbers the stand-ins.
+    for some in [documents] if len(present) < 2 else [[each] for each in documents]:
+        for path, form in present:
+            for parent, key in _id_places(some, path):
                 parent[key] = stand_in(parent[key], form)
     for path in filter(occurs, endpoint.constants):
         for parent, key in json_paths.places(received, f"*.{path}"):

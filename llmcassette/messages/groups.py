@@ -62,7 +62,9 @@ def unfinished(recordings: Sequence[Recording]) -> list[Recording]:
     return those_that(_is_unfinished, recordings)
 
 
-def one_per_url(recordings: Sequence[Recording]) -> list[Recording]:
+def one_per_url(recordings: Sequence[Recording]) -> Sequence[Recording]:
+    if len(recordings) == 1:
+        return recordings
     return [recordings[positions[-1]] for positions in positions_by(_url, recordings).values()]
 
 

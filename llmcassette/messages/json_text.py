@@ -7,7 +7,8 @@ import json
 import math
 import os
 import re
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Raw
@@ -15,6 +16,8 @@ from msgspec import Raw
 from .. import limits
 
 Text = bytes | Raw
+Item = TypeVar("Item")
+_BATCH = 128
 
 
 class _NonFinite(float):
@@ -36,6 +39,7 @@ _LENIENT_NUMBERS = json.JSONDecoder(parse_float=_number, parse_constant=_NonFini
 _decode = msgspec.json.Decoder().decode
 _decode_numbers = msgspec.json.Decoder(float_hook=_number).decode
 _skip = msgspec.json.Decoder(Raw).decode
+_skip_object = msgspec.json.Decoder(msgspec.defstruct("Object", [], gc=False)).decode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -44,6 +48,16 @@ def loads(text: Text) -> Any:
         return _decode(text)
     except msgspec.DecodeError:
         return LENIENT.decode(bytes(text).decode())
+
+
+def batches(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
+    """A long stream is parsed in parts, or the garbage collector would walk all of it again and again."""
+    return (items[start : start + _BATCH] for start in range(0, len(items), _BATCH))
+
+
+def loads_each(texts: Sequence[Text]) -> list[Any]:
+    """`loads` of each, in one call of the decoder."""
+    return loads(b"[%b]" % b",".join(texts))  # type: ignore[no-any-return]
 
 
 def loads_comparable(text: Text) -> Any:
@@ -118,15 +132,30 @@ def is_document(data: bytes) -> bool:
     return True
 
 
-_FOUR_DIGITS = re.compile(rb"\d(?=\d\d\d)")
+def are_documents(texts: Sequence[bytes]) -> bool:
+    """True only if `is_document` is of each. It may be false even so, as it knows only strict objects."""
+    try:
+        for text in texts:
+            _skip_object(text)
+        b"\n".join(texts).decode()
+    except (ValueError, RecursionError, msgspec.DecodeError):
+        return False
+    return all(map(is_document, [text for text in texts if len(text) > 2 * limits.BODY_NESTING]))
+
+
+_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+_SAMPLED = 256
 
 
 def may_hold_huge_number(data: bytes) -> bool:
-    """Python refuses to read an integer of over 4,300 digits. Any such run holds four samples in a row."""
-    if len(data) <= 4300 or _FOUR_DIGITS.search(samples := data[::1024]) is None:
+    """Python refuses to read an integer of over 4,300 digits. Any such run holds sixteen samples in a row."""
+    if len(data) <= 4300:
         return False
-    starts = (1024 * match.start() for match in _FOUR_DIGITS.finditer(samples))
-    return any(data[start : start + 64].isdigit() for start in starts)
+    samples, at = data[::_SAMPLED].translate(_DIGITS_AS_ZEROS), -1
+    while (at := samples.find(b"0" * 16, at + 1)) >= 0:
+        if data[at * _SAMPLED : (at + 1) * _SAMPLED].isdigit():
+            return True
+    return False
 
 
 _ALL_BUT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
@@ -135,7 +164,7 @@ _BRACES_AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
 
 def is_deeper(data: bytes, limit: int) -> bool:
     """Whether JSON text nests deeper than `limit`, found without recursion."""
-    if len(data) <= limit:
+    if len(data) <= limit or (len(data) < 1024 and data.count(b"{") + data.count(b"[") <= limit):
         return False
     # `replace` skips ahead far faster than `count` or `translate` can, which pays where brackets are few.
     if len(data) > 4096 and data.count(b"{", 0, 1024) < 4:

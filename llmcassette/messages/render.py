@@ -53,12 +53,15 @@ def reason_of(response: Response) -> str:
 
 def render_response(response: Response) -> tuple[HeaderList, bytes | Iterator[bytes]]:
     """The headers and the body: bytes, or one piece per event for a stream and for a body that broke."""
-    headers = [(name, value) for name, values in response.headers.items() for value in values]
-    if "content-type" not in response.headers:
-        headers += [("content-type", value) for value in default_content_type(response)]
+    stored = response.headers
+    headers = [(name, value) for name, values in stored.items() for value in values] if stored else []
+    if "content-type" not in stored and (default := default_content_type(response)):
+        headers.append(("content-type", default[0]))
     if response.framing:
         pieces = _ENCODERS[response.framing](response)
-        if "content-length" not in response.headers or response.error:
+        if "content-length" not in stored:
+            return headers, pieces
+        if response.error:
             return _without_length(headers), pieces
         content = b"".join(pieces)  # a file of lines or events
     elif response.is_listing:
@@ -67,7 +70,7 @@ def render_response(response: Response) -> tuple[HeaderList, bytes | Iterator[by
         content = encode_body(response.payloads[0]) if response.payloads else b""
     if response.error:
         return _without_length(headers), iter([content])
-    if "content-length" in response.headers:
+    if "content-length" in stored:
         if not content:  # the answer to HEAD
             return headers, content
         headers = _without_length(headers)

@@ -117,11 +117,11 @@ class Rewriter:
         return replace(payload, before=before, id=last_id, event=event, headers=headers)
 
     def _contents(self, payloads: list[Payload], *, joined: bool = False) -> list[Payload]:
+        if joined and not self._may_change(payloads):
+            return payloads
         count = self.count
         contents = _contents_of(payloads)
         if joined:
-            if not self._may_change(contents):
-                return payloads
             self._join_and_rewrite(contents)
         contents = [self._bytes(content) if isinstance(content, bytes) else self.value(content) for content in contents]
         if self.count == count:
@@ -130,10 +130,15 @@ class Rewriter:
         pairs = zip(payloads, contents, strict=True)
         return [each if content == content_of(each) else with_content(each, content) for each, content in pairs]
 
-    def _may_change(self, contents: list[Any]) -> bool:
+    def _may_change(self, payloads: Sequence[Payload]) -> bool:
         """Chunks repeat their keys and most of their values, so each text is searched once."""
-        texts = {each.decode("utf-8", "surrogateescape") for each in contents if type(each) is bytes}
-        _gather(contents, texts)
+        texts: set[str] = set()
+        series: dict[tuple[Any, ...], list[str]] = {}
+        for contents in map(_contents_of, json_text.batches(payloads)):
+            texts.update(each.decode("utf-8", "surrogateescape") for each in contents if type(each) is bytes)
+            _gather(contents, (), texts, series)
+        for pieces in series.values():
+            texts.update(distinct := set(pieces), ["".join(pieces)] if len(distinct) > 1 else [])
         return any(map(self._find, texts))
 
     def _join_and_rewrite(self, contents: list[Any]) -> None:
@@ -167,8 +172,8 @@ def _collect(node: Any, path: tuple[Any, ...], series: dict[tuple[Any, ...], lis
                 _collect(item, inner, series)
 
 
-def _gather(nodes: list[Any], texts: set[str]) -> None:
-    """Adds each key and string of `nodes`, which share a path, and each series that `_collect` would join.
+def _gather(nodes: list[Any], path: tuple[Any, ...], names: set[str], series: dict[tuple[Any, ...], list[str]]) -> None:
+    """Adds each key of `nodes`, which share a path, and each string to the series in which `_collect` would put it.
 
     It takes one field of all chunks at a time, which is several times faster than a chunk at a time.
     """
@@ -177,20 +182,19 @@ def _gather(nodes: list[Any], texts: set[str]) -> None:
         nodes = [item for node in nodes for item in (node if type(node) is list else (node,))]
         kinds = set(map(type, nodes))
     if str in kinds:
-        pieces = nodes if len(kinds) == 1 else [node for node in nodes if type(node) is str]
-        texts.update(distinct := set(pieces), ["".join(pieces)] if len(distinct) > 1 else [])
+        series.setdefault(path, []).extend(nodes if len(kinds) == 1 else [node for node in nodes if type(node) is str])
     if dict not in kinds:
         return
     objects = nodes if len(kinds) == 1 else [node for node in nodes if type(node) is dict]
-    texts.update(keys := set().union(*objects))
+    names.update(keys := set().union(*objects))
     groups: dict[tuple[Any, ...], list[Any]] = {(): objects}
     if any(node.get(name) for name in _INDEXES if name in keys for node in objects):
         groups = {}
         for node in objects:
             groups.setdefault(_indexes_of(node), []).append(node)
-    for group in groups.values():
+    for indexes, group in groups.items():
         for key in keys if len(groups) == 1 else set().union(*group):
-            _gather([node[key] for node in group if key in node], texts)
+            _gather([node[key] for node in group if key in node], (*path, *indexes, key), names, series)
 
 
 def _series_of_frames(payloads: list[Payload]) -> list[list[int]]:
@@ -238,10 +242,10 @@ def positions_with(signs: Sequence[bytes], payloads: Sequence[Payload], *, any_c
     return sorted(positions)
 
 
-def _contents_of(payloads: list[Payload]) -> list[Any]:
+def _contents_of(payloads: Sequence[Payload]) -> list[Any]:
     documents = [payload.json for payload in payloads if payload.text is None]
     if len(documents) == len(payloads) > 1 and all(documents):
-        return json_text.loads(b"[%b]" % b",".join(documents))  # type: ignore[no-any-return]
+        return json_text.loads_each(documents)
     return [*map(content_of, payloads)]
 
 

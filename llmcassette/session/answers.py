@@ -29,7 +29,7 @@ class Replay:
     head: Head
     body: bytes | Iterator[bytes]
     chunk_delay: float
-    has_next: bool  # whether the same request has another answer after this one
+    has_next: bool  # whether a retry would get another answer
     fail: Callable[[str], NoReturn]  # raises a miss
     to_verify: "LiveCall | None" = None  # to be sent all the same, and read to its end
     pace: Pace | None = None

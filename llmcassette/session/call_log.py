@@ -1,8 +1,9 @@
 """A session's calls as `cassette.calls` shows them. Nothing here is scrubbed, or ever stored."""
 
 from contextlib import suppress
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from ..errors import CassetteError
@@ -36,7 +37,7 @@ class Replaying(Protocol):
     def response(self) -> Response: ...
 
 
-class Replayed(NamedTuple):
+class Replayed(Struct, gc=False):
     """Without the rendered body, which would double the memory that a block takes."""
 
     response: Response

@@ -119,7 +119,7 @@ class Session(Keeper):
             return ()
         if not self.loaded:  # so that what is reported is the missing cassette, not the missing key
             return () if self.may_record else placeholder_keys.main_variables()
-        addresses = (each.request.address for each in groups.one_per_url(self.loaded))
+        addresses = [each.request.address for each in groups.one_per_url(self.loaded)]
         return placeholder_keys.variables_for(addresses, may_record=self.may_record)
 
     def playable(self) -> list[Recording]:
@@ -218,7 +218,9 @@ class Session(Keeper):
         if self.mode == "off" or self.options.ignores_url(sent.url):
             return None
         try:
-            return self._filters.request(*sent) if self._filters else capture.capture_request(*sent)
+            if self._filters:
+                return self._filters.request(*sent)
+            return capture.capture_request(*sent, self._playlist.expected)
         except Exception as error:  # an SDK would report it as a connection error
             self._raise(error)
 

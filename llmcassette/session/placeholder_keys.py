@@ -57,12 +57,15 @@ def _has_profile(provider: Provider) -> bool:
 
 def place(names: Iterable[str]) -> Callable[[], None]:
     """Puts a placeholder in each variable that is missing, until the function returned is called."""
+    missing = []
     with _lock:
-        missing = [name for name in names if not any(map(_is_real, (name, *_ALTERNATIVES.get(name, ()))))]
-        for name in missing:
-            users, before = _placed.get(name) or (0, os.environ.get(name))
-            _placed[name] = users + 1, before
-            os.environ[name] = _PREFIX + name
+        for name in names:
+            value = os.environ.get(name)
+            if (not value or value == _PREFIX + name) and not any(map(_is_real, _ALTERNATIVES.get(name, ()))):
+                users, before = _placed.get(name) or (0, value)
+                _placed[name] = users + 1, before
+                os.environ[name] = _PREFIX + name
+                missing.append(name)
 
     def release() -> None:
         with _lock:
@@ -72,8 +75,10 @@ def place(names: Iterable[str]) -> Callable[[], None]:
                 if users > 1:
                     _placed[name] = users - 1, before
                 elif os.environ.get(name) == _PREFIX + name:
-                    del os.environ[name]
-                    os.environ.update({} if before is None else {name: before})
+                    if before is None:
+                        del os.environ[name]
+                    else:
+                        os.environ[name] = before
 
     return release
 

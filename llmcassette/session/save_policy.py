@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence, Set
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import compress
 from typing import NamedTuple
 
@@ -27,8 +27,7 @@ class Outcome(NamedTuple):
     may_drop: Callable[[Recording], bool]  # whether we can be sure that the block did not need it
 
 
-@dataclass(frozen=True)
-class SavePolicy:
+class SavePolicy(NamedTuple):
     mode: Mode
     options: Options
     is_folder: bool

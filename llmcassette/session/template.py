@@ -30,7 +30,7 @@ class Template(NamedTuple):
             raise CassetteError(f"{path}: {error}" if path else str(error)) from None
 
     def session(self, test: TestContext, mode: modes.Mode | None = None) -> Session:
-        suite = checked(test.options)
+        suite = checked(test.options) if test.options else {}
         suite_mode = suite.pop("record_mode", None)
         options = options_from({**suite, **self.options})
         if self.steps is not None:

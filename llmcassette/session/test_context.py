@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from .modes import Mode
@@ -32,11 +33,10 @@ class Run:
     selected: set[str] = field(default_factory=set)  # and of those that this run runs
 
 
-@dataclass(frozen=True)
-class TestContext:
+class TestContext(NamedTuple):
     run: Run
     test_id: str | None = None
-    options: Mapping[str, Any] = field(default_factory=dict)  # the suite's
+    options: Mapping[str, Any] = MappingProxyType({})  # the suite's
     has_failed: Callable[[], bool] = lambda: False  # without an exception, as when a subtest fails
     on_close: Callable[[Any], None] = lambda _: None  # gets the session
 

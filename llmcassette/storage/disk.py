@@ -12,6 +12,7 @@ from .. import limits
 from ..errors import CassetteError
 
 Stamp = tuple[int, int, int, int]  # modified, changed, size, inode
+_READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
 @contextmanager
@@ -31,8 +32,14 @@ def read_bytes(path: str) -> bytes:
         raise CassetteError("it is not a regular file")
     if status.st_size > limits.FILE_BYTES:
         raise CassetteError(f"its size is past the limit of {limits.FILE_BYTES // limits.MIB} MiB")
-    with open(path, "rb", buffering=0) as file:
-        return file.read()
+    descriptor = os.open(path, _READ_ONLY)  # `open` makes twice the system calls
+    try:
+        pieces = [os.read(descriptor, status.st_size + 1)]
+        if len(pieces[0]) != status.st_size:  # it has changed meanwhile, or comes in parts
+            pieces += iter(lambda: os.read(descriptor, limits.MIB), b"")
+        return b"".join(pieces)
+    finally:
+        os.close(descriptor)
 
 
 def short_hash(text: str) -> str:

@@ -61,10 +61,10 @@ class Block(AbstractContextManager["Block"], AbstractAsyncContextManager["Block"
         """Ends interception, and leaves the saving to `close`."""
         while self._undo:
             self._undo.pop()()
-        readers = stream_readers.unfinished(self.session)
-        for reader in readers if _is_interruption(error) else ():
-            reader.capture.discard()
-        stream_readers.drain(readers)
+        if readers := stream_readers.unfinished(self.session):
+            for reader in readers if _is_interruption(error) else ():
+                reader.capture.discard()
+            stream_readers.drain(readers)
         while self.session.on_detach:
             self.session.on_detach.pop()(error)
 

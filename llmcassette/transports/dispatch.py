@@ -54,7 +54,8 @@ class Call:
         if self.find_session() and (replay := self.decide(self.read())):
             if replay.to_verify:
                 self.verify(replay.to_verify)
-            replay_stream.wait_for_head(replay, self.error)
+            if replay.pace or replay.response.error:
+                replay_stream.wait_for_head(replay, self.error)
             return self.replayed(replay)
         with self.sending():
             response = self.send()
@@ -71,7 +72,7 @@ class Call:
                     response = self.received(response)  # kept, or it would be closed
                     async for _ in stream_readers.of(self._capture):
                         pass
-            if replay.pace or replay.response.is_unanswered:
+            if replay.pace or replay.response.error:
                 await replay_stream.wait_for_head_async(replay, self.error)
             return self.replayed(replay)
         with self.sending():

@@ -31,11 +31,13 @@ _stack: ContextVar[tuple[Session, ...]] = ContextVar("llmcassette", default=())
 
 
 def add(session: Session, *, ambient: bool) -> None:
-    around = tuple(each for each in _stack.get() if each in _open)
-    entries = dict(_open)
     # Each cell of a notebook may be a task of its own.
     opener = threading.current_thread() if ipython_shell() else caller()
-    around += tuple(each for each in _ambient_within(around, entries) if not ambient or entries[each].opener is opener)
+    around: tuple[Session, ...] = ()
+    if entries := dict(_open):
+        around = tuple(each for each in _stack.get() if each in entries)
+        within = _ambient_within(around, entries)
+        around += tuple(each for each in within if not ambient or entries[each].opener is opener)
     _open[session] = _Entry(around, ambient, opener, next(_order))
     _stack.set((*around, session))
 
@@ -48,7 +50,7 @@ def remove(session: Session) -> None:
 
 
 def _leave(session: Session) -> None:
-    _stack.set(tuple(each for each in _stack.get() if each is not session))
+    _stack.set(tuple([each for each in _stack.get() if each is not session]))
 
 
 @contextmanager

@@ -37,9 +37,12 @@ async def _awaiting(*args: Any, _llmcassette: Any, **kwargs: Any) -> Any:
     return await _llmcassette(*args, **kwargs)
 
 
+_OUR_CODE = _calling.__code__, _awaiting.__code__
+
+
 def is_patched(function: Any) -> bool:
     """False also for another patcher's wrapper around ours."""
-    return type(function) is FunctionType and function.__code__ in (_calling.__code__, _awaiting.__code__)
+    return type(function) is FunctionType and function.__code__ in _OUR_CODE
 
 
 def _original(owner: Any, name: str) -> FunctionType | None:

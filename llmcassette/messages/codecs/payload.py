@@ -55,10 +55,15 @@ def decode_body(data: bytes) -> Payload:
 
 def _minified_numbers(document: bytes) -> bytes | None:
     """What `reformat` gives, for JSON with few strings and no space within them, as embeddings are."""
-    parts = document.split(b'"', 64)
-    if len(parts) > 64 or any(map(document.__contains__, b"\\NI")) or b" " in b"".join(parts[1::2]):
+    if any(map(document.__contains__, b"\\NI")):
         return None  # an escape may hide a quote, and `reformat` spells all numbers anew beside NaN or Infinity
-    return document.translate(None, b" \t\r\n")
+    end = 0
+    for _ in range(32):
+        if not (start := document.find(b'"', end) + 1):
+            return document.translate(None, b" \t\r\n")
+        if document.find(b" ", start, end := document.find(b'"', start) + 1) >= 0:
+            break
+    return None
 
 
 def encode_body(payload: Payload) -> bytes:

@@ -4,6 +4,9 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 
+from msgspec import Raw
+
+from .. import json_text
 from ..recording import Payload, Response
 from .payload import decode_line, encode_line, encode_text
 
@@ -12,9 +15,28 @@ _CR, _LF = b"\r\n"
 _NEWLINE = re.compile(rb"\r\n|\r|\n")
 _BATCH = 256  # chunks
 _DONE = Payload(text="[DONE]")
+_DONE_EVENT = b"data: [DONE]\n\n"
 
 
 def decode(body: bytes) -> Response | None:
+    return _decode_plain(body) or _decode(body)
+
+
+def _decode_plain(body: bytes) -> Response | None:
+    """For the usual stream, in which each event is a line of JSON and no more."""
+    events = body.removesuffix(_DONE_EVENT)
+    if not (events.startswith(b"data: {") and events.endswith(b"}\n\n")) or _CR in events:
+        return None
+    documents = events[len(b"data: ") : -2].split(b"\n\ndata: ")
+    count = len(documents)
+    if not events.count(b"\n") == 2 * count == 2 * events.count(b"}\n\n") == 2 * events.count(b"\n\ndata: {") + 2:
+        return None
+    if not json_text.are_documents(documents):
+        return None
+    return Response(200, tuple([Payload(None, Raw(each)) for each in documents]), "sse", done=len(events) < len(body))
+
+
+def _decode(body: bytes) -> Response | None:
     newline = match.group() if (match := _NEWLINE.search(body)) else b"\n"
     chunks: list[Payload] = []
     before = [_BOM] if body.startswith(_BOM) else []

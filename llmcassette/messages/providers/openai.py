@@ -23,12 +23,14 @@ _ROOT = "/(?:v1|openai)"
 
 
 def choice_parts(data: Any) -> Iterator[Part]:
+    if type(data) is dict and type(choices := data.get("choices")) is list and len(choices) == 1:
+        delta = choices[0].get("delta") if type(choices[0]) is dict else None
+        if type(delta) is dict and len(delta) == 1 and type(delta.get("content")) is str:  # as most chunks are
+            yield Part("text", delta["content"], 0, choices[0].get("index") or 0)
+            return
     for choice in objects(data, "choices.*"):
         index = choice.get("index") or 0
         message = first(choice, "delta", "message")
-        if type(message) is dict and len(message) == 1 and type(message.get("content")) is str:  # as most chunks are
-            yield Part("text", message["content"], 0, index)
-            continue
         yield Part("reasoning", first(message, "reasoning_content", "reasoning"), choice=index)
         for text in strings(message, "content", "content.*.text", "refusal", "audio.transcript"):
             yield Part("text", text, choice=index)

@@ -9,6 +9,7 @@ from ... import limits
 from ...errors import CassetteError
 from ...messages import json_text
 from ...messages.codecs.compression import GZIP_MAGIC, decompress
+from .own_layout import STARTS
 
 _CONFLICT = re.compile(rb"^(?:<{7}|>{7})(?: |\r?$)", re.MULTILINE)
 _PIECE = 32_768
@@ -18,7 +19,7 @@ TOO_DEEP = f"its nesting is deeper than the limit of {limits.NESTING} levels"
 def as_utf8(data: bytes) -> bytes:
     if data.startswith(GZIP_MAGIC):
         data = decompress(data, "gzip")
-    encoding = json.detect_encoding(data)
+    encoding = "utf-8" if data.startswith(STARTS) else json.detect_encoding(data)
     if encoding != "utf-8" or not (data.isascii() or _is_utf8(data)):
         try:
             text = data.decode(encoding)

@@ -7,6 +7,7 @@ from ...errors import CassetteError
 from ...messages.recording import Recording
 from . import layouts, reader
 from .decoding import TOO_DEEP, as_utf8, parse_json, refuse_conflict
+from .own_layout import STARTS
 from .vcrpy_format import recordings_from
 
 _JSON = re.compile(rb"\s*(?:\[|\{(?!\s*(?:interactions|version|metadata|requests):))")
@@ -24,14 +25,15 @@ class Contents(NamedTuple):
 
 def read(data: bytes) -> Contents:
     data = as_utf8(data)
-    if not data or data.isspace():
-        return Contents([], is_blank=True)
-    if _TOML.match(data):
-        return _foreign(_parse_toml(data), data)
-    if not _JSON.match(data) and not _RECORDING_WITHIN.match(data, 0, 1000):
-        from .yaml_text import parse_yaml
+    if not data.startswith(STARTS):
+        if not data or data.isspace():
+            return Contents([], is_blank=True)
+        if _TOML.match(data):
+            return _foreign(_parse_toml(data), data)
+        if not _JSON.match(data) and not _RECORDING_WITHIN.match(data, 0, 1000):
+            from .yaml_text import parse_yaml
 
-        return _foreign(parse_yaml(data), data)
+            return _foreign(parse_yaml(data), data)
     try:
         return Contents(reader.read(data))
     except CassetteError as error:

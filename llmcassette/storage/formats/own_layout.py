@@ -1,11 +1,11 @@
 """Finds the recordings of a file by the way we indent them, which spares a pass of the parser."""
 
-import re
-
 from msgspec import Raw
 
 _START, _END = b"[\n  {", b"\n  }\n]\n"
-_BETWEEN = re.compile(rb"\n  \}(,\n  )\{")
+STARTS = (b'{\n  "', _START)  # of a file with one recording, and with several
+_CLOSE, _COMMA = b"\n  }", b",\n  "
+_BETWEEN = _CLOSE + _COMMA + b'{\n    "test_id": '  # the longer, the faster it is found
 
 
 def likely_members(data: bytes) -> list[Raw]:
@@ -13,7 +13,7 @@ def likely_members(data: bytes) -> list[Raw]:
     if not (data.startswith(_START) and data.endswith(_END)):
         return []
     view, members, start = memoryview(data), [], len(_START) - 1
-    for match in _BETWEEN.finditer(data):
-        members.append(Raw(view[start : match.start(1)]))
-        start = match.end(1)
+    while (end := data.find(_BETWEEN, start) + len(_CLOSE)) >= len(_CLOSE):
+        members.append(Raw(view[start:end]))
+        start = end + len(_COMMA)
     return [*members, Raw(view[start : -len(b"\n]\n")])]

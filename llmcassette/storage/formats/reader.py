@@ -13,6 +13,7 @@ from ... import limits
 from ...errors import CassetteError
 from ...messages import capture, json_text
 from ...messages.recording import NO_JSON, BodyEncoding, Break, Delay, Framing, Payload, Recording, Request, Response
+from ...messages.url import address_of
 from . import ogx, ogx_vertex
 from .decoding import TOO_DEEP, parse_json
 from .defaults import default_done, default_framing
@@ -69,6 +70,7 @@ class _Recording(Struct, forbid_unknown_fields=True):
 
 _decode = msgspec.json.Decoder(_Recording).decode
 _split = msgspec.json.Decoder(list[Raw] | dict[str, Raw]).decode
+_ARRAY = re.compile(rb"\s*\[")
 _SPACE = re.compile(r"[\s,:]*")
 
 
@@ -92,7 +94,7 @@ def read(data: bytes) -> list[Recording]:
 
 
 def is_array(data: bytes) -> bool:
-    return re.match(rb"\s*\[", data) is not None
+    return _ARRAY.match(data) is not None
 
 
 def _members(text: json_text.Text) -> Any:
@@ -159,17 +161,19 @@ def _built(stored: _Recording, source: Raw) -> Recording:
         framing = response.framing or default_framing(requests[0].endpoint)
         if framing == "websocket" and not all(frame.direction for frame in body):  # type: ignore[union-attr]
             raise CassetteError('response.body: each frame of a WebSocket needs a `direction`, "send" or "receive"')
-    pairs = response.headers.items() if response.headers else ()
+    headers = {}
+    for name, value in response.headers.items() if response.headers else ():
+        headers[name.lower()] = [value] if isinstance(value, str) else value
     built = Response(
         response.status,
         body if isinstance(body, tuple) else (body,) if body else (),
         framing,
-        {name.lower(): [value] if isinstance(value, str) else value for name, value in pairs},
+        headers,
         response.reason,
         is_list and not framing,
         response.newline,
         response.space,
-        default_done(requests[0].endpoint, framing) if response.done is None else response.done,
+        bool(framing and default_done(requests[0].endpoint, framing)) if response.done is None else response.done,
         response.tail,
         response.error,
         response.preview,
@@ -188,15 +192,15 @@ def _requests(recording: _Recording) -> list[Request]:
     if not body or memoryview(body)[0] != ord("{") or encoding != "json":
         body, encoding = _checked_body(body, encoding)
     headers = {name.lower(): value for name, value in stored.headers.items()} if stored.headers else {}
-    method = stored.method.upper()
-    request = Request(method, stored.url, body, encoding, headers, stored.wire, stored.extra, stored.other_headers)
+    method, is_wire = stored.method.upper(), stored.wire or recording.format > 1
+    request = Request(method, stored.url, body, encoding, headers, is_wire, stored.extra, stored.other_headers)
     try:
-        request.address  # noqa: B018
+        address = address_of(stored.url)
     except ValueError as error:
         raise CassetteError(f"request.url: not a URL: {error}") from None
     if encoding == "mapping":
         return [request, capture.as_form(request)]
-    if stored.wire or request.address.scheme in ("ws", "wss"):
+    if is_wire or address.scheme in ("ws", "wss"):
         return [request]
     from_ogx = bool(recording.extra and "id_normalization_mapping" in recording.extra)
     return ogx.wire_requests(request, stored.endpoint, recording.response.is_streaming, from_ogx)

@@ -4,6 +4,7 @@ import base64
 import re
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 from msgspec import Raw
@@ -51,7 +52,8 @@ def preview_of(recording: Recording) -> str | None:
     endpoint = recording.request.address.endpoint
     if endpoint is None or not recording.response.is_streaming:
         return None
-    return model_output.preview(endpoint, (each.data for each in recording.response.payloads if each.json))
+    batches = json_text.batches([each.json for each in recording.response.payloads if each.json])
+    return model_output.preview(endpoint, chain.from_iterable(map(json_text.loads_each, batches)))
 
 
 def pretty(text: json_text.Text) -> bytes:
@@ -101,7 +103,7 @@ def _request(recording: Recording) -> bytes:
         "body": request.body,
         "endpoint": request.endpoint,
         "model": recording.model,
-        **_unusual(wire=(request.wire and _reads_otherwise(request, response), False)),
+        **_unusual(wire=(request.wire and recording.format == 1 and _reads_otherwise(request, response), False)),
     }
     return _object(members, request.extra)
 
