@@ -22,7 +22,7 @@ def test_answer(number):
     reply = client.chat.completions.create(model="m", messages=[dict(role="user", content=f"Question {{number}}")])
     assert reply.choices[0].message.content
 """
-_EMPTY_TESTS = 600
+_EMPTY_TESTS = 1000
 # It notes the CPU time before collection, and the quickest batch of tests.
 _TIMER = """
 import pathlib, time, pytest
@@ -36,7 +36,7 @@ def pytest_runtest_logstart():
     times.append(time.process_time())
 
 def pytest_sessionfinish():
-    batches = [(end - start) / 50 for start, end in zip(times[1:], times[51:])]
+    batches = [(end - start) / 3 for start, end in zip(times[1:], times[4:])]
     pathlib.Path("times").write_text(f"{times[0]} {min(batches, default=0)}")
 """
 _WITHOUT_US = ("-p", "no:llmcassette")

@@ -10,6 +10,7 @@ _WEEKDAY = r"(?:Mon|Tue|Tues|Wed|Wednes|Thu|Thurs|Fri|Sat|Satur|Sun)(?:day)?"
 _DAY = r"\d{1,2}(?:st|nd|rd|th)?"
 
 DATE = re.compile(
+    r"(?=[\dADFJMNOSTW])"  # what any date starts with, which makes a search several times faster
     rf"(?:\b{_WEEKDAY},? )?(?<!\d)(?:\d{{4}}-\d\d-\d\d|\d{{4}}/\d\d/\d\d|\d\d?/\d\d?/\d{{4}}|\d\d?\.\d\d?\.\d{{4}}"
     rf"|\b{_MONTH}\.? {_DAY},? \d{{4}}|{_DAY} {_MONTH},? \d{{4}})(?!\d)"
 )

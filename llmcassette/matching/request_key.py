@@ -29,6 +29,7 @@ ASPECTS = {
 _IGNORED = "\N{OBJECT REPLACEMENT CHARACTER}"
 _DEFAULTS = {"stream": False}
 _MOST_MASKED_ITEMS, _LARGEST_MASKED_ITEM = 512, 16_384
+_RUN = 10  # items of a list that are looked up together
 
 
 class Ties(NamedTuple):
@@ -138,7 +139,7 @@ class Matcher:
             for name, default in (endpoint.request_defaults if endpoint else _DEFAULTS).items():
                 if name in body and type(body[name]) is type(default) and body[name] == default:
                     del body[name]
-            if endpoint and endpoint.request_tool_ids and _may_hold_ids(bytes(request.json)):
+            if endpoint and endpoint.request_tool_ids:
                 _number_tool_ids(body, endpoint.request_tool_ids, bool(body.get(endpoint.state_field)))
         if self.reads_numbers:
             body = argument_numbers.as_strings(body)
@@ -164,15 +165,20 @@ class Matcher:
         """Equal to `_masked_copy`, but not to be changed: turns repeat their messages and tools, which it shares."""
         if not isinstance(body, dict):
             return self._masked_copy(body)
-        return {
-            name: [*map(self._masked_item, value)] if type(value) is list else self._masked_item(value)
-            for name, value in body.items()
-        }
+        masked: dict[str, Any] = {}
+        for name, value in body.items():
+            if type(value) is list:
+                masked[name] = []
+                for start in range(0, len(value), _RUN):
+                    masked[name] += self._masked_item(value[start : start + _RUN])
+            else:
+                masked[name] = self._masked_item(value)
+        return masked
 
     def _masked_item(self, item: Any) -> Any:
         text = json_text.canonical(item)
         if (masked := self._masked_items.get(text)) is None:
-            masked = self._masked_copy(item)
+            masked = [*map(self._masked_item, item)] if type(item) is list else self._masked_copy(item)
             if len(self._masked_items) >= _MOST_MASKED_ITEMS:
                 self._masked_items.clear()
             if len(text) <= _LARGEST_MASKED_ITEM:
@@ -217,10 +223,6 @@ def _without_masked_secrets(value: dict[str, Any]) -> dict[str, Any]:
         if item is None or (type(item) is str and is_masked_secret(name, item)):
             del value[name]
     return value
-
-
-def _may_hold_ids(text: bytes) -> bool:
-    return text.find(b'id"') >= 0 or text.find(b'Id"') >= 0  # `in` is slower to start
 
 
 def _number_tool_ids(body: dict[str, Any], where: ToolIds, keeps_state: bool) -> None:

@@ -176,8 +176,8 @@ def _take_noise_out(
     present = [((f"*.{path}",), form) for paths, form in kinds for path in filter(occurs, paths)]
     # In order, which numbers the stand-ins.
     for some in [documents] if len(present) < 2 else [[each] for each in documents]:
-        for path, form in present:
-            for parent, key in _id_places(some, path):
+        for paths, form in present:
+            for parent, key in _id_places(some, paths):
                 parent[key] = stand_in(parent[key], form)
     for path in filter(occurs, endpoint.constants):
         for parent, key in json_paths.places(received, f"*.{path}"):

@@ -2,15 +2,17 @@
 
 from collections.abc import Generator, Iterator
 from dataclasses import replace
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from ..session import test_context
-from . import import_keys, settings
+from . import closing, import_keys, settings
 from .budget import Budget
 from .misses import Misses
 from .network import Network
+from .progress import Progress
 from .running import CONFIG_FIXTURE, RUNNING, Running
 from .tracker import Tracker
 
@@ -19,7 +21,6 @@ if TYPE_CHECKING:
 
 pytest_plugins = [f"{__name__}.vcr_flag"]
 
-_BLOCK = pytest.StashKey[Any]()
 _COVERED = pytest.StashKey[list[Any]]()
 
 
@@ -42,13 +43,15 @@ def pytest_configure(config: pytest.Config) -> None:
         config.pluginmanager.register(budget := Budget(config, config.option.llm_max_calls))
         run = replace(run, spend=budget.spend)
     options = settings.ini_options(config) | ({"block_network": True} if config.option.llm_block_network else {})
-    running = config.stash[RUNNING] = Running(run, options)
+    running = config.stash[RUNNING] = Running(run, options, config)
     previous, test_context.current = test_context.current, running.context
     config.add_cleanup(lambda: setattr(test_context, "current", previous))
-    if (network := Network(config, running)).is_watching:  # else its hooks would only slow each test
-        config.pluginmanager.register(network)
-    config.pluginmanager.register(misses := Misses(config))
-    config.pluginmanager.register(Tracker(config, running, network, misses))
+    network, misses = Network(config, running), Misses(config)
+    progress = Progress(running, network, misses)
+    config.pluginmanager.register(Tracker(config, running, progress))
+    running.dormant += [closing, *[network] * network.is_watching, misses, progress]
+    if network.was_asked_for or config.option.llm_prune or config.option.llm_strict:
+        running.wake()
 
 
 def pytest_collectstart(collector: pytest.Collector) -> None:
@@ -60,12 +63,17 @@ def pytest_collection_finish(session: pytest.Session) -> None:
     import_keys.release(session.config)
     session.config.stash[RUNNING].run.selected.update(item.nodeid for item in session.items)
     session.stash[_COVERED] = [item for item in session.items if _is_covered(item)]
+    if session.stash[_COVERED]:
+        session.config.stash[RUNNING].wake()
 
 
 def _is_covered(item: pytest.Item) -> bool:
-    return isinstance(item, pytest.Function) and bool(
-        item.get_closest_marker("llmcassette") or "llm_cassette" in item.fixturenames
-    )
+    if not isinstance(item, pytest.Function):
+        return False
+    node: Any = item
+    while node and not node.own_markers:  # most tests have none, and pytest is slow to find that out
+        node = node.parent
+    return "llm_cassette" in item.fixturenames or bool(node and node.get_closest_marker("llmcassette"))
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -73,20 +81,25 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
     """Our fixtures go first, whatever the scope of the others, so that they cover them."""
     if not isinstance(item, pytest.Function):
         return
-    ours = [CONFIG_FIXTURE] if _may_override_config(item.session) else []
+    ours = [CONFIG_FIXTURE] if _may_override_config(item.parent) else []
     if _is_covered(item):
         ours.append("llm_cassette")
-    elif hasattr(item.function, "_llmcassette") and item.fixturenames:
+    elif item.fixturenames and hasattr(item.function, "_llmcassette"):
         ours.append("_llmcassette_keys")
     # A new list, since the cases of a parametrized test share theirs.
     if ours:
+        item.config.stash[RUNNING].wake()
         item.fixturenames = ours + [name for name in item.fixturenames if name not in ours]
 
 
-def _may_override_config(session: pytest.Session) -> bool:
+@lru_cache(maxsize=1)  # tests come module by module
+def _may_override_config(parent: Any) -> bool:
     """Our own gives no options, and asking for it would cost every test of every suite."""
-    definitions = getattr(getattr(session, "_fixturemanager", None), "_arg2fixturedefs", {})
-    return len(definitions.get(CONFIG_FIXTURE, ())) != 1
+    try:
+        place = parent if pytest.version_tuple >= (8, 1) else parent.nodeid
+        return len(parent.session._fixturemanager.getfixturedefs(CONFIG_FIXTURE, place)) != 1
+    except (AttributeError, TypeError):  # pytest has changed what is private
+        return True
 
 
 @pytest.fixture(scope="session")
@@ -103,23 +116,11 @@ def llm_cassette(request: pytest.FixtureRequest) -> "Iterator[Cassette]":
     from .covering import template_of
 
     running, template = request.config.stash[RUNNING], template_of(request.node)
-    block = request.node.stash[_BLOCK] = Block(template.session(running.context()), ambient=True)
+    block = request.node.stash[closing.BLOCK] = Block(template.session(running.context()), ambient=True)
     running.is_covered = True
     yield Cassette(template, block)
     running.is_covered = False
     block.detach()
-
-
-@pytest.hookimpl(hookwrapper=True)
-def pytest_runtest_teardown(item: pytest.Item) -> Generator[None, Any, None]:
-    """Only now is it known whether the test and all its fixtures ended well."""
-    outcome = yield
-    if block := item.stash.get(_BLOCK, None):
-        del item.stash[_BLOCK]
-        try:
-            block.close(outcome.exception, failed=not item.config.stash[RUNNING].has_passed(item.nodeid))
-        except BaseException as error:
-            outcome.force_exception(error)
 
 
 @pytest.fixture
@@ -148,14 +149,3 @@ def pytest_fixture_setup(fixturedef: Any, request: pytest.FixtureRequest) -> Gen
             yield from shared_fixture(item, fixturedef, request)
         else:
             yield
-
-
-@pytest.hookimpl(hookwrapper=True)
-def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
-    """A swallowed miss fails the test itself, not its teardown."""
-    outcome = yield
-    if block := item.stash.get(_BLOCK, None):
-        try:
-            block.session.raise_swallowed(outcome.exception)
-        except BaseException as error:
-            outcome.force_exception(error)

@@ -17,7 +17,6 @@ class Misses:
     def __init__(self, config: pytest.Config) -> None:
         self._config: Any = config
         self._causes: dict[str, tuple[list[str], list[str]]] = {}  # the lines that show each, and its tests
-        self._ran: set[str] = set()
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_makereport(self, call: pytest.CallInfo[Any]) -> Generator[None, Any, None]:
@@ -39,8 +38,7 @@ class Misses:
             style: Any = "long" if option.tbstyle == "long" else "short"
             report.longrepr = call.excinfo.getrepr(option.showlocals, style, tbfilter=False, chain=False)
 
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        self._ran.add(report.nodeid)
+    def note(self, report: pytest.TestReport) -> None:
         if cause := getattr(report, "llmcassette_cause", None):
             tests = self._causes.setdefault(cause[0], (cause[1:], []))[1]
             tests += [report.nodeid] * (report.nodeid not in tests)
@@ -58,7 +56,7 @@ class Misses:
     def _command(self, tests: list[str], known: set[str]) -> str:
         """A file or function whose tests are all among these is named as a whole."""
         ids, names = set(tests), []
-        every, ours = (Counter(name for test in each for name in _wholes(test)) for each in (known | self._ran, ids))
+        every, ours = (Counter(name for test in each for name in _wholes(test)) for each in (known, ids))
         for test in sorted(ids):
             names.append(next(name for name in _wholes(test) if every[name] == ours[name]))
         return shlex.join(["pytest", "--llm-record=changed", *map(self._from_here, dict.fromkeys(names))])

@@ -1,6 +1,6 @@
 """The connections that no cassette records: blocked for the whole run, or named in its summary."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -21,12 +21,13 @@ class Network:
         self.live: list[tuple[str, str]] = []  # what connected where, and the test
         self.model_calls = 0
         self._blocks = bool(running.ini_options.get("block_network"))
-        self._replays_only = False
+        self._replays_only = self.was_asked_for = False
         with suppress(CassetteError):  # the first cassette reports a bad variable
             asked = settings.given_mode(config, config.option, running.ini_options)
             self._replays_only = (asked or modes.default_mode()) == "none"
             # Where only `CI` implies the mode, a suite that does not use us is not to be touched.
-            if asked == "none" or self._blocks:
+            self.was_asked_for = asked == "none" or self._blocks
+            if self.was_asked_for:
                 from ..transports.install import install
 
                 install()
@@ -56,16 +57,10 @@ class Network:
     def note(self, watch: Any, where: str) -> None:
         self.live += [(line, where) for line in watch.named]
 
-    def _end_watch(self, where: str) -> None:
+    def end_watch(self, where: str) -> None:
         if watch := self._watch:
             self._watch, self.model_calls = None, self.model_calls + watch.model_calls
             self.note(watch, where)
-
-    @pytest.hookimpl(hookwrapper=True)
-    def pytest_runtest_protocol(self, item: pytest.Item) -> Iterator[None]:
-        self._end_watch("outside any test")
-        yield
-        self._end_watch(f"{item.nodeid}, with no cassette")
 
     def _raising_swallowed(self) -> Generator[None, Any, None]:
         outcome = yield
@@ -88,5 +83,5 @@ class Network:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self) -> None:
-        self._end_watch("outside any test")
+        self.end_watch("outside any test")
         self._blocks = self._replays_only = False  # reporters may upload their results

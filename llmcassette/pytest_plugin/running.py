@@ -1,5 +1,7 @@
 """Which test is running and how the tests have ended, and the context that a cassette gets from that."""
 
+import sys
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -13,21 +15,46 @@ CONFIG_FIXTURE = "llmcassette_config"
 
 
 class Running:
-    def __init__(self, run: Run, ini_options: Mapping[str, Any]) -> None:
-        self.run, self.ini_options = run, ini_options
+    def __init__(self, run: Run, ini_options: Mapping[str, Any], config: pytest.Config) -> None:
+        self.run, self.ini_options, self._config = run, ini_options, config
+        self._thread, self._waking = threading.get_ident(), threading.RLock()
+        self.dormant: list[object] = []  # plugins whose hooks would slow each test of a suite that does not use us
         self.item: Any = None
-        self.test_id: str | None = None
+        self._is_for_no_test = False
         self.is_covered = False
         self.failing = False  # a subtest has failed
         self.closed: list[Any] = []  # the sessions that the summary has yet to count
         self.passed: set[str] = set()
-        self.failed: set[str] = set()
         self.not_passed: set[str] = set()
+
+    @property
+    def test_id(self) -> str | None:
+        return None if self.item is None or self._is_for_no_test else str(self.item.nodeid)
 
     def has_passed(self, test_id: str | None) -> bool:
         return test_id in self.passed and test_id not in self.not_passed
 
+    def wake(self) -> None:
+        """For when the suite is first seen to use us, which may be within a test."""
+        with self._waking:
+            dormant, self.dormant = self.dormant, []
+            if dormant:
+                self.item = self._item_on_stack()
+            for plugin in dormant:
+                self._config.pluginmanager.register(plugin)
+
+    def _item_on_stack(self) -> pytest.Item | None:
+        """Whatever runs a test calls it `item`, and the next one `nextitem`, as pytest's hook does."""
+        frame = sys._current_frames().get(self._thread)
+        while frame:
+            item = frame.f_locals.get("item") if "nextitem" in frame.f_code.co_varnames else None
+            if isinstance(item, pytest.Item) and item.config is self._config:
+                return item
+            frame = frame.f_back
+        return None
+
     def context(self) -> TestContext:
+        self.wake()
         given = (getattr(self.item, "funcargs", None) or {}).get(CONFIG_FIXTURE) or {}
         if not isinstance(given, Mapping):
             raise CassetteError(f"the {CONFIG_FIXTURE} fixture must return a dict, not a {type(given).__name__}")
@@ -38,11 +65,11 @@ class Running:
     @contextmanager
     def for_no_test(self) -> Iterator[None]:
         """What a shared fixture records belongs to no one test."""
-        test_id, self.test_id = self.test_id, None
+        before, self._is_for_no_test = self._is_for_no_test, True
         try:
             yield
         finally:
-            self.test_id = test_id
+            self._is_for_no_test = before
 
 
 RUNNING = pytest.StashKey[Running]()

@@ -1,4 +1,4 @@
-"""Follows the run, in each xdist worker too, and ends it with the summary."""
+"""Notes what was collected, gathers what xdist's workers have seen, and ends the run with the summary."""
 
 import os
 from collections.abc import Generator
@@ -6,18 +6,17 @@ from typing import Any
 
 import pytest
 
-from .misses import Misses
-from .network import Network
+from .progress import Progress
 from .running import Running
 
 
 class Tracker:
-    def __init__(self, config: pytest.Config, running: Running, network: Network, misses: Misses) -> None:
+    def __init__(self, config: pytest.Config, running: Running, progress: Progress) -> None:
         self._config = config
-        self._running, self._network, self._misses = running, network, misses
+        self._running, self._progress = running, progress
+        self._network, self._misses, self._uses = progress.network, progress.misses, progress.uses
         self._children: dict[tuple[str, ...], dict[str, str]] = {}
         self._folders: set[str] = set()
-        self._uses: list[dict[str, Any]] = []
         self._orphans: dict[str, list[str]] = {}  # each with the tests that must pass before it is deleted
         self._lines: list[str] = []
 
@@ -33,38 +32,10 @@ class Tracker:
             self._children[(str(collector.path), *classes)] = {node.name: node.nodeid for node in report.result}
         self._folders.add(str(collector.path if collector.path.is_dir() else collector.path.parent))
 
-    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
-        running = self._running
-        running.item, running.test_id = item, item.nodeid
-        outcome = yield
-        if outcome.excinfo:  # such as Ctrl-C
-            running.failed.add(item.nodeid)
-        self._note_uses(item)
-        running.item, running.test_id, running.failing = None, None, False
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_setup(self) -> None:
-        self._running.failing = False  # another plugin may run a failed test again
-
-    def _note_uses(self, item: pytest.Item | None) -> None:
-        while self._running.closed:
-            from .summary import use_of
-
-            session = self._running.closed.pop(0)
-            if item and item.nodeid not in self._running.failed:
-                session.settle()
-            self._network.note(session.watch, item.nodeid if item else session.location.path)
-            self._uses.append(use_of(session, item))
-
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if report.failed:
-            self._running.failed.add(report.nodeid)
-        if not report.passed or hasattr(report, "wasxfail"):
-            self._running.not_passed.add(report.nodeid)
-            self._running.failing = report.nodeid == self._running.test_id
-        elif report.when == "call":
-            self._running.passed.add(report.nodeid)
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self) -> None:
+        """xdist's controller sees no test, and so cannot tell whether any uses us."""
+        self._running.wake()
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
@@ -78,7 +49,7 @@ class Tracker:
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         option = self._config.option
-        self._note_uses(None)
+        self._progress.note_uses(None)
         prune = option.llm_prune and not option.collectonly and session.exitstatus in (0, 1, 5)
         if prune and not getattr(option, "lf", False):  # --lf reports modules as empty
             from .pruning import orphans
@@ -115,7 +86,7 @@ class Tracker:
             ((f"answers not kept, to read in {use['discarded']}", use["where"]) for use in discarded), most
         )
         lines += summary.grouped(((line, use["where"]) for use in self._uses for line in use["drift"]), most)
-        lines += self._misses.lines(self._running.run.known, most)
+        lines += self._misses.lines(self._running.run.known | self._running.passed | self._running.not_passed, most)
         if unplayed and self._config.option.llm_strict:
             refusals.append("--llm-strict fails this run, because of the recordings that were never played")
         if any(each["verified"] is not None for each in tallies) and not tally.total(tallies, "verified"):

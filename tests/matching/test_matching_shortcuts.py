@@ -1,7 +1,7 @@
 """Matching without keys, and with remembered work, gives what the keys give."""
 
 import json
-from unittest import mock
+import re
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -9,10 +9,10 @@ from strategies import seeded
 
 from llmcassette import DATE
 from llmcassette.matching.index import Index
-from llmcassette.matching.replay_queue import Playlist
+from llmcassette.matching.replay_queue import FOR_ITS_TEST, Playlist
 from llmcassette.matching.request_key import Matcher
 from llmcassette.messages import capture, groups, json_text
-from llmcassette.messages.recording import Recording, Response
+from llmcassette.messages.recording import Break, Recording, Response
 
 MATCHERS = [
     Matcher(),
@@ -22,7 +22,9 @@ MATCHERS = [
 ]
 said = st.sampled_from(["2024-01-01", "2025-02-02", "hi"]).map(lambda text: {"role": "user", "content": text})
 fields = {"stream": st.just(False), "input": st.sampled_from([None, "a", ["a"], 1])}
-bodies = st.fixed_dictionaries({"messages": st.lists(said, max_size=3), "pad": st.just("x" * 600)}, optional=fields)
+bodies = st.fixed_dictionaries(
+    {"messages": st.lists(said, max_size=2) | st.lists(said, min_size=9, max_size=22)}, optional=fields
+)
 requests = st.builds(
     lambda host, headers, body, spaced: capture.capture_request(
         "POST",
@@ -31,25 +33,45 @@ requests = st.builds(
         json.dumps(body).encode() if spaced else json_text.dumps(body),
     ),
     st.sampled_from(["a.test", "a.test", "b.test"]),
-    st.sampled_from([{}, {}, {"range": "1"}, {"accept": "text/csv"}]),
+    st.sampled_from([{}, {}, {"range": "1"}, {"accept": "text/csv"}, {"x-mine": "a"}]),
     bodies,
     st.booleans(),
 )
-recordings = st.builds(Recording, requests, st.sampled_from([Response(), Response(0)]), format=st.integers(1, 2))
+responses = st.sampled_from([*[Response()] * 4, Response(0), Response(429), Response(error=Break("timeout"))])
+marks = st.sampled_from([None] * 5 + [{FOR_ITS_TEST: True}])
 
 
-@settings(seeded, max_examples=150)
-@given(st.lists(recordings, min_size=1, max_size=4), st.sampled_from(MATCHERS), st.booleans(), st.data())
-def test_a_copy_of_a_stored_request_plays_what_its_key_would(stored, matcher, is_folder, data):
-    asked = data.draw(st.lists(st.sampled_from([each.request for each in stored]) | requests, min_size=1, max_size=5))
+@settings(seeded, max_examples=300)
+@given(st.lists(requests, min_size=1, max_size=3), st.sampled_from(MATCHERS), st.booleans(), st.data())
+def test_requests_in_their_recorded_order_play_what_their_keys_would(pool, matcher, repeats, data):
+    some, tests = st.sampled_from(pool), st.sampled_from([None, "mine"])
+    recordings = st.builds(Recording, some, responses, tests, extra=marks, format=st.integers(1, 2))
+    stored = data.draw(st.lists(recordings, min_size=1, max_size=4))
+    asked = [data.draw(st.sampled_from([each.request] * 6 + pool)) for each in stored * 2]
+    put_back = data.draw(st.integers(0, 8))
 
-    def played():
-        playlist = Playlist(stored, matcher, Index(stored, matcher), is_folder, is_folder, None, None)
-        return [playlist.play(request) for request in asked]
+    def played(by_key):
+        playlist = Playlist(stored, matcher, Index(stored, matcher), repeats, False, "mine", None)
+        playlist.expected = None if by_key else playlist.expected
+        for turn, request in enumerate(asked):
+            yield (answer := playlist.play(request))
+            if answer and turn == put_back:
+                playlist.put_back(answer[1])
 
-    with mock.patch.object(Index, "only_copy", return_value=None):
-        by_key = played()
-    assert played() == by_key
+    assert [*played(by_key=False)] == [*played(by_key=True)]
+
+
+@settings(seeded, max_examples=50)
+@given(requests)
+def test_a_request_in_its_turn_needs_no_key_and_is_captured_as_any_other(request):
+    stored, content = [Recording(request, Response())], json_text.reformat(request.json)
+    playlist, sent = (
+        Playlist(stored, MATCHERS[0], None, False, False, None, None),
+        ("POST", request.url, request.headers),
+    )
+    assert playlist.expected == content
+    assert (again := capture.capture_request(*sent, content, content)) == capture.capture_request(*sent, content)
+    assert playlist.play(again)[0] is stored[0]
 
 
 @settings(seeded, max_examples=50)
@@ -66,3 +88,9 @@ def test_groups_that_have_grown_are_those_made_at_once(batches):
         groups.by_test(versions[-1])
         versions.append(groups.joined(versions[-1], [Recording(None, Response(), name) for name in batch]))
     assert [groups.by_test(each) for each in versions] == [groups.by_test(list(each)) for each in versions]
+
+
+@settings(seeded, max_examples=100)
+@given(st.from_regex(ANY_DATE := re.compile(DATE.pattern.partition(")")[2])))
+def test_no_date_is_passed_over_for_its_first_letter(text):
+    assert DATE.findall(text) == ANY_DATE.findall(text) != []

@@ -11,13 +11,13 @@ from msgspec.structs import replace
 from strategies import seeded
 
 from llmcassette.errors import CassetteError
-from llmcassette.matching import volatile_fields
+from llmcassette.matching import renames, volatile_fields
 from llmcassette.messages import capture, json_paths, json_text, model_output, render, request_headers
 from llmcassette.messages.codecs import payload, sse
 from llmcassette.messages.recording import Payload, Recording, Request, Response
 from llmcassette.messages.url import address_of
 from llmcassette.scrub import replace_text
-from llmcassette.storage.formats import decoding, reader, writer
+from llmcassette.storage.formats import decoding, detect, reader, writer
 
 few = settings(seeded, max_examples=60)
 URL = "https://api.openai.com/v1/chat/completions"
@@ -53,6 +53,31 @@ def test_events_decode_alike_with_any_line_ending(lines):
         return response and [replace(each, before=each.before.replace("\r", "")) for each in response.payloads]
 
     assert gist(sse.decode(b"\n".join(lines))) == gist(sse.decode(b"\r\n".join(lines)))
+
+
+odd_data = [b"{} ", b" {}", b"{}{}", b"{", b"[DONE]", b"[]", b'{"a":NaN}', b'{"a":"\xff"}', b'{"a":"\\ud800"}', b"{}\r"]
+odd_data += [b'{"a":%b}' % (b"[" * 190 + b"]" * 190), b'{"a":%b}' % (b"7" * 4400), b"{}\n", b"{}\ndata: {}", b"{}\n\n"]
+
+
+@settings(seeded, max_examples=200)
+@given(
+    st.lists(texts | st.sampled_from(odd_data), max_size=3), st.sampled_from([b"", b"data: [DONE]\n\n", b"data: {}"])
+)
+def test_a_stream_of_plain_events_decodes_as_any_other(documents, end):
+    body = b"".join(b"data: %b\n\n" % each for each in [b"{}", *documents]) + end
+    assert sse.decode(body) == sse._decode(body)
+    assert sse._decode_plain(b"data: {}\n\n" + end) or end == b"data: {}"
+
+
+@few
+@given(
+    st.lists(st.sampled_from(["call_Ab3x9Zq71", "resp-1234567", "7", "a%2Fb"])), st.text("call_Ab3x9Zq71 7", max_size=9)
+)
+def test_a_few_ids_are_found_as_many_are(ids, text):
+    many = {f"unused-{number}a": "" for number in range(renames._FEW_IDS + 1)}
+    for data in (text.encode(), " ".join([text, *ids[:1]]).encode()):
+        names = dict.fromkeys(ids, "new")
+        assert renames.Renames(names).found(data) == renames.Renames(names | many).found(data)
 
 
 @few
@@ -103,6 +128,8 @@ def test_the_depth_of_a_long_flat_text_is_exact(levels, limit):
     for is_list in levels:
         text = b"[%b]" % text if is_list else b'{"%b":%b}' % (b"k" * 300, text)
     assert json_text.is_deeper(text, limit) == (len(levels) > limit)
+    short = text.replace(b"x" * 4990, b"").replace(b"k" * 290, b"")
+    assert json_text.is_deeper(short, limit) == (len(levels) > limit)
 
 
 @few
@@ -134,6 +161,9 @@ def test_a_file_in_our_layout_reads_as_in_any_other(bodies, edit):
     recordings = [Recording(Request("POST", URL, json_text.raw(body), wire=True), Response()) for body in bodies]
     data = writer.file_of([*map(writer.text_of, recordings)]).replace(*edit)
     assert read(data) == read(b" " + data)
+    alone = writer.file_of([writer.text_of(recordings[0])])
+    for whole in (alone, writer.file_of([*map(writer.text_of, recordings)])):
+        assert detect.read(whole) == detect.read(whole[:1] + b" " + whole[1:])._replace(recordings=reader.read(whole))
 
 
 @few

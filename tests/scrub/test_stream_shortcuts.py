@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from strategies import CHAT, captured, seeded
 
+from llmcassette.messages.recording import Payload, Response
 from llmcassette.scrub import fields
 from llmcassette.scrub.replace_text import Rewriter
 
@@ -36,9 +37,9 @@ class Thorough(Rewriter):
 
 
 @seeded
-@given(chunks)
-def test_a_stream_is_passed_over_only_if_nothing_in_it_would_change(pairs):
-    response = stream(pairs)
+@given(chunks, st.sampled_from([0, 125, 127]))
+def test_a_stream_is_passed_over_only_if_nothing_in_it_would_change(pairs, before):
+    response = stream([({}, None)] * before + pairs)  # it is searched in batches of 128
     assert Rewriter(find).response(response) == Thorough(find).response(response)
 
 
@@ -58,3 +59,13 @@ def test_chunks_are_searched_for_tokens_whenever_they_hold_one(within, parts):
         chunk = {name: chunk}
     is_found = any(fields.issued_secrets(chunk, at_login=True))
     assert bool(fields.may_issue(stream([(chunk, None)]).payloads)) >= is_found
+
+
+@seeded
+@given(st.lists(st.tuples(words, st.none() | words, st.none() | words, st.none() | st.dictionaries(names, words))))
+def test_labels_are_passed_over_only_if_none_would_change(labels):
+    payloads = [
+        Payload(text="", before=text, id=id_, event=name, headers=headers) for text, id_, name, headers in labels
+    ]
+    rewritten = Rewriter(find).response(Response(200, tuple(payloads), "sse"))
+    assert [*rewritten.payloads] == [*map(Rewriter(find)._labels, payloads)]

@@ -1,0 +1,55 @@
+"""The summary reads only a part of a stream or a folder, and says what it would if it read all."""
+
+import json
+from types import SimpleNamespace
+
+import httpx
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from strategies import seeded
+
+import llmcassette
+from llmcassette.messages.recording import Recording, Request
+from llmcassette.pytest_plugin import summary
+from llmcassette.session import test_context
+from llmcassette.session.template import Template
+from llmcassette.session.vcr_suite.suite_session import _for_its_usage
+from llmcassette.storage.formats import vcrpy_format
+from llmcassette.transports.block import Block
+
+counts = st.builds(lambda i, o: {"prompt_tokens": i, "completion_tokens": o}, st.integers(0, 9), st.integers(0, 9))
+chunks = st.builds(lambda usage: {"choices": [], **({"usage": usage} if usage else {})}, st.none() | counts)
+URL = "http://127.0.0.1:9/v1/chat/completions"
+
+
+@settings(seeded, max_examples=100)
+@given(st.lists(chunks, min_size=1, max_size=16), st.sampled_from(["\n\n", "\r\n\r\n", None]), st.booleans())
+def test_the_flag_counts_the_tokens_that_a_converted_cassette_has(documents, blank, done):
+    texts = [*map(json.dumps, documents), *["[DONE]"] * done]
+    body = "".join(f"data: {text}{blank}" for text in texts) if blank else texts[0]
+    response = {"status": {"code": 200, "message": "OK"}, "headers": {}, "body": {"string": body.encode()}}
+    whole = Recording(request := Request("POST", URL), vcrpy_format.response_from(request, response))
+    assert _for_its_usage(SimpleNamespace(method="POST", uri=URL), response).usage == whole.usage
+
+
+blocks = st.tuples(
+    st.sampled_from("ab"), st.sampled_from(["new_episodes", "changed", "all"]), st.text("xyz", max_size=3)
+)
+
+
+@settings(seeded, max_examples=40)
+@given(runs=st.lists(blocks, min_size=1, max_size=4))
+def test_a_test_in_a_folder_reports_its_own_recordings_and_those_that_it_played(tmp_path_factory, runs):
+    folder = f"{tmp_path_factory.mktemp('folder')}/"
+    client = httpx.Client(transport=httpx.MockTransport(lambda _: httpx.Response(200, json={})))
+    for test_id, mode, prompts in runs:
+        test = test_context.TestContext(test_context.Run(), test_id)
+        with Block(Template.of(folder, {"record_mode": mode}).session(test)) as block:
+            for prompt in prompts:
+                client.post(URL, json={"prompt": prompt})
+        session = block.session
+        use, idle = summary.use_of(session, None), session.unplayed()
+        held = summary.identities(llmcassette.load(folder))
+        concerned = [(name, each) for name, each in held if each.test_id == test_id or each in session.replayed]
+        assert sorted(name for name, *_ in use["unplayed"]) == sorted(name for name, each in concerned if each in idle)
+        assert sorted(use["played"]) == sorted(name for name, each in concerned if each not in idle)
