@@ -16,8 +16,8 @@ class Result(NamedTuple):
     imported_vcrpy: bool
 
 
-def race(entries: Mapping[Hashable, Mapping[str, str]], seconds: float) -> dict[Hashable, Result]:
-    """The best turn of each entry, which is the arguments of a contender. All get one turn, and more for `seconds`."""
+def race(entries: Mapping[Hashable, Mapping[str, str]], seconds: float, turns: int = 1) -> dict[Hashable, Result]:
+    """The best turn of each entry, which is the arguments of a contender. All get `turns`, and more for `seconds`."""
     results: dict[Hashable, list[Result]] = {key: [] for key in entries}
     with ExitStack() as stack:
         command = [sys.executable, str(Path(__file__).with_name("contender.py"))]
@@ -34,9 +34,9 @@ def race(entries: Mapping[Hashable, Mapping[str, str]], seconds: float) -> dict[
                     raise SystemExit(f"this contender has failed: {entries[key]}")
                 results[key].append(Result(*json.loads(line)))
 
-        take_turns(entries)
+        take_turns([*entries] * turns)
         end = time.monotonic() + seconds
-        while time.monotonic() < end and (quick := [key for key in entries if min(results[key]).seconds < seconds / 2]):
+        while time.monotonic() < end and (quick := [key for key in entries if min(results[key]).seconds < seconds / 4]):
             take_turns(quick)
     return {key: min(each) for key, each in results.items()}
 

@@ -20,7 +20,7 @@ TOO_SLOW_FOR_QUICK = {("vcrpy", "30 turns"), ("cassetter", "1,000 calls"), ("cas
 class Benchmark:
     def __init__(self, scratch: str, is_quick: bool) -> None:
         self.scratch, self.is_quick = scratch, is_quick
-        self.seconds = 0.6 if is_quick else 2
+        self.seconds, self.turns = (0.6, 1) if is_quick else (6, 3)
         self._recorded: dict[tuple[str, ...], dict[str, str]] = {}
 
     def entry(self, name: str, workload: str, **rest: str) -> dict[str, str]:
@@ -69,7 +69,7 @@ class Benchmark:
         table(f"Recording {chunks:,} chunks", "Time", "For each chunk", "Peak memory")
         names = ("llmcassette", "cassetter", "vcrpy")
         entries = {name: self.entry(name, f"{chunks:,} chunks", action="record") for name in names}
-        for name, best in race(entries, self.seconds * 1.5).items():
+        for name, best in race(entries, self.seconds / 2, self.turns).items():
             row(name, milliseconds(best.seconds), f"{best.seconds / chunks * 1e6:.1f} µs", f"{best.mib:.0f} MiB")
 
     def growth(self) -> None:
@@ -89,15 +89,15 @@ class Benchmark:
             prepare = self.entry if "action" in how else self.recorded
             entries = {each: prepare(name, f"{each:,} calls") | how for each in (size, size * 10)}
             entries[size]["batch"] = "10"  # or it alone would fit between the busy spells of the machine
-            small, large = race(entries, self.seconds).values()
+            small, large = race(entries, 0, self.turns).values()
             cells = milliseconds(large.seconds), _times(large, small), f"{large.mib / small.mib:.2f}x"
             row(title, f"{size:,} to {size * 10:,}", *cells)
 
     def suite(self) -> None:
-        suites.on_vcrpy(self.scratch, tests=50 if self.is_quick else 500, rounds=1 if self.is_quick else 3)
+        suites.on_vcrpy(self.scratch, tests=50 if self.is_quick else 500, rounds=1 if self.is_quick else 5)
 
     def plugin(self) -> None:
-        suites.without_us(self.scratch, rounds=2 if self.is_quick else 7)
+        suites.without_us(self.scratch, rounds=2 if self.is_quick else 15)
 
     def proxy(self) -> None:
         proxy.main(calls=100, streams=20) if self.is_quick else proxy.main()

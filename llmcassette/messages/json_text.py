@@ -162,15 +162,18 @@ _ALL_BUT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _BRACES_AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
 
 
+def _has_few(char: bytes, data: bytes, most: int) -> bool:
+    at = -1
+    return any((at := data.find(char, at + 1)) < 0 for _ in range(min(most, 16) + 1))
+
+
 def is_deeper(data: bytes, limit: int) -> bool:
     """Whether JSON text nests deeper than `limit`, found without recursion."""
     if len(data) <= limit or (len(data) < 1024 and data.count(b"{") + data.count(b"[") <= limit):
         return False
-    # `replace` skips ahead far faster than `count` or `translate` can, which pays where brackets are few.
-    if len(data) > 4096 and data.count(b"{", 0, 1024) < 4:
-        openings = 2 * len(data) - len(data.replace(b"[", b"", limit + 1)) - len(data.replace(b"{", b"", limit + 1))
-        if openings <= limit:
-            return False
+    # `find` skips ahead far faster than `count` or `translate` can, which pays where brackets are few.
+    if len(data) > 4096 and _has_few(b"{", data, limit // 2) and _has_few(b"[", data, limit // 2):
+        return False
     shape = data.translate(_BRACES_AS_BRACKETS, _ALL_BUT_STRUCTURE)
     if shape.count(b"[") <= limit:
         return False

@@ -104,18 +104,22 @@ class Patches:
         self._targets: dict[str, list[Target]] = {}
         for target in targets:
             self._targets.setdefault(target.module, []).append(target)
-        self._modules: dict[str, ModuleType | None] = {}
+        self._unhooked = [*self._targets]
+        self._modules: dict[str, ModuleType] = {}  # those that are patched
         self._lock = threading.RLock()
         self.patched: dict[tuple[Any, str], Function] = {}
 
     def install(self) -> None:
         with self._lock:
-            for name in self._targets:
-                known = self._modules.get(name, False)
-                # pyfakefs, for one, unloads modules, which are then imported anew.
-                if known is False or (known is not None and known is not sys.modules.get(name)):
-                    self._modules[name] = None
-                    wrapt.register_post_import_hook(functools.partial(self._imported, name), name)
+            # pyfakefs, for one, unloads modules, which are then imported anew.
+            if not self._modules.items() <= sys.modules.items():
+                for name, module in list(self._modules.items()):
+                    if module is not sys.modules.get(name):
+                        del self._modules[name]
+                        self._unhooked.append(name)
+            while self._unhooked:
+                name = self._unhooked.pop(0)
+                wrapt.register_post_import_hook(functools.partial(self._imported, name), name)
 
     def _imported(self, name: str, module: ModuleType) -> None:
         self._modules[name] = module

@@ -107,7 +107,7 @@ def test_values_written_and_read_together_are_as_when_alone(items):
 
 
 @few
-@given(values, st.sampled_from([None, 2]), st.booleans())
+@given(values, st.sampled_from([None, 2, "\t", "\r"]), st.booleans())
 @example({"a b": 1}, 2, True)
 @example(['"', "a b"], 2, True)
 def test_a_long_body_is_minified_as_a_short_one(value, indent, as_ascii):

@@ -55,12 +55,12 @@ def decode_body(data: bytes) -> Payload:
 
 def _minified_numbers(document: bytes) -> bytes | None:
     """What `reformat` gives, for JSON with few strings and no space within them, as embeddings are."""
-    if any(map(document.__contains__, b"\\NI")):
+    if any(map(document.__contains__, b"\\NI\t")):
         return None  # an escape may hide a quote, and `reformat` spells all numbers anew beside NaN or Infinity
     end = 0
     for _ in range(32):
         if not (start := document.find(b'"', end) + 1):
-            return document.translate(None, b" \t\r\n")
+            return document.replace(b" ", b"").replace(b"\n", b"").replace(b"\r", b"")
         if document.find(b" ", start, end := document.find(b'"', start) + 1) >= 0:
             break
     return None

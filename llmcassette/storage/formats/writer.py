@@ -19,6 +19,7 @@ from .defaults import default_done, default_framing
 
 # JSON strings hold no raw newline, so this cannot match inside one.
 _NUMBERS = re.compile(rb"\[\n([-+0-9.eE,\n NaInfity]++)\]")
+_MOST_SPACED = 100
 _PAYLOAD_KEYS = ("direction", "pause", "before", "event", "id", "headers", "envelope", "indent", "end")
 _PLAIN = Payload()
 
@@ -57,7 +58,13 @@ def preview_of(recording: Recording) -> str | None:
 
 
 def pretty(text: json_text.Text) -> bytes:
-    return _NUMBERS.sub(lambda match: b"[%b]" % b" ".join(match[1].split()), json_text.reformat(text, 2))
+    return _NUMBERS.sub(_on_one_line, json_text.reformat(text, 2))
+
+
+def _on_one_line(match: re.Match[bytes]) -> bytes:
+    """A long vector gets no spaces, which nobody would read, and each replay would have to take out."""
+    numbers = match[1].split()
+    return b"[%b]" % (b" " if len(numbers) <= _MOST_SPACED else b"").join(numbers)
 
 
 def _block(brackets: bytes, items: Sequence[bytes]) -> bytes:

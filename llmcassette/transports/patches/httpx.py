@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import AsyncIterator, Iterator
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from ...messages.recording import Break
@@ -69,6 +69,11 @@ def _library(request_class: type) -> tuple[Any, Any, Any]:
     return httpx, Stream, Response
 
 
+@lru_cache(maxsize=256)
+def _encoded(header: tuple[str, str]) -> tuple[bytes, bytes]:
+    return header_bytes(header[0]), header_bytes(header[1])
+
+
 class _Call(Call):
     pieces: Any = staticmethod(replay_stream.pieces)
 
@@ -107,7 +112,7 @@ class _Call(Call):
             stream = httpx.ByteStream(replay.body)
         else:
             stream = stream_class(self.pieces(replay, self.error))
-        headers = [(header_bytes(name), header_bytes(value)) for name, value in replay.head.headers]
+        headers = [*map(_encoded, replay.head.headers)]
         extensions = {"http_version": b"HTTP/1.1", "reason_phrase": header_bytes(replay.head.reason or "")}
         recorded = replay.response
         if replay.chunk_delay or replay.pace or recorded.error or "content-encoding" in recorded.headers:
