@@ -170,15 +170,15 @@ class Matcher:
             if type(value) is list:
                 masked[name] = []
                 for start in range(0, len(value), _RUN):
-                    masked[name] += self._masked_item(value[start : start + _RUN])
+                    masked[name] += self._masked_item(value[start : start + _RUN], is_run=True)
             else:
                 masked[name] = self._masked_item(value)
         return masked
 
-    def _masked_item(self, item: Any) -> Any:
+    def _masked_item(self, item: Any, *, is_run: bool = False) -> Any:
         text = json_text.canonical(item)
         if (masked := self._masked_items.get(text)) is None:
-            masked = [*map(self._masked_item, item)] if type(item) is list else self._masked_copy(item)
+            masked = [*map(self._masked_item, item)] if is_run else self._masked_copy(item)
             if len(self._masked_items) >= _MOST_MASKED_ITEMS:
                 self._masked_items.clear()
             if len(text) <= _LARGEST_MASKED_ITEM:

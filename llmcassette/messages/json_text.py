@@ -133,7 +133,7 @@ def is_document(data: bytes) -> bool:
 
 
 def are_documents(texts: Sequence[bytes]) -> bool:
-    """True only if `is_document` is of each. It may be false even so, as it knows only strict objects."""
+    """Whether each is a document, and more narrowly an object in strict JSON."""
     try:
         for text in texts:
             _skip_object(text)

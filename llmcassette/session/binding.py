@@ -63,8 +63,8 @@ class Binding:
         if hidden is response:
             return response
         names = sorted(self._options.bound_names)
-        held = (name for name in names if substituted(hidden, {_PLACEHOLDER.format(name): ""}) is not hidden)
-        return replace(hidden, bound=tuple(held))
+        present = (name for name in names if substituted(hidden, {_PLACEHOLDER.format(name): ""}) is not hidden)
+        return replace(hidden, bound=tuple(present))
 
     def played(self, request: Request, recording: Recording, *, keeps_pairs: bool) -> Recording:
         """With this run's values for the patterns. Named values are still hidden."""

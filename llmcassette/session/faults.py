@@ -68,25 +68,25 @@ class Faults:
         self._session, self._stage, self._would_answer = session, Stage(session), would_answer
         self._waiting, self._count = dict(faults), 0
         # What was recorded only to be cut. The retry gets it, just as it will from the file.
-        self._held: dict[Key, Recording] = {}
+        self._owed: dict[Key, Recording] = {}
 
     def __call__(self, sent: Sent, request: Request) -> Answer | None:
         if not is_model_call(asked := as_sent(sent)):
             return None
         self._count += 1
         if (given := self._waiting.pop(self._count, None)) is None:
-            return self._held_answer(request, self._held.pop)
+            return self._owed_answer(request, self._owed.pop)
         step = self._stage.resolved(given, asked)
         if not (after := events_before_break(step, asked)):
             return self._stage.answer(step, asked, -self._count)
-        whole = self._held_answer(request, self._held.get) or self._would_answer(sent, request)
+        whole = self._owed_answer(request, self._owed.get) or self._would_answer(sent, request)
         return self._stage.cut(whole, after, asked) if isinstance(whole, Replay) else self._cut_live(whole, after)
 
-    def _held_answer(self, request: Request, take: Callable[[Key, None], Recording | None]) -> Replay | None:
-        if not self._held or not (held := take(self._session.options.matcher.key(request), None)):
+    def _owed_answer(self, request: Request, take: Callable[[Key, None], Recording | None]) -> Replay | None:
+        if not self._owed or not (owed := take(self._session.options.matcher.key(request), None)):
             return None
         with self._stage.expressing(request):
-            return self._stage.replay(both_forms.as_asked(held, request).response, request)
+            return self._stage.replay(both_forms.as_asked(owed, request).response, request)
 
     def _cut_live(self, call: LiveCall, after: int) -> Replay:
         """The live answer is read to its end first. Only then is it known what the client gets."""
@@ -97,7 +97,7 @@ class Faults:
             cut = self._stage.replay(scripted.cut(response, after), call.request)
             replay.response, replay.head, replay.body = cut.response, cut.head, cut.body
             if call.recording:
-                self._held[self._session.options.matcher.key(call.request)] = Recording(call.request, response)
+                self._owed[self._session.options.matcher.key(call.request)] = Recording(call.request, response)
 
         call.on_end = on_end
         return replay

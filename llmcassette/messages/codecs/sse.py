@@ -28,10 +28,9 @@ def _decode_plain(body: bytes) -> Response | None:
     if not (events.startswith(b"data: {") and events.endswith(b"}\n\n")) or _CR in events:
         return None
     documents = events[len(b"data: ") : -2].split(b"\n\ndata: ")
-    count = len(documents)
-    if not events.count(b"\n") == 2 * count == 2 * events.count(b"}\n\n") == 2 * events.count(b"\n\ndata: {") + 2:
-        return None
-    if not json_text.are_documents(documents):
+    are_lines = events.count(b"\n") == 2 * len(documents)
+    are_unpadded = events.count(b"}\n\ndata: {") == len(documents) - 1
+    if not (are_lines and are_unpadded and json_text.are_documents(documents)):
         return None
     return Response(200, tuple([Payload(None, Raw(each)) for each in documents]), "sse", done=len(events) < len(body))
 
