@@ -1,16 +1,19 @@
 import gc
 import ipaddress
+import multiprocessing.util
 import os
 import shutil
 import socket
+import tempfile
 import textwrap
 from pathlib import Path
 
 import certifi
+import forked
 import openai
 import pytest
 from fake import Fake
-from helpers import KEY
+from helpers import KEY, run_pytest
 
 import llmcassette.cli  # noqa: F401  # or pytester would unload the part of the package that a test happens to import first
 from llmcassette.pytest_plugin.tracker import Tracker
@@ -19,8 +22,25 @@ from llmcassette.pytest_plugin.tracker import Tracker
 os.environ.update(LITELLM_LOCAL_MODEL_COST_MAP="True", LANGSMITH_TRACING="false", AWS_EC2_METADATA_DISABLED="true")
 
 
-def pytest_collection_finish():
-    gc.freeze()  # or each full collection walks all the SDKs that the tests have imported
+@pytest.hookimpl(hookwrapper=True)
+def pytest_collection():
+    """Or each full collection of garbage walks all the SDKs that the tests have imported."""
+    gc.disable()
+    yield
+    gc.freeze()
+    gc.set_threshold(20_000)
+    gc.enable()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def freeze_late_imports():
+    yield
+    gc.collect()
+    gc.freeze()
+
+
+def pytest_unconfigure():
+    forked.stop()
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -29,6 +49,16 @@ def pytest_terminal_summary(config, exitstatus):
     for plugin in config.pluginmanager.get_plugins():
         if isinstance(plugin, Tracker) and exitstatus == 0:
             del plugin._lines[:-1]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_temporary_folder(tmp_path_factory):
+    """For what cassettes keep there, such as discarded answers. pytest's own paths can be too long for a socket."""
+    tmp_path_factory.getbasetemp(), multiprocessing.util.get_temp_dir()  # made now, since they must outlast ours
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TMPDIR", folder)
+        patch.setattr(tempfile, "tempdir", folder)
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -43,6 +73,7 @@ def quick_start(monkeypatch, one_authority):
     """Each new client would parse all the root certificates, and each child process would compile the package."""
     monkeypatch.setenv("SSL_CERT_FILE", one_authority)
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent / "child_site"), prepend=os.pathsep)
 
 
 @pytest.fixture(autouse=True)
@@ -119,15 +150,19 @@ def suite(pytester, server, monkeypatch):
 
     class Suite:
         cassettes = pytester.path / "cassettes"
+        preload = ()  # libraries that each run would import anyway
 
         def write(self, **modules):
             # Bytecode passes for fresh if its source has the same size and is from the same second.
-            shutil.rmtree(pytester.path / "__pycache__", ignore_errors=True)
+            for folder in list(pytester.path.rglob("__pycache__")):
+                shutil.rmtree(folder)
             head = HEAD.format(url=server.url)
             pytester.makepyfile(**{name: head + textwrap.dedent(source) for name, source in modules.items()})
 
         def run(self, *arguments, **outcomes):
-            result = pytester.runpytest_subprocess("-p", "llmcassette", "-p", "no:cacheprovider", "-q", *arguments)
+            result = run_pytest(
+                pytester, "-p", "llmcassette", "-p", "no:cacheprovider", "-q", *arguments, preload=self.preload
+            )
             if outcomes:
                 result.assert_outcomes(**outcomes)
             return result

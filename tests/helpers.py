@@ -5,9 +5,11 @@ import os
 import pty
 import subprocess
 import sys
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+import forked
 import pytest
 
 import llmcassette
@@ -17,6 +19,8 @@ DATA = ROOT.parent / "shared" / "data"
 KEY = "sk-" + "proj-A1b2C3d4E5f6G7h8I9j0K1l2M3n4"  # in two parts, so that secret scanners pass over it
 # Seconds to wait for what is sure to come. Only a failing test waits that long, so no test depends on being quick.
 PATIENCE = 120
+# vcrpy imports these in any case. It stays out itself, since --llm-vcr has to notice its import.
+FOR_VCRPY = ("aiohttp", "botocore.awsrequest", "httplib2", "httpx", "httpx2", "requests", "tornado.simple_httpclient")
 VCRPY = tuple(map(int, importlib.metadata.version("vcrpy").split(".")[:2]))
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}}
 TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": SCHEMA}}]
@@ -107,8 +111,17 @@ def python(*arguments, **options):
     return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, **options)
 
 
-def command(*arguments, **options):
-    return python("-m", "llmcassette", *arguments, **options)
+def command(*arguments, cwd="."):
+    return forked.run("llmcassette", *arguments, preload=("llmcassette.cli",), timeout=PATIENCE, cwd=cwd)
+
+
+def run_pytest(pytester, *arguments, preload=()):
+    """Like `pytester.runpytest_subprocess`, for a fraction of its cost."""
+    temporary = tempfile.mkdtemp(prefix="runpytest-", dir=pytester.path)
+    preload = ("pytest", "urllib.request", "llmcassette.cassette", *preload)
+    done = forked.run("pytest", f"--basetemp={temporary}", *arguments, preload=preload, timeout=PATIENCE)
+    print(done.stdout, done.stderr)  # for the report of a test that fails
+    return pytest.RunResult(done.returncode, done.stdout.splitlines(), done.stderr.splitlines(), duration=0)
 
 
 def on_a_terminal(stream, *arguments, **options):

@@ -2,14 +2,17 @@
 
 import os
 import shutil
+import signal
 import tempfile
+from contextlib import ExitStack
 
+import forked
 import nbclient
 import nbformat
 import pytest
 from fake import as_json
 from helpers import KEY, PATIENCE, ROOT, ask, python, texts
-from jupyter_client import KernelManager
+from jupyter_client import BlockingKernelClient
 from traitlets.config import Config
 
 import llmcassette
@@ -24,12 +27,24 @@ def jupyter(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def kernel(server, tmp_path, jupyter):
-    manager = KernelManager(config=jupyter)
-    manager.start_kernel(cwd=tmp_path)
-    client = manager.client()
-    client.start_channels()
-    client.wait_for_ready(PATIENCE)
+def process(tmp_path, jupyter):
+    """A running kernel's client, and what kills that kernel."""
+    client = BlockingKernelClient(**jupyter.KernelManager, connection_file=str(tmp_path / "kernel.connection"))
+    client.write_connection_file()
+    preload = ("ipykernel.kernelapp", "openai.resources.chat")
+    arguments = ("ipykernel_launcher", "-f", client.connection_file)
+    with ExitStack() as running:
+        started = running.enter_context(forked.started(*arguments, preload=preload, timeout=2 * PATIENCE, cwd=tmp_path))
+        running.callback(os.kill, started.pid, signal.SIGKILL)
+        client.start_channels(hb=False)  # or a kernel that takes a second to answer counts as dead
+        running.callback(client.stop_channels)
+        client.wait_for_ready(PATIENCE)
+        yield client, running.close
+
+
+@pytest.fixture
+def kernel(server, process):
+    client, kill = process
 
     def run(cell, *, fails=False):
         """The cell's last value, or the name of its error."""
@@ -40,7 +55,7 @@ def kernel(server, tmp_path, jupyter):
         assert reply["content"]["status"] == ("error" if fails else "ok"), results
         return reply["content"]["ename"] if fails else next((each["data"] for each in results if "data" in each), {})
 
-    run.manager = manager
+    run.kill = kill
     run(f"""
 import llmcassette, openai
 %load_ext llmcassette
@@ -49,9 +64,7 @@ async def ask(text):
     answer = await client.chat.completions.create(model="m", messages=[dict(role="user", content=text)])
     return answer.choices[0].message.content
 """)
-    yield run
-    client.stop_channels()
-    manager.shutdown_kernel(now=True)
+    return run
 
 
 @pytest.mark.parametrize(
@@ -68,7 +81,7 @@ def test_running_again_replays_and_editing_records_only_that_call(kernel, server
     kernel(first)
     for prompt in ("a", "b", "a", "b", "edited", "edited"):
         assert kernel(cell.format(prompt))["text/plain"] == f"'echo: {prompt}'"
-    kernel.manager.shutdown_kernel(now=True)  # SIGKILL
+    kernel.kill()
     assert texts(tmp_path / "nb.json") == ["echo: a", "echo: b", "echo: edited"] and len(server.seen) == 3
 
 

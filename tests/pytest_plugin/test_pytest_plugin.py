@@ -4,7 +4,7 @@ import re
 
 import pytest
 from fake import as_json
-from helpers import KEY, python, stored, texts
+from helpers import FOR_VCRPY, KEY, command, python, stored, texts
 
 
 def test_decorator_marker_and_fixture(suite, server):
@@ -182,6 +182,7 @@ def test_a_suite_that_does_not_use_it_is_left_alone(pytester, monkeypatch):
 
 def test_beside_xdist_asyncio_anyio_and_pytest_recording(suite, server, monkeypatch):
     monkeypatch.setenv("PYTEST_ADDOPTS", "-p xdist -p asyncio -p anyio -p recording")
+    suite.preload = FOR_VCRPY
     suite.write(
         conftest="def pytest_recording_configure(config, vcr): llmcassette.register(vcr)",
         test_a=f"""
@@ -211,12 +212,13 @@ def test_beside_xdist_asyncio_anyio_and_pytest_recording(suite, server, monkeypa
 
 def test_cassettes_named_by_pytest_recording_are_found(suite, server, monkeypatch):
     monkeypatch.setenv("PYTEST_ADDOPTS", "-p recording")
+    suite.preload = FOR_VCRPY
     source = "@pytest.mark.parametrize('case', ['GPT/4'])\n@pytest.mark.{}\ndef test_it(case): get(1)"
     suite.write(test_a=source.format("vcr"))
     suite.run("--record-mode=once", passed=1)
     suite.write(test_a=source.format("llmcassette"))
     suite.run(passed=1)
-    python("-m", "llmcassette", "convert", suite.cassettes, suite.cassettes, check=True)
+    command("convert", suite.cassettes, suite.cassettes).check_returncode()
     next(suite.cassettes.rglob("*.yaml")).unlink()
     suite.run(passed=1)
     assert len(server.seen) == 1

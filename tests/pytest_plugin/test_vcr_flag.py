@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import yaml
 from fake import COOKIE, Reply
-from helpers import DATA, KEY, shared, texts
+from helpers import DATA, FOR_VCRPY, KEY, run_pytest, shared, texts
 
 import llmcassette
 
@@ -49,7 +49,7 @@ def suite(pytester, server, monkeypatch):
 
         def run(self, *arguments, failed=0):
             plugins = (word for name in (*self.plugins, "llmcassette", "no:cacheprovider") for word in ("-p", name))
-            result = pytester.runpytest_subprocess(*plugins, "-q", *arguments)
+            result = run_pytest(pytester, *plugins, "-q", *arguments, preload=FOR_VCRPY if self.plugins else ())
             outcomes = result.parseoutcomes()
             assert (result.ret, outcomes.get("failed", 0), outcomes.get("errors", 0)) == (bool(failed), failed, 0)
             return result

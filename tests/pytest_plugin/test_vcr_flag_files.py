@@ -3,11 +3,17 @@
 import os
 
 import pytest
-from helpers import KEY
+from helpers import FOR_VCRPY, KEY
 
 import llmcassette
 
 FLAG = ("--llm-vcr", "--llm-record=all")
+
+
+@pytest.fixture
+def suite(suite):
+    suite.preload = FOR_VCRPY
+    return suite
 
 
 def test_a_persister_that_chooses_its_own_file_writes_nothing_and_still_scrubs(suite, pytester):

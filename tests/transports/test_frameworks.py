@@ -32,6 +32,7 @@ def test_langchain(server, path, is_async):
     assert len(llmcassette.load(path)) == 2
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("is_async", [False, True])
 def test_litellm(server, path, is_async):
     import litellm

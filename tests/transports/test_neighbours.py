@@ -81,7 +81,7 @@ for mode in ("once", "none", "none"):
     assert python("-c", script, cwd=tmp_path).stdout == "122" and len(server.seen) == 1
 
 
-def test_under_pyfakefs_cassettes_are_real_files(suite, server):
+def test_under_pyfakefs_cassettes_are_real_files(suite, server, pytester):
     suite.write(
         test_a="""
         import os
@@ -94,8 +94,8 @@ def test_under_pyfakefs_cassettes_are_real_files(suite, server):
         def test_marked(fs): get(3)
         """
     )
-    for _ in range(2):
-        suite.run("-p", "pyfakefs.pytest_plugin", passed=3)
+    for _ in range(2):  # in a new interpreter, since what is imported late must be found too
+        pytester.runpytest_subprocess("-p", "llmcassette", "-p", "pyfakefs.pytest_plugin").assert_outcomes(passed=3)
     assert suite.files() == ["block.json", "test_a/test_decorated.json", "test_a/test_marked.json"]
     assert len(server.seen) == 3
 

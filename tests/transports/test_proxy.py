@@ -2,6 +2,7 @@
 
 import json
 import os
+import queue
 import signal
 import socket
 import ssl
@@ -234,12 +235,13 @@ def test_the_block_waits_for_a_call_that_is_still_being_stored(url, path):
 
 def test_the_block_waits_for_a_call_whose_child_has_given_up(server, url, path):
     def say(text):
-        program.kill()
+        (program := programs.get(timeout=PATIENCE)).kill()
         program.wait()
         threading.Event().wait(0.3)
         return text
 
-    server.say = say
+    server.say, programs = say, queue.Queue()
     with llmcassette.use(path) as cassette:
-        (program := subprocess.Popen(curl(url, "a"), env=os.environ | cassette.env)).wait()
+        programs.put(program := subprocess.Popen(curl(url, "a"), env=os.environ | cassette.env))
+        program.wait()
     assert texts(path) == ["a"]

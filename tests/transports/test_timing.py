@@ -216,6 +216,7 @@ def test_a_client_of_the_proxy_waits(server, path):
     assert (body, float(seconds) >= 1.9 * PAUSE, len(server.seen)) == ("b'{}'", True, 1)
 
 
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_pools_worker_records_delays_and_times_out(server, path):
     with llmcassette.use(path, timing=True), ProcessPoolExecutor(1) as pool:
         pool.submit(with_urllib, f"{server.url}/s", PATIENCE).result()
