@@ -21,22 +21,25 @@ _parents = {}
 _runs = Counter()  # by test
 
 
-def run(module, *arguments, preload, timeout, cwd="."):
-    """Like `subprocess.run` with captured text. Those of the modules in `preload` that exist come imported."""
-    with started(module, *arguments, preload=preload, timeout=timeout, cwd=cwd) as done:
+def run(module, *arguments, **options):
+    """Like `subprocess.run` with captured text."""
+    with started(module, *arguments, **options) as done:
         pass
     return done
 
 
 @contextmanager
-def started(module, *arguments, preload, timeout, cwd="."):
-    """Gives a `CompletedProcess` with a `pid`, which is filled in when the block has waited for the process."""
+def started(module, *arguments, preload, timeout, cwd=".", env=os.environ):
+    """Gives a `CompletedProcess` that has a `pid` at once, and the rest once the block's end has waited for it.
+
+    Those of the modules in `preload` that exist come imported.
+    """
     parent, done = _parent(preload), subprocess.CompletedProcess([module, *map(str, arguments)], None)
     with (
         tempfile.NamedTemporaryFile("r", encoding="utf-8") as out,
         tempfile.NamedTemporaryFile("r", encoding="utf-8") as err,
     ):
-        done.pid = _ask(parent, [done.args, os.path.abspath(cwd), dict(os.environ), out.name, err.name, timeout])
+        done.pid = _ask(parent, [done.args, os.path.abspath(cwd), dict(env), out.name, err.name, timeout])
         try:
             yield done
         except BaseException:

@@ -21,6 +21,7 @@ KEY = "sk-" + "proj-A1b2C3d4E5f6G7h8I9j0K1l2M3n4"  # in two parts, so that secre
 PATIENCE = 120
 # vcrpy imports these in any case. It stays out itself, since --llm-vcr has to notice its import.
 FOR_VCRPY = ("aiohttp", "botocore.awsrequest", "httplib2", "httpx", "httpx2", "requests", "tornado.simple_httpclient")
+OPENAI = ("openai.resources.chat", "openai.resources.responses", "httpcore2")
 VCRPY = tuple(map(int, importlib.metadata.version("vcrpy").split(".")[:2]))
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}}
 TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": SCHEMA}}]
@@ -113,6 +114,13 @@ def python(*arguments, **options):
 
 def command(*arguments, cwd="."):
     return forked.run("llmcassette", *arguments, preload=("llmcassette.cli",), timeout=PATIENCE, cwd=cwd)
+
+
+def with_openai(script, *arguments, env):
+    """Runs a script that finds the SDK imported."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "script.py").write_text(script)
+        return forked.run("script", *arguments, preload=OPENAI, timeout=PATIENCE, cwd=folder, env=env)
 
 
 def run_pytest(pytester, *arguments, preload=()):

@@ -2,10 +2,10 @@
 
 import asyncio
 import json
-import threading
-import time
 import math
 import os
+import threading
+import time
 
 import anthropic
 import botocore.exceptions

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import threading
 import time
 import urllib.request
 import zlib
@@ -20,6 +21,7 @@ from helpers import PATIENCE, ROOT, ask, python, recent, record, stored
 
 import llmcassette
 from llmcassette import CassetteError
+from llmcassette.transports import stream_capture
 
 PAUSE = 0.05
 LONG = 3600  # a delay that no test waits for
@@ -133,15 +135,22 @@ def gzipped(pieces):
     ],
     ids=["sse", "comments", "gzip", "ndjson", "eventstream"],
 )
-def test_a_delay_belongs_to_the_chunk_that_was_late(server, path, pieces, content_type, headers):
-    arrived = []
+def test_a_delay_belongs_to_the_chunk_that_was_late(server, path, pieces, content_type, headers, monkeypatch):
+    arrived, is_reading, needs_more = [], threading.Event(), stream_capture.Capture.needs_more
+
+    def noticed(capture, seen):
+        """The caller's own time is no delay, so the server's wait must not begin before the next read has."""
+        is_needed = needs_more(capture, seen)
+        if arrived:
+            is_reading.set()
+        return is_needed
 
     def body():
         yield b"".join(pieces[:2])
-        while not arrived and not server.stopped.wait(0.001):
-            pass
+        assert is_reading.wait(PATIENCE)
         yield from slowly(pieces[2:], {0})
 
+    monkeypatch.setattr(stream_capture.Capture, "needs_more", noticed)
     server.routes["/api/chat"] = lambda _: Reply(body(), content_type=content_type, headers=headers)
     chat = {"model": "m", "messages": []}
     with llmcassette.use(path, timing=True), httpx.stream("POST", f"{server.url}/api/chat", json=chat) as answer:
@@ -152,8 +161,6 @@ def test_a_delay_belongs_to_the_chunk_that_was_late(server, path, pieces, conten
 
 
 def test_the_callers_own_time_is_no_delay(server, path, monkeypatch):
-    from llmcassette.transports import stream_capture
-
     clock, spent = stream_capture.clock, []
     monkeypatch.setattr(stream_capture, "clock", lambda: clock() + sum(spent))
     server.routes["/s"] = as_sse(EVENTS)

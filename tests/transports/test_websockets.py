@@ -18,7 +18,7 @@ import pytest
 import trustme
 import websockets
 from fake_websockets import FakeSockets
-from helpers import KEY, PATIENCE, ROOT, stored
+from helpers import KEY, PATIENCE, ROOT, stored, with_openai
 from websockets.sync.client import connect
 
 import llmcassette
@@ -361,8 +361,7 @@ with openai.OpenAI(api_key="k", websocket_base_url=sys.argv[1] + "/v1").response
 
 def test_a_child_process_is_recorded_through_the_proxy(secure, path):
     def child(cassette, prompt):
-        program = [sys.executable, "-c", CHILD, secure.url, prompt]
-        return subprocess.run(program, env=os.environ | cassette.env, capture_output=True, text=True, timeout=PATIENCE)
+        return with_openai(CHILD, secure.url, prompt, env=os.environ | cassette.env)
 
     for _ in range(2):
         with llmcassette.use(path) as cassette:
