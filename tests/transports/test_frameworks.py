@@ -20,15 +20,18 @@ def test_langchain(server, path, is_async):
     from langchain.agents import create_agent
     from langchain_openai import ChatOpenAI
 
+    url, models = f"{server.url}/{is_async}/v1", []  # LangChain keeps a client for each URL, even a closed one
+
     def call():
-        agent = create_agent(
-            ChatOpenAI(model="m", base_url=f"{server.url}/v1", api_key=KEY, streaming=is_async), [weather]
-        )
+        models.append(ChatOpenAI(model="m", base_url=url, api_key=KEY, streaming=is_async))
+        agent = create_agent(models[-1], [weather])
         question = {"messages": user("weather?")}
         return (loop.run(agent.ainvoke(question)) if is_async else agent.invoke(question))["messages"][-1].content
 
     with asyncio.Runner() as loop:  # LangChain shares one async client, which is bound to one loop
         assert round_trip(server, path, call) == "echo: rain in Oslo"
+        for model in models:
+            model.root_client.close(), loop.run(model.root_async_client.close())
     assert len(llmcassette.load(path)) == 2
 
 
