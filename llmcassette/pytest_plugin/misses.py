@@ -19,24 +19,31 @@ class Misses:
         self._causes: dict[str, tuple[list[str], list[str]]] = {}  # the lines that show each, and its tests
 
     @pytest.hookimpl(hookwrapper=True)
-    def pytest_runtest_makereport(self, call: pytest.CallInfo[Any]) -> Generator[None, Any, None]:
-        outcome = yield
-        if (
-            not call.excinfo
-            or not (miss := _first_miss(call.excinfo.value))
-            or not (report := outcome.get_result()).failed
-        ):
+    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[Any]) -> Generator[None, Any, None]:
+        with pytest.MonkeyPatch.context() as patch:
+            if call.excinfo and self._is_shortened(call.excinfo):  # pytest takes 0.2 s to show an SDK's frames
+                patch.setitem(vars(item), "repr_failure", self._short_traceback)
+            outcome = yield
+        if not call.excinfo or not (miss := _first_miss(call.excinfo.value)):
+            return
+        if not (report := outcome.get_result()).failed:
             return
         if cause := getattr(miss.args[0] if miss.args else None, "cause", None):
             report.llmcassette_cause = [str(cause.key), *map(str, cause.lines)]
-        option = self._config.option
-        if miss is call.excinfo.value and not option.fulltrace and option.tbstyle in ("auto", "long", "short"):
-            from ..transports.misses import is_library
+        if self._is_shortened(call.excinfo):
+            report.longrepr = self._short_traceback(call.excinfo)
 
-            own = call.excinfo.traceback.filter(lambda entry: not is_library(entry.frame.raw))
-            call.excinfo.traceback = own or call.excinfo.traceback[-1:]
-            style: Any = "long" if option.tbstyle == "long" else "short"
-            report.longrepr = call.excinfo.getrepr(option.showlocals, style, tbfilter=False, chain=False)
+    def _is_shortened(self, error: pytest.ExceptionInfo[BaseException]) -> bool:
+        option = self._config.option
+        is_miss = isinstance(error.value, CassetteMiss)
+        return is_miss and not option.fulltrace and option.tbstyle in ("auto", "long", "short")
+
+    def _short_traceback(self, error: pytest.ExceptionInfo[BaseException], *_: Any, **__: Any) -> Any:
+        from ..transports.misses import is_library
+
+        error.traceback = error.traceback.filter(lambda entry: not is_library(entry.frame.raw)) or error.traceback[-1:]
+        style: Any = "long" if self._config.option.tbstyle == "long" else "short"
+        return error.getrepr(self._config.option.showlocals, style, tbfilter=False, chain=False)
 
     def note(self, report: pytest.TestReport) -> None:
         if cause := getattr(report, "llmcassette_cause", None):
