@@ -24,7 +24,8 @@ _PARAMETER = (
     ),
     re.compile(rf"%(?:3F|26|23){_NAME}%3D((?:(?!%2[0236])[A-Za-z0-9_.~%-])++)"),
 )
-_LABELLED = re.compile(r"(?:Bearer(?: |%20)|Basic |AccountKey=|SharedAccessKey=)([A-Za-z0-9_.~+/-]{16,}+=*+)")
+_LABELS = ("Bearer ", "Bearer%20", "Basic ", "AccountKey=", "SharedAccessKey=")
+_LABELLED = re.compile(rf"(?:{'|'.join(_LABELS)})([A-Za-z0-9_.~+/-]{{16,}}+=*+)")
 _EXAMPLE = re.compile(
     r"(?i:(?:my|your)?[-_]?(?:pass(?:word|wd)?|pwd)|your[-_].*)|\$[A-Z_]+|\$?\{.*\}|%s|[A-Z]+(?:_[A-Z]+)+"
 )
@@ -48,10 +49,10 @@ def secrets_in_links(text: str) -> Iterator[tuple[int, int]]:
             is_long = len(value) >= (6 if name.lower().startswith("pass") else patterns.MIN_CREDENTIAL)
             if is_long and _is_real(value) and patterns.is_secret_parameter(name, unquote(value)):
                 yield match.start(2), match.start(2) + len(value)
-    for match in _WITHOUT_SCHEME.finditer(text):
+    for match in _WITHOUT_SCHEME.finditer(text) if "@" in text else ():
         if is_random(match[1]):
             yield match.span(1)
-    for match in _LABELLED.finditer(text):
+    for match in _LABELLED.finditer(text) if any(map(text.__contains__, _LABELS)) else ():
         if is_random(value := match[1].rstrip(".")):
             yield match.start(1), match.start(1) + len(value)
     for match in _MCP_PATH.finditer(text) if "/mcp" in text or "/sse" in text else ():

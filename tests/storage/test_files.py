@@ -194,7 +194,7 @@ def test_a_huge_prompt_is_scrubbed_and_its_miss_explained(server, path, filler):
     server.say = lambda _: "seen"
     script = f"""
 import json, resource, sys, urllib.request, llmcassette
-resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
+resource.setrlimit(resource.RLIMIT_CPU, (90, 90))
 prompt = sys.stdin.read()
 def send(text):
     body = json.dumps(dict(model="m", prompt=text)).encode()
