@@ -47,10 +47,10 @@ def pytest_configure(config: pytest.Config) -> None:
     previous, test_context.current = test_context.current, running.context
     config.add_cleanup(lambda: setattr(test_context, "current", previous))
     network, misses = Network(config, running), Misses(config)
-    progress = Progress(running, network, misses)
-    config.pluginmanager.register(Tracker(config, running, progress))
+    progress = Progress(running, network)
+    config.pluginmanager.register(Tracker(config, running, progress, misses))
     running.dormant += [closing, *[network] * network.is_watching, misses, progress]
-    if network.was_asked_for or config.option.llm_prune or config.option.llm_strict:
+    if network.was_asked_for:
         running.wake()
 
 

@@ -22,9 +22,10 @@ class Running:
         self.item: Any = None
         self._is_for_no_test = False
         self.is_covered = False
-        self.failing = False  # a subtest has failed
+        self.failing: str | None = None  # the test whose setup, call or subtest was the last not to pass
         self.closed: list[Any] = []  # the sessions that the summary has yet to count
         self.passed: set[str] = set()
+        self.failed: set[str] = set()
         self.not_passed: set[str] = set()
 
     @property
@@ -33,6 +34,9 @@ class Running:
 
     def has_passed(self, test_id: str | None) -> bool:
         return test_id in self.passed and test_id not in self.not_passed
+
+    def _is_failing(self) -> bool:
+        return self.item is not None and self.failing == self.item.nodeid
 
     def wake(self) -> None:
         """For when the suite is first seen to use us, which may be within a test."""
@@ -59,7 +63,7 @@ class Running:
         if not isinstance(given, Mapping):
             raise CassetteError(f"the {CONFIG_FIXTURE} fixture must return a dict, not a {type(given).__name__}")
         function, place = getattr(self.item, "function", object), self.item and place_of(self.item)
-        options, callbacks = {**self.ini_options, **given}, (lambda: self.failing, self.closed.append)
+        options, callbacks = {**self.ini_options, **given}, (self._is_failing, self.closed.append)
         return TestContext(self.run, self.test_id, options, *callbacks, function, place, self.is_covered)
 
     @contextmanager

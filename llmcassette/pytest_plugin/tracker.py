@@ -1,4 +1,4 @@
-"""Notes what was collected, gathers what xdist's workers have seen, and ends the run with the summary."""
+"""Notes each test and its outcome, also those of xdist's workers, and ends the run with the summary."""
 
 import os
 from collections.abc import Generator
@@ -6,15 +6,16 @@ from typing import Any
 
 import pytest
 
+from .misses import Misses
 from .progress import Progress
 from .running import Running
 
 
 class Tracker:
-    def __init__(self, config: pytest.Config, running: Running, progress: Progress) -> None:
+    def __init__(self, config: pytest.Config, running: Running, progress: Progress, misses: Misses) -> None:
         self._config = config
         self._running, self._progress = running, progress
-        self._network, self._misses, self._uses = progress.network, progress.misses, progress.uses
+        self._network, self._misses, self._uses = progress.network, misses, progress.uses
         self._children: dict[tuple[str, ...], dict[str, str]] = {}
         self._folders: set[str] = set()
         self._orphans: dict[str, list[str]] = {}  # each with the tests that must pass before it is deleted
@@ -32,10 +33,16 @@ class Tracker:
             self._children[(str(collector.path), *classes)] = {node.name: node.nodeid for node in report.result}
         self._folders.add(str(collector.path if collector.path.is_dir() else collector.path.parent))
 
-    @pytest.hookimpl(optionalhook=True)
-    def pytest_configure_node(self) -> None:
-        """xdist's controller sees no test, and so cannot tell whether any uses us."""
-        self._running.wake()
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        """Never dormant: a test may fail before it opens the run's first cassette, which must then drop nothing."""
+        if report.outcome != "passed" or hasattr(report, "wasxfail"):
+            self._running.failing = report.nodeid
+            self._running.not_passed.add(report.nodeid)
+            if report.failed:
+                self._running.failed.add(report.nodeid)
+            self._misses.note(report)
+        elif report.when == "call":
+            self._running.passed.add(report.nodeid)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:

@@ -1,4 +1,4 @@
-"""Until a suite uses us, its tests run without our hooks. The test that does so first is like any other."""
+"""Until a suite uses us, its tests run without most of our hooks. The test that does so first is like any other."""
 
 import pytest
 
@@ -42,14 +42,15 @@ def test_first(): pass
 
 
 @pytest.mark.parametrize("ci", ["", "true"])
-def test_a_suite_that_does_not_use_us_gets_one_hook_and_no_fixture(suite, monkeypatch, ci):
+def test_a_suite_that_does_not_use_us_gets_two_hooks_and_no_fixture(suite, monkeypatch, ci):
     monkeypatch.setenv("CI", ci)
     test = """
 @pytest.mark.filterwarnings("error")
 def test_it(request):
-    assert our_hooks(request.config) == ["pytest_runtest_setup"] and request.fixturenames == ["request"]
+    assert sorted(our_hooks(request.config)) == ["pytest_runtest_logreport", "pytest_runtest_setup"]
+    assert request.fixturenames == ["request"]
     llmcassette.script().__enter__().stop()
-    assert "pytest_runtest_logreport" in our_hooks(request.config)
+    assert "pytest_runtest_protocol" in our_hooks(request.config)
 """
     suite.write(test_it=OUR_HOOKS + test)
     suite.run(passed=1)
@@ -70,6 +71,35 @@ def test_the_first_cassette_is_judged_and_its_miss_is_explained(suite):
     suite.run(passed=2).stdout.fnmatch_lines(["*never played: c.json: GET /b (test_it.py::test_it)"])
     suite.write(test_it=test.format("ac"))
     suite.run(passed=1, failed=1).stdout.fnmatch_lines(["*1 test missed:", "*--llm-record=changed test_it.py::test_it"])
+
+
+@pytest.mark.parametrize("mode", ["changed", "all"])
+@pytest.mark.parametrize(
+    "test",
+    [
+        "def test_it(later): pytest.fail()",
+        "def test_it(later): pytest.skip()",
+        "def test_it(subtests):\n    with subtests.test(): assert False\n    use()",
+    ],
+)
+def test_a_test_that_has_failed_before_the_first_cassette_drops_nothing(suite, pytester, test, mode):
+    head = "def use():\n    with llmcassette.use('c.json'): [*map(get, {!r})]\n"
+    head += "@pytest.fixture\ndef later(): yield; use()\n"
+    suite.write(test_it=head.format("ab") + "def test_it(): use()")
+    suite.run(passed=1)
+    suite.write(test_it=head.format("a") + test)
+    suite.run(f"--llm-record={mode}").stdout.fnmatch_lines(["llmcassette: * replayed, 0 recorded*"])
+    assert [each.request.endpoint for each in llmcassette.load(pytester.path / "c.json")] == ["/a", "/b"]
+
+
+def test_a_cassette_that_a_hook_opens_around_the_first_test_is_judged(suite):
+    hook = (
+        "@pytest.hookimpl(hookwrapper=True)\ndef pytest_runtest_protocol():\n    with llmcassette.use('c.json'): yield"
+    )
+    suite.write(conftest=hook, test_it="def test_it(): get('a'), get('b')")
+    suite.run(passed=1)
+    suite.write(test_it="def test_it(): get('a')")
+    suite.run(passed=1).stdout.fnmatch_lines(["*never played: c.json: GET /b (test_it.py::test_it)"])
 
 
 def test_a_miss_that_is_swallowed_fails_a_test_that_asks_for_the_fixture_late(suite, monkeypatch):

@@ -100,7 +100,7 @@ class Endpoint:
     # From the JSON of a recorded request, of its answer, and of a request that is spelled otherwise: the answer for
     # that one, or None if it can stay. The flag forbids rounding.
     fit_answer: Callable[[json_text.Text, json_text.Text, json_text.Text, bool], Any] | None = None
-    forms: Forms | None = None
+    forms: Forms | None = None  # for scripted replies, and for answering a stream from a whole reply or the reverse
     # From a request's body and model: an answer with these embeddings, or None if it asks for something else.
     embed: Callable[[Json, str, Vector], Json | None] | None = None
 
