@@ -1,6 +1,7 @@
 """Contenders take short turns, so that a busy spell of the machine does not fall on one of them."""
 
 import json
+import statistics
 import subprocess
 import sys
 import time
@@ -16,8 +17,21 @@ class Result(NamedTuple):
     imported_vcrpy: bool
 
 
-def race(entries: Mapping[Hashable, Mapping[str, str]], seconds: float, turns: int = 1) -> dict[Hashable, Result]:
-    """The best turn of each entry, which is the arguments of a contender. All get `turns`, and more for `seconds`."""
+Entries = Mapping[Hashable, Mapping[str, str]]  # the arguments of each contender
+
+
+def race(entries: Entries, seconds: float, turns: int = 1) -> dict[Hashable, Result]:
+    """The best turn of each."""
+    return {key: min(each) for key, each in all_turns(entries, seconds, turns).items()}
+
+
+def median_ratio(times: Iterable[float], others: Iterable[float]) -> float:
+    """For turns too long to fit between the busy spells of the machine. Each is held against its neighbour."""
+    return statistics.median(one / other for one, other in zip(times, others, strict=True))
+
+
+def all_turns(entries: Entries, seconds: float, turns: int) -> dict[Hashable, list[Result]]:
+    """All get `turns`, and the quick ones more for `seconds`."""
     results: dict[Hashable, list[Result]] = {key: [] for key in entries}
     with ExitStack() as stack:
         command = [sys.executable, str(Path(__file__).with_name("contender.py"))]
@@ -38,7 +52,7 @@ def race(entries: Mapping[Hashable, Mapping[str, str]], seconds: float, turns: i
         end = time.monotonic() + seconds
         while time.monotonic() < end and (quick := [key for key in entries if min(results[key]).seconds < seconds / 4]):
             take_turns(quick)
-    return {key: min(each) for key, each in results.items()}
+    return results
 
 
 def milliseconds(seconds: float) -> str:

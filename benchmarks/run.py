@@ -9,7 +9,7 @@ import extras
 import proxy
 import suites
 import workloads
-from race import Result, milliseconds, race, row, table
+from race import Result, all_turns, median_ratio, milliseconds, race, row, table
 
 REPLAYS = ("one test", "30 turns", "1,000 calls", "1,000 embeddings", "20,000 chunks")
 # vcrpy takes minutes on these, as it compares each request with every recording.
@@ -89,15 +89,16 @@ class Benchmark:
             prepare = self.entry if "action" in how else self.recorded
             entries = {each: prepare(name, f"{each:,} calls") | how for each in (size, size * 10)}
             entries[size]["batch"] = "10"  # or it alone would fit between the busy spells of the machine
-            small, large = race(entries, 0, self.turns).values()
-            cells = milliseconds(large.seconds), _times(large, small), f"{large.mib / small.mib:.2f}x"
+            small, large = all_turns(entries, 0, 1 if self.is_quick else 5 if "action" in how else 9).values()
+            ratio = median_ratio(*([turn.seconds for turn in each] for each in (large, small)))
+            cells = milliseconds(min(large).seconds), f"{ratio:.1f}x", f"{large[0].mib / small[0].mib:.2f}x"
             row(title, f"{size:,} to {size * 10:,}", *cells)
 
     def suite(self) -> None:
-        suites.on_vcrpy(self.scratch, tests=50 if self.is_quick else 500, rounds=1 if self.is_quick else 5)
+        suites.on_vcrpy(self.scratch, tests=50 if self.is_quick else 500, rounds=1 if self.is_quick else 7)
 
     def plugin(self) -> None:
-        suites.without_us(self.scratch, rounds=2 if self.is_quick else 15)
+        suites.without_us(self.scratch, rounds=2 if self.is_quick else 31)
 
     def proxy(self) -> None:
         proxy.main(calls=100, streams=20) if self.is_quick else proxy.main()

@@ -9,7 +9,7 @@ import threading
 from pathlib import Path
 
 import workloads
-from race import milliseconds, row, table
+from race import median_ratio, milliseconds, row, table
 
 _SUITE = """
 import openai, pytest
@@ -22,7 +22,7 @@ def test_answer(number):
     reply = client.chat.completions.create(model="m", messages=[dict(role="user", content=f"Question {{number}}")])
     assert reply.choices[0].message.content
 """
-_EMPTY_TESTS = 1000
+_EMPTY_TESTS = 600
 # It notes the CPU time before collection, and the quickest batch of tests.
 _TIMER = """
 import pathlib, time, pytest
@@ -89,10 +89,10 @@ def on_vcrpy(scratch: str, tests: int, rounds: int) -> None:
         "Converted": (converted, "-p", "no:recording", "--llm-record=none"),
     }
     times = [[_pytest(*run) for run in runs.values()] for _ in range(rounds)]
-    best = [min(each) for each in zip(*times, strict=True)]
+    by_run = [*zip(*times, strict=True)]
     table(f"{tests} tests, from start to end", "Time", "Time / pytest-recording's")
-    for title, seconds in zip(runs, best, strict=True):
-        row(title, milliseconds(seconds), f"{seconds / best[0]:.2f}x")
+    for title, seconds in zip(runs, by_run, strict=True):
+        row(title, milliseconds(min(seconds)), f"{median_ratio(seconds, by_run[0]):.2f}x")
 
 
 def without_us(scratch: str, rounds: int) -> None:
@@ -105,10 +105,11 @@ def without_us(scratch: str, rounds: int) -> None:
         return [*map(float, (folder / "times").read_text().split())]
 
     times = [(*figures(*_WITHOUT_US), *figures()) for _ in range(rounds)]
-    start, test, our_start, our_test = (min(each) for each in zip(*times, strict=True))
+    start, test, our_start, our_test = zip(*times, strict=True)
     table("A suite that does not use us", "Without the plugin", "The plugin adds", "Share")
     for title, off, on, scale, unit in (
         ("The start, up to collection", start, our_start, 1e3, "ms"),
         ("An empty test", test, our_test, 1e6, "µs"),
     ):
-        row(title, *(f"{each * scale:.0f} {unit}" for each in (off, on - off)), f"{on / off - 1:.1%}")
+        share = median_ratio(on, off) - 1
+        row(title, *(f"{each * scale:.0f} {unit}" for each in (min(off), min(off) * share)), f"{share:.1%}")

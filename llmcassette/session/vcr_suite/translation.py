@@ -1,5 +1,6 @@
 """A request as vcrpy's stubs would have shown it to a suite's hooks, and a response as they would have played it."""
 
+import copy
 import json
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,10 +21,18 @@ from ..answers import Head, Replay, Sent
 _ADDED_LATE = ("host", "accept", "accept-encoding", "user-agent", "content-length")
 
 
+class _Request(Request):  # type: ignore[misc]
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        """vcrpy copies a request three times for each lookup, and the general way walks every header."""
+        twin = copy.copy(self)
+        twin.headers, twin.body = dict(self.headers), copy.deepcopy(self.body, memo)
+        return twin
+
+
 def request_of(sent: Sent, cassette: Any) -> Any:
     """Each stub has its own habits, which a recorded request to the same path gives away."""
     is_httpx = hasattr(sent.headers, "multi_items")
-    request = Request(sent.method, sent.url, sent.content or (b"" if is_httpx else None), dict(sent.headers.items()))
+    request = _Request(sent.method, sent.url, sent.content or (b"" if is_httpx else None), dict(sent.headers.items()))
     wanted = sent.method.upper(), request.path
     alike = [at for at, (each, _) in enumerate(cassette.data) if (each.method.upper(), each.path) == wanted]
     if not alike:

@@ -1,9 +1,11 @@
-"""The summary reads only a part of a stream or a folder, and says what it would if it read all."""
+"""What spares the plugin work in each test gives what the whole work gives."""
 
+import copy
 import json
 from types import SimpleNamespace
 
 import httpx
+import vcr.request
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from strategies import seeded
@@ -13,6 +15,7 @@ from llmcassette.messages.recording import Recording, Request
 from llmcassette.pytest_plugin import summary
 from llmcassette.session import test_context
 from llmcassette.session.template import Template
+from llmcassette.session.vcr_suite import translation
 from llmcassette.session.vcr_suite.suite_session import _for_its_usage
 from llmcassette.storage.formats import vcrpy_format
 from llmcassette.transports.block import Block
@@ -53,3 +56,16 @@ def test_a_test_in_a_folder_reports_its_own_recordings_and_those_that_it_played(
         concerned = [(name, each) for name, each in held if each.test_id == test_id or each in session.replayed]
         assert sorted(name for name, *_ in use["unplayed"]) == sorted(name for name, each in concerned if each in idle)
         assert sorted(use["played"]) == sorted(name for name, each in concerned if each not in idle)
+
+
+@settings(seeded, max_examples=50)
+@given(st.dictionaries(st.text("aA", min_size=1), st.text()), st.none() | st.binary() | chunks)
+def test_the_flags_copy_of_a_request_is_as_deep_as_vcrpys(headers, body):
+    ours, theirs = (kind("POST", URL, body, headers) for kind in (translation._Request, vcr.request.Request))
+    twin = copy.deepcopy(ours)
+    assert vars(twin) == vars(copy.deepcopy(theirs)) and [*twin.headers] == [*theirs.headers]
+    twin.headers["new"] = twin.uri = "x"
+    if isinstance(body, dict):
+        twin.body["choices"].append(1)
+        assert ours.body["choices"] == []
+    assert vars(ours) == vars(theirs)
