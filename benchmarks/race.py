@@ -12,27 +12,18 @@ from typing import NamedTuple
 
 
 class Result(NamedTuple):
-    seconds: float
+    turns: list[float]
     mib: float
     imported_vcrpy: bool
 
-
-Entries = Mapping[Hashable, Mapping[str, str]]  # the arguments of each contender
-
-
-def race(entries: Entries, seconds: float, turns: int = 1) -> dict[Hashable, Result]:
-    """The best turn of each."""
-    return {key: min(each) for key, each in all_turns(entries, seconds, turns).items()}
+    @property
+    def seconds(self) -> float:
+        return min(self.turns)
 
 
-def median_ratio(times: Iterable[float], others: Iterable[float]) -> float:
-    """For turns too long to fit between the busy spells of the machine. Each is held against its neighbour."""
-    return statistics.median(one / other for one, other in zip(times, others, strict=True))
-
-
-def all_turns(entries: Entries, seconds: float, turns: int) -> dict[Hashable, list[Result]]:
-    """All get `turns`, and the quick ones more for `seconds`."""
-    results: dict[Hashable, list[Result]] = {key: [] for key in entries}
+def race(entries: Mapping[Hashable, Mapping[str, str]], seconds: float, turns: int = 1) -> dict[Hashable, Result]:
+    """Each entry is the arguments of a contender. All get `turns`, and the quick ones more for `seconds`."""
+    results: dict[Hashable, Result] = {}
     with ExitStack() as stack:
         command = [sys.executable, str(Path(__file__).with_name("contender.py"))]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
@@ -46,13 +37,19 @@ def all_turns(entries: Entries, seconds: float, turns: int) -> dict[Hashable, li
                 print(file=processes[key].stdin, flush=True)
                 if not (line := processes[key].stdout.readline()):
                     raise SystemExit(f"this contender has failed: {entries[key]}")
-                results[key].append(Result(*json.loads(line)))
+                taken, *rest = json.loads(line)
+                results.setdefault(key, Result([], *rest)).turns.append(taken)
 
         take_turns([*entries] * turns)
-        end = time.monotonic() + seconds
-        while time.monotonic() < end and (quick := [key for key in entries if min(results[key]).seconds < seconds / 4]):
+        quick, end = [key for key in entries if results[key].seconds < seconds / 4], time.monotonic() + seconds
+        while quick and time.monotonic() < end:
             take_turns(quick)
     return results
+
+
+def median_ratio(times: Iterable[float], others: Iterable[float]) -> float:
+    """Each turn is held against its neighbour, which has most likely met the same noise."""
+    return statistics.median(one / other for one, other in zip(times, others, strict=False))
 
 
 def milliseconds(seconds: float) -> str:

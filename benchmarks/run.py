@@ -9,7 +9,7 @@ import extras
 import proxy
 import suites
 import workloads
-from race import Result, all_turns, median_ratio, milliseconds, race, row, table
+from race import Result, median_ratio, milliseconds, race, row, table
 
 REPLAYS = ("one test", "30 turns", "1,000 calls", "1,000 embeddings", "20,000 chunks")
 # vcrpy takes minutes on these, as it compares each request with every recording.
@@ -20,7 +20,7 @@ TOO_SLOW_FOR_QUICK = {("vcrpy", "30 turns"), ("cassetter", "1,000 calls"), ("cas
 class Benchmark:
     def __init__(self, scratch: str, is_quick: bool) -> None:
         self.scratch, self.is_quick = scratch, is_quick
-        self.seconds, self.turns = (0.6, 1) if is_quick else (6, 3)
+        self.seconds, self.turns = (0.6, 1) if is_quick else (5, 3)
         self._recorded: dict[tuple[str, ...], dict[str, str]] = {}
 
     def entry(self, name: str, workload: str, **rest: str) -> dict[str, str]:
@@ -42,7 +42,8 @@ class Benchmark:
                 names = [
                     name for name in ("llmcassette", "floor", "cassetter", "vcrpy") if (name, workload) not in left_out
                 ]
-                best = race({name: self.recorded(name, workload) | {"client": client} for name in names}, self.seconds)
+                entries = {name: self.recorded(name, workload) | {"client": client} for name in names}
+                best = race(entries, self.seconds, self.turns)
                 ours, floor = best["llmcassette"], best["floor"]
                 peers = (_times(best[name], ours) if name in best else "not run" for name in ("cassetter", "vcrpy"))
                 memory = f"{ours.mib / floor.mib:.2f}x"
@@ -89,16 +90,15 @@ class Benchmark:
             prepare = self.entry if "action" in how else self.recorded
             entries = {each: prepare(name, f"{each:,} calls") | how for each in (size, size * 10)}
             entries[size]["batch"] = "10"  # or it alone would fit between the busy spells of the machine
-            small, large = all_turns(entries, 0, 1 if self.is_quick else 5 if "action" in how else 9).values()
-            ratio = median_ratio(*([turn.seconds for turn in each] for each in (large, small)))
-            cells = milliseconds(min(large).seconds), f"{ratio:.1f}x", f"{large[0].mib / small[0].mib:.2f}x"
+            small, large = race(entries, 0, 1 if self.is_quick else 5 if "action" in how else 9).values()
+            cells = milliseconds(large.seconds), _times(large, small), f"{large.mib / small.mib:.2f}x"
             row(title, f"{size:,} to {size * 10:,}", *cells)
 
     def suite(self) -> None:
         suites.on_vcrpy(self.scratch, tests=50 if self.is_quick else 500, rounds=1 if self.is_quick else 7)
 
     def plugin(self) -> None:
-        suites.without_us(self.scratch, rounds=2 if self.is_quick else 31)
+        suites.without_us(self.scratch, rounds=2 if self.is_quick else 21)
 
     def proxy(self) -> None:
         proxy.main(calls=100, streams=20) if self.is_quick else proxy.main()
@@ -110,7 +110,7 @@ class Benchmark:
 
 
 def _times(one: Result, other: Result) -> str:
-    ratio = one.seconds / other.seconds
+    ratio = median_ratio(one.turns, other.turns)
     return f"{ratio:.{2 if ratio < 10 else 1}f}x"
 
 

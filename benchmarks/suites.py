@@ -23,11 +23,11 @@ def test_answer(number):
     assert reply.choices[0].message.content
 """
 _EMPTY_TESTS = 600
-# It notes the CPU time before collection, and the quickest batch of tests.
+# It notes the CPU time from the loading of plugins to collection, and that of the quickest batch of tests.
 _TIMER = """
-import pathlib, time, pytest
+import pathlib, time
 
-times = []
+loaded, times = time.process_time(), []
 
 def pytest_collection():
     times.append(time.process_time())
@@ -37,7 +37,7 @@ def pytest_runtest_logstart():
 
 def pytest_sessionfinish():
     batches = [(end - start) / 3 for start, end in zip(times[1:], times[4:])]
-    pathlib.Path("times").write_text(f"{times[0]} {min(batches, default=0)}")
+    pathlib.Path("times").write_text(f"{times[0] - loaded} {min(batches, default=0)}")
 """
 _WITHOUT_US = ("-p", "no:llmcassette")
 
@@ -97,18 +97,18 @@ def on_vcrpy(scratch: str, tests: int, rounds: int) -> None:
 
 def without_us(scratch: str, rounds: int) -> None:
     (folder := Path(scratch, "unrelated")).mkdir()
-    (folder / "conftest.py").write_text(_TIMER)
+    (folder / "timer.py").write_text(_TIMER)
     (folder / "test_it.py").write_text("".join(f"def test_{n}(): pass\n" for n in range(_EMPTY_TESTS)))
 
     def figures(*arguments: str) -> list[float]:
-        _pytest(folder, "-p", "no:recording", *arguments)
+        _pytest(folder, "-p", "timer", "-p", "no:recording", *arguments)
         return [*map(float, (folder / "times").read_text().split())]
 
     times = [(*figures(*_WITHOUT_US), *figures()) for _ in range(rounds)]
     start, test, our_start, our_test = zip(*times, strict=True)
     table("A suite that does not use us", "Without the plugin", "The plugin adds", "Share")
     for title, off, on, scale, unit in (
-        ("The start, up to collection", start, our_start, 1e3, "ms"),
+        ("From loading plugins to collection", start, our_start, 1e3, "ms"),
         ("An empty test", test, our_test, 1e6, "µs"),
     ):
         share = median_ratio(on, off) - 1
