@@ -36,7 +36,7 @@ class BlockSecrets:
         self._assumed: set[str] = set()
 
     def note(self, url: str, headers: Mapping[str, str]) -> None:
-        """For every call. Most replays never need to know the credentials, so they are read late."""
+        """For every call that has new ones. Most replays never need to know the credentials, so they are read late."""
         self._unread.append((url, headers))
         if len(self._unread) > _MOST_UNREAD:
             self._known()

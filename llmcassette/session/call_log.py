@@ -1,7 +1,8 @@
 """A session's calls as `cassette.calls` shows them. Nothing here is scrubbed, or ever stored."""
 
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Protocol
+from typing import Any, Protocol
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,6 +13,8 @@ from ..messages.recording import FORMAT, Recording, Request, Response
 from ..scrub.secret_patterns import is_secret_header
 from .answers import Answer, LiveCall, Sent, Unrecorded
 
+_MOST_SHARED = 512
+
 
 def as_sent(sent: Sent) -> Request:
     """With all its headers but the credentials, which a failing assertion would print."""
@@ -19,6 +22,27 @@ def as_sent(sent: Sent) -> Request:
     texts = {name: value.decode("latin-1") if isinstance(value, bytes) else str(value) for name, value in pairs}
     headers = {name: value for name, value in texts.items() if not is_secret_header(name, value)}
     return replace(capture.capture_request(*sent), headers=headers)
+
+
+class Shared:
+    """Calls mostly repeat their URL and headers, which in httpx take more memory than a prompt does."""
+
+    def __init__(self, on_new: Callable[[str, Mapping[str, str]], None]) -> None:
+        self._on_new = on_new
+        self._copies: dict[tuple[object, ...], tuple[str, Mapping[str, str]]] = {}
+
+    def __call__(self, sent: Sent) -> Sent:
+        """An equal one, to keep."""
+        headers: Any = sent.headers
+        if type(raw := getattr(headers, "raw", None)) is not list:
+            self._on_new(sent.url, headers)
+            return sent
+        if (copy := self._copies.get(key := (sent.url, *raw))) is None:
+            if len(self._copies) >= _MOST_SHARED:
+                self._copies.clear()
+            self._on_new(*(copy := (sent.url, headers.copy())))
+            self._copies[key] = copy
+        return Sent(sent.method, *copy, sent.content)
 
 
 def as_received(call: LiveCall) -> Response:

@@ -72,6 +72,7 @@ class Session(Keeper):
         self._filters = Filters(options) if options.uses_vcrpy_filters else None
         policy = SavePolicy(mode, options, location.is_folder, self.test_id, test.run, is_shared)
         self.recorder = Recorder(location, loaded, policy, self._filters)
+        self._shared = call_log.Shared(on_new=self.recorder.secrets.note)
         self.may_record = policy.may_record(loaded)
         self.rewind(() if mode == "all" else self.loaded)
         # The first that has an answer decides. If none has, it is a miss.
@@ -148,19 +149,17 @@ class Session(Keeper):
             self._playlist.put_back(positions)
 
     def handle(self, sent: Sent) -> Answer:
-        request = self._request(sent)
-        secrets = self.recorder.secrets
-        secrets.note(sent.url, sent.headers)
+        request, kept = self._request(sent), self._shared(sent)
         with self._lock:
             if request is None:
                 if self.mode != "off":
-                    secrets.note_unrecorded(*sent)
+                    self.recorder.secrets.note_unrecorded(*sent)
                 elif not self.options.ignores_url(sent.url):
-                    return self._noted(sent, self._while_off(sent))
+                    return self._noted(kept, self._while_off(sent))
                 return self._live(sent, Unrecorded(is_judged=not self.options.block_network))
             for source in self.sources:
                 if answer := source(sent, request):
-                    return self._noted(sent, answer)
+                    return self._noted(kept, answer)
             self._no_recording(sent, request)
 
     def candidates(self, sent: Sent) -> tuple[Playlist, list[int]]:
