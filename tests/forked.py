@@ -4,6 +4,7 @@ Each run is a process of its own that ends as any other does, and the parent run
 state. A test of what is imported when, or of an interpreter's start, needs `helpers.python` instead.
 """
 
+import faulthandler
 import gc
 import importlib
 import json
@@ -48,7 +49,7 @@ def started(module, *arguments, preload, timeout, cwd=".", env=os.environ):
         finally:
             done.returncode, done.stdout, done.stderr = _ask(parent, done.pid), out.read(), err.read()
     if done.returncode == -signal.SIGALRM:
-        raise subprocess.TimeoutExpired(done.args, timeout, done.stdout, done.stderr)
+        raise TimeoutError(f"{done.args} did not end within {timeout} s:\n{done.stdout}\n{done.stderr}")
 
 
 def stop():
@@ -95,6 +96,7 @@ def _become(argv, cwd, environment, out, err, timeout):
     os.chdir(cwd)
     sys.argv, tempfile.tempdir = argv, None
     sys.path.insert(0, cwd)
+    faulthandler.register(signal.SIGALRM, file=2, chain=True)  # a run that hangs shows where
     signal.alarm(timeout)
     runpy.run_module(argv[0], run_name="__main__", alter_sys=True)
     sys.exit()
