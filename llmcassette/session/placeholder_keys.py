@@ -57,15 +57,12 @@ def _has_profile(provider: Provider) -> bool:
 
 def place(names: Iterable[str]) -> Callable[[], None]:
     """Puts a placeholder in each variable that is missing, until the function returned is called."""
-    missing = []
     with _lock:
-        for name in names:
-            value = os.environ.get(name)
-            if (not value or value == _PREFIX + name) and not any(map(_is_real, _ALTERNATIVES.get(name, ()))):
-                users, before = _placed.get(name) or (0, value)
-                _placed[name] = users + 1, before
-                os.environ[name] = _PREFIX + name
-                missing.append(name)
+        missing = [name for name in names if not any(map(_is_real, (name, *_ALTERNATIVES.get(name, ()))))]
+        for name in missing:
+            users, before = _placed.get(name) or (0, os.environ.get(name))
+            _placed[name] = users + 1, before
+            os.environ[name] = _PREFIX + name
 
     def release() -> None:
         with _lock:
