@@ -73,7 +73,7 @@ def quick_start(monkeypatch, one_authority):
     """Each new client would parse all the root certificates, and each child process would compile the package."""
     monkeypatch.setenv("SSL_CERT_FILE", one_authority)
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent / "child_site"), prepend=os.pathsep)
+    monkeypatch.setenv("PYTHONPATH", forked.CHILD_SITE, prepend=os.pathsep)
 
 
 @pytest.fixture(autouse=True)

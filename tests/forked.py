@@ -17,6 +17,7 @@ import tempfile
 from collections import Counter
 from contextlib import contextmanager, suppress
 
+CHILD_SITE = os.path.join(os.path.dirname(__file__), "child_site")
 _FIRST_ENVIRONMENT = dict(os.environ)
 _parents = {}
 _runs = Counter()  # by test
@@ -62,7 +63,8 @@ def _parent(preload):
     """Forks share a hash seed, which would hide a replay that depends on it. So a test's runs take turns on two."""
     _runs[test := os.environ.get("PYTEST_CURRENT_TEST")] += 1
     if (key := (preload, _runs[test] % 2)) not in _parents:
-        environment = _FIRST_ENVIRONMENT | {"PYTHONDONTWRITEBYTECODE": ""}
+        paths = os.pathsep.join(filter(None, [CHILD_SITE, _FIRST_ENVIRONMENT.get("PYTHONPATH")]))
+        environment = _FIRST_ENVIRONMENT | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPATH": paths}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         _parents[key] = subprocess.Popen([sys.executable, __file__, *preload], env=environment, **pipes)
     return _parents[key]
@@ -83,7 +85,6 @@ def _import(names):
         for name in [name for name in sys.modules if name.partition(".")[0] == "llmcassette"]:
             del sys.modules[name]
     gc.freeze()
-    gc.set_threshold(200_000)  # as in child_site/
     gc.enable()
 
 

@@ -11,14 +11,13 @@ from pathlib import Path
 
 import forked
 import pytest
+from child_site.patience import PATIENCE
 
 import llmcassette
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT.parent / "shared" / "data"
 KEY = "sk-" + "proj-A1b2C3d4E5f6G7h8I9j0K1l2M3n4"  # in two parts, so that secret scanners pass over it
-# Seconds to wait for what is sure to come. Only a failing test waits that long, so no test depends on being quick.
-PATIENCE = 120
 # vcrpy imports these in any case. It stays out itself, since --llm-vcr has to notice its import.
 FOR_VCRPY = ("aiohttp", "botocore.awsrequest", "httplib2", "httpx", "httpx2", "requests", "tornado.simple_httpclient")
 OPENAI = ("openai.resources.chat", "openai.resources.responses", "httpcore2")

@@ -1,5 +1,7 @@
-"""On the path of each Python process that a test starts, which would spend much of its life collecting garbage."""
+"""On the path of each Python process that a test starts."""
 
 import gc
 
-gc.set_threshold(200_000)
+import patience  # noqa: F401
+
+gc.set_threshold(200_000)  # or it would spend much of its short life collecting garbage

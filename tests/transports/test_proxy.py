@@ -16,7 +16,7 @@ import httpx
 import pytest
 import trustme
 from fake import as_sse, event
-from helpers import KEY, PATIENCE, command, stored, texts, user
+from helpers import KEY, PATIENCE, command, python, stored, texts, user
 
 import llmcassette
 from llmcassette import CassetteError, CassetteMiss
@@ -97,11 +97,26 @@ def test_a_child_that_made_no_call_is_reported_and_nothing_outlasts_the_block(pa
         variables = cassette.env
         bundle = Path(variables["SSL_CERT_FILE"])
         assert list(bundle.parent.iterdir()) == [bundle] and "PRIVATE" not in bundle.read_text()
+        # While this stays open, the system gives the proxy's port to no other server.
+        holder = socket.create_connection(address := ("127.0.0.1", urlsplit(variables["https_proxy"]).port), PATIENCE)
+        holder.sendall(b"nonsense\r\n\r\n")
+        assert holder.recv(12) == b"HTTP/1.1 400"
     assert not bundle.parent.exists()
-    with pytest.raises(ConnectionRefusedError):
-        socket.create_connection(("127.0.0.1", urlsplit(variables["https_proxy"]).port))
+    with holder, pytest.raises(ConnectionRefusedError):
+        socket.create_connection(address)
     with pytest.raises(CassetteError, match="only while the cassette is open"):
         cassette.env  # noqa: B018
+
+
+def test_a_child_gets_no_session_ticket_which_could_hang_its_websocket(url, path):
+    script = f"""
+import httpx
+with httpx.stream("GET", "{url}/x") as answer:
+    tls = answer.extensions["network_stream"].get_extra_info("ssl_object")
+    print(tls.version(), tls.session.has_ticket)"""
+    assert python("-c", script).stdout == "TLSv1.3 True\n"
+    with llmcassette.use(path) as cassette:
+        assert child(cassette, sys.executable, "-c", script).stdout == "TLSv1.3 False\n"
 
 
 def test_an_upstream_that_is_not_trusted_gets_no_request(server, url, path, monkeypatch, one_authority):

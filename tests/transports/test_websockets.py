@@ -38,7 +38,7 @@ def sockets():
 def secure(tmp_path, monkeypatch):
     authority = trustme.CA()
     authority.issue_cert("127.0.0.1").configure_cert(context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
-    context.num_tickets = 0  # as in our proxy
+    context.num_tickets = 0  # they can hang the sync client, as transports/servers/proxy.py says
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
     yield (fake := FakeSockets(context))

@@ -88,7 +88,9 @@ class Proxy(Server):
     def _context_for(self, host: str) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.set_alpn_protocols(["http/1.1"])
-        context.num_tickets = 0  # a client that reads and writes in two threads would get them in mid-request
+        # Session tickets arrive as a client writes its request. One that reads them in another thread, as the sync
+        # client of `websockets` does, now and then hangs for ever.
+        context.num_tickets = 0
         with real_files():
             self._authority.issue_cert(host).configure_cert(context)
         return context
