@@ -55,7 +55,8 @@ def test_litellms_messages_route(server, path, stream):
 
     async def call(prompt):
         given = {"api_base": server.url, "api_key": KEY, "max_tokens": 9, "stream": stream}
-        answer = await litellm.anthropic_messages(model="anthropic/m", messages=user(prompt), **given)
+        model = "anthropic/" + min(litellm.anthropic_models)  # it logs a traceback for one that it cannot price
+        answer = await litellm.anthropic_messages(model=model, messages=user(prompt), **given)
         return (
             b"".join([each async for each in answer]).count(b"text_delta") if stream else answer["content"][0]["text"]
         )
