@@ -1,6 +1,6 @@
 """A request as a client sent it, and the answers that a session gives."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, NoReturn
 
@@ -10,11 +10,23 @@ from ..messages.render import HeaderList
 from .timing import Pace, Waits
 
 
+class Given(NamedTuple):
+    """How the caller put a request to its library, which is what the hooks of a vcrpy suite expect."""
+
+    header_names: Collection[str] = ()  # in the caller's own case
+    is_structured: bool = False  # the body was a value, which the library has encoded as JSON or as a form
+
+
 class Sent(NamedTuple):
     method: str
     url: str
     headers: Mapping[str, str]  # it answers to lower-case names
     content: bytes
+    given: Given = Given()
+
+    @property
+    def parts(self) -> tuple[str, str, Mapping[str, str], bytes]:
+        return self[:4]
 
 
 class Head(NamedTuple):

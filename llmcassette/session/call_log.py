@@ -21,7 +21,7 @@ def as_sent(sent: Sent) -> Request:
     pairs = ((name.lower(), value) for name, value in sent.headers.items())
     texts = {name: value.decode("latin-1") if isinstance(value, bytes) else str(value) for name, value in pairs}
     headers = {name: value for name, value in texts.items() if not is_secret_header(name, value)}
-    return replace(capture.capture_request(*sent), headers=headers)
+    return replace(capture.capture_request(*sent.parts), headers=headers)
 
 
 class Shared:

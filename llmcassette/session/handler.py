@@ -153,7 +153,7 @@ class Session(Keeper):
         with self._lock:
             if request is None:
                 if self.mode != "off":
-                    self.recorder.secrets.note_unrecorded(*sent)
+                    self.recorder.secrets.note_unrecorded(*sent.parts)
                 elif not self.options.ignores_url(sent.url):
                     return self._noted(kept, self._while_off(sent))
                 return self._live(sent, Unrecorded(is_judged=not self.options.block_network))
@@ -207,7 +207,7 @@ class Session(Keeper):
             return [call_log.recording_of(sent, answer, self.test_id) for sent, answer in self._answered]
 
     def _while_off(self, sent: Sent) -> Answer:
-        if self._faults and (answer := self._faults(sent, capture.capture_request(*sent))):
+        if self._faults and (answer := self._faults(sent, capture.capture_request(*sent.parts))):
             return answer
         self._spend()
         return self._live(sent, Unrecorded(is_judged=not self.options.block_network))
@@ -218,8 +218,8 @@ class Session(Keeper):
             return None
         try:
             if self._filters:
-                return self._filters.request(*sent)
-            return capture.capture_request(*sent, self._playlist.expected)
+                return self._filters.request(*sent.parts)
+            return capture.capture_request(*sent.parts, self._playlist.expected)
         except Exception as error:  # an SDK would report it as a connection error
             self._raise(error)
 

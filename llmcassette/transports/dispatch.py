@@ -12,7 +12,7 @@ from ..messages.providers import is_model_host
 from ..messages.recording import Break
 from ..messages.url import address_of
 from ..session import placeholder_keys
-from ..session.answers import Answer, LiveCall, Replay, Sent, Unrecorded
+from ..session.answers import Answer, Given, LiveCall, Replay, Sent, Unrecorded
 from ..session.connections import Connection
 from ..session.handler import Session
 from ..session.timing import Waits
@@ -39,6 +39,7 @@ class Call:
     session: Session | None = None
     answer: Answer = Unrecorded()
     content = b""
+    given = Given()
     _waited = 0.0  # seconds, for the headers of the live response
 
     def __init__(self, method: str, url: str, headers: Mapping[str, str]) -> None:
@@ -124,7 +125,7 @@ class Call:
         assert self.session
         try:
             self.content = content
-            self.answer = self.session.handle(Sent(self.method, self.url, self.headers, content))
+            self.answer = self.session.handle(Sent(self.method, self.url, self.headers, content, self.given))
             if isinstance(self.answer, Replay):
                 if pace := self.answer.pace:
                     pace.read_timeout = self.read_timeout()

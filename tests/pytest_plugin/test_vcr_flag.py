@@ -112,6 +112,21 @@ def test_recording_writes_json_without_secrets_that_replays(whole_suite):
     assert suite.files() == files
 
 
+@pytest.mark.parametrize("recorded_with", [(), ("--llm-vcr",)], ids=["vcrpy", "the flag"])
+def test_hooks_and_matchers_see_a_request_as_on_vcrpy(suite, server, recorded_with):
+    suite.plugins, server.routes["/x/body"] = (), Reply(b"done")
+    suite.copy("what_hooks_see")
+    suite.run(*recorded_with)
+    files = suite.files()
+    assert len(files) == 5 and [file.name for file, content in files.items() if b"private-value" in content] == []
+    suite.run("--llm-vcr-strict")
+    if not recorded_with:
+        suite.run()
+        llmcassette.convert(suite.cassettes, suite.cassettes)
+        suite.run("--llm-vcr-strict")
+    assert len(server.seen) == 5
+
+
 @needs_pytest_recording
 def test_changed_bodies_are_grouped_by_cause_and_strict_fails_them(suite, pytester):
     source = """

@@ -18,6 +18,7 @@ from ...storage.snapshot import Snapshot
 from ..vcrpy_filters import from_vcr, to_vcr
 from . import files
 from .files import Interaction
+from .header_matchers import adapted, with_headers_like
 
 
 class Origin(NamedTuple):
@@ -45,6 +46,8 @@ class SuiteCassette(vcr.cassette.Cassette):  # type: ignore[misc]
         self._saved, self._starts_anew = self._snapshot.recordings, starts_anew
         self._unfiltered: list[Any] = []  # the live requests, whose credentials an answer may quote
         self._holds_ours = False
+        self._from_our_files: dict[int, Any] = {}  # requests, by their id
+        self._match_on: Any = [adapted(each, lambda one: id(one) in self._from_our_files) for each in self._match_on]
         # After `llmcassette.register`, the persister is ours, and reads and writes our files already.
         self._is_registered = type(self._persister).__module__.startswith("llmcassette.")
 
@@ -109,6 +112,8 @@ class SuiteCassette(vcr.cassette.Cassette):  # type: ignore[misc]
             self.origins[position] = origin
             if is_recased:
                 self.data[position] = self.data[position][0], _with_headers_as(dict, self.data[position][1])
+            if origin.recording:
+                self._from_our_files[id(self.data[position][0])] = self.data[position][0]
 
     def credentials(self, request: Any) -> set[str]:
         return self.secrets.credentials(request.uri, _joined_headers(request))
@@ -127,9 +132,9 @@ class SuiteCassette(vcr.cassette.Cassette):  # type: ignore[misc]
     def _as_in_our_files(self, request: Any) -> Iterator[Any]:
         """They hold a request without its white space and its secrets, so the matchers get those forms too."""
         if self._holds_ours and (filtered := self.filter_request(request)):
-            yield to_vcr(plain := from_vcr(filtered))
+            yield with_headers_like(to_vcr(plain := from_vcr(filtered)), filtered)
             forms = self.secrets.stored_forms(plain, request.uri, _joined_headers(request))
-            yield from (to_vcr(form) for form, _ in forms)
+            yield from (with_headers_like(to_vcr(form), filtered) for form, _ in forms)
 
     def play_response(self, request: Any) -> Any:
         return self.data[self.play(request)][1]

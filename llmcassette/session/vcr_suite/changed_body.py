@@ -55,7 +55,7 @@ def _remark(line: str) -> dict[str, str]:
 
 
 def _is_same(old: Request, new: Request, matcher: Matcher) -> bool:
-    if old.encoding == "mapping" and new.encoding == "form":
-        old = capture.as_form(old)
+    if {old.encoding, new.encoding} == {"mapping", "form"}:
+        old, new = (capture.as_form(each) if each.encoding == "mapping" else each for each in (old, new))
     before, after = matcher.key(old), matcher.key(new)
     return before == after or respelled_key(before, old) == respelled_key(after, new)

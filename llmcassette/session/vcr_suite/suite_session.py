@@ -63,7 +63,7 @@ class SuiteSession(Session):
             has_next = translation.status_of(response) >= 400 and bool(cassette.can_play_response_for(asked))
             return translation.replay_of(sent, response, cassette.origin(position).error, has_next, self.fail)
         if not cassette.filter_request(asked):
-            self.recorder.secrets.note_unrecorded(*sent)
+            self.recorder.secrets.note_unrecorded(*sent.parts)
             return self._live(sent, Unrecorded(is_judged=not self.options.block_network))
         if cassette.write_protected:
             raise CannotOverwriteExistingCassetteException(cassette=cassette, failed_request=asked)

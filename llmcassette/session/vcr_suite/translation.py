@@ -16,6 +16,7 @@ from ...messages.codecs.payload import encode_text
 from ...messages.recording import Break, Headers, Response
 from ...messages.render import REASONS, HeaderList
 from ..answers import Head, Replay, Sent
+from .header_matchers import may_read_headers
 
 # Some clients add these beneath vcrpy's stubs, but above our patches.
 _ADDED_LATE = ("host", "accept", "accept-encoding", "user-agent", "content-length")
@@ -32,7 +33,13 @@ class _Request(Request):  # type: ignore[misc]
 def request_of(sent: Sent, cassette: Any) -> Any:
     """Each stub has its own habits, which a recorded request to the same path gives away."""
     is_httpx = hasattr(sent.headers, "multi_items")
-    request = _Request(sent.method, sent.url, sent.content or (b"" if is_httpx else None), dict(sent.headers.items()))
+    spelled = {name.lower(): name for name in sent.given.header_names}
+    headers = {spelled.get(name, name): value for name, value in sent.headers.items()}
+    request = _Request(sent.method, sent.url, sent.content or (b"" if is_httpx else None), headers)
+    late_type = ["content-type"] if _is_aiohttp(sent) and "content-type" not in spelled else []
+    if sent.given.is_structured and sent.content and isinstance(value := _unencoded(sent.content, {}), dict | list):
+        request.body = value
+        request.headers = {name: each for name, each in headers.items() if name.lower() not in late_type}
     wanted = sent.method.upper(), request.path
     alike = [at for at, (each, _) in enumerate(cassette.data) if (each.method.upper(), each.path) == wanted]
     if not alike:
@@ -41,7 +48,7 @@ def request_of(sent: Sent, cassette: Any) -> Any:
     request.method = recorded.method  # aiohttp's may be in lower case,
     if recorded.uri.startswith("/"):  # and its URL without the session's base
         request.uri = urlsplit(sent.url)._replace(scheme="", netloc="").geturl()
-    unseen = [*_ADDED_LATE] if any(getattr(each, "__name__", "") == "headers" for each in cassette._match_on) else []
+    unseen = [*_ADDED_LATE, *late_type] if not is_httpx and any(map(may_read_headers, cassette._match_on)) else []
     if isinstance(recorded.body, dict | list) and (value := _unencoded(sent.content, recorded.body)) is not None:
         request.body = value
         unseen.append("content-type")
@@ -51,6 +58,10 @@ def request_of(sent: Sent, cassette: Any) -> Any:
         if name not in recorded.headers:
             request.headers.pop(name, None)
     return request
+
+
+def _is_aiohttp(sent: Sent) -> bool:
+    return hasattr(sent.headers, "getall")
 
 
 def _unencoded(content: bytes, recorded: Any) -> Any:
@@ -107,7 +118,7 @@ def _framed(sent: Sent, headers: HeaderList, content: bytes, *, is_whole: bool) 
         plain = content
         with suppress(CassetteError):
             plain = decompress(content, encoding)
-        if plain == content or hasattr(sent.headers, "getall"):  # aiohttp decompresses beneath our patch
+        if plain == content or _is_aiohttp(sent):  # aiohttp decompresses beneath our patch
             content = plain
             untrue.add("content-encoding")
     length = str(len(content))

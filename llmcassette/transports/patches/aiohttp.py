@@ -3,15 +3,17 @@
 We are the innermost middleware, so redirects, cookies and `raise_for_status` remain aiohttp's work.
 """
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from ...session.answers import Given
 from ..dispatch import Call
 from ..patching import Function, Target
 from ..stream_readers import draining_first_async
 
 
-async def _middleware(client: Any, timeout: Any, request: Any, handler: Function) -> Any:
+async def _middleware(client: Any, options: dict[str, Any], request: Any, handler: Function) -> Any:
     from .aiohttp_call import AiohttpCall
 
     if request.headers.get("upgrade", "").lower() == "websocket":
@@ -19,7 +21,11 @@ async def _middleware(client: Any, timeout: Any, request: Any, handler: Function
 
         if link := aiohttp_websocket.link_for(client, request):
             return await aiohttp_websocket.handshake(client, request, link)
-    return await AiohttpCall(client, request, handler, timeout).run_async()
+    call = AiohttpCall(client, request, handler, options.get("timeout", client.timeout))
+    is_form = isinstance(options.get("data"), Mapping) and "urlencoded" in getattr(request.body, "content_type", "")
+    names = [*map(str, client.headers), *map(str, dict(options.get("headers") or {}))]
+    call.given = Given(names, is_form or options.get("json") is not None)
+    return await call.run_async()
 
 
 def _request(below: Function) -> Function:
@@ -27,10 +33,7 @@ def _request(below: Function) -> Function:
         if hasattr(client, "_middlewares"):
             theirs = client._middlewares if options.get("middlewares") is None else options["middlewares"]
             if not any(getattr(each, "func", None) is _middleware for each in theirs or ()):
-                options["middlewares"] = (
-                    *(theirs or ()),
-                    partial(_middleware, client, options.get("timeout", client.timeout)),
-                )
+                options["middlewares"] = (*(theirs or ()), partial(_middleware, client, dict(options)))
         elif session := Call(method, str(url), {**client.headers, **dict(options.get("headers") or {})}).find_session():
             session.fail("aiohttp 3.12 or later is needed within a cassette.")
         return await below(client, method, url, **options)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...messages.recording import Break
-from ...session.answers import Head, Replay, Unrecorded
+from ...session.answers import Given, Head, Replay, Unrecorded
 from .. import open_cassettes, replay_stream
 from ..dispatch import Call, call_being_sent
 from ..failures import builtin_error
@@ -35,7 +35,8 @@ class _Call(Call):
         self._data += stdlib_response.request_content(data)
         if not self._parsed and (end := self._data.find(b"\r\n\r\n")) >= 0:
             self._parsed = end + 4
-            lines = (line.partition(":") for line in self._data[:end].decode("latin-1").split("\r\n")[1:])
+            lines = [line.partition(":") for line in self._data[:end].decode("latin-1").split("\r\n")[1:]]
+            self.given = Given([name for name, _, _ in lines])
             self.headers = {name.lower(): value.strip() for name, _, value in lines}
             if not self.find_session() or self._is_whole():
                 self.flush()

@@ -8,7 +8,7 @@ from typing import Any
 
 from ...errors import CassetteMiss
 from ...messages.recording import Break
-from ...session.answers import Head, LiveCall, Replay
+from ...session.answers import Given, Head, LiveCall, Replay
 from .. import replay_stream
 from ..dispatch import Call, call_being_sent
 from ..failures import builtin_error
@@ -24,6 +24,7 @@ class _Call(Call):
     def __init__(self, below: Function, client: Any, request: Any) -> None:
         headers = {name.lower(): str(value) for name, value in request.headers.items()}
         super().__init__(request.method, request.url, headers)
+        self.given = Given([*request.headers])
         self._below, self._client, self._request = below, client, request
         self._streamed = io.BytesIO()
         self._tornado = sys.modules["tornado"]

@@ -4,7 +4,7 @@ import sys
 from typing import Any
 
 from ...messages.recording import Break
-from ...session.answers import Head, LiveCall, Replay
+from ...session.answers import Given, Head, LiveCall, Replay
 from ..dispatch import Call
 from ..failures import builtin_error
 from ..patching import Function, Target
@@ -29,6 +29,7 @@ class _Call(Call):
         given = pool.headers if options.get("headers") is None else options["headers"]
         headers = {_text(name).lower(): _text(value) for name, value in given.items()}
         super().__init__(method, stdlib_response.full_url(pool.scheme, pool.host, pool.port, target), headers)
+        self.given = Given([*map(_text, given)])
         self._below, self._pool, self._target, self._options = below, pool, target, options
 
     def read(self) -> bytes:
