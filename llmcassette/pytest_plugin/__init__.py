@@ -135,10 +135,17 @@ def _llmcassette_keys(request: pytest.FixtureRequest) -> Iterator[None]:
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_fixture_setup(fixturedef: Any, request: pytest.FixtureRequest) -> Generator[None, Any, None]:
-    if fixturedef.scope == "function":
-        yield
-        return
     running = request.config.stash[RUNNING]
+    if fixturedef.scope == "function":
+        outcome = yield
+        # The fixture may have given the test our marker.
+        is_uncovered = not running.is_covered and "llm_cassette" not in getattr(request.node, "fixturenames", ())
+        if is_uncovered and not outcome.excinfo and _is_covered(request.node):
+            try:
+                request.getfixturevalue("llm_cassette")
+            except BaseException as error:
+                outcome.force_exception(error)
+        return
     # An unmarked test may be the first to need a fixture that a marked one needs too.
     needing = (item for item in request.session.stash.get(_COVERED, ()) if fixturedef.argname in item.fixturenames)
     item = running.item if running.is_covered else next((i for i in needing if request.node in i.listchain()), None)

@@ -113,3 +113,21 @@ def test_a_miss_that_is_swallowed_fails_a_test_that_asks_for_the_fixture_late(su
     )
     result = suite.run()
     assert result.ret == 1 and "CassetteMiss" in result.stdout.str()
+
+
+def test_a_marker_that_a_fixture_adds_covers_what_follows(suite, server):
+    source = """
+        @pytest.fixture
+        def marking(request): request.applymarker(pytest.mark.llmcassette)
+        @pytest.fixture
+        def prepared(marking):
+            yield get("before")
+            get("after")
+        def test_it(prepared): get(WORD)
+        """
+    suite.write(test_a=f"{source}WORD = 'a'")
+    for _ in range(2):
+        suite.run(passed=1)
+    suite.write(test_a=f"{source}WORD = 'b'")
+    suite.run(failed=1)
+    assert [seen.path for seen in server.seen] == ["/before", "/a", "/after"]
