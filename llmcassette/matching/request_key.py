@@ -234,7 +234,7 @@ def _number_tool_ids(body: dict[str, Any], where: ToolIds, keeps_state: bool) ->
         for head, path, is_call in paths:
             if head not in item:
                 continue
-            if where.stateful and str(item.get("type")).endswith("_call"):
+            if where.call_types and str(item.get("type")).endswith(where.call_types):
                 is_call = True
                 item.pop("id", None)
             for parent, key in [(item, head)] if head == path else json_paths.places(item, path):

@@ -22,12 +22,12 @@ def respelled(text: bytes, spellings: Spellings) -> bytes:
             if json_text.canonical(parent[key]) in silent:
                 del parent[key]
     for parent, key in (place for path in spellings.texts for place in json_paths.places(body, path)):
-        parent[key] = _as_string(parent[key])
+        parent[key] = _as_string(parent[key], spellings.text_types)
     return json_text.canonical(body)
 
 
-def _as_string(content: Any) -> Any:
+def _as_string(content: Any, text_types: tuple[str, ...]) -> Any:
     match content:
-        case [{"type": "text" | "input_text", "text": str(text), **others}] if not others:
+        case [{"type": kind, "text": str(text), **others}] if kind in text_types and not others:
             return text
     return content

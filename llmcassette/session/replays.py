@@ -5,7 +5,7 @@ from typing import NoReturn
 
 from msgspec.structs import replace
 
-from ..messages import failures, json_text, render
+from ..messages import failures, json_text, providers, render
 from ..messages.recording import Recording, Request, Response
 from .answers import Head, Replay
 from .timing import pace_of
@@ -31,8 +31,8 @@ def replay_of(
     if response.framing and isinstance(body, bytes):  # a download, though stored line by line
         response = replace(response, framing=None)
     if has_next and failures.is_transient(response.status) and not failures.ends_retries(request, response):
-        # The openai and anthropic SDKs wait as long as this says.
-        headers = [*(each for each in headers if each[0] != "retry-after-ms"), ("retry-after-ms", "1")]
+        at_once = dict(providers.declared("retry_at_once"))
+        headers = [*(each for each in headers if each[0] not in at_once), *at_once.items()]
     return Replay(
         response, Head(response.status, render.reason_of(response), headers), body, chunk_delay, has_next, fail
     )

@@ -182,6 +182,7 @@ PROVIDER = Provider(
     _ENDPOINTS,
     _error_body,
     passing_errors=("^(?:overloaded|api|timeout|rate_limit|authentication)_error$",),
+    retry_at_once=(("retry-after-ms", "1"),),
     hosts={"api.anthropic.com": "", "aws-external-anthropic.*.api.aws": ""},
     key_variables=_KEY,
     key_variables_by_url={
@@ -189,6 +190,8 @@ PROVIDER = Provider(
         "^[^/]*/anthropic/v1/": {"ANTHROPIC_FOUNDRY_API_KEY": ()},
         r"^aws-external-anthropic\.": {"ANTHROPIC_AWS_API_KEY": ("AWS_ACCESS_KEY_ID", "AWS_PROFILE")},
     },
+    account_headers=("anthropic-",),
+    server_tool_ids=("srvtoolu_", "mcptoolu_"),
     argument_headers=("anthropic-.*",),
     incidental_headers=("anthropic-(?:workspace-id|worker-id|dangerous-direct-browser-access)",),
     default_headers=(("anthropic-version", "2023-06-01"),),

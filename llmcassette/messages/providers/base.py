@@ -37,8 +37,8 @@ class ToolIds:
     items: str
     calls: tuple[str, ...]
     results: tuple[str, ...]
-    # The server may hold the call, so a result without one keeps its id. Items whose `type` ends in "_call" are calls.
-    stateful: bool = False
+    stateful: bool = False  # the server may hold the call, so a result without one keeps its id
+    call_types: tuple[str, ...] = ()  # in an item whose `type` has one of these endings, `results` name a call
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,7 @@ class Spellings:
 
     messages: tuple[str, ...] = ()  # objects in which a null field is an absent one
     texts: tuple[str, ...] = ()  # where a string is a list of one text part
+    text_types: tuple[str, ...] = ("text",)  # of such a part
     prompt: str = ""  # a top-level field in which a string is a list of one message from the user
     # Paths, each with a value that says nothing, or a tuple of such. They go in this order, so a parent comes last.
     defaults: dict[str, Any] = field(default_factory=dict)
@@ -122,6 +123,7 @@ class Provider:
     passing_cloud_errors: tuple[str, ...] = ()
     error_places: tuple[str, ...] = ()  # where a reply or a chunk holds an error, even under status 200
     longest_retry_wait: float = math.inf  # in seconds; told to wait longer, its SDK does not retry
+    retry_at_once: tuple[tuple[str, str], ...] = ()  # headers with which its SDK does not wait before it retries
     hosts: dict[str, str] = field(default_factory=dict)  # each domain, with `*`, and the key variable it adds, if any
     stream_arguments: tuple[str, ...] = ()  # the fields and headers that only a streamed call has
     model_in_path: tuple[str, ...] = ()  # regular expressions whose group is the model's name
@@ -138,6 +140,8 @@ class Provider:
 
     # Regular expressions that start with a literal character. A group that looks behind it is part of the key.
     key_shapes: tuple[str, ...] = ()
+    account_headers: tuple[str, ...] = ()  # how its headers begin that name an organization or a project
+    server_tool_ids: tuple[str, ...] = ()  # how the ids of its server's own tool calls begin, which stay real
     logprobs: tuple[str, ...] = ()  # where an answer spells its text again
     indexes: tuple[str, ...] = ()  # fields that say which choice or block a chunk continues
 

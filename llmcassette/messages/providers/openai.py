@@ -229,10 +229,11 @@ _ENDPOINTS = (
             "item_id",
         ),
         incidental=_whole_or_streamed("usage.input_tokens_details"),
-        request_tool_ids=ToolIds("input.*", (), ("call_id",), stateful=True),
+        request_tool_ids=ToolIds("input.*", (), ("call_id",), stateful=True, call_types=("_call",)),
         spellings=Spellings(
             messages=("input.*", "input.*.content.*"),
             texts=("input.*.content", "input.*.output"),
+            text_types=("text", "input_text"),
             prompt="input",
             defaults={"input.*.type": "message", "store": True, "background": False, "truncation": "disabled"}
             | {"text.format": {"type": "text"}, "text": {}, **_TOOL_DEFAULTS},
@@ -361,6 +362,7 @@ PROVIDER = Provider(
     ),
     error_places=("error", "response.error", "choices.*.error", "x_groq.error", "last_error"),
     longest_retry_wait=120,
+    retry_at_once=(("retry-after-ms", "1"),),
     # Of compatible APIs, whose own clients and LiteLLM read these.
     hosts={
         **dict.fromkeys(("api.openai.com", "cognitiveservices.azure.com", "ai.azure.com", "together.ai"), ""),
@@ -387,6 +389,7 @@ PROVIDER = Provider(
         *(rf"{prefix}(?=[a-z0-9]{{0,23}}[A-Z])[A-Za-z0-9]{{24}}(?![A-Za-z0-9])" for prefix in ("org-", "proj_")),
         r"JQQJ9(?<=([A-Za-z0-9]{52})JQQJ9)[A-Za-z0-9]{27}(?![A-Za-z0-9])",  # Azure
     ),
+    account_headers=("openai-",),
     logprobs=(
         *("choices.*.logprobs", "logprobs", "part.logprobs", "item.content.*.logprobs"),
         *_whole_or_streamed("output.*.content.*.logprobs"),
