@@ -97,7 +97,10 @@ class _Earlier:
 
 
 class _Fit:
-    """One pass over the calls. It is void if an id that it renamed is `left` somewhere, and must stay `real`."""
+    """One try at giving each new call the place and the ids of an old recording.
+
+    An id that it could not rename everywhere ends up in `left`. Then the caller tries again, with that id in `real`.
+    """
 
     def __init__(self, earlier: _Earlier, calls: Sequence[NewRecording], real: set[str]) -> None:
         self._earlier, self._old, self._matcher = earlier, earlier.recordings, earlier.matcher

@@ -35,8 +35,8 @@ _OWN_HEADERS = [
 _VALIDATORS = ("etag", "last-modified")
 _ID_HEADER = re.compile(rf"etag|.*[-t]id|{_REQUEST_ID.pattern}")
 _TIME_HEADER = re.compile(r"date|expires|last-modified|retry-after.*")
-# Ids such as "functions.get_weather:0" mean something to the model, and a server's own tools are its state.
-_RANDOM_TOOL_ID = re.compile(r"(?!srvtoolu_|mcptoolu_)(?P<prefix>(?:[a-z]{2,12}[_-]){0,2})[\w-]+")
+# Ids such as "functions.get_weather:0" mean something to the model.
+_RANDOM_TOOL_ID = re.compile(r"(?P<prefix>(?:[a-z]{2,12}[_-]){0,2})[\w-]+")
 _COMMENTS = re.compile(r"(?:(?::[^\r\n]*+)?+[\r\n])*+")
 _OWN_ID = re.compile(rb"rec-[0-9a-f]{12}")
 
@@ -70,11 +70,11 @@ class Normalizer:
     `taken_back` grows, and the recordings so far are to be `revised`.
     """
 
-    def __init__(self, held: Sequence[Recording] = (), real_headers: Collection[str] = ()) -> None:
-        """The ids in `held` are not given out again."""
+    def __init__(self, stored: Sequence[Recording] = (), real_headers: Collection[str] = ()) -> None:
+        """The ids in `stored` are not given out again."""
         self._occurrences: Counter[str] = Counter()
         self._renames = Renames()
-        self._held = held if isinstance(held, Recordings) else Recordings(held)
+        self._stored = stored if isinstance(stored, Recordings) else Recordings(stored)
         self._real_headers = real_headers
         self.stand_ins: set[str] = set()
         self.taken_back: set[str] = set()
@@ -114,7 +114,7 @@ class Normalizer:
         while True:
             seed = f"{digest}:{earlier + self._occurrences[digest]}"
             self._occurrences[digest] += 1
-            if _own_id("", seed).encode() not in positions_by(_own_ids, self._held):
+            if _own_id("", seed).encode() not in positions_by(_own_ids, self._stored):
                 return seed
 
     def revised(self, recording: Recording) -> Recording:
@@ -195,9 +195,9 @@ def _own_id(_real: str, seed: str) -> str:
 def _tool_id(real: str, seed: str) -> str:
     """Keeps the form that a provider checks when a replayed conversation goes on live."""
     match = _RANDOM_TOOL_ID.fullmatch(real)
-    if not match:
+    if not match or real.startswith(providers.declared("server_tool_ids")):
         return real
-    if len(real) == 9 and real.isalnum():  # Mistral
+    if len(real) == 9 and real.isalnum():  # servers that give such ids accept no other length
         return f"a{_hex(seed)[:7]}0"
     return match["prefix"] + _hex(seed)[:24]
 
@@ -243,7 +243,7 @@ def fingerprint(recording: Recording) -> tuple[bytes, list[str]]:
     return change(answer.decode()).encode() if change else answer, [*ids]
 
 
-def looked_past(recording: Recording) -> Iterator[tuple[str, Any]]:
+def volatile_values(recording: Recording) -> Iterator[tuple[str, Any]]:
     """What `fingerprint` leaves out: each header or path, with its values."""
     for name, values in recording.response.headers.items():
         if _ID_HEADER.fullmatch(name) or _TIME_HEADER.fullmatch(name):

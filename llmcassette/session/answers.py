@@ -71,7 +71,7 @@ class LiveCall:
 class Unrecorded(NamedTuple):
     """Send it, and store nothing."""
 
-    is_judged: bool = False  # so that the guard lets its connection through
+    is_vetted: bool = False  # so that the guard lets its connection through
 
 
 Answer = Replay | LiveCall | Unrecorded

@@ -41,7 +41,7 @@ class Watch:
         is_known = connection.is_model_call or is_model_host(connection.host)
         return is_known or any(map(connection.leads_to, self.model_servers()))
 
-    def judge(self, connection: Connection) -> None:
+    def vet(self, connection: Connection) -> None:
         host, port, library, _ = connection
         if self.options.ignores(host, port):
             return

@@ -11,7 +11,7 @@ from ..errors import CassetteError
 from ..scrub.scrubber import without_keys
 from ..storage.disk import short_hash
 from ..storage.location import Location, StrPath, locate
-from .test_context import Place
+from .test_context import Place, Run
 
 _LONGEST = 90
 _PLAIN = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.]*(?:\[[a-z0-9_.,=+-]*\])?")
@@ -103,6 +103,12 @@ def _may_be_of(place: Place, test_id: str | None) -> bool:
 def _has_twin(source: str, names: Sequence[str]) -> bool:
     name = ".".join(names)
     return not name.islower() and any(other != name and other.lower() == name.lower() for other in defined_in(source))
+
+
+def may_exist(run: Run, test_id: str) -> bool:
+    """Whether the run has collected this test, or its file still defines it."""
+    file, names, _ = split_test_id(test_id)
+    return test_id in run.known or ".".join(names) in defined_in(os.path.join(run.root, file))
 
 
 def defined_in(source: str) -> frozenset[str]:

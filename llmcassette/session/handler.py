@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from itertools import chain
 from typing import NoReturn, TypeVar
 
@@ -24,6 +25,7 @@ from . import call_log, placeholder_keys
 from .answers import Answer, LiveCall, Replay, Sent, Unrecorded
 from .binding import filled_in
 from .connections import Connection, Watch
+from .default_paths import may_exist
 from .faults import Faults
 from .keeping import Keeper
 from .modes import Mode
@@ -70,7 +72,8 @@ class Session(Keeper):
         # Reentrant, because the garbage collector may close a stream at any point.
         self._lock = threading.RLock()
         self._filters = Filters(options) if options.uses_vcrpy_filters else None
-        policy = SavePolicy(mode, options, location.is_folder, self.test_id, test.run, is_shared)
+        may_use_file = partial(may_exist, test.run) if is_shared else lambda _: False
+        policy = SavePolicy(mode, options, location.is_folder, self.test_id, test.run, may_use_file)
         self.recorder = Recorder(location, loaded, policy, self._filters)
         self._shared = call_log.Shared(on_new=self.recorder.secrets.note)
         self.may_record = policy.may_record(loaded)
@@ -93,14 +96,14 @@ class Session(Keeper):
         requests = {request.url: request for request in sent}
         return [each.address for each in requests.values() if each.llm_endpoint]
 
-    def judge(self, connection: Connection) -> None:
+    def vet(self, connection: Connection) -> None:
         """For a connection that no patch of ours has made. Once closed, a cassette minds only model servers."""
         if self.succeeded is None:
-            self.watch.judge(connection)
+            self.watch.vet(connection)
         elif self.watch.is_to_model(connection):
-            self.judge_late_call(connection)
+            self.vet_late_call(connection)
 
-    def judge_late_call(self, connection: Connection) -> None:
+    def vet_late_call(self, connection: Connection) -> None:
         if not self.watch.allows_models and not self.options.ignores(connection.host, connection.port):
             self.fail(
                 f"a task has outlived its cassette, and would now call the model server {connection.address} live, "
@@ -108,8 +111,11 @@ class Session(Keeper):
             )
 
     def connects_at_once(self, url: str) -> bool | None:
-        """For a client that connects before it sends. None: not yet, as the request may be replayed. False: yes, if
-        the guard lets it."""
+        """May a client connect before we have seen its request, as http.client would?
+
+        True if every request goes live. False if this one is not recorded, so that the guard decides. None if the
+        request may be replayed, and the connection must wait for it.
+        """
         if self.mode == "off" or self.options.ignores_url(url):
             return False
         records_all = self.may_record and not self._playlist.recordings
@@ -156,7 +162,7 @@ class Session(Keeper):
                     self.recorder.secrets.note_unrecorded(*sent.parts)
                 elif not self.options.ignores_url(sent.url):
                     return self._noted(kept, self._while_off(sent))
-                return self._live(sent, Unrecorded(is_judged=not self.options.block_network))
+                return self._live(sent, Unrecorded(is_vetted=not self.options.block_network))
             for source in self.sources:
                 if answer := source(sent, request):
                     return self._noted(kept, answer)
@@ -210,7 +216,7 @@ class Session(Keeper):
         if self._faults and (answer := self._faults(sent, capture.capture_request(*sent.parts))):
             return answer
         self._spend()
-        return self._live(sent, Unrecorded(is_judged=not self.options.block_network))
+        return self._live(sent, Unrecorded(is_vetted=not self.options.block_network))
 
     def _request(self, sent: Sent) -> Request | None:
         """As filtered, or None if the cassette leaves it alone."""
@@ -231,7 +237,7 @@ class Session(Keeper):
         if not is_judging.get():
             return None
         self._spend()
-        return self._live(sent, Unrecorded(is_judged=True))
+        return self._live(sent, Unrecorded(is_vetted=True))
 
     def _from_recordings(self, sent: Sent, request: Request, *, uses_up: bool = True) -> Replay | LiveCall | None:
         # Stored requests hold no secret, so one that matches as it is needs no scrubbing.

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from ..errors import CassetteError
 from ..matching.renames import CHECKSUM_HEADER
-from ..matching.volatile_fields import Normalizer, looked_past, with_few_headers
+from ..matching.volatile_fields import Normalizer, volatile_values, with_few_headers
 from ..messages import capture, json_text, render
 from ..messages.failures import is_transient, passing_failure
 from ..messages.recording import FORMAT, Break, Recording, Request, Response
@@ -90,15 +90,18 @@ class Recorder:
         return Recording(request, response, self._policy.test_id, format=FORMAT)
 
     def _is_filtered_alike(self, raw: Recording, filtered: Recording) -> Callable[[Recording], bool]:
-        """A test of an old recording with the same answer, which may be from before a filter was added."""
-        before, after = dict(looked_past(raw)), dict(looked_past(filtered))
+        """Gives a function that says whether an old recording with the same answer may stay in this one's place.
+
+        It may not if it holds a value that the filters now change, as when a filter was added after it was made.
+        """
+        before, after = dict(volatile_values(raw)), dict(volatile_values(filtered))
         touched = [place for place in before if before[place] != after.get(place)]
         given = (value for _, value in self._policy.options.filter_sensitive_data if value and not callable(value))
         values = [json_text.dumps(str(value))[1:-1] for value in given]
 
         def is_alike(old: Recording) -> bool:
-            held = dict(looked_past(old)) if touched else {}
-            is_outdated = any(held.get(place) and held[place] != after.get(place) for place in touched)
+            stored = dict(volatile_values(old)) if touched else {}
+            is_outdated = any(stored.get(place) and stored[place] != after.get(place) for place in touched)
             return not is_outdated and not any(value in text_of(old) for value in values)
 
         return is_alike
@@ -162,5 +165,5 @@ class Recorder:
                 if succeeded is None and policy.only_adds(self._loaded):
                     self._appender = self._location.appender()
             except CassetteError:
-                if has_news:  # else a read-only tree has refused mere tidying
+                if has_news:  # if there was only something to drop, a read-only checkout must not fail the test
                     raise

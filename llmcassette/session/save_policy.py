@@ -1,6 +1,5 @@
 """What each record mode does to a cassette, as pure functions of what was loaded and what the block did."""
 
-import os
 from collections.abc import Callable, Sequence, Set
 from dataclasses import replace
 from itertools import compress
@@ -12,7 +11,6 @@ from ..matching.request_key import DEFAULT_ASPECTS, Matcher
 from ..messages import groups
 from ..messages.recording import Recording, Request, changed
 from ..storage.snapshot import Snapshot
-from .default_paths import defined_in, split_test_id
 from .modes import Mode
 from .options import Options
 from .test_context import Run
@@ -33,7 +31,7 @@ class SavePolicy(NamedTuple):
     is_folder: bool
     test_id: str | None
     run: Run
-    is_shared: bool  # other tests may name this file too
+    may_use_file: Callable[[str], bool]  # from the id of another test
 
     def is_own(self, recording: Recording) -> bool:
         """A file's recordings belong to the block, unless another test that still exists made them.
@@ -42,12 +40,8 @@ class SavePolicy(NamedTuple):
         only unfinished recordings without one for its own.
         """
         if not self.is_folder:
-            return recording.test_id in (None, self.test_id) or not self._is_another_tests(recording)
+            return (owner := recording.test_id) is None or owner == self.test_id or not self.may_use_file(owner)
         return recording.test_id == self.test_id and (self.test_id is not None or recording.unfinished)
-
-    def _is_another_tests(self, recording: Recording) -> bool:
-        test_id = recording.test_id
-        return self.is_shared and test_id is not None and test_id != self.test_id and may_exist(test_id, self.run)
 
     def may_write(self, loaded: Snapshot) -> bool:
         return self.mode not in ("none", "verify", "off") and not loaded.is_vcrpy
@@ -75,7 +69,8 @@ class SavePolicy(NamedTuple):
             is_sure = is_clean and not broken & {"disconnect", "timeout"} and outcome.may_drop(recording)
             return is_sure and recording.replayable and self.is_own(recording)
 
-        # A caller that gives up on purpose does so again in a replay. One that was interrupted would get a stump.
+        # A stream that its caller cancelled is stored as far as it came, as the caller will cancel it in a replay too.
+        # In a block that failed, the failure may have cancelled it, and a later run would need all of it.
         if "cancelled" in broken and not is_clean:
             outcome = outcome._replace(new=[each for each in outcome.new if not _is_cancelled(each.recording)])
         if self.mode == "all":
@@ -99,7 +94,7 @@ class SavePolicy(NamedTuple):
         return [*filter(None, planned), *copies, *rest]
 
     def _copies(self, loaded: Sequence[Recording], played: Set[int]) -> list[Recording]:
-        """Of those that another test owns, and so may drop."""
+        """For this test, of the recordings that it played but another test owns, since that test may drop them."""
         positions = [] if self.is_folder or not self.test_id else sorted(played)
         borrowed = (loaded[at] for at in positions if not self.is_own(loaded[at]))
         return [_for_its_test(changed(each, test_id=self.test_id)) for each in borrowed]
@@ -161,9 +156,3 @@ def _for_its_test(recording: Recording) -> Recording:
 
 def _is_cancelled(recording: Recording) -> bool:
     return recording.response.error is not None and recording.response.error.kind == "cancelled"
-
-
-def may_exist(test_id: str, run: Run) -> bool:
-    """Whether the run has collected this test, or its file still defines it."""
-    file, names, _ = split_test_id(test_id)
-    return test_id in run.known or ".".join(names) in defined_in(os.path.join(run.root, file))

@@ -95,22 +95,22 @@ def locked(folder: str, *, shared: bool = False) -> Iterator[None]:
         if sys.platform == "win32":
             from filelock import FileLock
 
-            stack.enter_context(FileLock(_stand_in(folder)))
+            stack.enter_context(FileLock(_lock_file(folder)))
         else:
             import fcntl
 
-            def hold(path: str, flags: int) -> None:
+            def lock(path: str, flags: int) -> None:
                 descriptor = os.open(path, flags, 0o666)
                 stack.callback(os.close, descriptor)
                 fcntl.flock(descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
                 stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # a forked child would keep it otherwise
 
             try:
-                hold(folder, os.O_RDONLY)
+                lock(folder, os.O_RDONLY)
             except OSError:  # NFS locks only what is open for writing
-                hold(_stand_in(folder), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW)
+                lock(_lock_file(folder), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW)
         yield
 
 
-def _stand_in(folder: str) -> str:
+def _lock_file(folder: str) -> str:
     return os.path.join(tempfile.gettempdir(), f"llmcassette-{short_hash(os.path.realpath(folder))}.lock")

@@ -33,11 +33,11 @@ class OgxFolder:
             answer = hashlib.sha256(json.dumps(document["response"], sort_keys=True).encode()).digest()
             if name in files and recordings[files[name][0]].response.status >= 400 and files[name][1] != answer:
                 causes[files.pop(name)[0]] = "the call was tried again, and OGX holds only its last outcome"
-            held, holder = (files[name][1], source) if name in files else self._written.get(name, (None, ""))
-            if held is None:
+            earlier, its_source = (files[name][1], source) if name in files else self._written.get(name, (None, ""))
+            if earlier is None:
                 files[name] = position, answer, json.dumps(document, indent=2).encode() + b"\n"
-            elif held != answer:
-                causes[position] = f"OGX holds one answer to a request, and {holder} has given it another"
+            elif earlier != answer:
+                causes[position] = f"OGX holds one answer to a request, and {its_source} has given it another"
         self._write(source, {name: content for name, (_, _, content) in files.items()})
         self._written |= {name: (answer, source) for name, (_, answer, _) in files.items()}
         return [

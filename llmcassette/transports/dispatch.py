@@ -110,10 +110,10 @@ class Call:
         closed, watch = open_cassettes.outlived(), outside.watch()
         if self.library and (closed or watch) and (connection := self._model_connection()):
             if closed:
-                closed.judge_late_call(connection)
+                closed.vet_late_call(connection)
             if watch:
-                watch.judge(connection)
-                self.answer = Unrecorded(is_judged=True)
+                watch.vet(connection)
+                self.answer = Unrecorded(is_vetted=True)
 
     def _model_connection(self) -> Connection | None:
         address = address_of(self.url)
@@ -133,7 +133,7 @@ class Call:
                 return self.answer
             # It may go over a connection that is open already, of which the guard would see nothing.
             if self.library and not self.may_connect and (connection := self._model_connection()):
-                self.session.judge(connection)
+                self.session.vet(connection)
         except CassetteMiss as miss:
             deliver(miss, self.session)
             raise
@@ -141,7 +141,7 @@ class Call:
 
     @property
     def may_connect(self) -> bool:
-        return not isinstance(self.answer, Unrecorded) or self.answer.is_judged
+        return not isinstance(self.answer, Unrecorded) or self.answer.is_vetted
 
     @contextmanager
     def sending(self) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""Sees the connections that no patch has made, at the socket, and has the open cassette judge them.
+"""Sees the connections that no patch has made, at the socket, and has the open cassette vet them.
 
 It is an audit hook, which no other patcher can undo. Libraries with sockets of their own call `check` themselves.
 """
@@ -111,9 +111,9 @@ def check(host: str, port: int | None, library: str | None = None, *, is_lookup:
     try:
         if sessions := open_cassettes.candidates() or list(filter(None, [open_cassettes.outlived()])):
             for session in sessions:
-                session.judge(connection)
+                session.vet(connection)
         elif watch := outside.watch():
-            watch.judge(connection)
+            watch.vet(connection)
     except CassetteMiss as miss:
         deliver(miss, sessions[0] if sessions else None)
         raise

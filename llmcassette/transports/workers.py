@@ -25,7 +25,7 @@ _METHODS: tuple[str, ...] = (
     "abandon",
     "warn",
     "fail",
-    "judge",
+    "vet",
     "connects_at_once",
 )
 _METHODS += ("put_back",)
@@ -48,7 +48,7 @@ class _Desk:
 
         self._key = os.urandom(32)
         self._listener = Listener(backlog=128, authkey=self._key)
-        self._sessions: dict[int, Any] = {0: SimpleNamespace(judge=_judge_outside)}
+        self._sessions: dict[int, Any] = {0: SimpleNamespace(vet=_vet_outside)}
         self._calls: dict[int, LiveCall] = {}  # that workers are sending
         threading.Thread(target=self._accept, name="llmcassette-workers", daemon=True).start()
 
@@ -93,12 +93,12 @@ class _Desk:
         return result
 
 
-def _judge_outside(connection: Any) -> None:
+def _vet_outside(connection: Any) -> None:
     if watch := outside.watch():
-        watch.judge(connection)
+        watch.vet(connection)
 
 
-def _stand_in(number: Any) -> LiveCall:
+def _remote_call(number: Any) -> LiveCall:
     return LiveCall(cast(Any, None), set(), caller=number)
 
 
@@ -134,8 +134,8 @@ class _Remote:
     def handle(self, sent: Sent) -> Answer:
         answer = self._ask("handle", sent._replace(headers={name.lower(): each for name, each in sent.headers.items()}))
         if isinstance(answer, Replay):
-            return replace(answer, fail=self.fail, to_verify=answer.to_verify and _stand_in(answer.to_verify))
-        return _stand_in(answer) if isinstance(answer, int) else cast(Answer, answer)
+            return replace(answer, fail=self.fail, to_verify=answer.to_verify and _remote_call(answer.to_verify))
+        return _remote_call(answer) if isinstance(answer, int) else cast(Answer, answer)
 
     def finish(self, call: LiveCall, *arguments: Any) -> None:
         self._ask("finish", call, *arguments, call.waits)

@@ -54,7 +54,7 @@ class SuiteSession(Session):
     def _as_vcrpy(self, sent: Sent, request: Request) -> Answer:
         """A miss is vcrpy's exception, and the suite may catch it."""
         if self.passing.pop(id(sent.headers), None) is not None:
-            return Unrecorded(is_judged=True)
+            return Unrecorded(is_vetted=True)
         cassette = self.cassette
         asked = translation.request_of(sent, cassette)
         if cassette.can_play_response_for(asked):
@@ -64,7 +64,7 @@ class SuiteSession(Session):
             return translation.replay_of(sent, response, cassette.origin(position).error, has_next, self.fail)
         if not cassette.filter_request(asked):
             self.recorder.secrets.note_unrecorded(*sent.parts)
-            return self._live(sent, Unrecorded(is_judged=not self.options.block_network))
+            return self._live(sent, Unrecorded(is_vetted=not self.options.block_network))
         if cassette.write_protected:
             raise CannotOverwriteExistingCassetteException(cassette=cassette, failed_request=asked)
         self._live(sent, call := LiveCall(request, set()))

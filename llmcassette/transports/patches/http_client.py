@@ -145,13 +145,13 @@ def _connect(below: Function) -> Function:
         if call_being_sent() or (session := open_cassettes.current()) is None:
             return below(connection)
         call = _Call(connection, "GET", "/")
-        if (is_judged := session.connects_at_once(call.url)) is not None:
-            call.answer = Unrecorded(is_judged)
+        if (is_vetted := session.connects_at_once(call.url)) is not None:
+            call.answer = Unrecorded(is_vetted)
             try:
                 with call.sending():
                     below(connection)
             except OSError as error:
-                if is_judged:
+                if is_vetted:
                     session.warn(f"the {type(error).__name__} was not stored; pass record_errors=True to store it")
                 raise
         return None

@@ -30,9 +30,9 @@ def _sends_through_python(below: Function) -> Function:
 def _through_proxy(route: str) -> Iterator[None]:
     """The other routes read the proxy variables at each call, so those name the cassette's proxy meanwhile."""
     if route in _LOCAL_ROUTES or not isinstance(session := open_cassettes.current(), Session):
-        judges = () if route in _LOCAL_ROUTES else (session, open_cassettes.outlived(), outside.watch())
-        for judge in filter(None, judges):  # a worker process has no proxy of its own
-            judge.judge(Connection(f"of its {route} route", None, "litellm", True))
+        watchers = () if route in _LOCAL_ROUTES else (session, open_cassettes.outlived(), outside.watch())
+        for watcher in filter(None, watchers):  # a worker process has no proxy of its own
+            watcher.vet(Connection(f"of its {route} route", None, "litellm", True))
         yield
         return
     from ..servers.proxy import proxy_of

@@ -94,7 +94,7 @@ class ServedCall(dispatch.Call):
         # This process may use the variables of `cassette.env` itself. Then its patches have the call already.
         patched = (call for call in list(dispatch.being_sent) if not isinstance(call, ServedCall))
         if any((call.method, call.url, call.content) == (self.method, self.url, content) for call in patched):
-            self.answer = Unrecorded(is_judged=True)
+            self.answer = Unrecorded(is_vetted=True)
             with self.sending():
                 response = self.send()
         else:
