@@ -148,6 +148,9 @@ def test_a_scrubbed_token_never_goes_live(server, path, log_in):
         Reply(status=302, headers={"location": f"/back#access_token={OPAQUE}"}),
         as_json({"hint": f"connect as bob:{OPAQUE}@db.test"}),
         as_json({"url": f"https://localhost/f?a=1&X-Goog-Signature={OPAQUE}"}),
+        as_json({"url": f"https://localhost/f?subscription-key={OPAQUE}"}),
+        as_json({"hint": f"AccountName=a;AccountKey={OPAQUE}=="}),
+        as_json({"hint": f"SharedAccessKeyName=a;SharedAccessKey={OPAQUE}="}),
     ],
 )
 def test_other_ways_in_which_a_server_hands_out_a_credential(server, path, reply):
@@ -258,6 +261,11 @@ MCP = {"type": "mcp", "server_url": "https://mcp.example", "authorization": OPAQ
         {"data_sources": [{"parameters": {"authentication": {"connection_string": f"Server=a;Pwd={OPAQUE}"}}}]},
         {"input": [{"role": "developer", "type": "additional_tools", "tools": [MCP]}]},
         {"session": {"tools": [MCP]}},
+        {"mcp_servers": [{"name": "n", "token": OPAQUE}]},
+        {"data_sources": [{"parameters": {"key": OPAQUE}}]},
+        {"input": [{"type": "mcp", "authorization": OPAQUE}]},
+        {"input": [{"type": "mcp_server", "authorization": OPAQUE}]},
+        {"input": [{"server_url": "https://mcp.example", "authorization": OPAQUE}]},
     ],
 )
 @pytest.mark.parametrize("as_file", [False, True], ids=["body", "batch file"])
