@@ -57,8 +57,7 @@ def test_every_public_file_equals_a_copy_in_another_layout_until_that_is_edited(
             llmcassette.convert(original, file := tmp_path / f"{original.stem}.json")
         recordings = stored(file)
         copy.write_text(json.dumps(recordings, indent="\t"))
-        # Conversion takes secrets out, and that is a difference.
-        assert main(["diff", str(original), str(copy)]) == 0 or "llmcassette-redacted" in capsys.readouterr().out
+        assert (main(["diff", str(original), str(copy)]), capsys.readouterr().out) == (0, "")
         if is_http:
             recordings[-1]["request"]["method"] = "EDITED"
             copy.write_text(json.dumps(recordings))
