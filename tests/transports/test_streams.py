@@ -4,8 +4,10 @@ import itertools
 import json
 import threading
 import time
+from types import SimpleNamespace
 
 import aiohttp
+import anyio
 import httpx
 import httpx2
 import openai
@@ -17,6 +19,7 @@ from helpers import KEY, PATIENCE, recent, round_trip, stored, texts, user
 
 import llmcassette
 from llmcassette import limits
+from llmcassette.transports import replay_stream, stream_reader_async, stream_readers
 
 WORDS = [f"w{n} " for n in range(8)]
 CHAT = {"model": "m", "messages": user("hi"), "stream": True}
@@ -233,29 +236,42 @@ def test_an_endless_stream_is_cut_with_a_warning(server, path, monkeypatch, paus
         httpx.get(f"{server.url}/s")
 
 
-def test_a_caller_that_gave_up_waiting_gives_up_again(server, path):
+def then_silent(server, body):
     def chunks():
-        yield event({"n": 1})
+        yield body
         server.stopped.wait()
 
     server.routes["/s"] = lambda _: as_sse(chunks())
 
+
+async def give_up_after_a_piece(url):
     async def expire(deadline):
         for _ in range(100):  # turns of the loop, far more than the reader needs to be waiting again
             await asyncio.sleep(0)
         deadline.reschedule(0)
 
-    async def impatient():
-        pieces = []
-        async with httpx.AsyncClient() as client, client.stream("GET", f"{server.url}/s") as answer:
-            with pytest.raises(TimeoutError):
-                async with asyncio.timeout(None) as deadline, asyncio.TaskGroup() as group:
-                    async for piece in answer.aiter_bytes():
-                        pieces.append(piece)
-                        group.create_task(expire(deadline))
-        return pieces
+    pieces = []
+    async with httpx.AsyncClient() as client, client.stream("GET", url) as answer:
+        with pytest.raises(TimeoutError):
+            async with asyncio.timeout(None) as deadline, asyncio.TaskGroup() as group:
+                async for piece in answer.aiter_bytes():
+                    pieces.append(piece)
+                    group.create_task(expire(deadline))
+    return pieces
 
-    assert round_trip(server, path, lambda: asyncio.run(impatient())) == [event({"n": 1})]
+
+def test_a_caller_that_gave_up_waiting_gives_up_again(server, path):
+    then_silent(server, event({"n": 1}))
+    assert round_trip(server, path, lambda: asyncio.run(give_up_after_a_piece(f"{server.url}/s"))) == [event({"n": 1})]
+    assert stored(path)[0]["response"]["error"]["kind"] == "cancelled"
+
+
+def test_a_caller_that_gave_up_after_done_has_had_the_whole_answer(server, path):
+    then_silent(server, body := event({"n": 1}) + event("[DONE]"))
+    with llmcassette.use(path):
+        asyncio.run(give_up_after_a_piece(f"{server.url}/s"))
+    with llmcassette.use(path):
+        assert httpx.get(f"{server.url}/s").content == body
 
 
 def test_a_missing_done_is_not_invented(server, path):
@@ -271,7 +287,7 @@ def test_comments_and_retry_make_no_chunk(server, path):
 
 
 @each_reader
-def test_chunk_delay_comes_between_chunks_and_not_before_the_first(server, path, read):
+def test_chunk_delay_comes_between_chunks_and_not_before_the_first(server, path, read, monkeypatch):
     server.routes["/s"] = as_sse([event({"n": n}) for n in range(3)])
     server.routes["/one"] = as_sse([event({"n": 0})])
     for name in ("s", "one"):
@@ -281,9 +297,12 @@ def test_chunk_delay_comes_between_chunks_and_not_before_the_first(server, path,
     with llmcassette.use(path.with_stem("s"), chunk_delay=0.05):
         read(f"{server.url}/s", lambda _: times.append(time.monotonic()))
     assert [later - earlier > 0.045 for earlier, later in itertools.pairwise(times)] == [True, True]
-    with llmcassette.use(path.with_stem("one"), chunk_delay=PATIENCE):
+    waits, sleep = [], anyio.sleep
+    monkeypatch.setattr(replay_stream, "time", SimpleNamespace(sleep=waits.append))
+    monkeypatch.setattr(anyio, "sleep", lambda seconds: waits.append(seconds) or sleep(seconds))
+    with llmcassette.use(path.with_stem("one"), chunk_delay=0.123):
         read(f"{server.url}/one", len)
-    assert time.monotonic() - times[-1] < PATIENCE
+    assert 0.123 not in waits
 
 
 @pytest.mark.parametrize(("reader", "newline"), [("httpx", "\n"), ("asyncio", "\r\n")], ids=["sync", "async, CRLF"])
@@ -309,6 +328,29 @@ def test_a_stream_that_stays_open_after_done_is_stored_whole_without_the_long_wa
     assert not [warning for warning in recwarn if "llmcassette:" in str(warning.message)]
     with llmcassette.use(path):
         assert httpx.get(f"{server.url}/s").content == body
+
+
+@pytest.mark.parametrize(("reader", "module"), [("httpx", stream_readers), ("asyncio", stream_reader_async)])
+def test_what_comes_half_a_second_after_done_is_stored(server, path, monkeypatch, reader, module):
+    has_waited, readings = threading.Event(), itertools.count()
+
+    def clock():
+        """Stops at half a second. Whoever reads it once more has seen that time, and is still waiting."""
+        if (reading := next(readings)) > 1:
+            has_waited.set()
+        return 0.5 if reading else 0
+
+    def chunks():
+        yield event("[DONE]")
+        has_waited.wait(PATIENCE)
+        yield event({"cost": 1})
+
+    monkeypatch.setattr(module, "clock", clock)
+    server.routes["/s"] = lambda _: as_sse(chunks())
+    with llmcassette.use(path), pytest.raises(ZeroDivisionError):
+        READERS[reader](f"{server.url}/s", lambda _: 1 / 0)
+    with llmcassette.use(path):
+        assert httpx.get(f"{server.url}/s").content == event("[DONE]") + event({"cost": 1})
 
 
 def test_an_escaped_line_separator_stays_escaped(server, path):
