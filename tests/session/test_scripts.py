@@ -4,8 +4,8 @@ import asyncio
 import json
 import math
 import os
-import threading
 import time
+from types import SimpleNamespace
 
 import anthropic
 import botocore.exceptions
@@ -100,10 +100,8 @@ def test_errors_and_timeouts_are_the_sdks_own(call, limited, timed_out, stream, 
 
 
 def test_an_sdks_retry_takes_the_next_step_without_the_wait(offline, monkeypatch):
-    waits, sleep, own = [], time.sleep, threading.get_ident()  # other threads may sleep too
-    monkeypatch.setattr(
-        "time.sleep", lambda seconds: (waits.append if threading.get_ident() == own else sleep)(seconds)
-    )
+    waits = []
+    monkeypatch.setattr("openai._base_client.time", SimpleNamespace(**vars(time) | {"sleep": waits.append}))
     with llmcassette.script(steps.error(429, retry_after=30), {"a": "é"}) as cassette:
         assert json.loads(ask(offline.with_options(max_retries=1), "q")) == {"a": "é"}
     assert waits == [0.001]

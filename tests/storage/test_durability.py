@@ -10,13 +10,14 @@ import stat
 import subprocess
 import sys
 import time
-from pathlib import Path
+from types import SimpleNamespace
 
 import httpx
 import pytest
 from helpers import PATIENCE, python, texts
 
 import llmcassette
+from llmcassette.storage import disk, folder
 
 each_layout = pytest.mark.parametrize("name", ["file.json", "folder/"])
 
@@ -147,15 +148,19 @@ def test_a_file_damaged_during_the_block_is_not_overwritten(server, path, tmp_pa
     assert path.read_text() == "{\n<<<<<<< HEAD\n"
 
 
-def test_a_folder_is_parsed_once_yet_an_edit_is_seen(server, tmp_path):
+@pytest.mark.parametrize("age", [0, 3600], ids=["within one tick of the file system's clock", "an hour later"])
+def test_a_folder_is_parsed_once_yet_an_edit_is_seen(server, tmp_path, monkeypatch, age):
+    # A file's ctime cannot be set, so it is the clock that makes the files old or keeps them new.
+    now, stamp_of = time.time_ns() + age * 10**9, disk.stamp_of
+    monkeypatch.setattr(folder, "time", SimpleNamespace(time_ns=lambda: now))
+    if not age:
+        monkeypatch.setattr(disk, "stamp_of", lambda status: (now, now, *stamp_of(status)[2:]))
     record(server, f"{tmp_path}/", "a", "b")
-    time.sleep(0.1)  # ages the files, since the timestamps of newer ones are not trusted
     first = llmcassette.load(tmp_path)
     assert all(a is b for a, b in zip(first, llmcassette.load(tmp_path), strict=True))
-    file = min(Path(tmp_path).iterdir())
-    for word in ("PUT", "GOT"):  # the same size and modification time, and at once
-        times = file.stat()
-        file.write_text(re.sub(r"... /a ", f"{word} /a ", file.read_text()))
+    times = (file := min(tmp_path.iterdir())).stat()
+    while file.stat().st_ctime_ns == times.st_ctime_ns:  # the size and the modification time stay the same
+        file.write_text(file.read_text().replace("GET /a ", "PUT /a "))
         os.utime(file, ns=(times.st_atime_ns, times.st_mtime_ns))
-        assert texts(tmp_path) == [f"{word} /a ", "GET /b "]
+    assert texts(tmp_path) == ["PUT /a ", "GET /b "]
     assert llmcassette.load(tmp_path)[1] is first[1]

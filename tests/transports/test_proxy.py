@@ -20,6 +20,8 @@ from helpers import KEY, PATIENCE, command, python, stored, texts, user
 
 import llmcassette
 from llmcassette import CassetteError, CassetteMiss
+from llmcassette.transports.servers import proxy
+from llmcassette.transports.stream_capture import Capture
 
 
 @pytest.fixture
@@ -238,9 +240,32 @@ def test_serve_records_from_its_upstream_alone_and_logs_each_miss(server, path):
     assert "needs --upstream" in command("serve", path, "--record-mode", "all").stderr
 
 
-def test_the_block_waits_for_a_call_that_is_still_being_stored(url, path):
+@pytest.fixture
+def block_waits(monkeypatch):
+    """Set once the end of a block waits for a call: to store it, or by looking again at a deadline that it has set."""
+    waits, readings, clock, store = threading.Event(), [], proxy.clock, Capture.store
+    own = threading.current_thread()
+
+    def noticed_clock():
+        readings.append(clock())
+        if len(readings) > 2:
+            waits.set()
+        return readings[-1]
+
+    def noticed_store(capture, **options):
+        if threading.current_thread() is own:
+            waits.set()
+        store(capture, **options)
+
+    monkeypatch.setattr(proxy, "clock", noticed_clock)
+    monkeypatch.setattr(Capture, "store", noticed_store)
+    yield waits
+    waits.set()
+
+
+def test_the_block_waits_for_a_call_that_is_still_being_stored(url, path, block_waits):
     def slowly(response):
-        threading.Event().wait(0.3)
+        assert block_waits.wait(PATIENCE)
         return response
 
     with llmcassette.use(path, before_record_response=slowly) as cassette:
@@ -248,11 +273,11 @@ def test_the_block_waits_for_a_call_that_is_still_being_stored(url, path):
     assert texts(path) == ["echo: a"]
 
 
-def test_the_block_waits_for_a_call_whose_child_has_given_up(server, url, path):
+def test_the_block_waits_for_a_call_whose_child_has_given_up(server, url, path, block_waits):
     def say(text):
         (program := programs.get(timeout=PATIENCE)).kill()
         program.wait()
-        threading.Event().wait(0.3)
+        assert block_waits.wait(PATIENCE)
         return text
 
     server.say, programs = say, queue.Queue()

@@ -1,4 +1,5 @@
 import asyncio
+import http.client
 import json
 import threading
 import time
@@ -94,8 +95,17 @@ def slowly(pieces, before):
 
 
 @pytest.mark.parametrize("name", [recent(name) if name == "asyncio" else name for name in CLIENTS])
-def test_each_client_records_its_waits_and_replays_at_that_pace(server, path, name):
-    server.routes["/s"] = lambda _: time.sleep(PAUSE) or as_sse(EVENTS)
+def test_each_client_records_its_waits_and_replays_at_that_pace(server, path, name, monkeypatch):
+    is_reading, begin = threading.Event(), http.client.HTTPResponse.begin
+
+    def late(_):
+        # urllib sends in one call and receives in another. The time between them is the caller's own, and no delay.
+        assert name != "urllib" or is_reading.wait(PATIENCE)
+        time.sleep(PAUSE)
+        return as_sse(EVENTS)
+
+    monkeypatch.setattr(http.client.HTTPResponse, "begin", lambda response: is_reading.set() or begin(response))
+    server.routes["/s"] = late
     with llmcassette.use(path, timing=True):
         CLIENTS[name][0](f"{server.url}/s", PATIENCE)
     assert len(delays(path)) == 4

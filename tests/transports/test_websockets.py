@@ -7,9 +7,9 @@ import os
 import ssl
 import subprocess
 import sys
-import time
 import uuid
 from contextlib import contextmanager
+from functools import partial
 
 import aiohttp
 import jsonschema
@@ -45,9 +45,12 @@ def secure(tmp_path, monkeypatch):
     fake.stop()
 
 
-@pytest.fixture
-def impatient(monkeypatch):
-    monkeypatch.setattr(limits, "STALL_SECONDS", 0.2)
+@pytest.fixture(autouse=True)
+def allow_wait(monkeypatch):
+    """Sets how long a client may wait for a frame. Shorten it only while no frame is on its way."""
+    allow = partial(monkeypatch.setattr, limits, "STALL_SECONDS")
+    allow(PATIENCE)
+    return allow
 
 
 def message(text, **more):
@@ -94,18 +97,21 @@ async def by_background_reader(url, *prompts):
     client, answers = openai.AsyncOpenAI(api_key=KEY, websocket_base_url=f"{url}/v1"), []
     async with client.realtime.connect(model="m") as connection:
 
-        async def read():
+        async def read(added):
             text = ""
             async for event in connection:
+                if event.type == "conversation.item.added" and not added.done():
+                    added.set_result(None)
                 text += event.delta if event.type.endswith("transcript.delta") else ""
                 if event.type == "response.done":
                     answers.append(text)
                     return
 
         for count, prompt in enumerate(prompts):
-            reader = asyncio.create_task(read())
+            reader = asyncio.create_task(read(added := asyncio.Future()))
             await connection.send(message(prompt))
-            await asyncio.sleep(0.05)
+            # An answer that came too early would come with this event, and be read in the same turn of the loop.
+            await asyncio.wait([added, reader], return_when=asyncio.FIRST_COMPLETED)
             assert len(answers) == count
             await asyncio.gather(reader, connection.send({"type": "response.create"}))
     return answers
@@ -259,21 +265,26 @@ def test_secrets_are_scrubbed_from_both_directions(sockets, path):
 
 
 @pytest.mark.parametrize(("prompts", "why"), [([], "it first sent .*hi"), (["hi"], "used up")])
-def test_a_wait_that_cannot_end_is_a_miss(sockets, path, impatient, prompts, why):
+def test_a_wait_that_cannot_end_is_a_miss(sockets, path, allow_wait, prompts, why):
     with llmcassette.use(path):
         by_realtime(sockets.url, "hi")
     with pytest.raises(CassetteMiss, match=why), llmcassette.use(path), realtime(sockets.url) as connection:
         for prompt in prompts:
             say(connection, prompt)
+        allow_wait(0)
         list(connection)
         pytest.fail("the connection has closed cleanly")
 
 
-def test_a_client_that_is_busy_is_not_waiting(sockets, path, impatient):
-    for seconds in (0, 0.5):
-        with llmcassette.use(path), realtime(sockets.url) as connection:
-            time.sleep(seconds)
-            assert say(connection, "hi") == "echo: hi"
+def test_a_client_that_is_busy_is_not_waiting(sockets, path, allow_wait):
+    with llmcassette.use(path):
+        by_responses(sockets.url, "a")
+    with llmcassette.use(path), connect(f"{sockets.url}/v1/responses", user_agent_header="OpenAI") as socket:
+        for seconds in (0, PATIENCE):
+            allow_wait(seconds)
+            assert socket.ping(ack_on_close=True).wait(PATIENCE)  # the pong goes out after a check with this limit
+        socket.send(json.dumps({"type": "response.create", "input": "a", "previous_response_id": None}))
+        assert json.loads(socket.recv())["delta"] == "echo: a"
 
 
 def test_connections_find_their_recordings_in_any_order(sockets, path):
@@ -418,10 +429,11 @@ def test_calls_lists_a_connection_in_replay_too(sockets, path):
         assert [call.text for call in cassette.calls] == ["echo: a"]
 
 
-async def test_other_ways_to_wait_end_in_a_miss_too(sockets, path, impatient):
+async def test_other_ways_to_wait_end_in_a_miss_too(sockets, path, allow_wait):
     url = f"{sockets.url}/v1/responses"
     with llmcassette.use(path):
         by_responses(sockets.url, "a")
+    allow_wait(0)
     with (
         pytest.raises(CassetteMiss, match="waits for a frame"),
         llmcassette.use(path),
