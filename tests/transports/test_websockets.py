@@ -7,9 +7,11 @@ import os
 import ssl
 import subprocess
 import sys
+import time
 import uuid
 from contextlib import contextmanager
 from functools import partial
+from types import SimpleNamespace
 
 import aiohttp
 import jsonschema
@@ -23,6 +25,8 @@ from websockets.sync.client import connect
 
 import llmcassette
 from llmcassette import CassetteMiss, cli, limits
+from llmcassette.session.conversations import Playback
+from llmcassette.transports.servers import client_state, relay
 
 pytestmark = pytest.mark.recent_clients
 SOUND = bytes(range(256)) * 20
@@ -285,6 +289,19 @@ def test_a_client_that_is_busy_is_not_waiting(sockets, path, allow_wait):
             assert socket.ping(ack_on_close=True).wait(PATIENCE)  # the pong goes out after a check with this limit
         socket.send(json.dumps({"type": "response.create", "input": "a", "previous_response_id": None}))
         assert json.loads(socket.recv())["delta"] == "echo: a"
+
+
+def test_the_time_spent_matching_a_frame_is_not_the_clients_wait(sockets, path, monkeypatch):
+    with llmcassette.use(path):
+        by_responses(sockets.url, "a")
+    spent, from_client = [], Playback.from_client
+    for module in (relay, client_state):
+        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + sum(spent)))
+    monkeypatch.setattr(Playback, "from_client", lambda *arguments: spent.append(3600) or from_client(*arguments))
+    # Like a client in another process, which always counts as waiting.
+    monkeypatch.setattr(client_state.OwnClientState, "has_waited", client_state.ClientState.has_waited)
+    with llmcassette.use(path):
+        assert by_responses(sockets.url, "a") == ["echo: a"]
 
 
 def test_connections_find_their_recordings_in_any_order(sockets, path):

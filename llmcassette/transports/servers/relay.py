@@ -187,7 +187,6 @@ class Relay:
             self._session.fail(f"the WebSocket at {self._address.path} has outlived its cassette.")
 
     def _from_client(self, frame: Payload) -> None:
-        self._latest = time.monotonic()
         if frame.event != "close":
             self._check_open()
         try:
@@ -196,6 +195,7 @@ class Relay:
             assert isinstance(self._talk, Playback)
             self._deliver()
             self._go_live(self._talk.history)
+        self._latest = time.monotonic()  # only now, since the time that we took is not the client's wait
 
     def _deliver(self) -> bool:
         """Whether the server's side has ended. The recording is kept before the client can learn of that."""
