@@ -14,8 +14,8 @@ URL = os.environ["SERVER"] + "/x"
 
 
 def by_aiohttp(url, **options):
-    async def post():
-        async with aiohttp.ClientSession() as session, session.post(url, **options) as answer:
+    async def post():  # through `session.post`, vcrpy 7 does not see `json`
+        async with aiohttp.ClientSession() as session, session.request("POST", url, **options) as answer:
             return await answer.text()
 
     return asyncio.run(post())
