@@ -56,8 +56,10 @@ def as_asked(recording: Recording, request: Request) -> Recording:
     if old.status >= 300:
         return recording
     if form_of(request) == form_of(recording.request):
+        if not forms:
+            return recording
         before = body_of(recording.request)
-        if not forms or all(body.get(name) == before.get(name) for name in providers.declared("stream_arguments")):
+        if all(body.get(name) == before.get(name) for name in providers.declared("stream_arguments")):
             return recording
         asked = tuple(each for each in old.payloads if not forms.is_unasked(each.data, body))
         return replace(recording, response=replace(old, payloads=asked))

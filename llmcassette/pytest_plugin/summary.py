@@ -11,7 +11,6 @@ from ..display.word_diff import counted, one_line
 from ..messages.groups import by_test
 from ..messages.recording import Recording
 from ..session import default_paths, tally
-from ..session.default_paths import may_exist
 from ..session.handler import Session
 from ..storage.formats import writer
 from .running import Running, place_of
@@ -77,7 +76,9 @@ def unplayed(uses: list[dict[str, Any]], running: Running) -> list[Unplayed]:
     for use in uses:
         for identity, owner, title in use["unplayed"] if has_passed(use["test_id"]) else ():
             # Tests may share a file. Another's recording counts as unplayed only if that test has run, and passed.
-            counts = owner in (None, use["test_id"]) or has_passed(owner) or not may_exist(running.run, owner)
+            counts = (
+                owner in (None, use["test_id"]) or has_passed(owner) or not default_paths.may_exist(running.run, owner)
+            )
             if counts and (use["path"], identity) not in played:
                 found[use["path"], identity] = Unplayed(
                     use["path"], identity, title, use["test_id"], use["named_by_us"]

@@ -45,7 +45,6 @@ class SuiteCassette(vcr.cassette.Cassette):  # type: ignore[misc]
         self.location, self._snapshot = files.ours_beside(os.fspath(self._path))
         self._saved, self._starts_anew = self._snapshot.recordings, starts_anew
         self._unfiltered: list[Any] = []  # the live requests, whose credentials an answer may quote
-        self._holds_ours = False
         self._from_our_files: dict[int, Any] = {}  # requests, by their id
         self._match_on: Any = [adapted(each, lambda one: id(one) in self._from_our_files) for each in self._match_on]
         # After `llmcassette.register`, the persister is ours, and reads and writes our files already.
@@ -82,7 +81,7 @@ class SuiteCassette(vcr.cassette.Cassette):  # type: ignore[misc]
         if ours.exists:
             usable = [each for each in ours.recordings if each.request.url and each.response.status]
             found = [(to_vcr(each.request), vcrpy_format.response_to(each.response), each) for each in usable]
-            metadata, self._holds_ours = copy.deepcopy(vcrpy_format.metadata_of([*ours.recordings])), True
+            metadata = copy.deepcopy(vcrpy_format.metadata_of([*ours.recordings]))
         else:
             try:
                 requests, responses, *rest = persister.load_cassette(path, serializer=self._serializer)
@@ -131,7 +130,7 @@ class SuiteCassette(vcr.cassette.Cassette):  # type: ignore[misc]
 
     def _as_in_our_files(self, request: Any) -> Iterator[Any]:
         """They hold a request without its white space and its secrets, so the matchers get those forms too."""
-        if self._holds_ours and (filtered := self.filter_request(request)):
+        if self._from_our_files and (filtered := self.filter_request(request)):
             yield with_headers_like(to_vcr(plain := from_vcr(filtered)), filtered)
             forms = self.secrets.stored_forms(plain, request.uri, _joined_headers(request))
             yield from (with_headers_like(to_vcr(form), filtered) for form, _ in forms)
