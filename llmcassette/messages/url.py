@@ -1,6 +1,7 @@
 """A URL, taken apart for comparison."""
 
 import ipaddress
+import re
 from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -43,3 +44,15 @@ def address_of(url: str) -> Address:
     query = sorted(parse_qsl(parts.query, keep_blank_values=True, errors="surrogateescape"), key=lambda pair: pair[0])
     endpoint = endpoint_for(path, parts.scheme in ("ws", "wss"))
     return Address(parts.scheme, host, port, site, path, tuple(query), endpoint)
+
+
+@lru_cache(maxsize=2048)
+def stored_address_of(url: str) -> Address:
+    """In a recording, any text may stand for the host, the port or the whole base: `<ENDPOINT>/v1/models`."""
+    try:
+        address = address_of(url)
+    except ValueError:
+        scheme, site, rest = re.split(r"/\s*/([^/?#]*)", url, maxsplit=1)
+        address = address_of(f"{scheme}//{rest}")._replace(host=site.partition(":")[0].lower(), port=None, site=site)
+    has_hidden_base = url and not re.match(r"/|[a-zA-Z][a-zA-Z\d+.-]*://", url)
+    return address._replace(scheme="https") if has_hidden_base else address

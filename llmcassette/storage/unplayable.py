@@ -26,7 +26,7 @@ def _cause(recording: Recording) -> str | None:
         return "the call was not made over HTTP" if request.json else None
     if request.address.scheme in ("ws", "wss") and recording.replayable:
         return None
-    if request.address.scheme not in ("http", "https"):
+    if request.address.scheme not in ("http", "https") or "/" not in request.url:
         return "the URL is masked, or is not one of HTTP"
     if not re.fullmatch("[A-Z_-]+", request.method):
         return f"{request.method!r} is not a method of HTTP"

@@ -94,7 +94,6 @@ DAMAGE = {
     "recording 2: response: .*`body`": edited(lambda document: document[1]["response"].pop("body")),
     "recording 1: request: expected an object": edited(lambda document: document[0].update(request=[])),
     "recording 1: request.url: Expected `str`": edited(lambda document: document[0]["request"].update(url=1)),
-    "request.url: not a URL": edited(lambda document: document[0]["request"].update(url="http://a:b/")),
     "request.body: not a valid": edited(lambda document: document[0]["request"].update(body=7)),
     "response.status: Expected `int`": edited(lambda document: document[0]["response"].update(status="200")),
     "response.body: expected an array": edited(lambda document: document[1]["response"].update(is_streaming=True)),

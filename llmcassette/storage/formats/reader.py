@@ -13,7 +13,6 @@ from ... import limits
 from ...errors import CassetteError
 from ...messages import capture, json_text
 from ...messages.recording import NO_JSON, BodyEncoding, Break, Delay, Framing, Payload, Recording, Request, Response
-from ...messages.url import address_of
 from . import ogx, ogx_vertex
 from .decoding import TOO_DEEP, parse_json
 from .defaults import default_done, default_framing
@@ -194,13 +193,9 @@ def _requests(recording: _Recording) -> list[Request]:
     headers = {name.lower(): value for name, value in stored.headers.items()} if stored.headers else {}
     method, is_wire = stored.method.upper(), stored.wire or recording.format > 1
     request = Request(method, stored.url, body, encoding, headers, is_wire, stored.extra, stored.other_headers)
-    try:
-        address = address_of(stored.url)
-    except ValueError as error:
-        raise CassetteError(f"request.url: not a URL: {error}") from None
     if encoding == "mapping":
         return [request, capture.as_form(request)]
-    if is_wire or address.scheme in ("ws", "wss"):
+    if is_wire or request.address.scheme in ("ws", "wss"):
         return [request]
     from_ogx = bool(recording.extra and "id_normalization_mapping" in recording.extra)
     return ogx.wire_requests(request, stored.endpoint, recording.response.is_streaming, from_ogx)

@@ -73,10 +73,6 @@ def request_from(stored: dict[str, Any]) -> Request:
         is_mapping, body = isinstance(body, dict), _json(body)
     readable = {name: value for name, value in headers.items() if not _is_masked(name, value)}
     request = capture.capture_request(_text(method), _text(url), readable, _content(body, "request.body"))
-    try:
-        request.address  # noqa: B018
-    except ValueError as error:
-        raise CassetteError(f"request.uri: not a URL: {error}") from None
     if is_mapping and request.encoding == "json" and "json" not in (declared := headers.get("content-type", "")):
         request = capture.as_form(request) if "urlencoded" in declared else replace(request, encoding="mapping")
     # The body is stored decoded, and may be sent with other white space.
