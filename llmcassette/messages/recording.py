@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from . import json_paths, json_text, model_output, providers
 from .providers.base import Endpoint
-from .url import Address, address_of
+from .url import Address, stored_address_of
 
 Headers = dict[str, list[str]]  # lower-case names
 Framing = Literal["sse", "ndjson", "eventstream", "websocket"]
@@ -97,7 +97,7 @@ class Request(Struct, frozen=True, gc=False):
 
     @property
     def address(self) -> Address:
-        return address_of(self.url)
+        return stored_address_of(self.url)
 
     @property
     def endpoint(self) -> str:

@@ -60,7 +60,7 @@ def is_traceable(credential: str) -> bool:
 
 def credentials_in(url: str, headers: Iterable[tuple[str, str]]) -> set[str]:
     """What a message authenticates with, so that echoes of it can be found."""
-    parts = urlsplit(url)
+    parts = urlsplit(url.replace("[", "%5B").replace("]", "%5D"))  # it would refuse the placeholder `[HOST]`
     found = {unquote(parts.password or "")}
     if parts.username and not parts.password and patterns.could_be_credential("key", parts.username):
         found.add(unquote(parts.username))
