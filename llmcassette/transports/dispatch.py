@@ -98,7 +98,7 @@ class Call:
         if call_being_sent():
             return None
         self.session = self.session or open_cassettes.current()
-        if self.session is None and not hasattr(http.client.HTTPConnection, "cassette"):  # nor within one of vcrpy's
+        if self.session is None and "cassette" not in vars(http.client.HTTPConnection):  # nor within one of vcrpy's
             self._check_outside()
         return self.session
 
