@@ -29,6 +29,10 @@ TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": SCHE
 needs_vcrpy_metadata = pytest.mark.skipif(
     "not hasattr(__import__('vcr').cassette.Cassette, 'get_metadata')", reason="this vcrpy has no metadata"
 )
+needs_vcrpy_placeholders = pytest.mark.skipif(
+    "not hasattr(__import__('vcr').VCR(), 'filter_sensitive_data')", reason="this vcrpy has no filter_sensitive_data"
+)
+needs_vcrpy_10 = pytest.mark.skipif(VCRPY < (10,), reason="this vcrpy has one cassette for all threads")
 
 
 def recent(*values, **options):

@@ -12,7 +12,7 @@ import openai
 import pytest
 import requests
 import vcr
-from helpers import KEY, PATIENCE, VCRPY, ask, python, texts, user
+from helpers import KEY, PATIENCE, VCRPY, ask, needs_vcrpy_10, python, texts, user
 
 import llmcassette
 
@@ -186,6 +186,15 @@ def test_recordings_of_forked_workers_are_not_dropped_and_their_miss_does_not_ha
 
 def text_at(url):
     return httpx.get(url).text
+
+
+@needs_vcrpy_10
+def test_force_reset_leaves_a_vcrpy_cassette_that_is_within_ours(server, tmp_path, path):
+    with llmcassette.use(path), vcr.use_cassette(str(tmp_path / "theirs.yaml")) as theirs:
+        with vcr.patch.force_reset():
+            text_at(f"{server.url}/outside")
+        text_at(f"{server.url}/inside")
+    assert [each.path for each in theirs.requests] == ["/inside"]
 
 
 def test_a_vcrpy_cassette_in_another_thread_takes_only_its_own_calls(server, tmp_path, path):

@@ -1,4 +1,4 @@
-"""Plain vcrpy in the same process. Its patches are global, so we note where each of its cassettes was opened."""
+"""Plain vcrpy in the same process. Its patches reach every thread, so we note where each cassette was opened."""
 
 import functools
 import sys
@@ -15,13 +15,22 @@ Patched = dict[tuple[Any, str], Function]
 def get_past_stubs(patched: Patched) -> None:
     """The innermost cassette decides, so a call that is ours skips vcrpy's stubs. vcrpy removes this with them."""
     for (owner, name), ours in list(patched.items()) if "vcr" in sys.modules else ():
-        stub = getattr(owner, name)
-        if stub is not ours and getattr(stub, "__globals__", {}).get("__name__", "").startswith("vcr.stubs"):
-            setattr(owner, name, functools.wraps(stub)(_either(ours, stub)))
+        stub = vars(owner).get(name, ours)
+        if stub is not ours and _is_vcrpys(stub):
+            setattr(owner, name, functools.wraps(getattr(owner, name))(_either(ours, stub, owner)))
 
 
-def _either(ours: Function, stub: Function) -> Function:
-    return lambda *args, **kwargs: (ours if open_cassettes.candidates() else stub)(*args, **kwargs)
+def _is_vcrpys(stub: Any) -> bool:
+    """A function, or since vcrpy 10 a descriptor that picks one for each thread."""
+    home: str = getattr(stub, "__globals__", {}).get("__name__", type(stub).__module__)
+    return home.startswith("vcr.")
+
+
+def _either(ours: Function, stub: Any, owner: type) -> Function:
+    def either(*args: Any, **kwargs: Any) -> Any:
+        return (ours if open_cassettes.candidates() else stub.__get__(None, owner))(*args, **kwargs)
+
+    return either
 
 
 def targets(patched: Callable[[], Patched]) -> list[Target]:
