@@ -61,6 +61,7 @@ class LiveCall:
     received: tuple[Head, bytes, Break | None] | None = None
     on_end: Callable[[], None] | None = None
     waits: Waits | None = None
+    sent: Sent | None = None  # without its body, for vcrpy's filters
 
     @property
     def is_hidden(self) -> bool:

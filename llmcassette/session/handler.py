@@ -224,7 +224,7 @@ class Session(Keeper):
             return None
         try:
             if self._filters:
-                return self._filters.request(*sent.parts)
+                return self._filters.request(sent)
             return capture.capture_request(*sent.parts, self._playlist.expected)
         except Exception as error:  # an SDK would report it as a connection error
             self._raise(error)
@@ -278,7 +278,7 @@ class Session(Keeper):
                 self._spend()
                 self.calls_made += 1
                 replay.to_verify = LiveCall(
-                    request, self._credentials(sent), verifies=self._in_form_of(request, recording)
+                    request, self._credentials(sent), verifies=self._in_form_of(request, recording), sent=sent
                 )
         return replay
 
@@ -301,7 +301,7 @@ class Session(Keeper):
         return self._from_server(sent, request) if self.may_record else self._no_recording(sent, request)
 
     def _from_server(self, sent: Sent, request: Request) -> LiveCall:
-        self._live(sent, call := LiveCall(request, self._credentials(sent)))
+        self._live(sent, call := LiveCall(request, self._credentials(sent), sent=sent._replace(content=b"")))
         self.recorder.calls.start(call)
         return call
 

@@ -72,7 +72,7 @@ class Recorder:
         if options.timing is not None and call.waits:
             delays = delays_of(call.waits, capture.grouped(head.headers), sent, response)
         if self._filters:
-            filtered = self._filters.recording(request, head.status, head.reason, headers, content, error)
+            filtered = self._filters.recording(call, head, headers, content, error)
             if filtered is None:
                 return None
             if self._loaded.recordings:
