@@ -20,7 +20,7 @@ from .scrub.scrubber import Scrubber, credentials_in, without_keys
 from .scrub.secret_patterns import MARKER
 from .session import test_context
 from .session.replays import response_for
-from .session.vcrpy_filters import from_vcr, to_vcr
+from .session.vcrpy_filters import borrowed_paths, fields_of, from_vcr, to_vcr
 from .storage.formats import detect, vcrpy_format, writer
 from .storage.location import Location, locate
 
@@ -134,7 +134,7 @@ class Persister:
         snapshot = location.read()
         recordings = self._loaded[location.path] = list(snapshot.recordings)
         # pytest-recording's marker names more cassettes to read.
-        others = [locate(path) for path in getattr(self._previous, "extra_paths", ())]
+        others = [locate(path) for path in borrowed_paths(self._previous)]
         borrowed = [each for other in others if other != location for each in other.read().recordings]
         if not snapshot.exists and not borrowed:
             raise CassetteNotFoundError
@@ -204,11 +204,11 @@ def llmcassette_method(live: Any, stored: Any) -> bool:
 
 def llmcassette(live: Any, stored: Any) -> None:
     """The matcher. vcrpy shows it under this name."""
-    (new_key, new), (old_key, old) = (_key_and_request(each._to_dict()) for each in (live, stored))
+    (new_key, new), (old_key, old) = (_key_and_request(fields_of(each)) for each in (live, stored))
     if isinstance(stored.method, _Method) and not isinstance(live.method, _Method):
         matches = _answers(stored.method, new, new_key, old_key)
         if not matches and stored.method.recording.format == 1:
-            keys = _format1_keys(live._to_dict(), old)
+            keys = _format1_keys(fields_of(live), old)
             matches = request_key.without_headers(old_key) in map(request_key.without_headers, keys)
     else:
         matches = new_key == old_key and (new.llm_endpoint is not None or new.address.site == old.address.site)

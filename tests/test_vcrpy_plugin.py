@@ -7,7 +7,7 @@ import openai
 import pytest
 import vcr
 from fake import COOKIE
-from helpers import KEY, ask, needs_vcrpy_metadata, shared, stored, texts
+from helpers import KEY, VCRPY, ask, needs_vcrpy_metadata, needs_vcrpy_placeholders, shared, stored, texts
 from vcr.errors import CannotOverwriteExistingCassetteException
 from vcr.persisters.filesystem import FilesystemPersister
 
@@ -97,3 +97,40 @@ def test_a_cassette_with_metadata_replays_and_keeps_it_under_any_vcrpy(server, m
     with my_vcr.use_cassette(path, record_mode="new_episodes"):
         assert [httpx.get(f"{server.url}/{name}").text for name in ("old", "new")] == ["stored", "GET /new "]
     assert [each.get("metadata") for each in stored(path)] == [{"seed": 7}, None]
+
+
+@needs_vcrpy_placeholders
+@pytest.mark.filterwarnings("error:llmcassette")
+@pytest.mark.parametrize("part", ["host", "port", "base", "bracketed host"])
+def test_a_placeholder_in_the_url_replays_and_converts_both_ways(server, client, my_vcr, tmp_path, part):
+    if part == "bracketed host" and VCRPY < (10,):
+        pytest.skip("this vcrpy refuses such a URL")
+    value = {"port": server.url.rpartition(":")[2], "base": server.url}.get(part, "127.0.0.1")
+    placeholder = "[PART]" if part == "bracketed host" else "<PART>"
+
+    def call(opener, name, mode):
+        with opener(str(tmp_path / name), record_mode=mode, filter_sensitive_data=[(placeholder, value)]):
+            assert (ask(client, "a"), httpx.get(f"{server.url}/x").text) == ("echo: a", "GET /x ")
+
+    call(my_vcr.use_cassette, "ours.json", "once")
+    call(vcr.use_cassette, "theirs.yaml", "once")
+    llmcassette.convert(tmp_path / "theirs.yaml", tmp_path / "converted.json")
+    llmcassette.convert(tmp_path / "ours.json", tmp_path / "back.yaml", to="vcrpy")
+    for name in ("ours.json", "theirs.yaml", "converted.json"):
+        call(my_vcr.use_cassette, name, "none")
+        call(llmcassette.use, name, "none")
+    call(vcr.use_cassette, "back.yaml", "none")
+    assert len(server.seen) == 4 and server.url not in (tmp_path / "ours.json").read_text()
+
+
+def test_a_vcrpy_without_a_private_name_is_refused(server, my_vcr, path, monkeypatch):
+    with llmcassette.use(path):
+        httpx.get(f"{server.url}/x")
+    monkeypatch.delattr(vcr.request.Request, "_to_dict")
+    for cassette in (
+        my_vcr.use_cassette(path, record_mode="new_episodes"),
+        llmcassette.use(path, filter_headers=["a"]),
+    ):
+        with pytest.raises(llmcassette.CassetteError, match=r"Request\._to_dict"), cassette:
+            httpx.get(f"{server.url}/x")
+    assert len(server.seen) == 1

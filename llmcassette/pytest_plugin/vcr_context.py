@@ -3,8 +3,8 @@
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
-from functools import cache
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
 from itertools import islice
 from typing import Any
 from unittest import mock
@@ -15,6 +15,7 @@ from vcr.stubs import VCRConnection
 
 from ..errors import CassetteError
 from ..session import test_context
+from ..session.vcr_suite import private_names
 from ..session.vcr_suite.cassette import SuiteCassette
 from ..session.vcr_suite.suite_session import SuiteSession
 from ..transports import open_cassettes
@@ -27,6 +28,7 @@ _OWNERS = (*_APPLICATIONS, "Client", "AsyncClient")
 
 def context_class(on_changed_body: Callable[[dict[str, str]], None], to_rewrite: set[str]) -> type:
     """A class, since vcrpy makes another of its kind for each call of a decorated function."""
+    private_names.check()
     owners: dict[str, str] = {}  # for each file of ours, the suite's path that it stands for
 
     class Context(CassetteContextDecorator):  # type: ignore[misc]
@@ -53,6 +55,8 @@ def context_class(on_changed_body: Callable[[dict[str, str]], None], to_rewrite:
 
             with ExitStack() as stack:
                 _intercept(session, stack)
+                # vcrpy puts the patchers in place, since it knows how its threads share them.
+                stack.enter_context(contextmanager(self._patch_generator)(cassette))
                 stack.push(forget_if_failed)
                 self._open = stack.pop_all()
             return cassette
@@ -72,26 +76,20 @@ def _cassette_class(given: type) -> Any:
 
 
 def _intercept(session: SuiteSession, stack: ExitStack) -> None:
-    builder = vcr.patch.CassettePatcherBuilder(session.cassette)
     if getattr(session.cassette, "skip_patchers", ()):  # our patches cannot be left off for one library
         stack.push(lambda kind, *_: session.close(succeeded=not kind))
         stack.enter_context(open_cassettes.within_vcrpy())
-        patchers = builder.build()
     else:
         stack.enter_context(Block(session, ambient=True))
-        patchers = _patchers_beside_ours(builder, session)
-    for patcher in patchers:
-        stack.enter_context(patcher)
+        session.cassette.patchers = partial(_patchers_beside_ours, session)
 
 
-def _patchers_beside_ours(builder: Any, session: SuiteSession) -> Iterator[Any]:
+def _patchers_beside_ours(session: SuiteSession, builder: Any) -> Iterator[Any]:
     """So that the same calls reach the cassette as on this release of vcrpy."""
     # A stub for a connection class is not needed: we patch the methods that it inherits.
     custom = [each for each in session.cassette.custom_patches if VCRConnection not in getattr(each[2], "__mro__", ())]
     yield from builder._build_patchers_from_mock_triples(custom)
-    # A suite leaves its cassette for a moment with `force_reset`, which enters these.
-    resets = vcr.patch.reset_patchers
-    yield mock.patch.object(vcr.patch, "reset_patchers", lambda: [*resets(), mock.patch.object(session, "mode", "off")])
+    yield _following_force_reset(session)
     for name in ("httpx", "httpx2"):
         if patchers := getattr(builder, f"_{name}", None):
             wanted = (each for each in patchers() if each.getter().__name__ in _OWNERS)
@@ -102,6 +100,26 @@ def _patchers_beside_ours(builder: Any, session: SuiteSession) -> Iterator[Any]:
         elif transport := getattr(sys.modules.get(name), "MockTransport", None):  # vcrpy 8.0 and 8.1 patch httpcore
             for method in ("handle_request", "handle_async_request"):
                 yield mock.patch.object(transport, method, _passing(session, getattr(transport, method)))
+
+
+def _following_force_reset(session: SuiteSession) -> Any:
+    """With it, a suite leaves its cassette for a moment: in one thread since vcrpy 10, and in all before that."""
+    if below := getattr(vcr.patch, "reset_connections", None):
+        return mock.patch.object(vcr.patch, "reset_connections", partial(_reset_in_this_thread, below))
+    resets = vcr.patch.reset_patchers
+    return mock.patch.object(
+        vcr.patch, "reset_patchers", lambda: [*resets(), mock.patch.object(session, "mode", "off")]
+    )
+
+
+@contextmanager
+def _reset_in_this_thread(below: Any, *, transports: bool = False) -> Iterator[None]:
+    """Without `transports`, it is one of vcrpy's stubs that asks."""
+    with below(transports=transports), ExitStack() as stack:
+        for session in open_cassettes.all_open():
+            if transports and isinstance(session, SuiteSession):
+                stack.enter_context(session.left_by_this_thread())
+        yield
 
 
 def _passing(session: SuiteSession, below: Any) -> Any:

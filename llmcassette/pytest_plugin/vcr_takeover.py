@@ -3,6 +3,7 @@
 It waits for the suite to import vcrpy: doing so earlier is an error under `filterwarnings = error`.
 """
 
+import importlib.util
 import os
 from collections.abc import Callable
 from functools import cached_property
@@ -12,6 +13,8 @@ from typing import Any
 import pytest
 import wrapt
 
+from ..session.vcrpy_filters import unsupported
+
 
 class Takeover:
     def __init__(self, on_changed_body: Callable[[dict[str, str]], None]) -> None:
@@ -19,6 +22,7 @@ class Takeover:
         self._to_rewrite: set[str] = set()
         self._patches: pytest.MonkeyPatch | None = pytest.MonkeyPatch()
         wrapt.register_post_import_hook(self._take_contexts, "vcr.cassette")
+        wrapt.register_post_import_hook(self._check_recording, "pytest_recording")
         wrapt.register_post_import_hook(self._keep_files, "pytest_recording._vcr")
 
     def undo(self) -> None:
@@ -39,12 +43,28 @@ class Takeover:
         def use(cls: type, /, **options: Any) -> Any:
             return self._context.from_args(cls, **options)
 
+        builder = importlib.import_module("vcr.patch").CassettePatcherBuilder
+        build_all = builder.build
+
+        def build(builder: Any) -> Any:
+            return (getattr(builder._cassette, "patchers", None) or build_all)(builder)
+
         if self._patches:
+            self._patches.setattr(builder, "build", build)
             self._patches.setattr(module.Cassette, "use_arg_getter", classmethod(use_arg_getter))
             self._patches.setattr(module.Cassette, "use", classmethod(use))
+
+    def _check_recording(self, _: ModuleType) -> None:
+        if self._patches and not importlib.util.find_spec("pytest_recording._vcr"):
+            raise pytest.UsageError(unsupported("pytest-recording", "pytest_recording._vcr"))
 
     def _keep_files(self, module: ModuleType) -> None:
         """For `--record-mode=rewrite`, pytest-recording deletes the file, and then asks for `new_episodes`."""
         if self._patches:
+            called = getattr(getattr(getattr(module, "use_cassette", None), "__code__", None), "co_names", ())
+            if not {"os", "remove"} <= set(called):  # an error would stop one test, and the next would lose its file
+                pytest.exit(
+                    str(unsupported("pytest-recording", "os.remove in use_cassette")), pytest.ExitCode.USAGE_ERROR
+                )
             noting = {"remove": lambda path: self._to_rewrite.add(os.path.abspath(path))}
             self._patches.setattr(module, "os", SimpleNamespace(**vars(os) | noting))

@@ -8,6 +8,9 @@ from urllib.parse import quote, quote_plus
 
 import httpx
 import pytest
+import requests
+import vcr
+from fake import Reply
 from helpers import KEY, ask, record, round_trip, stored, texts
 
 import llmcassette
@@ -133,3 +136,50 @@ def test_a_key_that_is_filtered_replays_beside_another_secret(server, client, pa
     for _ in range(2):
         record(client, path, f"{KEY} {KEY[:-1]}x", filter_sensitive_data=[("<KEY>", KEY)])
     assert texts(path) == ["echo: <KEY> llmcassette-redacted"] and len(server.seen) == 1
+
+
+@pytest.mark.parametrize("library", [httpx, requests])
+def test_hooks_get_header_names_as_on_vcrpy(server, tmp_path, library):
+    server.routes["/x"] = Reply(b"ok", headers={"X-Served-FOR": "someone"})
+    seen = []
+
+    def before_request(request):
+        seen[-1].update(name for name in request.headers if name.lower() == "x-team")
+        return request
+
+    def before_response(response):
+        assert type(response["headers"]) is dict
+        seen[-1].update(name for name in response["headers"] if name.lower() == "x-served-for")
+        return response
+
+    hooks = {"before_record_request": before_request, "before_record_response": before_response}
+    for opener, name in ((vcr.use_cassette, "a.yaml"), (llmcassette.use, "b.json")):
+        seen.append(set())
+        with opener(str(tmp_path / name), **hooks):
+            library.get(f"{server.url}/x", headers={"X-Team": "red"} if library is requests else {})
+    assert seen[0] and seen[0] == seen[1]
+
+
+def test_a_function_finds_its_sensitive_value_in_any_header(server, path):
+    server.routes["/x"] = Reply(b"Ann Archer of Quillon", headers={"X-Served-For": "Quillon"})
+    values = [
+        ("<USER>", lambda request, _: request.headers.get("X-User")),
+        ("<FIRM>", lambda _, response: response["headers"]["X-Served-For"][0]),
+    ]
+    for _ in range(2):
+        with llmcassette.use(path, filter_sensitive_data=values, keep_headers=["x-served-for"]):
+            requests.get(f"{server.url}/x", headers={"X-User": "Ann Archer"})
+    assert texts(path) == ["<USER> of <FIRM>"] and len(server.seen) == 1
+
+
+@pytest.mark.parametrize("placeholder", ["<PART>", "PART", "[PART]"])
+@pytest.mark.parametrize("part", [r"127\.0\.0\.1", r"\d+$", r"127.*", r".*1(?=:)", ".*"])
+def test_a_placeholder_may_stand_for_the_start_of_a_url(server, client, path, part, placeholder):
+    value = re.search(part, server.url)[0]
+    options = {"filter_sensitive_data": [(placeholder, value)]}
+    round_trip(server, path, lambda: [ask(client, "a"), httpx.get(f"{server.url}/x").text], **options)
+    assert [each["request"]["url"] for each in stored(path)] == [
+        server.url.replace(value, placeholder) + end for end in ("/v1/chat/completions", "/x")
+    ]
+    with pytest.raises(CassetteMiss):
+        record(client, path, "b", **options)

@@ -4,6 +4,7 @@ import copy
 import itertools
 import os
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import vcr.cassette
@@ -15,7 +16,7 @@ from ...messages.recording import Break, Recording
 from ...scrub.block_secrets import BlockSecrets
 from ...storage.formats import vcrpy_format
 from ...storage.snapshot import Snapshot
-from ..vcrpy_filters import from_vcr, to_vcr
+from ..vcrpy_filters import borrowed_paths, from_vcr, given_stored, to_vcr
 from . import files
 from .files import Interaction
 from .header_matchers import adapted, with_headers_like
@@ -32,6 +33,7 @@ class Origin(NamedTuple):
 
 class SuiteCassette(vcr.cassette.Cassette):  # type: ignore[misc]
     secrets: BlockSecrets  # its session's
+    patchers: Callable[[Any], Iterator[Any]] | None = None  # from vcrpy's builder, those to use in place of all
     _persister: Any
     rewound: bool
     dirty: bool
@@ -44,14 +46,17 @@ class SuiteCassette(vcr.cassette.Cassette):  # type: ignore[misc]
         self.next_order = itertools.count(1).__next__
         self.location, self._snapshot = files.ours_beside(os.fspath(self._path))
         self._saved, self._starts_anew = self._snapshot.recordings, starts_anew
-        self._unfiltered: list[Any] = []  # the live requests, whose credentials an answer may quote
+        self._unfiltered: dict[int, Any] = {}  # by their id, the live requests, whose credentials an answer may quote
         self._from_our_files: dict[int, Any] = {}  # requests, by their id
         self._match_on: Any = [adapted(each, lambda one: id(one) in self._from_our_files) for each in self._match_on]
         # After `llmcassette.register`, the persister is ours, and reads and writes our files already.
         self._is_registered = type(self._persister).__module__.startswith("llmcassette.")
 
     def origin(self, position: int) -> Origin:
-        return self.origins.get(position) or Origin()
+        """What we have neither read nor recorded is new: the suite or one of vcrpy's stubs has added it."""
+        if position not in self.origins:
+            self.origins[position] = Origin(order=self.next_order())
+        return self.origins[position]
 
     def source_path(self) -> str:
         return self.location.path if self._snapshot.exists else os.path.abspath(self._path)
@@ -59,10 +64,10 @@ class SuiteCassette(vcr.cassette.Cassette):  # type: ignore[misc]
     def _load(self) -> None:
         if self._is_registered:
             super()._load()
-            self.origins.clear()
+            self.origins = dict.fromkeys(range(len(self.data)), Origin())
             return
         persister = self._persister
-        borrowed = dict.fromkeys(getattr(persister, "extra_paths", ()))
+        borrowed = dict.fromkeys(borrowed_paths(persister))
         borrowed.pop(self._path, None)
         alone = copy.copy(persister) if borrowed else persister
         if borrowed:
@@ -77,42 +82,45 @@ class SuiteCassette(vcr.cassette.Cassette):  # type: ignore[misc]
 
     def _read(self, path: Any, ours: Snapshot, persister: Any, *, is_borrowed: bool) -> Any:
         """Returns the file's metadata."""
-        found: list[tuple[Any, Any, Recording | None]]
         if ours.exists:
-            usable = [each for each in ours.recordings if each.request.url and each.response.status]
-            found = [(to_vcr(each.request), vcrpy_format.response_to(each.response), each) for each in usable]
-            metadata = copy.deepcopy(vcrpy_format.metadata_of([*ours.recordings]))
-        else:
-            try:
-                requests, responses, *rest = persister.load_cassette(path, serializer=self._serializer)
-            except (CassetteNotFoundError, CassetteDecodeError):
-                return None
-            found = [(request, response, None) for request, response in zip(requests, responses, strict=False)]
-            metadata = next(iter(rest), None)
+            self.rewound = True
+            for each in ours.recordings:
+                if each.request.url and each.response.status:
+                    given_stored(partial(self._load_one, Origin(each, is_borrowed, 0, each.response.error)), each)
+            return copy.deepcopy(vcrpy_format.metadata_of([*ours.recordings]))
+        try:
+            requests, responses, *rest = persister.load_cassette(path, serializer=self._serializer)
+        except (CassetteNotFoundError, CassetteDecodeError):
+            return None
         self.rewound = True
-        # One at a time, since the suite's hooks may drop or replace any of them.
-        for request, response, recording in found:
-            self._persister = _Holder(request, response, Origin(recording, is_borrowed, 0, _error_of(recording)))
-            super()._load()
-        return metadata
+        for request, response in zip(requests, responses, strict=False):
+            self._load_one(Origin(is_borrowed=is_borrowed), request, response)
+        return next(iter(rest), None)
+
+    def _load_one(self, origin: Origin, request: Any, response: Any) -> None:
+        """One at a time, since the suite's hooks may drop or replace any of them."""
+        start, self._persister = len(self.data), _Holder(request, response)
+        super()._load()
+        for position, (stored, answer) in enumerate(self.data[start:], start):
+            self.origins[position] = origin
+            if origin.recording:
+                self._from_our_files[id(stored)] = stored
+                if "headers" in answer:  # a hook that sets `Content-Type` means to replace our `content-type`
+                    answer["headers"] = dict(CaseInsensitiveDict(answer["headers"]))
 
     def append(self, request: Any, response: Any, origin: Origin | None = None) -> None:
-        if isinstance(self._persister, _Holder):
-            origin = self._persister.origin
-        elif not origin:  # from the suite itself, or from one of vcrpy's stubs
-            origin = Origin(order=self.next_order())
-        if origin.order:
-            self._unfiltered.append(request)
+        if not isinstance(self._persister, _Holder):
+            self._unfiltered[id(request)] = request
         position = len(self.data)
-        # Hooks name headers in the case that vcrpy gave them, which differs between its clients and releases.
-        is_recased = origin.recording or origin.order
-        super().append(request, _with_headers_as(CaseInsensitiveDict, response) if is_recased else response)
-        if len(self.data) > position:
+        super().append(request, response)
+        if origin and len(self.data) > position:
             self.origins[position] = origin
-            if is_recased:
-                self.data[position] = self.data[position][0], _with_headers_as(dict, self.data[position][1])
-            if origin.recording:
-                self._from_our_files[id(self.data[position][0])] = self.data[position][0]
+
+    def can_play_response_for(self, request: Any) -> Any:
+        """Each of vcrpy's stubs asks this before it goes live, but not each hands that request to `append`."""
+        if not (can_play := super().can_play_response_for(request)):
+            self._unfiltered[id(request)] = request
+        return can_play
 
     def credentials(self, request: Any) -> set[str]:
         return self.secrets.credentials(request.uri, _joined_headers(request))
@@ -170,7 +178,7 @@ class SuiteCassette(vcr.cassette.Cassette):  # type: ignore[misc]
             return
         gone = {id(self.origin(at).recording) for at in dropped}
         after = [] if self._starts_anew else [each for each in self._snapshot.recordings if id(each) not in gone]
-        credentials = {each for request in self._unfiltered for each in self.credentials(request)}
+        credentials = {each for request in [*self._unfiltered.values()] for each in self.credentials(request)}
         for position in (*old, *new):
             if position not in dropped and not self.origin(position).recording:
                 after += self._recordings(position, credentials)
@@ -198,7 +206,6 @@ class _Holder(NamedTuple):
 
     request: Any
     response: Any
-    origin: Origin
 
     def load_cassette(self, *_: Any, **__: Any) -> tuple[list[Any], list[Any]]:
         return [self.request], [self.response]
@@ -206,11 +213,3 @@ class _Holder(NamedTuple):
 
 def _joined_headers(request: Any) -> dict[str, str]:
     return {name: ", ".join(values) for name, values in vcrpy_format.headers_from(request.headers).items()}
-
-
-def _error_of(recording: Recording | None) -> Break | None:
-    return recording.response.error if recording else None
-
-
-def _with_headers_as(kind: type, response: Any) -> Any:
-    return {**response, "headers": kind(response["headers"])} if "headers" in response else response

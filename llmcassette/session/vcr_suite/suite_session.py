@@ -1,7 +1,8 @@
 """A session whose requests fare as they would on vcrpy."""
 
-from collections.abc import Callable
-from contextlib import suppress
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from msgspec import Raw
@@ -46,15 +47,29 @@ class SuiteSession(Session):
         self.watch.options, self.watch.allows_models = options_from(suite), True
         self.cassette, self._on_changed_body = cassette, on_changed_body
         self.saves = mode != "off"
-        self._in_flight: dict[LiveCall, tuple[Any, int]] = {}
+        self._in_flight: dict[LiveCall, tuple[Sent, Any, int]] = {}
+        self._threads_outside: list[threading.Thread] = []
         self.passing: dict[int, object] = {}  # by their id, the headers of requests that vcrpy would not have seen
         self._listed: dict[int, Recording] = {}
         cassette.on_play, cassette.secrets = self._played, self.recorder.secrets
+
+    @contextmanager
+    def left_by_this_thread(self) -> Iterator[None]:
+        self._threads_outside.append(thread := threading.current_thread())
+        try:
+            yield
+        finally:
+            self._threads_outside.remove(thread)
+
+    def _is_left(self) -> bool:
+        return threading.current_thread() in self._threads_outside
 
     def _as_vcrpy(self, sent: Sent, request: Request) -> Answer:
         """A miss is vcrpy's exception, and the suite may catch it."""
         if self.passing.pop(id(sent.headers), None) is not None:
             return Unrecorded(is_vetted=True)
+        if self._is_left():
+            return self._while_off(sent)
         cassette = self.cassette
         asked = translation.request_of(sent, cassette)
         if cassette.can_play_response_for(asked):
@@ -69,7 +84,7 @@ class SuiteSession(Session):
             raise CannotOverwriteExistingCassetteException(cassette=cassette, failed_request=asked)
         self._live(sent, call := LiveCall(request, set()))
         asked.method, asked.uri = sent.method, sent.url
-        self._in_flight[call] = asked, cassette.next_order()
+        self._in_flight[call] = sent, asked, cassette.next_order()
         return call
 
     def _played(self, asked: Any, position: int) -> None:
@@ -80,9 +95,9 @@ class SuiteSession(Session):
 
     def finish(self, call: LiveCall, head: Head, content: bytes, error: Break | None) -> None:
         with self._lock:
-            asked, order = self._in_flight.pop(call)
+            sent, asked, order = self._in_flight.pop(call)
             try:
-                response = translation.response_of(head, content, partial=error is not None)
+                response = translation.response_of(sent, head, content, partial=error is not None)
                 self.cassette.append(asked, response, Origin(order=order, error=error))
             except Exception as problem:  # within a client's read, an SDK would retry, and pay again
                 self.failures.append(problem)
@@ -91,7 +106,7 @@ class SuiteSession(Session):
         """The suite gets its client's exception, and as on vcrpy nothing is stored."""
 
     def connects_at_once(self, url: str) -> bool | None:
-        return False if self.mode == "off" else None
+        return False if self.mode == "off" or self._is_left() else None
 
     def _save(self, succeeded: bool | None) -> None:
         if self.saves and not self.is_inherited:
@@ -100,7 +115,7 @@ class SuiteSession(Session):
 
     def close(self, *, succeeded: bool) -> None:
         with self._lock:
-            origins = self.cassette.origins.values()
+            origins = map(self.cassette.origin, range(len(self.cassette.data)))
             self.recorder.calls.recorded = sum(each.order > 0 for each in origins) if self.saves else 0
             self.calls_made = max(self.calls_made, self.recorder.calls.recorded)
         super().close(succeeded=succeeded)

@@ -13,8 +13,9 @@ from ...errors import CassetteError
 from ...messages import capture
 from ...messages.codecs.compression import decompress
 from ...messages.codecs.payload import encode_text
-from ...messages.recording import Break, Headers, Response
+from ...messages.recording import Break, Response
 from ...messages.render import REASONS, HeaderList
+from .. import vcrpy_filters
 from ..answers import Head, Replay, Sent
 from .header_matchers import may_read_headers
 
@@ -32,11 +33,11 @@ class _Request(Request):  # type: ignore[misc]
 
 def request_of(sent: Sent, cassette: Any) -> Any:
     """Each stub has its own habits, which a recorded request to the same path gives away."""
-    is_httpx = hasattr(sent.headers, "multi_items")
-    spelled = {name.lower(): name for name in sent.given.header_names}
-    headers = {spelled.get(name, name): value for name, value in sent.headers.items()}
+    is_httpx, headers = vcrpy_filters.is_httpx(sent), vcrpy_filters.headers_of(sent)
     request = _Request(sent.method, sent.url, sent.content or (b"" if is_httpx else None), headers)
-    late_type = ["content-type"] if _is_aiohttp(sent) and "content-type" not in spelled else []
+    late_type = (
+        ["content-type"] if _is_aiohttp(sent) and "content-type" not in map(str.lower, sent.given.header_names) else []
+    )
     if sent.given.is_structured and sent.content and isinstance(value := _unencoded(sent.content, {}), dict | list):
         request.body = value
         request.headers = {name: each for name, each in headers.items() if name.lower() not in late_type}
@@ -75,13 +76,9 @@ def _unencoded(content: bytes, recorded: Any) -> Any:
     return None
 
 
-def response_of(head: Head, content: bytes, *, partial: bool) -> dict[str, Any]:
+def response_of(sent: Sent, head: Head, content: bytes, *, partial: bool) -> dict[str, Any]:
     plain, content = capture.plain_body(capture.grouped(head.headers), content, partial=partial)
-    headers: Headers = {}
-    for name, value in head.headers:
-        if name.lower() in plain:
-            headers.setdefault(str(name), []).append(value)
-    return {"status": {"code": head.status, "message": head.reason}, "headers": headers, "body": {"string": content}}
+    return vcrpy_filters.live_response(sent, head, plain, content)
 
 
 def status_of(response: Any) -> int:
