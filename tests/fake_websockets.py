@@ -32,6 +32,7 @@ class FakeSockets:
     def _handle(self, connection):
         self.connections, self.headers, path = self.connections + 1, connection.request.headers, connection.request.path
         api = realtime if "realtime" in path else responses if "responses" in path else live if "Bidi" in path else echo
+        api = openai_live if "/live/sessions" in path else live_interaction if "/interactions/" in path else api
 
         def messages():
             for message in connection:
@@ -76,6 +77,29 @@ def realtime(connection, messages):
             send("input_audio_buffer.committed", item_id=new_id("item"))
         elif event["type"] != "input_audio_buffer.append":
             send("error", error={"message": "unknown event", "event_id": event.get("event_id")})
+
+
+def openai_live(connection, messages):
+    def send(kind, **fields):
+        connection.send(json.dumps({"type": kind, "event_id": new_id("event"), **fields}))
+
+    for event in map(json.loads, messages):
+        if event["type"] == "session.start":
+            send("session.started", session={"id": "live_0123456789abcdef"}, client_event_id=event["event_id"])
+        elif event["type"] == "response.create":
+            for word in "Good ", "day":
+                send("session.output_transcript.delta", delta=word)
+            response = {"id": new_id("resp"), "usage": {"input_tokens": 7, "output_tokens": 3}}
+            send("response.event", event={"type": "response.completed", "response": response})
+
+
+def live_interaction(connection, messages):
+    for event in map(json.loads, messages):
+        if event["event_type"] == "input":
+            delta = {"type": "text", "text": f"echo: {event['content'][0]['text']}"}
+            connection.send(json.dumps({"event_type": "step.delta", "index": 0, "delta": delta}))
+            whole = {"id": "i", "status": "completed", "usage": {"total_input_tokens": 7, "total_output_tokens": 3}}
+            connection.send(json.dumps({"event_type": "interaction.completed", "interaction": whole}))
 
 
 def responses(connection, messages):

@@ -76,7 +76,10 @@ def preview(endpoint: Endpoint, documents: Iterable[Any]) -> str:
 def usage(endpoint: Endpoint, documents: Iterable[Any]) -> Usage:
     """Streams report running totals, so of each kind of token the last count is the whole."""
     chunks = [chunk for each in documents for chunk in (each if isinstance(each, list) else [each])][::-1]
-    return Usage(_total(chunks, endpoint.input_tokens), _total(chunks, endpoint.output_tokens))
+    aside = next(filter(None, map(endpoint.side_usage, chunks)), [])
+    groups = [chunks, *([each] for each in aside)]
+    counts = (Usage(_total(group, endpoint.input_tokens), _total(group, endpoint.output_tokens)) for group in groups)
+    return sum(counts, Usage())
 
 
 def _total(chunks: list[Any], paths: tuple[str, ...]) -> int:

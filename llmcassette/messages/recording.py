@@ -89,11 +89,15 @@ class Request(Struct, frozen=True, gc=False):
         address = self.address
         if (endpoint := address.endpoint) is None or endpoint.socket or providers.is_model_host(address.host):
             return endpoint
+        return endpoint if self.has_fields(endpoint.request_marks) else None
+
+    def has_fields(self, marks: tuple[str, ...]) -> bool:
+        """Whether its body has all the top-level fields of one of the marks, such as "model messages"."""
         body = self.body if self.encoding in ("json", "mapping", "multipart") else None
         if self.encoding == "multipart":
             body = {part.get("name"): part for part in body or ()}
         fields = body.keys() if isinstance(body, dict) else set()
-        return endpoint if any(fields >= {*mark.split()} for mark in endpoint.request_marks) else None
+        return any(fields >= {*mark.split()} for mark in marks)
 
     @property
     def address(self) -> Address:

@@ -16,9 +16,10 @@ from ..display import frame_miss
 from ..matching.replay_queue import Playlist
 from ..matching.sent_frames import FrameMatcher, Message, as_request, continues, is_alike, socket_of
 from ..messages import json_paths, json_text, model_output
+from ..messages.call_kinds import kind_of
 from ..messages.codecs import frames
-from ..messages.recording import Break, Payload, Recording, Response
-from ..messages.url import address_of
+from ..messages.providers.base import CallKind
+from ..messages.recording import Break, Payload, Recording, Request, Response
 from .answers import Head, LiveCall, Sent
 from .handler import Session
 
@@ -30,9 +31,8 @@ def is_recorded(session: Session, url: str, agent: str = "") -> bool:
     """Whether the cassette takes the WebSocket at this URL. `agent` names its client."""
     if session.mode == "off" or not session.takes_websockets or session.options.ignores_url(url):
         return False
-    address = address_of(url)
-    socket = address.endpoint and address.endpoint.socket
-    return session.options.record_websockets or bool(socket and socket.confirms(f"{url} {agent}"))
+    handshake = Request("GET", url, headers={"user-agent": agent})
+    return session.options.record_websockets or kind_of(handshake) is CallKind.MODEL_SOCKET
 
 
 class Diverged(Exception):
@@ -83,7 +83,8 @@ class _Cursor:
         return message.audio == b"" and self._last is not None and continues(self._last, message)
 
     def _with_event_ids(self, frame: Payload) -> Payload:
-        return _renamed(frame, self._event_ids) if self._event_ids and b'"error"' in bytes(frame.json) else frame
+        may_quote = self._event_ids and any(sign in bytes(frame.json) for sign in (b'"error"', b'_event_id"'))
+        return _renamed(frame, self._event_ids) if may_quote else frame
 
     def take(self, sent: Message) -> bool:
         """Moves past this message, if it is what comes next."""

@@ -7,6 +7,7 @@ from itertools import islice
 
 from ..matching.request_key import Key
 from ..messages import both_forms, scripted
+from ..messages.call_kinds import kind_of
 from ..messages.providers.forms import Inexpressible
 from ..messages.recording import Recording, Request, Response
 from ..messages.scripted import Checked, Disconnect, Fixed
@@ -14,7 +15,6 @@ from .answers import Answer, LiveCall, Replay, Sent
 from .call_log import as_received, as_sent
 from .replays import replay_of
 from .reporting import Reporter
-from .verification import is_model_call
 
 
 class Stage:
@@ -71,7 +71,7 @@ class Faults:
         self._owed: dict[Key, Recording] = {}
 
     def __call__(self, sent: Sent, request: Request) -> Answer | None:
-        if not is_model_call(asked := as_sent(sent)):
+        if not kind_of(asked := as_sent(sent)).asks_model:
             return None
         self._count += 1
         if (given := self._waiting.pop(self._count, None)) is None:

@@ -11,7 +11,9 @@ from ..display.miss_message import explanation
 from ..errors import CassetteError, CassetteMiss
 from ..matching.replay_queue import Playlist, index_of
 from ..messages import both_forms, capture, groups
+from ..messages.call_kinds import kind_of
 from ..messages.failures import is_transient
+from ..messages.providers.base import CallKind
 from ..messages.providers.forms import Inexpressible
 from ..messages.recording import Recording, Request
 from ..messages.url import Address
@@ -35,7 +37,7 @@ from .replays import replay_of, set_pace
 from .save_policy import SavePolicy, in_file_order
 from .test_context import TestContext
 from .vcrpy_filters import Filters
-from .verification import Verification, is_judging, is_model_call
+from .verification import UNREPEATABLE, Verification, is_judging
 
 Live = TypeVar("Live", LiveCall, Unrecorded)
 Source = Callable[[Sent, Request], Answer | None]  # gets the request as sent and as filtered
@@ -94,7 +96,7 @@ class Session(Keeper):
     def _model_servers(self) -> Iterable[Address]:
         sent = [each.request for each in self.loaded] + [call.request for call in self.recorder.calls.made]
         requests = {request.url: request for request in sent}
-        return [each.address for each in requests.values() if each.llm_endpoint]
+        return [each.address for each in requests.values() if each.llm_endpoint or kind_of(each).asks_model]
 
     def vet(self, connection: Connection) -> None:
         """For a connection that no patch of ours has made. Once closed, a cassette minds only model servers."""
@@ -213,9 +215,10 @@ class Session(Keeper):
             return [call_log.recording_of(sent, answer, self.test_id) for sent, answer in self._answered]
 
     def _while_off(self, sent: Sent) -> Answer:
-        if self._faults and (answer := self._faults(sent, capture.capture_request(*sent.parts))):
+        request = capture.capture_request(*sent.parts)
+        if self._faults and (answer := self._faults(sent, request)):
             return answer
-        self._spend()
+        self._spend(request)
         return self._live(sent, Unrecorded(is_vetted=not self.options.block_network))
 
     def _request(self, sent: Sent) -> Request | None:
@@ -232,11 +235,11 @@ class Session(Keeper):
     def _credentials(self, sent: Sent) -> set[str]:
         return self.recorder.secrets.credentials(sent.url, sent.headers)
 
-    def _for_judge(self, sent: Sent, _: Request) -> Answer | None:
+    def _for_judge(self, sent: Sent, request: Request) -> Answer | None:
         """A judge may ask a model."""
         if not is_judging.get():
             return None
-        self._spend()
+        self._spend(request)
         return self._live(sent, Unrecorded(is_vetted=True))
 
     def _from_recordings(self, sent: Sent, request: Request, *, uses_up: bool = True) -> Replay | LiveCall | None:
@@ -267,15 +270,13 @@ class Session(Keeper):
             return replay
         self.replayed.append(stored)
         is_retried = has_next and is_transient(recording.response.status)  # then it is the retry that is compared
-        if self.verification and is_model_call(request) and not is_retried:
-            if not request.llm_endpoint:
-                self.verification.note(
-                    recording, "unchecked", "this API is not known, so the call may not be safe to repeat"
-                )
+        if self.verification and (kind := kind_of(request)).asks_model and not is_retried:
+            if kind in UNREPEATABLE:
+                self.verification.note(recording, "unchecked", UNREPEATABLE[kind])
             elif refusal := placeholder_keys.refusal([sent.url, *sent.headers.values()], sent.content):
                 self.verification.note(recording, "unchecked", refusal)
             else:
-                self._spend()
+                self._spend(request)
                 self.calls_made += 1
                 replay.to_verify = LiveCall(
                     request, self._credentials(sent), verifies=self._in_form_of(request, recording)
@@ -309,11 +310,14 @@ class Session(Keeper):
         if refusal := placeholder_keys.refusal([sent.url, *sent.headers.values()], sent.content):
             self.fail(refusal)
         if isinstance(answer, LiveCall):
-            self._spend()
+            self._spend(answer.request)
         self.calls_made += 1
         return answer
 
-    def _spend(self) -> None:
+    def _spend(self, request: Request) -> None:
+        """A budget counts all that may cost money, and so also the calls to a service that is not known."""
+        if kind_of(request) is CallKind.HOUSEKEEPING:
+            return
         self._spent += 1
         if self.options.max_calls is not None and self._spent > self.options.max_calls:
             self.fail(f"this live call would pass the budget of max_calls={self.options.max_calls}.")

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
 from ..messages import providers, scripted
+from ..messages.call_kinds import kind_of
 from ..messages.recording import Recording, Request, changed
 from ..messages.scripted import Checked, Fixed, Reply
 from ..storage.location import Location
@@ -15,7 +16,6 @@ from .faults import Stage, events_before_break
 from .handler import Session
 from .options import Options
 from .test_context import TestContext
-from .verification import is_model_call
 
 NAME = "<script>"
 
@@ -38,10 +38,10 @@ class ScriptSession(Session):
     def _request(self, sent: Sent) -> Request | None:
         """A suite's filters and ignored hosts let no model call out."""
         request = as_sent(sent)
-        return request if is_model_call(request) else super()._request(sent)
+        return request if kind_of(request).asks_model else super()._request(sent)
 
     def _from_script(self, sent: Sent, request: Request) -> Replay:
-        if not is_model_call(request):
+        if not kind_of(request).asks_model:
             self.fail(
                 f"a script answers only calls to a model, and {request.method} {request.endpoint} at "
                 f"{request.address.host} is none. To let it go live, add its host to ignore_hosts."

@@ -8,18 +8,16 @@ from typing import Any
 
 from ..display.verdict import verdict
 from ..errors import CassetteError
-from ..messages.providers import is_model_host
-from ..messages.recording import Recording, Request
+from ..messages.providers.base import CallKind
+from ..messages.recording import Recording
 
 KINDS = ("same", "reworded", "changed", "unchecked")
+# The calls to a model that are not sent again, and why.
+UNREPEATABLE = {
+    CallKind.STATEFUL_MODEL_CALL: "this call changes what the provider stores, so it is not safe to repeat",
+    CallKind.UNKNOWN_POST: "this API is not known, so the call may not be safe to repeat",
+}
 is_judging: ContextVar[bool] = ContextVar("llmcassette_judging", default=False)
-
-
-def is_model_call(request: Request) -> bool:
-    """Files, batches and the like are state on the server, which a check must not change."""
-    if endpoint := request.llm_endpoint:
-        return request.method == "POST" and not endpoint.manages_state and not request.endpoint.endswith("/cancel")
-    return request.method == "POST" and is_model_host(request.address.host)
 
 
 class Verification:

@@ -8,8 +8,9 @@ from functools import partial
 from typing import Any
 
 from ..errors import CassetteMiss
+from ..messages.call_kinds import kind_of
 from ..messages.providers import is_model_host
-from ..messages.recording import Break
+from ..messages.recording import Break, Request
 from ..messages.url import address_of
 from ..session import placeholder_keys
 from ..session.answers import Answer, Given, LiveCall, Replay, Sent, Unrecorded
@@ -117,7 +118,8 @@ class Call:
 
     def _model_connection(self) -> Connection | None:
         address = address_of(self.url)
-        is_model = (address.endpoint and self.method != "GET") or is_model_host(address.host)
+        kind = kind_of(Request(self.method.upper(), self.url), has_body=False)
+        is_model = kind.asks_model or is_model_host(address.host)
         return Connection(address.host, address.port, self.library, True) if is_model else None
 
     def decide(self, content: bytes) -> Replay | None:

@@ -483,3 +483,35 @@ def test_a_key_in_one_answer_takes_no_text_from_the_next(sockets, path):
         with llmcassette.use(path, record_websockets=True), connect(f"{sockets.url}/echo") as socket:
             answers = [socket.send(text) or socket.recv() for text in (KEY, "READY")]
         assert answers[1].endswith("READY") and KEY not in path.read_text()
+
+
+@pytest.mark.parametrize("way", ["new", "fork", "sideband"])
+def test_openai_live_replays_and_acknowledges_this_runs_event_id(sockets, path, way):
+    live = openai.OpenAI(api_key=KEY, base_url=f"{sockets.http_url}/v1").live
+    apis = {"fork": live.forks, "sideband": live.sideband}
+    for mode, piece in ("once", 1024), ("none", 2560):
+        connecting = partial(apis[way].connect, session_id="live_1") if way in apis else live.connect
+        with llmcassette.use(path, record_mode=mode) as cassette, connecting() as connection:
+            connection.send({"type": "session.start", "event_id": (mine := f"event_{uuid.uuid4().hex}"), "session": {}})
+            started = connection.recv()
+            assert (started.client_event_id, started.session.id) == (mine, "live_0123456789abcdef")
+            for start in range(0, len(SOUND), piece):
+                audio = base64.b64encode(SOUND[start : start + piece]).decode()
+                connection.send({"type": "session.input_audio.append", "audio": audio})
+            connection.send({"type": "response.create"})
+            assert [connection.recv().type for _ in range(3)][-1] == "response.event"
+        assert (cassette.calls[0].text, cassette.usage.total_tokens, sockets.connections) == ("Good day", 10, 1)
+
+
+@pytest.mark.filterwarnings("ignore:Live Interactions usage")
+async def test_a_live_interaction_replays(sockets, path):
+    from google import genai
+
+    client = genai.Client(api_key="k", http_options={"base_url": sockets.http_url})
+    for mode in "once", "none":
+        with llmcassette.use(path, record_mode=mode) as cassette:
+            async with client.aio.interactions.connect(id="i") as connection:
+                await connection.send("Hi")
+                events = [event.event_type async for event in connection.receive()]
+        assert events == ["step.delta", "interaction.completed"]
+        assert (cassette.calls[0].text, cassette.usage.total_tokens, sockets.connections) == ("echo: Hi", 10, 1)

@@ -7,7 +7,7 @@ from functools import cache, lru_cache
 from importlib import import_module
 from typing import Any
 
-from .base import Endpoint, Provider
+from .base import Endpoint, Provider, Route
 
 _NAMES = sorted({module.name for module in pkgutil.iter_modules(__path__)} - {"openai"})
 # OpenAI's API is the one that others imitate, so it is tried last, and stands in where none is known.
@@ -15,12 +15,22 @@ _MODULES = [import_module(f".{name}", __name__) for name in (*_NAMES, "openai")]
 ALL: list[Provider] = [module.PROVIDER for module in _MODULES if hasattr(module, "PROVIDER")]
 _OWNERS = {endpoint: provider for provider in ALL for endpoint in provider.endpoints}
 _PATTERNS = [(re.compile(f"(?:{endpoint.path})/?$"), endpoint) for endpoint in _OWNERS]
+_ROUTES = [
+    (re.compile(f"(?:{'|'.join(route.paths).replace('{}', '[^/:]+')})/?$"), route)
+    for route in sorted((route for provider in ALL for route in provider.routes), key=lambda route: route.kind.value)
+]
 
 
 @lru_cache(maxsize=1024)
 def endpoint_for(path: str, is_socket: bool = False) -> Endpoint | None:
     """By the path alone, which another service may have too."""
     return next((each for pattern, each in _PATTERNS if bool(each.socket) == is_socket and pattern.search(path)), None)
+
+
+@lru_cache(maxsize=1024)
+def routes_for(path: str) -> tuple[Route, ...]:
+    """Providers share paths, as in /v1/agents/sessions and /v1/agents/{id}, so the most guarded comes first."""
+    return tuple(route for pattern, route in _ROUTES if pattern.search(path))
 
 
 def provider_of(endpoint: Endpoint | None) -> Provider:

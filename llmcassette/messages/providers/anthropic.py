@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..json_paths import first, objects
-from .base import Endpoint, Part, Provider, Spellings, ToolIds, text_at, tool_call
+from .base import CallKind, Endpoint, Part, Provider, Route, Spellings, ToolIds, text_at, tool_call
 from .forms import Draft, Event, Forms, Json, argument_pieces, merge, parsed_arguments, without, words
 
 _EVENTS = [f"{part}_{phase}" for part in ("message", "content_block") for phase in ("start", "delta", "stop")]
@@ -28,6 +28,15 @@ def label(data: Any, _event: str | None) -> str | None:
     if kind in _EVENTS:
         return f"anthropic.types.raw_{kind}_event.Raw{kind.title().replace('_', '')}Event"
     return "anthropic.types.message.Message" if kind == "message" else None
+
+
+def side_usage(data: Any) -> list[Json]:
+    """The top-level counts are of the model that answers: not of compaction, an advisor, or a model that declined."""
+    steps = objects(data, "usage.iterations.*") or objects(data, "message.usage.iterations.*")
+    answering = [step for step in steps if step.get("type") in ("message", "fallback_message")]
+    if fallback := next((step for step in answering if step["type"] == "fallback_message"), None):
+        answering = [step for step in answering if step.get("model") == fallback.get("model")]
+    return [{"usage": step} for step in steps if step not in answering]
 
 
 def _compose(draft: Draft, _body: Json) -> Json:
@@ -120,7 +129,9 @@ INPUT_TOKENS = (
 )
 # What is read from the cache is missing from `input_tokens`, so that varies with it.
 CACHE_COUNTS = tuple(
-    f"{usage}.{name}" for usage in ("usage", "message.usage") for name in (*_CACHED, "cache_creation", "input_tokens")
+    f"{usage}.{name}"
+    for usage in ("usage", "message.usage", "usage.iterations.*")
+    for name in (*_CACHED, "cache_creation", "input_tokens")
 )
 OUTPUT_TOKENS = ("usage.output_tokens", "message.usage.output_tokens")
 IDS = ("id", "message.id")
@@ -141,7 +152,7 @@ _REQUEST_MARKS = ("model messages", "anthropic_version messages")
 
 _ENDPOINTS = (
     Endpoint(
-        "/v1/messages|/anthropic/models/[^/]+:(?:streamR|r)awPredict",
+        "/v1/messages|/anthropic/models/(?!count-tokens:)[^/]+:(?:streamR|r)awPredict",
         _REQUEST_MARKS,
         ("stop_reason", "delta.stop_reason", "usage.input_tokens", "message.usage", "content.*.type", "content_block"),
         label=label,
@@ -150,6 +161,7 @@ _ENDPOINTS = (
         forms=FORMS,
         input_tokens=INPUT_TOKENS,
         output_tokens=OUTPUT_TOKENS,
+        side_usage=side_usage,
         ids=(*IDS, "request_id"),
         tool_call_ids=TOOL_CALL_IDS,
         server_ids=(*SIGNATURES, "container.id"),
@@ -159,7 +171,7 @@ _ENDPOINTS = (
         request_tool_ids=REQUEST_TOOL_IDS,
     ),
     Endpoint(
-        "/v1/messages/count_tokens",
+        "/v1/messages/count_tokens|/anthropic/models/count-tokens:rawPredict",
         _REQUEST_MARKS,
         ("input_tokens",),
         label="anthropic.types.message_tokens_count.MessageTokensCount",
@@ -171,9 +183,27 @@ _ENDPOINTS = (
         reply_marks=("processing_status", "data.*.processing_status", "result.message"),
         server_ids=("id",),
         incidental=("created_at", "expires_at", "ended_at"),
-        manages_state=True,
+        asks_model=False,
     ),
     Endpoint("/v1/complete", ("model prompt",), ("completion",), parts=text_at("completion"), ids=("id", "log_id")),
+)
+
+_ROUTES = (
+    Route(CallKind.STATEFUL_MODEL_CALL, ("/v1/sessions/{}/events",), ("events",)),
+    Route(CallKind.STATEFUL_MODEL_CALL, ("/v1/sessions",), ("agent initial_events",), needs_marks=True),
+    Route(CallKind.JOB, ("/v1/messages/batches", "/v1/dreams", "/v1/deployments/{}/run")),
+    Route(
+        CallKind.HOUSEKEEPING,
+        (
+            "/v1/(?:files|skills|vaults|memory_stores|environments|tunnels|user_profiles|organizations|compliance)(?:/.*)?",
+            "/v1/(?:agents|sessions|deployments)(?:/{}(?:/archive)?)?",
+            "/v1/sessions/{}/(?:resources(?:/{})?|threads/{}/archive)",
+            "/v1/deployments/{}/(?:pause|unpause)",
+            "/v1/dreams/{}/(?:archive|cancel)",
+            "/v1/messages/batches/{}/cancel",
+            "/v1/oauth/token",
+        ),
+    ),
 )
 
 _KEY: dict[str, tuple[str, ...]] = {"ANTHROPIC_API_KEY": ("ANTHROPIC_AUTH_TOKEN",)}
@@ -181,12 +211,14 @@ _KEY: dict[str, tuple[str, ...]] = {"ANTHROPIC_API_KEY": ("ANTHROPIC_AUTH_TOKEN"
 PROVIDER = Provider(
     _ENDPOINTS,
     _error_body,
+    routes=_ROUTES,
     passing_errors=("^(?:overloaded|api|timeout|rate_limit|authentication)_error$",),
     retry_at_once=(("retry-after-ms", "1"),),
-    hosts={"api.anthropic.com": "", "aws-external-anthropic.*.api.aws": ""},
+    hosts=dict.fromkeys(("api.anthropic.com", "aws-external-anthropic.*.api.aws", "claude.googleapis.com"), ""),
     key_variables=_KEY,
     key_variables_by_url={
         "/v1/(?:models|files|skills|agents|sessions|environments|vaults|memory_stores)(?:/[^:]*)?$": _KEY,
+        "/v1/(?:deployments|dreams)(?:/|$)": _KEY,
         "^[^/]*/anthropic/v1/": {"ANTHROPIC_FOUNDRY_API_KEY": ()},
         r"^aws-external-anthropic\.": {"ANTHROPIC_AWS_API_KEY": ("AWS_ACCESS_KEY_ID", "AWS_PROFILE")},
     },

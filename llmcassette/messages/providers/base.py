@@ -3,12 +3,39 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any, Literal, NamedTuple
 
 from .. import json_paths, json_text
 from .forms import Forms, Json, Vector
 
 Label = str | Callable[[Any, str | None], str | None] | None
+
+
+class CallKind(Enum):
+    """From the most guarded to the least."""
+
+    MODEL_CALL = auto()
+    STATEFUL_MODEL_CALL = auto()  # it also makes or changes something on the server, such as a video or a thread
+    MODEL_SOCKET = auto()
+    UNKNOWN_POST = auto()  # to a provider's host, so it is taken for a model call
+    JOB = auto()  # it orders paid work for later, such as a batch or a tuning
+    HOUSEKEEPING = auto()  # the rest of a provider's API: listings, files, settings and logins
+    OTHER = auto()  # not known to be a provider's
+
+    @property
+    def asks_model(self) -> bool:
+        return self not in (CallKind.JOB, CallKind.HOUSEKEEPING, CallKind.OTHER)
+
+
+@dataclass(frozen=True)
+class Route:
+    """The kind of a POST that no `Endpoint` takes for a model call. It does not affect matching or storing."""
+
+    kind: CallKind
+    paths: tuple[str, ...]  # regular expressions for the end of the URL's path, in which `{}` is one segment
+    request_marks: tuple[str, ...] = ()  # as in `Endpoint`; without any, the path is enough at any host
+    needs_marks: bool = False  # even at a provider's host, as only these fields set a model to work
 
 
 class Part(NamedTuple):
@@ -82,6 +109,8 @@ class Endpoint:
     # The count at the first of these paths that has one, plus one for each entry like "+path|other path".
     input_tokens: tuple[str, ...] = ()
     output_tokens: tuple[str, ...] = ()
+    # From a body or chunk: the work that its counts leave out, each in the shape of a body with counts of its own.
+    side_usage: Callable[[Any], list[Json]] = lambda _: []
 
     # Volatile fields that `normalize` rewrites.
     ids: tuple[str, ...] = ()
@@ -93,7 +122,7 @@ class Endpoint:
     state_field: str = ""  # a request that sets this has the server keep the exchange, so all of its ids stay real
 
     socket: Socket | None = None
-    manages_state: bool = False  # it is about what the server keeps, so mode `verify` does not send it
+    asks_model: bool = True  # if not, a `Route` says what a POST to it is
     request_tool_ids: ToolIds | None = None
     # A top-level request field with this value says nothing.
     request_defaults: dict[str, Any] = field(default_factory=lambda: {"stream": False})
@@ -115,6 +144,7 @@ class Endpoint:
 class Provider:
     endpoints: tuple[Endpoint, ...]
     error_body: Callable[[int, str], Any]  # the JSON of a refusal with this status and message
+    routes: tuple[Route, ...] = ()
     error_headers: dict[str, str] = field(default_factory=dict)
     error_names: dict[int, str] = field(default_factory=dict)  # what those headers say instead, by status
     # A bad key or an overload under a status that does not say so, as regular expressions. The first are looked for

@@ -232,6 +232,7 @@ _ENDPOINTS = (
         embed=_embed,
         input_tokens=(f"{_METRICS}.inputTokenCount", *anthropic.INPUT_TOKENS, *_OTHER_INPUT_TOKENS),
         output_tokens=(f"{_METRICS}.outputTokenCount", *anthropic.OUTPUT_TOKENS, *_OTHER_OUTPUT_TOKENS),
+        side_usage=anthropic.side_usage,
         ids=anthropic.IDS,
         tool_call_ids=anthropic.TOOL_CALL_IDS,
         constants={f"{_METRICS}.invocationLatency": 1000, f"{_METRICS}.firstByteLatency": 500},
@@ -243,6 +244,7 @@ _ENDPOINTS = (
         spellings=anthropic.SPELLINGS,
         request_tool_ids=anthropic.REQUEST_TOOL_IDS,
     ),
+    Endpoint("/model/.+/count-tokens", ("input",), ("inputTokens",)),
 )
 
 PROVIDER = Provider(

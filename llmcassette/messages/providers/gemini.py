@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from ..json_paths import Place, first, objects, strings
-from .base import Endpoint, Part, Provider, Socket, Spellings, ToolIds, tool_call
+from . import decisions
+from .base import CallKind, Endpoint, Part, Provider, Route, Socket, Spellings, ToolIds, tool_call
 from .forms import Draft, Event, Forms, Inexpressible, Json, Vector, merge, without, words
 from .gemini_interactions import INTERACTIONS
 
@@ -150,6 +152,26 @@ _SPELLINGS = Spellings(
     },
 )
 
+_ROOT = "/v1(?:beta1?|alpha)?(?:/projects/[^/]+/locations/[^/]+)?"
+_INTERACTIONS = Endpoint(
+    f"{_ROOT}/interactions",
+    ("model input", "agent input"),
+    ("steps.*.type", "outputs.*.type", "usage.total_input_tokens", "interaction.status", "delta.type", "model"),
+    parts=_interaction_parts,
+    forms=INTERACTIONS,
+    input_tokens=_interaction_tokens("total_input_tokens", "total_tool_use_tokens"),
+    output_tokens=_interaction_tokens("total_output_tokens", "total_thought_tokens"),
+    server_ids=(
+        *("id", "interaction.id", "interaction_id", "event_id", "previous_interaction_id", "delta.signature"),
+        *(f"{step}.{name}" for step in ("steps.*", "step") for name in ("id", "call_id", "signature")),
+    ),
+    incidental=tuple(
+        f"{parent}{name}"
+        for parent in ("", "interaction.")
+        for name in ("created", "updated", "usage.total_cached_tokens", "usage.cached_tokens_by_modality")
+    ),
+)
+
 _ENDPOINTS = (
     Endpoint(
         ":(?:streamG|g)enerateContent",
@@ -176,35 +198,20 @@ _ENDPOINTS = (
         request_tool_ids=_TOOL_IDS,
     ),
     Endpoint(
-        "/models/[^/]+:(?:countTokens|computeTokens|embedContent|batchEmbedContents|predict)",
+        "/(?:models|tunedModels|endpoints)/[^/]+:(?:countTokens|computeTokens|embedContent|batchEmbedContents|predict)",
         ("contents", "content", "requests", "instances", "generateContentRequest"),
         ("totalTokens", "tokensInfo", "embedding", "embeddings", "predictions"),
         embed=_embed,
         spellings=_SPELLINGS,
         request_tool_ids=_TOOL_IDS,
     ),
-    Endpoint(
-        "/v1(?:beta1?|alpha)?(?:/projects/[^/]+/locations/[^/]+)?/interactions(?:/[^/]+(?:/cancel)?)?",
-        ("model input", "agent input"),
-        ("steps.*.type", "outputs.*.type", "usage.total_input_tokens", "interaction.status", "delta.type", "model"),
-        parts=_interaction_parts,
-        forms=INTERACTIONS,
-        input_tokens=_interaction_tokens("total_input_tokens", "total_tool_use_tokens"),
-        output_tokens=_interaction_tokens("total_output_tokens", "total_thought_tokens"),
-        server_ids=(
-            *("id", "interaction.id", "interaction_id", "event_id", "previous_interaction_id", "delta.signature"),
-            *(f"{step}.{name}" for step in ("steps.*", "step") for name in ("id", "call_id", "signature")),
-        ),
-        incidental=tuple(
-            f"{parent}{name}"
-            for parent in ("", "interaction.")
-            for name in ("created", "updated", "usage.total_cached_tokens", "usage.cached_tokens_by_modality")
-        ),
-    ),
+    _INTERACTIONS,
+    replace(_INTERACTIONS, path=f"{_ROOT}/interactions/[^/]+(?:/cancel)?", asks_model=False, forms=None),
+    decisions.endpoint_at(f"(?!/v1/decisions){_ROOT}/decisions"),
     Endpoint(
         "(?:/v1(?:beta|alpha)/(?:models|files)|/v1(?:beta|alpha)?/cachedContents)(?:/[^/]+)?",
         reply_marks=("models.*.inputTokenLimit", "inputTokenLimit", "cachedContents", "usageMetadata", "sha256Hash"),
-        manages_state=True,
+        asks_model=False,
     ),
 )
 
@@ -246,9 +253,50 @@ _LIVE = Endpoint(
     server_ids=("sessionResumptionUpdate.newHandle",),
 )
 
+
+def _interaction_audio(data: Any) -> list[Place]:
+    items = (item for path in ("content.*", "events.*.content.*", "delta") for item in objects(data, path))
+    return [(item, "data") for item in items if item.get("type") == "audio" and isinstance(item.get("data"), str)]
+
+
+_LIVE_INTERACTIONS = replace(
+    _INTERACTIONS,
+    path=f"{_ROOT}/interactions/live",
+    forms=None,
+    socket=Socket(
+        re.compile("/interactions/live").search,
+        lambda data: first(data, "event_type") == "interaction.completed",
+        _interaction_audio,
+        ("content",),
+    ),
+)
+
+_ROUTES = (
+    Route(CallKind.STATEFUL_MODEL_CALL, (":predictLongRunning",), ("instances",)),
+    Route(
+        CallKind.JOB,
+        (
+            ":(?:batchGenerateContent|asyncBatchEmbedContent)",
+            _ROOT + "/(?:batchPredictionJobs|tuningJobs|tunedModels|triggers/{}/executions)",
+            "/tuningJobs:validateReinforcementTuningReward",
+        ),
+    ),
+    Route(
+        CallKind.HOUSEKEEPING,
+        (
+            _ROOT + "/(?:files|fileSearchStores|cachedContents|credentials|webhooks|environments)(?:[/:].*)?",
+            _ROOT + "/(?:agents(?:/templates)?|triggers|voices|auth_tokens)",
+            _ROOT + "/interactions/{}/(?:cancel|auth_tokens)",
+            _ROOT + "/(?:batches|batchPredictionJobs|tuningJobs|tunedModels)/[^:]+:cancel",
+            ":fetchPredictOperation",
+        ),
+    ),
+)
+
 PROVIDER = Provider(
-    (*_ENDPOINTS, _LIVE),
+    (*_ENDPOINTS, _LIVE, _LIVE_INTERACTIONS),
     _error_body,
+    routes=_ROUTES,
     passing_errors=("^(?:UNAUTHENTICATED|UNAVAILABLE|RESOURCE_EXHAUSTED|DEADLINE_EXCEEDED)$", "unregistered callers"),
     passing_cloud_errors=(r"API_KEY_\w+|ACCESS_TOKEN_EXPIRED|CONSUMER_SUSPENDED|(?-i:(?:userR|r)ateLimitExceeded)",),
     hosts=dict.fromkeys(("generativelanguage.googleapis.com", "*aiplatform.*googleapis.com"), ""),
@@ -256,6 +304,7 @@ PROVIDER = Provider(
     key_variables=_KEY,
     key_variables_by_url={
         "/v1(?:beta|alpha)?/(?:models|files|batches|tunedModels|fileSearchStores)(?:[/:]|$)(?!.*/content$)": _KEY,
+        "/v1(?:beta|alpha)?/(?:decisions|interactions|agents|environments|triggers|voices|auth_tokens)(?:/|$)": _KEY,
         r"/google\.ai\.generativelanguage\.": _KEY,
     },
     # Vertex AI takes Google credentials, not a key.

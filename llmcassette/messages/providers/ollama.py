@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..json_paths import first, objects
-from .base import Endpoint, Part, Provider, Spellings, ToolIds, tool_call
+from .base import CallKind, Endpoint, Part, Provider, Route, Spellings, ToolIds, tool_call
 from .forms import Draft, Event, Forms, Json, Vector, merge, without, words
 
 _TYPES = "ollama._types."
@@ -95,13 +95,27 @@ _ENDPOINTS = (
         embed=_embed,
     ),
     Endpoint("/api/embeddings", ("model prompt",), ("embedding",), label=f"{_TYPES}EmbeddingsResponse", embed=_embed),
-    Endpoint("^/api/tags", (), ("models",), label=f"{_TYPES}ListResponse", incidental=("models.*.modified_at",)),
-    Endpoint("^/api/ps", (), ("models",), label=f"{_TYPES}ProcessResponse", incidental=("models.*.expires_at",)),
+    Endpoint(
+        "^/api/tags",
+        (),
+        ("models",),
+        asks_model=False,
+        label=f"{_TYPES}ListResponse",
+        incidental=("models.*.modified_at",),
+    ),
+    Endpoint(
+        "^/api/ps",
+        (),
+        ("models",),
+        asks_model=False,
+        label=f"{_TYPES}ProcessResponse",
+        incidental=("models.*.expires_at",),
+    ),
     Endpoint(
         "^/api/show",
         ("model",),
         ("modelfile", "model_info", "details.family"),
-        manages_state=True,
+        asks_model=False,
         label=f"{_TYPES}ShowResponse",
         incidental=("modified_at",),
     ),
@@ -110,13 +124,14 @@ _ENDPOINTS = (
         ("model",),
         chunk_label=f"{_TYPES}ProgressResponse",
         request_defaults={"stream": True},
-        manages_state=True,
+        asks_model=False,
     ),
 )
 
 PROVIDER = Provider(
     _ENDPOINTS,
     lambda _, message: {"error": message},
+    routes=(Route(CallKind.HOUSEKEEPING, ("^/api/(?:show|pull)",)),),
     bookkeeping=(r"context|prompt_eval_\w+|message\.tool_calls\.function\.index",),
     passing_errors=("server busy",),
     hosts={"ollama.com": "OLLAMA_API_KEY"},

@@ -9,7 +9,8 @@ from typing import Any
 
 from .. import json_text
 from ..json_paths import Place, first, objects, places, strings
-from .base import Endpoint, Part, Provider, Socket, Spellings, ToolIds, text_at, tool_call
+from . import decisions
+from .base import CallKind, Endpoint, Part, Provider, Route, Socket, Spellings, ToolIds, text_at, tool_call
 from .forms import Json, Vector
 from .openai_chat import CHAT, COMPLETIONS
 from .openai_responses import RESPONSES
@@ -20,6 +21,7 @@ _CURSOR_PAGE = "openai.pagination.SyncCursorPage"
 _ID = "/[^/]+"
 # Names that other APIs use too count only under these prefixes.
 _ROOT = "/(?:v1|openai)"
+_TOP = f"(?:^|{_ROOT})"  # or under none, as some gateways have it
 
 
 def choice_parts(data: Any) -> Iterator[Part]:
@@ -164,6 +166,36 @@ _COMPLETION: dict[str, Any] = {
 _ITEM_IDS = ("id", "call_id", "encrypted_content")
 _TIMES = ("created_at", "completed_at", "expires_at", "in_progress_at", "finalizing_at")
 
+# Every id here names state on the server, so all of them stay real.
+_RESPONSES = Endpoint(
+    f"{_TOP}/responses",
+    ("model input", "model prompt", "prompt input", "model previous_response_id", "model conversation"),
+    ("object", "output.*.type", "response.object", "response.output", "sequence_number", "item_id"),
+    label=_response_object,
+    chunk_label=_response_event,
+    parts=_response_parts,
+    forms=RESPONSES,
+    input_tokens=_whole_or_streamed("usage.input_tokens"),
+    output_tokens=_whole_or_streamed("usage.output_tokens"),
+    constants={"obfuscation": "", **dict.fromkeys(_whole_or_streamed("created_at"), 0)}
+    | dict.fromkeys(_whole_or_streamed("completed_at"), 1),
+    server_ids=(
+        *_whole_or_streamed("id", "previous_response_id", *(f"output.*.{name}" for name in _ITEM_IDS)),
+        *(f"item.{name}" for name in _ITEM_IDS),
+        "item_id",
+    ),
+    incidental=_whole_or_streamed("usage.input_tokens_details"),
+    request_tool_ids=ToolIds("input.*", (), ("call_id",), stateful=True, call_types=("_call",)),
+    spellings=Spellings(
+        messages=("input.*", "input.*.content.*"),
+        texts=("input.*.content", "input.*.output"),
+        text_types=("text", "input_text"),
+        prompt="input",
+        defaults={"input.*.type": "message", "store": True, "background": False, "truncation": "disabled"}
+        | {"text.format": {"type": "text"}, "text": {}, **_TOOL_DEFAULTS},
+    ),
+)
+
 _ENDPOINTS = (
     Endpoint(
         "/chat/completions",
@@ -210,34 +242,26 @@ _ENDPOINTS = (
         ids=("id",),
         constants={"created": 0},
     ),
-    # Every id here names state on the server, so all of them stay real.
+    _RESPONSES,
+    replace(
+        _RESPONSES,
+        path=f"{_TOP}/responses/compact",
+        request_marks=("model",),
+        parts=Endpoint.parts,  # its output is the caller's own messages, and an encrypted summary
+        forms=None,
+    ),
     Endpoint(
-        f"(?:^|{_ROOT})/responses(?:{_ID}(?:/cancel|/input_items)?)?",
-        ("model input", "model prompt", "prompt input", "model previous_response_id", "model conversation"),
-        ("object", "output.*.type", "response.object", "response.output", "sequence_number", "item_id"),
-        label=_response_object,
-        chunk_label=_response_event,
-        parts=_response_parts,
-        forms=RESPONSES,
-        input_tokens=_whole_or_streamed("usage.input_tokens"),
-        output_tokens=_whole_or_streamed("usage.output_tokens"),
-        constants={"obfuscation": "", **dict.fromkeys(_whole_or_streamed("created_at"), 0)}
-        | dict.fromkeys(_whole_or_streamed("completed_at"), 1),
-        server_ids=(
-            *_whole_or_streamed("id", "previous_response_id", *(f"output.*.{name}" for name in _ITEM_IDS)),
-            *(f"item.{name}" for name in _ITEM_IDS),
-            "item_id",
-        ),
-        incidental=_whole_or_streamed("usage.input_tokens_details"),
-        request_tool_ids=ToolIds("input.*", (), ("call_id",), stateful=True, call_types=("_call",)),
-        spellings=Spellings(
-            messages=("input.*", "input.*.content.*"),
-            texts=("input.*.content", "input.*.output"),
-            text_types=("text", "input_text"),
-            prompt="input",
-            defaults={"input.*.type": "message", "store": True, "background": False, "truncation": "disabled"}
-            | {"text.format": {"type": "text"}, "text": {}, **_TOOL_DEFAULTS},
-        ),
+        f"{_TOP}/responses/input_tokens",
+        ("model", "input", "conversation", "previous_response_id"),
+        ("input_tokens",),
+        request_tool_ids=_RESPONSES.request_tool_ids,
+        spellings=_RESPONSES.spellings,
+    ),
+    replace(_RESPONSES, path=f"{_TOP}/responses{_ID}(?:/cancel|/input_items)?", asks_model=False, forms=None),
+    decisions.endpoint_at(f"{_TOP}/decisions"),
+    Endpoint("/content_provenance_checks", ("file",), ("results",), constants={"created_at": 0}),
+    Endpoint(
+        "/fine_tuning/alpha/graders/run", ("grader model_sample",), ("reward",), incidental=("metadata.execution_time",)
     ),
     Endpoint(
         "/audio/speech", ("input voice",), input_tokens=("usage.input_tokens",), output_tokens=("usage.output_tokens",)
@@ -277,17 +301,18 @@ _ENDPOINTS = (
     ),
     # Not OpenAI's, but common on compatible servers.
     Endpoint("/rerank(?:ing)?", ("query documents", "query texts"), server_ids=("id",)),
-    Endpoint(f"{_ROOT}/files{_ID}/content"),
+    Endpoint(f"{_ROOT}/files{_ID}/content", asks_model=False),
     Endpoint(
         f"(?:(?<!/api)/models|{_ROOT}/models(?:/[^:]+|/[^/]+:[^/A-Z]+)?)",
         reply_marks=("object", "owned_by", "data.*.object", "data.*.display_name", "models.*.inputTokenLimit"),
+        asks_model=False,
         label=_by_object,
     ),
     Endpoint(
         f"{_ROOT}/threads(?:{_ID})?/runs(?:{_ID}/submit_tool_outputs)?",
         ("assistant_id", "tool_outputs"),
         ("assistant_id", "object"),
-        manages_state=True,
+        asks_model=False,
         label=_by_object,
         parts=text_at("delta.content.*.text.value"),
         input_tokens=("usage.prompt_tokens",),
@@ -299,7 +324,7 @@ _ENDPOINTS = (
         f"{_ROOT}/(?:files|batches|uploads|threads|assistants|vector_stores|conversations|fine_tuning)(?:/.*)?",
         ("file purpose", "input_file_id", "model training_file"),
         ("object", "downloadable", "data.*.downloadable"),
-        manages_state=True,
+        asks_model=False,
         label=_by_object,
         server_ids=("id", "input_file_id", "output_file_id", "error_file_id"),
         incidental=_TIMES,
@@ -312,6 +337,18 @@ def _realtime_parts(data: Any) -> Iterator[Part]:
         yield Part("text", data.get("delta"))
     elif first(data, "type") == "response.output_item.done":
         yield from _response_parts(data)
+
+
+def _live_parts(data: Any) -> Iterator[Part]:
+    """The voice model speaks. Of the models that it hands work to, the client gets the tool calls."""
+    if first(data, "type") == "session.output_transcript.delta":
+        yield Part("text", data.get("delta"))
+    elif first(data, "event.type") == "response.output_item.done":
+        yield from _response_parts(data["event"])
+
+
+def _ends_live_turn(data: Any) -> bool:
+    return first(data, "event.type") == "decision.completed" or bool(_SOCKET.ends_turn(first(data, "event")))
 
 
 def _audio(data: Any) -> list[Place]:
@@ -343,14 +380,76 @@ _ENDPOINTS += (  # type: ignore[assignment]
         constants={"obfuscation": "", "session.expires_at": 4102444800},
         incidental=("rate_limits", "response.usage.input_token_details"),
     ),
-    replace(next(each for each in _ENDPOINTS if each.parts is _response_parts), path="/responses", socket=_SOCKET),
+    replace(_RESPONSES, path="/responses", socket=_SOCKET),
+    # The voice is paid for by the second. The tokens are those of the models that it hands work to.
+    Endpoint(
+        f"/live/sessions(?:{_ID}/(?:attach|fork))?",
+        socket=Socket(re.compile(f"{_ROOT}/live/| .*OpenAI").search, _ends_live_turn, _audio, ("item",), "event_id"),
+        parts=_live_parts,
+        input_tokens=("event.response.usage.input_tokens", "event.decision.usage.input_tokens"),
+        output_tokens=("event.response.usage.output_tokens", "event.decision.usage.output_tokens"),
+        ids=("event_id",),
+        constants={"event.obfuscation": "", "session.expires_at": 4102444800},
+        server_ids=(
+            *("session.id", "delegation.id", "delegation.response_id", "delegation_id"),
+            *(f"event.{path}" for path in _RESPONSES.server_ids),
+        ),
+        incidental=("usage", "context_window", "start_ms", "end_ms", "offset_ms"),
+    ),
 )
 
+
+def _under_root(*paths: str) -> tuple[str, ...]:
+    return tuple(f"{_ROOT}/{path}" for path in paths)
+
+
+_ROUTES = (
+    Route(
+        CallKind.STATEFUL_MODEL_CALL,
+        _under_root("threads(?:/{})?/runs(?:/{}/submit_tool_outputs)?", "agents/sessions/{}/events"),
+        ("assistant_id", "tool_outputs", "events"),
+    ),
+    Route(CallKind.STATEFUL_MODEL_CALL, _under_root("videos(?:/edits|/extensions|/{}/remix)?"), ("prompt",)),
+    Route(
+        CallKind.STATEFUL_MODEL_CALL,
+        _under_root("realtime/calls(?:/{}/accept)?", "live/sessions(?:/{}/(?:accept|fork))?"),
+    ),
+    Route(CallKind.STATEFUL_MODEL_CALL, _under_root("agents/sessions"), ("input", "events"), needs_marks=True),
+    # Mistral's conversations answer, while OpenAI's only hold items.
+    Route(CallKind.STATEFUL_MODEL_CALL, _under_root("conversations(?:/.*)?"), ("inputs",), needs_marks=True),
+    Route(
+        CallKind.JOB,
+        _under_root("batches", "evals/{}/runs", "fine_tuning/jobs(?:/{}/resume)?", "agents/automations/{}/invocations"),
+    ),
+    Route(
+        CallKind.HOUSEKEEPING,
+        _under_root(
+            "(?:files|uploads|assistants|vector_stores|conversations|containers|skills|vaults)(?:/.*)?",
+            "(?:organization|webhook_endpoints|webhook_event_types|safety)(?:/.*)?",
+            "(?:batches|responses|evals/{}/runs|threads/{}/runs|chatkit/sessions)/{}/cancel",
+            "chat/completions/{}",
+            "chatkit/sessions",
+            "evals(?:/{})?",
+            "threads(?:/{}(?:/messages(?:/{})?|/runs/{})?)?",
+            "fine_tuning/(?:jobs/{}/(?:cancel|pause)|checkpoints/.*|alpha/graders/validate)",
+            "projects/{}(?:/(?:groups|users)/{})?/roles(?:/{})?",
+            "agents(?:/{})?",
+            "agents/(?:sessions/{}|automations/{}(?:/pause|/resume)?|(?:environments|history_stores|memory_stores)/.*)",
+            "audio/(?:voices|voice_consents(?:/{})?)",
+            "videos/characters",
+            "realtime/(?:(?:translations/)?client_secrets|(?:transcription_)?sessions)",
+            "(?:realtime/calls|live/sessions)/{}/(?:hangup|refer|reject)",
+        ),
+    ),
+)
+
+_KEY: dict[str, tuple[str, ...]] = {"OPENAI_API_KEY": ()}
 _AZURE_KEY: dict[str, tuple[str, ...]] = {"AZURE_OPENAI_API_KEY": ("AZURE_OPENAI_AD_TOKEN",)}
 
 PROVIDER = Provider(
     _ENDPOINTS,
     _error_body,
+    routes=_ROUTES,
     stream_arguments=("stream_options",),
     passing_errors=(
         "^(?:server_error|internal_(?:server_)?error|service_unavailable(?:_error)?|slow_down|insufficient_quota)$",
@@ -378,11 +477,11 @@ PROVIDER = Provider(
         "voyageai.com": "VOYAGE_API_KEY",
         "x.ai": "XAI_API_KEY",
     },
-    key_variables={"OPENAI_API_KEY": ()},
+    key_variables=_KEY,
     key_variables_by_path={"/openai/deployments/": _AZURE_KEY},
     key_variables_by_url={
         r"^[^/]*/openai/(?!v1/)|\.azure\.com/openai/": _AZURE_KEY,
-        "/v1/(?:videos|evals|containers|realtime|chatkit|chat/completions)(?:/|$)": {"OPENAI_API_KEY": ()},
+        "/v1/(?:videos|evals|containers|realtime|live|agents|skills|vaults|chatkit|chat/completions)(?:/|$)": _KEY,
     },
     keys_on_import=True,
     key_shapes=(
@@ -429,5 +528,6 @@ PROVIDER = Provider(
         r"(response\.)?(instructions|tools|tool_choice|text\.(format|verbosity)|reasoning\.\w+|metadata|user|store)",
         r"(response\.)?(temperature|top_\w+|max_\w+|\w+_penalty|prompt(_cache_\w+)?|parallel_tool_calls|truncation)",
         r"(response\.)?(background|conversation|safety_identifier)",
+        decisions.BOOKKEEPING,
     ),
 )
