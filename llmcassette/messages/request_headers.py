@@ -79,7 +79,8 @@ def _selected(headers: Mapping[str, str | bytes], url: str) -> tuple[dict[str, s
             if not _USUAL_TYPE.fullmatch(text := text.partition(";")[0].strip().lower()):
                 stored[name] = text
         elif name.endswith("-beta"):  # frameworks join these from a set
-            stored |= {name: ",".join(sorted({each.strip() for each in text.split(",")}))} if text else {}
+            flags = sorted({flag for each in text.split(",") if (name, flag := each.strip()) not in _DEFAULTS})
+            stored |= {name: ",".join(flags)} if any(flags) else {}
         elif (name, text) not in _DEFAULTS and not ((name, text) in _DEFAULTS_OF_LLMS and _has_llm_path(url)):
             stored[name] = text
     digest = f"{crc32(ascii(sorted(unlisted)).encode()) & 0xFFFF:04x}" if unlisted else ""

@@ -1,6 +1,7 @@
 """Placeholder keys while test modules are imported, for clients that are built at import time."""
 
 import argparse
+import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from importlib.util import find_spec
@@ -13,6 +14,7 @@ from ..session import modes
 from . import settings
 
 _RELEASE = pytest.StashKey[Callable[[], None]]()
+_OWN_LIVE_MODE = re.compile(rb"""record_mode\s*=\s*(?!["'](?:none|replay)["'])\S""")  # which beats the run's
 
 
 def place_if_needed(config: pytest.Config, arguments: argparse.Namespace, module: Path | None = None) -> None:
@@ -28,7 +30,8 @@ def place_if_needed(config: pytest.Config, arguments: argparse.Namespace, module
             from ..session import placeholder_keys
 
             config.stash.get(_RELEASE, lambda: None)()
-            names = _unclaimed(placeholder_keys.main_variables(on_import=True), config, source)
+            may_go_live = bool(_OWN_LIVE_MODE.search(source))
+            names = _unclaimed(placeholder_keys.main_variables(may_go_live=may_go_live, on_import=True), config, source)
             config.stash[_RELEASE] = placeholder_keys.place(names)
             config.add_cleanup(config.stash[_RELEASE])
 

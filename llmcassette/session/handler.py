@@ -79,6 +79,7 @@ class Session(Keeper):
         self.recorder = Recorder(location, loaded, policy, self._filters)
         self._shared = call_log.Shared(on_new=self.recorder.secrets.note)
         self.may_record = policy.may_record(loaded)
+        self.needs_login = self.may_record or mode == "verify"
         self.rewind(() if mode == "all" else self.loaded)
         # The first that has an answer decides. If none has, it is a miss.
         self.sources: list[Source] = [self._from_recordings, *([self._from_server] if self.may_record else [])]
@@ -90,7 +91,7 @@ class Session(Keeper):
         self.may_go_live = allows_models or mode == "verify" or options.ignores_some
         self.verification = Verification(location.path, options.judge, self.failures) if mode == "verify" else None
         if self.verification:
-            self.sources.insert(0, self._for_judge)
+            self.sources = [self._for_judge, *self.sources, self._for_login]
         self.watch = Watch(options, self.fail, allows_models, self._model_servers, logs=not test.run.has_summary)
 
     def _model_servers(self) -> Iterable[Address]:
@@ -127,9 +128,9 @@ class Session(Keeper):
         if not self.options.placeholder_keys or self.mode in ("all", "off"):
             return ()
         if not self.loaded:  # so that what is reported is the missing cassette, not the missing key
-            return () if self.may_record else placeholder_keys.main_variables()
+            return () if self.may_record else placeholder_keys.main_variables(may_go_live=self.needs_login)
         addresses = [each.request.address for each in groups.one_per_url(self.loaded)]
-        return placeholder_keys.variables_for(addresses, may_record=self.may_record)
+        return placeholder_keys.variables_for(addresses, may_go_live=self.needs_login)
 
     def playable(self) -> list[Recording]:
         """The loaded recordings, then this run's."""
@@ -242,6 +243,12 @@ class Session(Keeper):
         self._spend(request)
         return self._live(sent, Unrecorded(is_vetted=True))
 
+    def _for_login(self, sent: Sent, request: Request) -> Answer | None:
+        """The cassette may have been recorded with a key, or with a token that had not yet expired."""
+        if not placeholder_keys.is_login(request.address):
+            return None
+        return self._live(sent, LiveCall(request, self._credentials(sent)))
+
     def _from_recordings(self, sent: Sent, request: Request, *, uses_up: bool = True) -> Replay | LiveCall | None:
         # Stored requests hold no secret, so one that matches as it is needs no scrubbing.
         binding = self.recorder.binding
@@ -256,7 +263,7 @@ class Session(Keeper):
             return self._from_recordings(sent, anywhere, uses_up=uses_up) if anywhere else None
         recording, positions, has_next = played
         self.recorder.played.update(positions)
-        if self.may_record and issues_token(recording):
+        if self.needs_login and issues_token(recording):
             # Read for its new token, but never started, and so not stored.
             return self._live(sent, LiveCall(request, self._credentials(sent)))
         stored, recording = recording, binding.played(form, recording, keeps_pairs=uses_up) if binding else recording

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 
 from ..messages import providers
-from ..messages.providers.base import Provider
+from ..messages.providers.base import Login, LoginFile
 from ..messages.url import Address
 from ..scrub.secret_patterns import MARKER
 
@@ -25,34 +25,49 @@ _lock = threading.RLock()
 _placed: dict[str, tuple[int, str | None]] = {}  # how many blocks need a placeholder, and what the variable was before
 
 
-def variables_for(addresses: Iterable[Address], *, may_record: bool) -> set[str]:
-    needs = {need for address in addresses for need in _needs(address.host, address.path)}
-    return {name for provider, name in needs if not (may_record and _has_profile(provider))}
+def variables_for(addresses: Iterable[Address], *, may_go_live: bool) -> set[str]:
+    names = {name for address in addresses for name in _needs(address.host, address.path)}
+    return names - _hiding(providers.declared("logins")) if may_go_live else names
 
 
 @lru_cache(maxsize=1024)
-def _needs(host: str, path: str) -> list[tuple[Provider, str]]:
+def _needs(host: str, path: str) -> list[str]:
     """The variables that a client may have read for a call. Where several providers have the path, those of all."""
     at_host, endpoint = providers.provider_at(host), providers.endpoint_for(path)
     by_url = [(each, names) for each, url, names in _BY_URL if re.search(url, host + path)]
     by_path = next((names for part, names in _BY_PATH.items() if part in path), None)
     users = [*filter(None, [at_host]), *([providers.provider_of(endpoint)] if endpoint else [])]
-    groups = [(each, each.key_variables if by_path is None else by_path) for each in users]
-    groups += [(each, names) for each, names in by_url if at_host in (None, each) or each in users]
-    own = [(users[0], name) for domain, name in _BY_DOMAIN.items() if at_host and f".{host}".endswith(f".{domain}")]
-    return own + [(each, name) for each, names in groups for name in names]
+    groups = [each.key_variables if by_path is None else by_path for each in users]
+    groups += [names for each, names in by_url if at_host in (None, each) or each in users]
+    own = [name for domain, name in _BY_DOMAIN.items() if at_host and f".{host}".endswith(f".{domain}")]
+    return own + [name for names in groups for name in names]
 
 
-def main_variables(*, on_import: bool = False) -> list[str]:
-    """For when no cassette says which providers are used."""
-    usable = [each for each in providers.ALL if (each.keys_on_import or not on_import) and not _has_profile(each)]
+def main_variables(*, may_go_live: bool = False, on_import: bool = False) -> list[str]:
+    """For when no cassette says which providers are used. Calls to a cloud's other APIs may then go live."""
+    usable = [each for each in providers.ALL if each.keys_on_import or not on_import]
     groups = (names for each in usable for names in (each.key_variables, *each.key_variables_by_path.values()))
-    return [name for names in groups for name in names]
+    hiding = _hiding(login for login in providers.declared("logins") if may_go_live or login.serves_other_apis)
+    return [name for names in groups for name in names if name not in hiding]
 
 
-def _has_profile(provider: Provider) -> bool:
-    files = (os.path.expanduser(os.environ.get(name, usual)) for name, usual in provider.profile_files.items())
-    return any(map(os.environ.get, provider.profile_variables)) or any(map(os.path.exists, files))
+def _hiding(logins: Iterable[Login]) -> set[str]:
+    """The variables in which a placeholder would hide one of these logins."""
+    return {name for login in logins if _is_present(login) for name in login.hidden_by}
+
+
+def _is_present(login: Login) -> bool:
+    return any(map(os.environ.get, login.variables)) or any(map(_exists, login.files))
+
+
+def _exists(file: LoginFile) -> bool:
+    place = os.path.expanduser(os.path.expandvars(os.environ.get(file.variable) or file.usual))
+    return os.path.exists(os.path.join(place, file.within) if file.within else place)
+
+
+def is_login(address: Address) -> bool:
+    """Whether a provider's client gets its token here."""
+    return any(re.search(pattern, address.host + address.path) for pattern in providers.declared("token_urls"))
 
 
 def place(names: Iterable[str]) -> Callable[[], None]:

@@ -6,17 +6,26 @@ import os
 import urllib.request
 
 import aiohttp
+import anthropic
 import boto3
 import httpx
 import httpx2
 import pytest
 import requests
+from fake import as_json
 from helpers import recent, user
 
 import llmcassette
 
 AWS_KEYS = {"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"}
 BEDROCK = "https://bedrock-runtime.us-east-1.amazonaws.com/model/m/converse"
+
+
+@pytest.fixture(autouse=True)
+def empty_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for name in "CLOUDSDK_CONFIG", "BOTO_CONFIG", "IDENTITY_ENDPOINT":
+        monkeypatch.delenv(name, raising=False)
 
 
 def variables_set_for(path, url, **options):
@@ -88,6 +97,9 @@ def test_without_an_aws_profile_there_are_placeholders_while_recording(path):
         "AWS_PROFILE",
         "AWS_WEB_IDENTITY_TOKEN_FILE",
         "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
+        "AWS_CONTAINER_CREDENTIALS_FULL_URI",
+        "AWS_DEFAULT_PROFILE",
+        "BOTO_CONFIG",
         "AWS_SHARED_CREDENTIALS_FILE",
         "AWS_CONFIG_FILE",
         "~/.aws/credentials",
@@ -95,7 +107,6 @@ def test_without_an_aws_profile_there_are_placeholders_while_recording(path):
     ],
 )
 def test_placeholders_hide_an_aws_profile_only_if_nothing_can_go_live(path, tmp_path, monkeypatch, source):
-    monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.delenv("AWS_SHARED_CREDENTIALS_FILE")
     monkeypatch.delenv("AWS_CONFIG_FILE")
     (tmp_path / ".aws").mkdir()
@@ -118,6 +129,90 @@ def test_boto3_signs_a_new_call_with_the_profile(server, path, tmp_path, monkeyp
             for prompt in prompts:
                 client.converse(modelId="m", messages=user([{"text": prompt}]))
     assert ["Credential=PROFILE/" in seen.headers["authorization"] for seen in server.seen] == [True, True]
+
+
+ANTHROPIC = "https://api.anthropic.com/v1/messages", "ANTHROPIC_API_KEY"
+GOOGLE = "https://aiplatform.googleapis.com/v1/publishers/google/models/m:generateContent", "GOOGLE_API_KEY"
+AZURE = "https://mine.openai.azure.com/openai/responses"
+
+
+@pytest.mark.parametrize(
+    ("url", "variable", "sign"),
+    [
+        (*ANTHROPIC, "ANTHROPIC_PROFILE"),
+        (*ANTHROPIC, "ANTHROPIC_FEDERATION_RULE_ID"),
+        (*ANTHROPIC, ".config/anthropic/active_config"),
+        (*ANTHROPIC, ".config/anthropic/configs/default.json"),
+        (*GOOGLE, "GOOGLE_APPLICATION_CREDENTIALS"),
+        (*GOOGLE, ".config/gcloud/application_default_credentials.json"),
+        (AZURE, "OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN"),
+        (AZURE, "AZURE_OPENAI_API_KEY", "AZURE_CLIENT_ID"),
+        (AZURE, "AZURE_OPENAI_API_KEY", ".azure/azureProfile.json"),
+        (BEDROCK, "AWS_ACCESS_KEY_ID", "AWS_PROFILE"),
+        (
+            "https://aws-external-anthropic.r.api.aws/v1/messages",
+            "ANTHROPIC_AWS_API_KEY",
+            "AWS_WEB_IDENTITY_TOKEN_FILE",
+        ),
+    ],
+)
+def test_no_placeholder_hides_a_login_in_a_mode_that_may_go_live(path, tmp_path, monkeypatch, url, variable, sign):
+    path.write_text(json.dumps({"request": {"method": "POST", "url": url, "body": {}}, "response": {"body": {}}}))
+    offline = httpx.Client(transport=httpx.MockTransport(lambda _: httpx.Response(200, json={})))
+
+    def modes_with_a_placeholder():
+        for mode in "once", "none", "new_episodes", "changed", "verify":
+            with llmcassette.use(path, record_mode=mode):
+                offline.post(url, json={})
+                if variable in os.environ:
+                    yield mode
+
+    assert len([*modes_with_a_placeholder()]) == 5
+    if sign.isupper():
+        monkeypatch.setenv(sign, "mine")
+    else:
+        (tmp_path / sign).parent.mkdir(parents=True)
+        (tmp_path / sign).touch()
+    assert [*modes_with_a_placeholder()] == ["once", "none"]
+
+
+@pytest.mark.recent_clients
+@pytest.mark.parametrize("recorded_with_a_key", [False, True])
+def test_verify_logs_in_by_workload_identity_and_a_replay_needs_no_login(
+    server, path, monkeypatch, recorded_with_a_key
+):
+    def ask(**key):
+        anthropic.Anthropic(base_url=server.url, **key).messages.create(model="m", max_tokens=5, messages=user("Hi"))
+
+    for name in "FEDERATION_RULE_ID", "ORGANIZATION_ID", "IDENTITY_TOKEN":
+        monkeypatch.setenv(f"ANTHROPIC_{name}", "made-up")
+    token = {"access_token": "live-0123456789abcdef", "token_type": "Bearer", "expires_in": 3600}
+    server.routes["/v1/oauth/token"] = as_json(token)
+    with llmcassette.use(path):
+        ask(api_key="k") if recorded_with_a_key else ask()
+    stored, server.seen[:] = path.read_bytes(), []
+    with llmcassette.use(path, record_mode="verify"):
+        ask()
+    assert [seen.path for seen in server.seen] == ["/v1/oauth/token", "/v1/messages"]
+    assert server.seen[-1].headers["authorization"] == "Bearer live-0123456789abcdef"
+    assert path.read_bytes() == stored
+    with llmcassette.use(path, record_mode="none") as cassette:
+        ask()
+    assert (len(server.seen), cassette.calls[0].text) == (2, "echo: Hi")
+
+
+@pytest.mark.parametrize(("mode", "is_placed"), [("none", True), ("verify", False)])
+def test_a_module_that_names_a_live_mode_is_imported_with_its_login(suite, monkeypatch, mode, is_placed):
+    monkeypatch.setenv("ANTHROPIC_PROFILE", "mine")
+    suite.write(
+        test_it=f"""
+        import os
+        IS_PLACED = "ANTHROPIC_API_KEY" in os.environ
+        cassette = llmcassette.use(record_mode={mode!r})
+        def test_it(): assert IS_PLACED is {is_placed}
+        """
+    )
+    suite.run("--llm-record=none", passed=1)
 
 
 async def by_async_httpx(library, url, headers):

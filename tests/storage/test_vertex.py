@@ -202,6 +202,20 @@ def test_a_login_is_used_to_record_and_not_needed_to_replay(server, own, tmp_pat
     assert len(server.seen) == 3
 
 
+def test_verify_uses_a_login(server, own, tmp_path, monkeypatch):
+    login = {"type": "authorized_user", "client_id": "a", "client_secret": "b" * 20, "refresh_token": "c" * 20}
+    (file := tmp_path / "login.json").write_text(json.dumps(login))
+    monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(file))
+    monkeypatch.setenv("GOOGLE_CLOUD_PROJECT", "mine")
+    monkeypatch.setattr("google.oauth2.credentials._GOOGLE_OAUTH2_TOKEN_ENDPOINT", f"{server.url}/token")
+    server.routes["/token"] = lambda _: as_json({"access_token": "live-0123456789abcdef", "expires_in": 3600})
+    for mode in "all", "verify":
+        server.seen.clear()
+        with llmcassette.use(own, record_mode=mode):
+            hi(vertex(server))
+    assert server.seen[-1].headers["authorization"] == "Bearer live-0123456789abcdef"
+
+
 def test_our_own_recording_goes_to_ogx_as_the_sdks_arguments(server, own, tmp_path):
     llmcassette.convert(own, tmp_path / "ogx", to="ogx")
     ((recording,),) = map(stored, (tmp_path / "ogx").iterdir())

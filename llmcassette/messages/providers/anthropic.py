@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..json_paths import first, objects
-from .base import CallKind, Endpoint, Part, Provider, Route, Spellings, ToolIds, text_at, tool_call
+from .base import CallKind, Endpoint, Login, LoginFile, Part, Provider, Route, Spellings, ToolIds, text_at, tool_call
 from .forms import Draft, Event, Forms, Json, argument_pieces, merge, parsed_arguments, without, words
 
 _EVENTS = [f"{part}_{phase}" for part in ("message", "content_block") for phase in ("start", "delta", "stop")]
@@ -207,6 +207,15 @@ _ROUTES = (
 )
 
 _KEY: dict[str, tuple[str, ...]] = {"ANTHROPIC_API_KEY": ("ANTHROPIC_AUTH_TOKEN",)}
+_LOGIN = Login(
+    tuple(_KEY),
+    ("ANTHROPIC_PROFILE", "ANTHROPIC_FEDERATION_RULE_ID"),
+    tuple(
+        LoginFile("ANTHROPIC_CONFIG_DIR", folder, file)
+        for folder in ("~/.config/anthropic", "%APPDATA%/Anthropic")
+        for file in ("active_config", "configs/default.json")
+    ),
+)
 
 PROVIDER = Provider(
     _ENDPOINTS,
@@ -222,11 +231,14 @@ PROVIDER = Provider(
         "^[^/]*/anthropic/v1/": {"ANTHROPIC_FOUNDRY_API_KEY": ()},
         r"^aws-external-anthropic\.": {"ANTHROPIC_AWS_API_KEY": ("AWS_ACCESS_KEY_ID", "AWS_PROFILE")},
     },
+    logins=(_LOGIN,),
+    token_urls=("/v1/oauth/token$",),
     account_headers=("anthropic-",),
     server_tool_ids=("srvtoolu_", "mcptoolu_"),
     argument_headers=("anthropic-.*",),
     incidental_headers=("anthropic-(?:workspace-id|worker-id|dangerous-direct-browser-access)",),
-    default_headers=(("anthropic-version", "2023-06-01"),),
+    # The SDK adds that flag if it has a login in place of a key.
+    default_headers=(("anthropic-version", "2023-06-01"), ("anthropic-beta", "oauth-2025-04-20")),
     request_id_headers=("request-id",),
     keys_on_import=True,
     system_fields=("system",),

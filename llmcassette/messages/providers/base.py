@@ -140,6 +140,22 @@ class Endpoint:
         return self.chunk_label is not None or self.parts is not _no_parts
 
 
+class LoginFile(NamedTuple):
+    variable: str  # which names another place for it
+    usual: str  # with `~`, or Windows' `%APPDATA%`
+    within: str = ""  # if those two are folders
+
+
+@dataclass(frozen=True)
+class Login:
+    """Credentials that a client looks for only if it finds no key. Any one variable or file is a sign of them."""
+
+    hidden_by: tuple[str, ...]  # those key variables
+    variables: tuple[str, ...]
+    files: tuple[LoginFile, ...] = ()
+    serves_other_apis: bool = False  # whose clients read the same key variables
+
+
 @dataclass(frozen=True, eq=False)
 class Provider:
     endpoints: tuple[Endpoint, ...]
@@ -163,9 +179,8 @@ class Provider:
     key_variables_by_path: dict[str, dict[str, tuple[str, ...]]] = field(default_factory=dict)  # in their place
     # Beside them, where a regular expression is found in the host and path: for its other paths and its other clients.
     key_variables_by_url: dict[str, dict[str, tuple[str, ...]]] = field(default_factory=dict)
-    # Other credentials, which a placeholder would hide: variables, and files with the variable that moves each.
-    profile_variables: tuple[str, ...] = ()
-    profile_files: dict[str, str] = field(default_factory=dict)
+    logins: tuple[Login, ...] = ()
+    token_urls: tuple[str, ...] = ()  # regular expressions for the host and path at which a login gets its token
     keys_on_import: bool = False  # whether test modules see placeholders too, which could change a `skipif`
 
     # Regular expressions that start with a literal character. A group that looks behind it is part of the key.

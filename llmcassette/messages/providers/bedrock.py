@@ -5,7 +5,7 @@ from typing import Any
 
 from ..json_paths import first, objects, strings
 from . import anthropic, cohere, openai, openai_chat
-from .base import Endpoint, Part, Provider, Spellings, tool_call
+from .base import Endpoint, Login, LoginFile, Part, Provider, Spellings, tool_call
 from .forms import (
     Draft,
     Event,
@@ -247,6 +247,21 @@ _ENDPOINTS = (
     Endpoint("/model/.+/count-tokens", ("input",), ("inputTokens",)),
 )
 
+_LOGIN = Login(
+    (*_KEYS, "ANTHROPIC_AWS_API_KEY"),
+    (
+        *("AWS_PROFILE", "AWS_DEFAULT_PROFILE", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CREDENTIAL_FILE"),
+        *("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI", "AWS_CONTAINER_CREDENTIALS_FULL_URI"),
+    ),
+    (
+        LoginFile("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials"),
+        LoginFile("AWS_CONFIG_FILE", "~/.aws/config"),
+        LoginFile("BOTO_CONFIG", "~/.boto"),
+        LoginFile("BOTO_CONFIG", "/etc/boto.cfg"),
+    ),
+    serves_other_apis=True,
+)
+
 PROVIDER = Provider(
     _ENDPOINTS,
     lambda _, message: {"message": message},
@@ -277,8 +292,8 @@ PROVIDER = Provider(
         "/model/.+/count-tokens$|/guardrail/.+/apply$|/agentAliases/|/knowledgebases/|/retrieveAndGenerate": _KEYS,
         "/endpoints/[^/]+/(?:async-)?invocations": _KEYS,
     },
-    profile_variables=("AWS_PROFILE", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI"),
-    profile_files={"AWS_SHARED_CREDENTIALS_FILE": "~/.aws/credentials", "AWS_CONFIG_FILE": "~/.aws/config"},
+    logins=(_LOGIN,),
+    token_urls=(r"^(?:sts|oidc|portal\.sso)\.(?:[\w-]+\.)?amazonaws\.com/",),
     keys_on_import=True,
     key_shapes=(
         r"A[KS]IA[A-Z0-9]{16}(?![A-Za-z0-9])",

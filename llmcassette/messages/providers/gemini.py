@@ -7,7 +7,7 @@ from typing import Any
 
 from ..json_paths import Place, first, objects, strings
 from . import decisions
-from .base import CallKind, Endpoint, Part, Provider, Route, Socket, Spellings, ToolIds, tool_call
+from .base import CallKind, Endpoint, Login, LoginFile, Part, Provider, Route, Socket, Spellings, ToolIds, tool_call
 from .forms import Draft, Event, Forms, Inexpressible, Json, Vector, merge, without, words
 from .gemini_interactions import INTERACTIONS
 
@@ -293,6 +293,16 @@ _ROUTES = (
     ),
 )
 
+# With a key in its environment, a client for Vertex AI that is given no project uses that key.
+_LOGIN = Login(
+    tuple(_KEY),
+    ("GOOGLE_APPLICATION_CREDENTIALS",),
+    tuple(
+        LoginFile("CLOUDSDK_CONFIG", folder, "application_default_credentials.json")
+        for folder in ("~/.config/gcloud", "%APPDATA%/gcloud")
+    ),
+)
+
 PROVIDER = Provider(
     (*_ENDPOINTS, _LIVE, _LIVE_INTERACTIONS),
     _error_body,
@@ -309,6 +319,8 @@ PROVIDER = Provider(
     },
     # Vertex AI takes Google credentials, not a key.
     key_variables_by_path={"/projects/": {}, "/google.cloud.aiplatform.": {}},
+    logins=(_LOGIN,),
+    token_urls=(r"^(?:oauth2|sts)\.googleapis\.com/(?:v1/)?token$", r"^iamcredentials\.googleapis\.com/.*Token$"),
     keys_on_import=True,
     key_shapes=(
         r"AIza[A-Za-z0-9_-]{30,45}+(?![A-Za-z0-9_-])",

@@ -10,7 +10,20 @@ from typing import Any
 from .. import json_text
 from ..json_paths import Place, first, objects, places, strings
 from . import decisions
-from .base import CallKind, Endpoint, Part, Provider, Route, Socket, Spellings, ToolIds, text_at, tool_call
+from .base import (
+    CallKind,
+    Endpoint,
+    Login,
+    LoginFile,
+    Part,
+    Provider,
+    Route,
+    Socket,
+    Spellings,
+    ToolIds,
+    text_at,
+    tool_call,
+)
 from .forms import Json, Vector
 from .openai_chat import CHAT, COMPLETIONS
 from .openai_responses import RESPONSES
@@ -445,6 +458,16 @@ _ROUTES = (
 
 _KEY: dict[str, tuple[str, ...]] = {"OPENAI_API_KEY": ()}
 _AZURE_KEY: dict[str, tuple[str, ...]] = {"AZURE_OPENAI_API_KEY": ("AZURE_OPENAI_AD_TOKEN",)}
+_AZURE_LOGINS = (
+    # Beside a token, `openai`'s module-level client refuses either key, and LangChain passes it on as Azure's.
+    Login((*_KEY, *_AZURE_KEY), ("AZURE_OPENAI_AD_TOKEN",)),
+    # What LiteLLM and azure-identity look for.
+    Login(
+        (*_AZURE_KEY, "ANTHROPIC_FOUNDRY_API_KEY"),
+        ("AZURE_AD_TOKEN", "AZURE_CLIENT_ID", "AZURE_FEDERATED_TOKEN_FILE", "IDENTITY_ENDPOINT"),
+        (LoginFile("AZURE_CONFIG_DIR", "~/.azure", "azureProfile.json"),),
+    ),
+)
 
 PROVIDER = Provider(
     _ENDPOINTS,
@@ -483,6 +506,8 @@ PROVIDER = Provider(
         r"^[^/]*/openai/(?!v1/)|\.azure\.com/openai/": _AZURE_KEY,
         "/v1/(?:videos|evals|containers|realtime|live|agents|skills|vaults|chatkit|chat/completions)(?:/|$)": _KEY,
     },
+    logins=_AZURE_LOGINS,
+    token_urls=(r"^(?:mtls\.)?auth\.openai\.com/oauth/token$", r"^login\.microsoftonline\.com/.*/token$"),
     keys_on_import=True,
     key_shapes=(
         *(rf"{prefix}(?=[a-z0-9]{{0,23}}[A-Z])[A-Za-z0-9]{{24}}(?![A-Za-z0-9])" for prefix in ("org-", "proj_")),

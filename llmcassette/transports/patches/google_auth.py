@@ -35,12 +35,12 @@ def _needs_real_ones(session: Session) -> bool:
     """Whether they can be had, and a live call or a recorded token exchange is waiting for them."""
     from google.auth import _cloud_sdk
 
-    if session.may_record and any("/computeMetadata/" in each.request.endpoint for each in session.loaded):
+    if session.needs_login and any("/computeMetadata/" in each.request.endpoint for each in session.loaded):
         return True
     gcloud_login = _cloud_sdk.get_application_default_credentials_path()  # type: ignore[no-untyped-call,unused-ignore]
     if not os.path.isfile(os.environ.get(_VARIABLE) or gcloud_login):
         return False
-    is_live = session.may_record or session.options.ignores_url("https://oauth2.googleapis.com/token")
+    is_live = session.needs_login or session.options.ignores_url("https://oauth2.googleapis.com/token")
     return is_live or any(map(issues_token, session.loaded))
 
 
