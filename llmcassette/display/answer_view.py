@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from ..messages import json_paths, json_text
 from ..messages.model_output import Choice
-from ..messages.providers import declared
+from ..messages.providers import DISPLAY
 from ..messages.providers.base import Endpoint
 from ..messages.recording import Payload, Recording
 from . import transcript
@@ -45,7 +45,7 @@ def answer_view(recording: Recording) -> AnswerView:
         if endpoint.parts is not Endpoint.parts:  # the model writes text here
             # A stream may also come as one JSON array.
             chunks = [each for content in contents for each in (content if isinstance(content, list) else [content])]
-            refused = any(any(json_paths.strings(chunk, *declared("refusals"))) for chunk in chunks)
+            refused = any(any(json_paths.strings(chunk, *DISPLAY.refusals)) for chunk in chunks)
             ending = _take_endings(chunks)
             said = [*errors, *(text for each in choices for text in (each.text, each.reasoning, *each.tool_calls))]
             rest = _unread(chunks, endpoint, "\n".join(said))
@@ -100,7 +100,7 @@ def _without_vectors(node: Any, vectors: list[list[float]], inside: bool = False
 def _take_endings(chunks: list[Any]) -> list[str]:
     endings = {}
     for chunk in chunks:
-        for path in declared("finish_reasons"):
+        for path in DISPLAY.finish_reasons:
             for position, (parent, key) in enumerate(json_paths.places(chunk, path)):
                 if parent[key] and isinstance(parent[key], str | int):
                     endings[str(parent.get("index", position)), key], parent[key] = str(parent[key]), None
@@ -146,7 +146,7 @@ def _leaves(node: Any, path: str, arguments: list[Any]) -> Iterator[tuple[str, A
 
 @lru_cache(maxsize=2048)
 def _is_bookkeeping(path: str) -> bool:
-    return any(re.fullmatch(pattern, path) for pattern in declared("bookkeeping"))
+    return any(re.fullmatch(pattern, path) for pattern in DISPLAY.bookkeeping)
 
 
 def _joined(pieces: list[list[Any]]) -> Any:

@@ -10,7 +10,7 @@ from ..matching.request_key import Matcher
 from ..matching.sent_frames import FrameMatcher
 from ..messages import json_paths, json_text, model_output
 from ..messages.model_output import Choice, Usage
-from ..messages.providers import declared
+from ..messages.providers import DISPLAY
 from ..messages.providers.base import Endpoint
 from ..messages.recording import Recording
 from ..messages.render import reason_of
@@ -18,8 +18,8 @@ from .frame_miss import shown
 from .word_diff import one_line, printable
 
 _LONGEST_DATA = 2000
-_SYSTEM, _PROMPT = declared("system_fields"), declared("prompt_fields")
-_CALLS, _RESULTS = declared("tool_call_fields"), declared("tool_result_fields")
+_SYSTEM, _PROMPT = DISPLAY.system_fields, DISPLAY.prompt_fields
+_CALLS, _RESULTS = DISPLAY.tool_call_fields, DISPLAY.tool_result_fields
 _COLOURS = {"user": "36", "assistant": "32", "tool call": "33", "tool result": "33", "error": "31"}
 
 
@@ -69,7 +69,7 @@ def _asked(recording: Recording) -> tuple[list[Turn], str]:
         return [] if body is None else [Turn("request", "<bytes>" if request.encoding == "base64" else _data(body))], ""
     roles = dict.fromkeys(_SYSTEM, "system") | dict.fromkeys(_PROMPT, "user")
     turns = [turn for name, role in roles.items() for turn in _turns(body.pop(name, None), role)]
-    if tools := list(json_paths.strings(body, *declared("tool_names"))):
+    if tools := list(json_paths.strings(body, *DISPLAY.tool_names)):
         body = {name: value for name, value in body.items() if name != "toolConfig"} | {"tools": tools}
     settings = {"model": request.model or None} | dict(sorted(body.items()))
     return turns, "  ".join(f"{name}={_data(value)}" for name, value in settings.items() if value is not None)
@@ -126,7 +126,7 @@ def _attachments(recording: Recording) -> list[dict[str, Any]]:
     """What an answer holds beside text and tool calls, each once."""
     found = {}
     for document in recording.response.documents():
-        for path in declared("attachments"):
+        for path in DISPLAY.attachments:
             for parent, name in json_paths.places(document, path):
                 for item in parent[name] if isinstance(parent[name], list) else filter(None, [parent[name]]):
                     found[json_text.canonical([name, item])] = {name: item}

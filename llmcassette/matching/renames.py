@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from ..messages import providers
 from ..messages.recording import Recording, Request, Response, changed
 
-CHECKSUM_HEADER = re.compile("|".join(providers.declared("checksum_headers")))
+CHECKSUM_HEADER = re.compile("|".join(providers.HEADERS.checksums))
 _ESCAPE = re.compile(rb"\\u[0-9a-fA-F]{4}|\\.|%[0-9a-fA-F]{2}")
 _WORDS_ONLY = bytes(byte if bytes([byte]).isalnum() else ord(" ") for byte in range(256))
 _FEW_IDS = 16  # to search a text for each of these is quicker than to split it into words

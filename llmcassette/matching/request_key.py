@@ -58,7 +58,7 @@ class Matcher:
 
     @cached_property
     def _all_ignored_paths(self) -> tuple[str, ...]:
-        return self.ignored_paths + (providers.declared("stream_arguments") if self.ignores_stream else ())
+        return self.ignored_paths + (providers.FIELDS.stream_arguments if self.ignores_stream else ())
 
     def _head_key(self, request: Request) -> bytes:
         if len(self._heads) >= 2048:

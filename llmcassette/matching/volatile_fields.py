@@ -21,16 +21,16 @@ from . import request_key
 from .renames import CHECKSUM_HEADER, Renames, is_distinctive
 from .sent_frames import chosen_ids
 
-_REQUEST_ID = re.compile("|".join(providers.declared("request_id_headers")))
+_REQUEST_ID = re.compile("|".join(providers.HEADERS.request_ids))
 _ACTED_ON = re.compile(
     r"content-(?:type|length|encoding|disposition|range)|location|operation-location|link|allow|accept-ranges"
     r"|etag|last-modified|www-authenticate|retry-after|mcp-session-id|x-repo-commit|x-linked-(?:etag|size)"
-    rf"|x-error-code|x-final-url|sec-websocket-protocol|{_REQUEST_ID.pattern}|{'|'.join(providers.declared('response_headers'))}"
+    rf"|x-error-code|x-final-url|sec-websocket-protocol|{_REQUEST_ID.pattern}|{'|'.join(providers.HEADERS.response)}"
 )
 _OWN_HEADERS = [
-    (re.compile("|".join(each.request_id_headers)), re.compile("|".join(each.own_response_headers)))
+    (re.compile("|".join(each.headers.request_ids)), re.compile("|".join(each.headers.own_response)))
     for each in providers.ALL
-    if each.own_response_headers
+    if each.headers.own_response
 ]
 _VALIDATORS = ("etag", "last-modified")
 _ID_HEADER = re.compile(rf"etag|.*[-t]id|{_REQUEST_ID.pattern}")
@@ -195,7 +195,7 @@ def _own_id(_real: str, seed: str) -> str:
 def _tool_id(real: str, seed: str) -> str:
     """Keeps the form that a provider checks when a replayed conversation goes on live."""
     match = _RANDOM_TOOL_ID.fullmatch(real)
-    if not match or real.startswith(providers.declared("server_tool_ids")):
+    if not match or real.startswith(providers.FIELDS.server_tool_ids):
         return real
     if len(real) == 9 and real.isalnum():  # servers that give such ids accept no other length
         return f"a{_hex(seed)[:7]}0"

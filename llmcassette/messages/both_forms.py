@@ -59,7 +59,7 @@ def as_asked(recording: Recording, request: Request) -> Recording:
         if not forms:
             return recording
         before = body_of(recording.request)
-        if all(body.get(name) == before.get(name) for name in providers.declared("stream_arguments")):
+        if all(body.get(name) == before.get(name) for name in providers.FIELDS.stream_arguments):
             return recording
         asked = tuple(each for each in old.payloads if not forms.is_unasked(each.data, body))
         return replace(recording, response=replace(old, payloads=asked))
@@ -87,7 +87,7 @@ def _whole(response: Response, forms: Forms) -> Any:
     elif (last := response.tail.strip().rpartition("data:")[2].encode()) and json_text.is_document(last):
         events.append((None, json_text.loads(last)))  # an event that no blank line ends
     is_exception = any((each.headers or {}).get(":message-type", "event") != "event" for each in response.payloads)
-    places = providers.declared("error_places")
+    places = providers.FAILURES.places
     if is_exception or any(name == "error" or json_paths.first(data, *places) for name, data in events):
         raise Inexpressible("the stream holds an error")
     if not events:

@@ -10,9 +10,9 @@ from . import json_paths, providers
 from .codecs.payload import encode_line
 from .recording import Headers, Request, Response, llm_endpoint_of
 
-_OF_LLMS = re.compile("|".join(providers.declared("passing_errors")), re.IGNORECASE)
-_OF_CLOUDS = re.compile(rf"\b(?:{'|'.join(providers.declared('passing_cloud_errors'))})\b", re.IGNORECASE)
-_ERROR_HEADERS = {name for provider in providers.ALL for name in provider.error_headers}
+_OF_LLMS = re.compile("|".join(providers.FAILURES.passing), re.IGNORECASE)
+_OF_CLOUDS = re.compile(rf"\b(?:{'|'.join(providers.FAILURES.passing_in_cloud)})\b", re.IGNORECASE)
+_ERROR_HEADERS = {name for provider in providers.ALL for name in provider.errors.headers}
 
 
 def is_transient(status: int) -> bool:
@@ -48,7 +48,7 @@ def _cloud_codes(body: bytes) -> list[str]:
 def _error_words(data: Any, failed: bool, event: str | None) -> Iterator[str]:
     """Only of the error itself, since an answer may talk about keys too."""
     for document in data if isinstance(data, list) else [data]:
-        errors = [each for path in providers.declared("error_places") for each in json_paths.values(document, path)]
+        errors = [each for path in providers.FAILURES.places for each in json_paths.values(document, path)]
         if failed or "error" in (event, json_paths.first(document, "type")):
             errors.append(document)
         for error in errors:
@@ -72,4 +72,4 @@ def retry_wait(headers: Headers) -> float:
 
 def ends_retries(request: Request, response: Response) -> bool:
     """Whether the wait is so long that the SDK raises instead."""
-    return retry_wait(response.headers) > providers.provider_of(request.address.endpoint).longest_retry_wait
+    return retry_wait(response.headers) > providers.provider_of(request.address.endpoint).errors.longest_retry_wait

@@ -114,7 +114,7 @@ class Request(Struct, frozen=True, gc=False):
             body = {part.get("name"): part.get("text") for part in body}
         if self.address.endpoint and self.address.endpoint.socket:
             body = dict(self.address.query)
-        patterns = providers.declared("model_in_path") if self.address.endpoint else ()
+        patterns = providers.FIELDS.model_in_path if self.address.endpoint else ()
         in_path = (match[1] for pattern in patterns if (match := re.search(pattern, self.endpoint)))
         return next(json_paths.strings(body, "model"), next(in_path, ""))
 

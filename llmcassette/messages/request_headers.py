@@ -16,15 +16,15 @@ _INCIDENTAL = re.compile(
     r"|(?:.*[-_])?(?:(?:request|correlation|invocation|span)-?id|date|timestamp|nonce|attempts?|md5|sha256|hash|digest"
     r"|auth(?:orization|entication)?|(?:api)?key|token|bearer|jwt|mfa|credentials?|signature"
     r"|org(?:anization)?|project)(?:-id)?|(?:.*-)?(?:client|sdk)(?:-(?:name|version|info|request))?|mcp-.*"
-    f"|{'|'.join(providers.declared('incidental_headers'))}"
+    f"|{'|'.join(providers.HEADERS.incidental)}"
 )
 _ARGUMENT = re.compile(
     r"if-.*|prefer|depth|destination|overwrite|soapaction|last-event-id|content-(?:type|disposition|language)"
     r"|accept-language|(?!app-|editor-|x-)[a-z]+-version"
     r"|(?:.*-)?(?:range|model(?:-id|-name)?|deployment|provider|target|variant|beta|api-version|method-override)"
-    f"|{'|'.join(providers.declared('argument_headers'))}"
+    f"|{'|'.join(providers.HEADERS.arguments)}"
 )
-_DEFAULTS = {("accept", "*/*"), ("accept-language", "*"), *providers.declared("default_headers")}
+_DEFAULTS = {("accept", "*/*"), ("accept-language", "*"), *providers.HEADERS.defaults}
 _DEFAULTS_OF_LLMS = {("accept", "application/json"), ("accept", "text/event-stream")}
 # Clients choose these by themselves, each in its own way, and the stored body shows which it was.
 _USUAL_TYPE = re.compile(r"application/(?:json|x-www-form-urlencoded|octet-stream)|text/plain|multipart/.*|")

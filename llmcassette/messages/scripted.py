@@ -100,17 +100,18 @@ def _reply(reply: Reply, request: Request, number: int) -> Response:
 
 def _input_tokens(request: Request) -> int:
     """Equal for a call and its streamed form."""
-    prompt = [both_forms.body_of(request).get(name) for name in providers.declared("prompt_fields")]
+    prompt = [both_forms.body_of(request).get(name) for name in providers.DISPLAY.prompt_fields]
     return len(json_text.dumps([*filter(None, prompt)])) // 4 + 1
 
 
 def _error(error: Error, request: Request) -> Response:
     address = request.address
     provider = (not address.endpoint and providers.provider_at(address.host)) or providers.provider_of(address.endpoint)
-    headers = {name: [provider.error_names.get(error.status, usual)] for name, usual in provider.error_headers.items()}
+    shape = provider.errors
+    headers = {name: [shape.names.get(error.status, usual)] for name, usual in shape.headers.items()}
     if error.retry_after is not None:
         headers["retry-after"] = [f"{error.retry_after:f}".rstrip("0").rstrip(".")]
-    body = Payload(json=json_text.raw(provider.error_body(error.status, error.message)))
+    body = Payload(json=json_text.raw(shape.body(error.status, error.message)))
     return Response(error.status, (body,), headers=headers)
 
 

@@ -20,7 +20,7 @@ _EXACT = re.compile(
         [
             r"-----BEGIN[ A-Z]{1,12}PRIVATE KEY-----(?:[A-Za-z0-9+/=\s]|\\+[nr/]){40,}+(?:-----END[ A-Z]{1,24}-----)?",
             r"pypi-AgE[A-Za-z0-9_-]{50,}+",
-            *providers.declared("key_shapes"),
+            *providers.CREDENTIALS.key_shapes,
         ]
     )
 )

@@ -15,7 +15,7 @@ from ..messages.recording import Payload, Request, Response
 
 Span = tuple[int, int, str]  # start, end, and what replaces that text
 Finder = Callable[[str], list[Span]]
-_INDEXES = providers.declared("indexes")
+_INDEXES = providers.FIELDS.indexes
 _LABELS = attrgetter("before", "id", "event")
 
 
@@ -154,7 +154,7 @@ class Rewriter:
     @staticmethod
     def _drop_logprobs(contents: list[Any]) -> None:
         """They spell the text again, token by token and byte by byte."""
-        for path in providers.declared("logprobs"):
+        for path in providers.FIELDS.logprobs:
             for parent, key in json_paths.places(contents, f"*.{path}"):
                 parent[key] = [] if isinstance(parent[key], list) else None
 
@@ -200,7 +200,7 @@ def _gather(nodes: list[Any], path: tuple[Any, ...], names: set[str], series: di
 def _series_of_frames(payloads: list[Payload]) -> list[list[int]]:
     """The server's frames of one type and turn may continue each other. A sent frame stands alone."""
     series: dict[object, list[int]] = {}
-    sockets, turn = {each.socket for each in providers.declared("endpoints") if each.socket}, 0
+    sockets, turn = {each.socket for each in providers.ENDPOINTS if each.socket}, 0
     for at, frame in enumerate(payloads):
         data = frame.data
         kind = at if frame.direction == "send" else (turn, str(json_paths.first(data, "type")))
@@ -215,7 +215,7 @@ def _is_array_of_chunks(payloads: list[Payload]) -> bool:
     if len(payloads) != 1 or encode_line(payloads[0]).lstrip()[:1] != b"[":
         return False
     content = content_of(payloads[0])
-    endpoints = providers.declared("endpoints")
+    endpoints = providers.ENDPOINTS
     return isinstance(content, list) and any(any(endpoint.parts(content[:1])) for endpoint in endpoints)
 
 

@@ -66,7 +66,7 @@ def is_secret_header(name: str, value: str = "") -> bool:
 def is_echo_secret(name: str, value: str) -> bool:
     """Whether a secret header's value is a secret wherever it stands. The name of a project may be content too."""
     if re.search("org|project", name):
-        return name.startswith(providers.declared("account_headers"))
+        return name.startswith(providers.CREDENTIALS.account_headers)
     if not name.endswith("key") or re.search("api|auth|access|secret|subscription|license", name):
         return True
     return could_be_credential("key", value)

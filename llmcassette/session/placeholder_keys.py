@@ -8,17 +8,17 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 
 from ..messages import providers
-from ..messages.providers.base import Login, LoginFile
+from ..messages.providers.concerns import Login, LoginFile
 from ..messages.url import Address
 from ..scrub.secret_patterns import MARKER
 
 _PREFIX = "llmcassette-placeholder-for-"
 _PLACEHOLDER = re.compile(f"{_PREFIX}([A-Z_]+)")
-_BY_PATH = {part: names for each in providers.ALL for part, names in each.key_variables_by_path.items()}
-_BY_URL = [(each, url, names) for each in providers.ALL for url, names in each.key_variables_by_url.items()]
+_BY_PATH = {part: names for each in providers.ALL for part, names in each.keys.by_path.items()}
+_BY_URL = [(each, url, names) for each in providers.ALL for url, names in each.keys.by_url.items()]
 _BY_DOMAIN = {domain: name for each in providers.ALL for domain, name in each.hosts.items() if name}
 _ALTERNATIVES = dict(
-    ChainMap(*_BY_PATH.values(), *(names for *_, names in _BY_URL), *(each.key_variables for each in providers.ALL))
+    ChainMap(*_BY_PATH.values(), *(names for *_, names in _BY_URL), *(each.keys.variables for each in providers.ALL))
 )
 
 _lock = threading.RLock()
@@ -27,7 +27,7 @@ _placed: dict[str, tuple[int, str | None]] = {}  # how many blocks need a placeh
 
 def variables_for(addresses: Iterable[Address], *, may_go_live: bool) -> set[str]:
     names = {name for address in addresses for name in _needs(address.host, address.path)}
-    return names - _hiding(providers.declared("logins")) if may_go_live else names
+    return names - _hiding(providers.CREDENTIALS.logins) if may_go_live else names
 
 
 @lru_cache(maxsize=1024)
@@ -37,7 +37,7 @@ def _needs(host: str, path: str) -> list[str]:
     by_url = [(each, names) for each, url, names in _BY_URL if re.search(url, host + path)]
     by_path = next((names for part, names in _BY_PATH.items() if part in path), None)
     users = [*filter(None, [at_host]), *([providers.provider_of(endpoint)] if endpoint else [])]
-    groups = [each.key_variables if by_path is None else by_path for each in users]
+    groups = [each.keys.variables if by_path is None else by_path for each in users]
     groups += [names for each, names in by_url if at_host in (None, each) or each in users]
     own = [name for domain, name in _BY_DOMAIN.items() if at_host and f".{host}".endswith(f".{domain}")]
     return own + [name for names in groups for name in names]
@@ -45,9 +45,9 @@ def _needs(host: str, path: str) -> list[str]:
 
 def main_variables(*, may_go_live: bool = False, on_import: bool = False) -> list[str]:
     """For when no cassette says which providers are used. Calls to a cloud's other APIs may then go live."""
-    usable = [each for each in providers.ALL if each.keys_on_import or not on_import]
-    groups = (names for each in usable for names in (each.key_variables, *each.key_variables_by_path.values()))
-    hiding = _hiding(login for login in providers.declared("logins") if may_go_live or login.serves_other_apis)
+    usable = [each for each in providers.ALL if each.keys.on_import or not on_import]
+    groups = (names for each in usable for names in (each.keys.variables, *each.keys.by_path.values()))
+    hiding = _hiding(login for login in providers.CREDENTIALS.logins if may_go_live or login.serves_other_apis)
     return [name for names in groups for name in names if name not in hiding]
 
 
@@ -67,7 +67,7 @@ def _exists(file: LoginFile) -> bool:
 
 def is_login(address: Address) -> bool:
     """Whether a provider's client gets its token here."""
-    return any(re.search(pattern, address.host + address.path) for pattern in providers.declared("token_urls"))
+    return any(re.search(pattern, address.host + address.path) for pattern in providers.CREDENTIALS.token_urls)
 
 
 def place(names: Iterable[str]) -> Callable[[], None]:

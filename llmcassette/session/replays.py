@@ -31,7 +31,7 @@ def replay_of(
     if response.framing and isinstance(body, bytes):  # a download, though stored line by line
         response = replace(response, framing=None)
     if has_next and failures.is_transient(response.status) and not failures.ends_retries(request, response):
-        at_once = dict(providers.declared("retry_at_once"))
+        at_once = dict(providers.FAILURES.retry_at_once)
         headers = [*(each for each in headers if each[0] not in at_once), *at_once.items()]
     return Replay(
         response, Head(response.status, render.reason_of(response), headers), body, chunk_delay, has_next, fail

@@ -142,7 +142,7 @@ def gist(endpoint, documents):
     ]
     chunks = [chunk for each in documents for chunk in (each if isinstance(each, list) else [each])]
     reasons = [
-        each for chunk in chunks for each in json_paths.strings(chunk, *providers.declared("finish_reasons")) if each
+        each for chunk in chunks for each in json_paths.strings(chunk, *providers.DISPLAY.finish_reasons) if each
     ]
     reasons += json_paths.strings(chunks[-1], "interaction.status")
     return said, reasons[-1:], model_output.usage(endpoint, documents)

@@ -3,16 +3,25 @@
 import pkgutil
 import re
 from fnmatch import fnmatchcase
-from functools import cache, lru_cache
+from functools import lru_cache
 from importlib import import_module
-from typing import Any
 
 from .base import Endpoint, Provider, Route
+from .concerns import Credentials, Display, Failures, Fields, HeaderRules
 
 _NAMES = sorted({module.name for module in pkgutil.iter_modules(__path__)} - {"openai"})
 # OpenAI's API is the one that others imitate, so it is tried last, and stands in where none is known.
 _MODULES = [import_module(f".{name}", __name__) for name in (*_NAMES, "openai")]
 ALL: list[Provider] = [module.PROVIDER for module in _MODULES if hasattr(module, "PROVIDER")]
+
+# What all providers declare, OpenAI first.
+ENDPOINTS = tuple(endpoint for each in reversed(ALL) for endpoint in each.endpoints)
+CREDENTIALS = Credentials.merged([each.credentials for each in reversed(ALL)])
+DISPLAY = Display.merged([each.display for each in reversed(ALL)])
+FAILURES = Failures.merged([each.failures for each in reversed(ALL)])
+FIELDS = Fields.merged([each.fields for each in reversed(ALL)])
+HEADERS = HeaderRules.merged([each.headers for each in reversed(ALL)])
+
 _OWNERS = {endpoint: provider for provider in ALL for endpoint in provider.endpoints}
 _PATTERNS = [(re.compile(f"(?:{endpoint.path})/?$"), endpoint) for endpoint in _OWNERS]
 _ROUTES = [
@@ -35,12 +44,6 @@ def routes_for(path: str) -> tuple[Route, ...]:
 
 def provider_of(endpoint: Endpoint | None) -> Provider:
     return _OWNERS[endpoint] if endpoint else ALL[-1]
-
-
-@cache
-def declared(name: str) -> tuple[Any, ...]:
-    """What all providers list under one of `Provider`'s fields. Gateways and clouds mix their formats."""
-    return tuple(dict.fromkeys(item for provider in reversed(ALL) for item in getattr(provider, name)))
 
 
 @lru_cache(maxsize=256)

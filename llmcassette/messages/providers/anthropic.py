@@ -4,7 +4,19 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..json_paths import first, objects
-from .base import CallKind, Endpoint, Login, LoginFile, Part, Provider, Route, Spellings, ToolIds, text_at, tool_call
+from .base import CallKind, Endpoint, Part, Provider, Route, Spellings, ToolIds, text_at, tool_call
+from .concerns import (
+    Credentials,
+    Display,
+    ErrorShape,
+    Failures,
+    Fields,
+    HeaderRules,
+    Keys,
+    KeyVariables,
+    Login,
+    LoginFile,
+)
 from .forms import Draft, Event, Forms, Json, argument_pieces, merge, parsed_arguments, without, words
 
 _EVENTS = [f"{part}_{phase}" for part in ("message", "content_block") for phase in ("start", "delta", "stop")]
@@ -206,7 +218,7 @@ _ROUTES = (
     ),
 )
 
-_KEY: dict[str, tuple[str, ...]] = {"ANTHROPIC_API_KEY": ("ANTHROPIC_AUTH_TOKEN",)}
+_KEY: KeyVariables = {"ANTHROPIC_API_KEY": ("ANTHROPIC_AUTH_TOKEN",)}
 _LOGIN = Login(
     tuple(_KEY),
     ("ANTHROPIC_PROFILE", "ANTHROPIC_FEDERATION_RULE_ID"),
@@ -219,33 +231,43 @@ _LOGIN = Login(
 
 PROVIDER = Provider(
     _ENDPOINTS,
-    _error_body,
     routes=_ROUTES,
-    passing_errors=("^(?:overloaded|api|timeout|rate_limit|authentication)_error$",),
-    retry_at_once=(("retry-after-ms", "1"),),
     hosts=dict.fromkeys(("api.anthropic.com", "aws-external-anthropic.*.api.aws", "claude.googleapis.com"), ""),
-    key_variables=_KEY,
-    key_variables_by_url={
-        "/v1/(?:models|files|skills|agents|sessions|environments|vaults|memory_stores)(?:/[^:]*)?$": _KEY,
-        "/v1/(?:deployments|dreams)(?:/|$)": _KEY,
-        "^[^/]*/anthropic/v1/": {"ANTHROPIC_FOUNDRY_API_KEY": ()},
-        r"^aws-external-anthropic\.": {"ANTHROPIC_AWS_API_KEY": ("AWS_ACCESS_KEY_ID", "AWS_PROFILE")},
-    },
-    logins=(_LOGIN,),
-    token_urls=("/v1/oauth/token$",),
-    account_headers=("anthropic-",),
-    server_tool_ids=("srvtoolu_", "mcptoolu_"),
-    argument_headers=("anthropic-.*",),
-    incidental_headers=("anthropic-(?:workspace-id|worker-id|dangerous-direct-browser-access)",),
-    # The SDK adds that flag if it has a login in place of a key.
-    default_headers=(("anthropic-version", "2023-06-01"), ("anthropic-beta", "oauth-2025-04-20")),
-    request_id_headers=("request-id",),
-    keys_on_import=True,
-    system_fields=("system",),
-    attachments=(*(f"{block}.{name}" for block in _BLOCKS for name in ("citations", "content")), "delta.citation"),
-    finish_reasons=("stop_reason", "message.stop_reason", "delta.stop_reason"),
-    bookkeeping=(
-        r"message\.(model|usage)|(delta\.)?container|content_block\.signature|.*\.(encrypted_\w+|page_age)",
-        r".*type=(text|thinking|tool_use|direct|(text|thinking|signature|input_json|citations)_delta)",
+    errors=ErrorShape(_error_body),
+    failures=Failures(
+        passing=("^(?:overloaded|api|timeout|rate_limit|authentication)_error$",),
+        retry_at_once=(("retry-after-ms", "1"),),
+    ),
+    keys=Keys(
+        variables=_KEY,
+        by_url={
+            "/v1/(?:models|files|skills|agents|sessions|environments|vaults|memory_stores)(?:/[^:]*)?$": _KEY,
+            "/v1/(?:deployments|dreams)(?:/|$)": _KEY,
+            "^[^/]*/anthropic/v1/": {"ANTHROPIC_FOUNDRY_API_KEY": ()},
+            r"^aws-external-anthropic\.": {"ANTHROPIC_AWS_API_KEY": ("AWS_ACCESS_KEY_ID", "AWS_PROFILE")},
+        },
+        on_import=True,
+    ),
+    credentials=Credentials(
+        logins=(_LOGIN,),
+        token_urls=("/v1/oauth/token$",),
+        account_headers=("anthropic-",),
+    ),
+    fields=Fields(server_tool_ids=("srvtoolu_", "mcptoolu_")),
+    headers=HeaderRules(
+        arguments=("anthropic-.*",),
+        incidental=("anthropic-(?:workspace-id|worker-id|dangerous-direct-browser-access)",),
+        # The SDK adds that flag if it has a login in place of a key.
+        defaults=(("anthropic-version", "2023-06-01"), ("anthropic-beta", "oauth-2025-04-20")),
+        request_ids=("request-id",),
+    ),
+    display=Display(
+        system_fields=("system",),
+        attachments=(*(f"{block}.{name}" for block in _BLOCKS for name in ("citations", "content")), "delta.citation"),
+        finish_reasons=("stop_reason", "message.stop_reason", "delta.stop_reason"),
+        bookkeeping=(
+            r"message\.(model|usage)|(delta\.)?container|content_block\.signature|.*\.(encrypted_\w+|page_age)",
+            r".*type=(text|thinking|tool_use|direct|(text|thinking|signature|input_json|citations)_delta)",
+        ),
     ),
 )

@@ -1,12 +1,12 @@
 """What a provider's file declares. Paths are those of `json_paths`, within one response body or chunk."""
 
-import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, Literal, NamedTuple
 
 from .. import json_paths, json_text
+from .concerns import Credentials, Display, ErrorShape, Failures, Fields, HeaderRules, Keys
 from .forms import Forms, Json, Vector
 
 Label = str | Callable[[Any, str | None], str | None] | None
@@ -140,74 +140,15 @@ class Endpoint:
         return self.chunk_label is not None or self.parts is not _no_parts
 
 
-class LoginFile(NamedTuple):
-    variable: str  # which names another place for it
-    usual: str  # with `~`, or Windows' `%APPDATA%`
-    within: str = ""  # if those two are folders
-
-
-@dataclass(frozen=True)
-class Login:
-    """Credentials that a client looks for only if it finds no key. Any one variable or file is a sign of them."""
-
-    hidden_by: tuple[str, ...]  # those key variables
-    variables: tuple[str, ...]
-    files: tuple[LoginFile, ...] = ()
-    serves_other_apis: bool = False  # whose clients read the same key variables
-
-
 @dataclass(frozen=True, eq=False)
 class Provider:
     endpoints: tuple[Endpoint, ...]
-    error_body: Callable[[int, str], Any]  # the JSON of a refusal with this status and message
+    errors: ErrorShape
     routes: tuple[Route, ...] = ()
-    error_headers: dict[str, str] = field(default_factory=dict)
-    error_names: dict[int, str] = field(default_factory=dict)  # what those headers say instead, by status
-    # A bad key or an overload under a status that does not say so, as regular expressions. The first are looked for
-    # in the codes and message of an LLM API's error, the second in the error code of any of this cloud's services.
-    passing_errors: tuple[str, ...] = ()
-    passing_cloud_errors: tuple[str, ...] = ()
-    error_places: tuple[str, ...] = ()  # where a reply or a chunk holds an error, even under status 200
-    longest_retry_wait: float = math.inf  # in seconds; told to wait longer, its SDK does not retry
-    retry_at_once: tuple[tuple[str, str], ...] = ()  # headers with which its SDK does not wait before it retries
     hosts: dict[str, str] = field(default_factory=dict)  # each domain, with `*`, and the key variable it adds, if any
-    stream_arguments: tuple[str, ...] = ()  # the fields and headers that only a streamed call has
-    model_in_path: tuple[str, ...] = ()  # regular expressions whose group is the model's name
-
-    # The variables that its SDK needs, each with those that may stand in for it.
-    key_variables: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    key_variables_by_path: dict[str, dict[str, tuple[str, ...]]] = field(default_factory=dict)  # in their place
-    # Beside them, where a regular expression is found in the host and path: for its other paths and its other clients.
-    key_variables_by_url: dict[str, dict[str, tuple[str, ...]]] = field(default_factory=dict)
-    logins: tuple[Login, ...] = ()
-    token_urls: tuple[str, ...] = ()  # regular expressions for the host and path at which a login gets its token
-    keys_on_import: bool = False  # whether test modules see placeholders too, which could change a `skipif`
-
-    # Regular expressions that start with a literal character. A group that looks behind it is part of the key.
-    key_shapes: tuple[str, ...] = ()
-    account_headers: tuple[str, ...] = ()  # how its headers begin that name an organization or a project
-    server_tool_ids: tuple[str, ...] = ()  # how the ids of its server's own tool calls begin, which stay real
-    logprobs: tuple[str, ...] = ()  # where an answer spells its text again
-    indexes: tuple[str, ...] = ()  # fields that say which choice or block a chunk continues
-
-    # Regular expressions for the names of headers.
-    argument_headers: tuple[str, ...] = ()  # those in which its SDK sends a caller's arguments
-    incidental_headers: tuple[str, ...] = ()  # those that describe the client or the attempt, even among the above
-    default_headers: tuple[tuple[str, str], ...] = ()  # an argument's name and the value that says nothing
-    response_headers: tuple[str, ...] = ()  # those that its SDK acts on, or turns into fields
-    request_id_headers: tuple[str, ...] = ()  # likewise, but new in every reply
-    own_response_headers: tuple[str, ...] = ()  # common names, kept only beside one of its `request_id_headers`
-    checksum_headers: tuple[str, ...] = ()  # those that its SDK checks the body against
-
-    # For transcripts and diffs.
-    system_fields: tuple[str, ...] = ()
-    prompt_fields: tuple[str, ...] = ()
-    tool_names: tuple[str, ...] = ()
-    tool_call_fields: tuple[str, ...] = ()  # within a message or a part of one
-    tool_result_fields: tuple[str, ...] = ()
-    attachments: tuple[str, ...] = ()
-    finish_reasons: tuple[str, ...] = ()
-    refusals: tuple[str, ...] = ()
-    # What says nothing of an answer, or only follows from its wording: regular expressions for whole paths, written
-    # without their positions in lists. One that ends in `type=name` is for a kind of block that `parts` reads.
-    bookkeeping: tuple[str, ...] = ()
+    keys: Keys = field(default_factory=Keys)
+    failures: Failures = field(default_factory=Failures)
+    credentials: Credentials = field(default_factory=Credentials)
+    fields: Fields = field(default_factory=Fields)
+    headers: HeaderRules = field(default_factory=HeaderRules)
+    display: Display = field(default_factory=Display)

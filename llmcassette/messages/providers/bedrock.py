@@ -5,7 +5,19 @@ from typing import Any
 
 from ..json_paths import first, objects, strings
 from . import anthropic, cohere, openai, openai_chat
-from .base import Endpoint, Login, LoginFile, Part, Provider, Spellings, tool_call
+from .base import Endpoint, Part, Provider, Spellings, tool_call
+from .concerns import (
+    Credentials,
+    Display,
+    ErrorShape,
+    Failures,
+    Fields,
+    HeaderRules,
+    Keys,
+    KeyVariables,
+    Login,
+    LoginFile,
+)
 from .forms import (
     Draft,
     Event,
@@ -32,7 +44,7 @@ _OTHER_OUTPUT_TOKENS = (
 )
 _CACHED = ("usage.cacheReadInputTokens", "usage.cacheWriteInputTokens")
 _TEXTS = ("completion", "generation", "outputText", "results.*.outputText", "outputs.*.text", "generations.*.text")
-_KEYS: dict[str, tuple[str, ...]] = dict.fromkeys(
+_KEYS: KeyVariables = dict.fromkeys(
     ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), ("AWS_ACCESS_KEY_ID", "AWS_BEARER_TOKEN_BEDROCK")
 )
 
@@ -264,61 +276,75 @@ _LOGIN = Login(
 
 PROVIDER = Provider(
     _ENDPOINTS,
-    lambda _, message: {"message": message},
-    error_headers={"x-amzn-errortype": "ValidationException"},
-    error_names={
-        **dict.fromkeys(range(500, 600), "InternalServerException"),
-        401: "UnrecognizedClientException",
-        403: "AccessDeniedException",
-        404: "ResourceNotFoundException",
-        408: "ModelTimeoutException",
-        424: "ModelErrorException",
-        429: "ThrottlingException",
-        503: "ServiceUnavailableException",
-    },
-    stream_arguments=("x-amzn-bedrock-accept",),
-    passing_errors=("bearer token has expired", "authentication failed"),
-    passing_cloud_errors=(
-        "(?:UnrecognizedClient|ExpiredToken|InvalidSignature|IncompleteSignature|MissingAuthenticationToken)(?:Exception)?",
-        "InvalidClientTokenId|InvalidAccessKeyId|InvalidToken|SignatureDoesNotMatch|RequestExpired|RequestTimeTooSkewed",
-        "Throttling|(?:Throttling|Throttled|RequestThrottled|TooManyRequests|ProvisionedThroughputExceeded)Exception",
-        "RequestLimitExceeded|(?:ServiceUnavailable|InternalServer|Model(?:NotReady|Timeout|StreamError))Exception",
-        "ServiceQuotaExceededException|InternalStreamFailure",
-    ),
     hosts=dict.fromkeys(("bedrock*.amazonaws.com", "bedrock*.api.aws", "runtime.sagemaker.*.amazonaws.com"), ""),
-    model_in_path=("/model/(.*)/",),
-    key_variables=_KEYS,
-    key_variables_by_url={
-        "/model/.+/count-tokens$|/guardrail/.+/apply$|/agentAliases/|/knowledgebases/|/retrieveAndGenerate": _KEYS,
-        "/endpoints/[^/]+/(?:async-)?invocations": _KEYS,
-    },
-    logins=(_LOGIN,),
-    token_urls=(r"^(?:sts|oidc|portal\.sso)\.(?:[\w-]+\.)?amazonaws\.com/",),
-    keys_on_import=True,
-    key_shapes=(
-        r"A[KS]IA[A-Z0-9]{16}(?![A-Za-z0-9])",
-        r"ABSK(?:QmVkcm9ja[A-Za-z0-9+/]{20,}+|[A-Za-z0-9+/]{100,}+)=*+",
-        r"bedrock-api-key-[A-Za-z0-9+/]{40,}+=*+",
+    errors=ErrorShape(
+        lambda _, message: {"message": message},
+        headers={"x-amzn-errortype": "ValidationException"},
+        names={
+            **dict.fromkeys(range(500, 600), "InternalServerException"),
+            401: "UnrecognizedClientException",
+            403: "AccessDeniedException",
+            404: "ResourceNotFoundException",
+            408: "ModelTimeoutException",
+            424: "ModelErrorException",
+            429: "ThrottlingException",
+            503: "ServiceUnavailableException",
+        },
     ),
-    indexes=("contentBlockIndex",),
-    argument_headers=("x-amzn?-.*", "graphidentifier|instance-id|response-?content-?type|versionlabel|staging"),
-    incidental_headers=(
-        "x-amz-(?:decoded-content-length|trailer|te|region-set|account-id|api-version)|x-amzn-query-mode",
-        "x-amzn-(?:bedrock-agentcore-runtime-session|sagemaker-inference)-id",  # made up anew unless they are given
+    failures=Failures(
+        passing=("bearer token has expired", "authentication failed"),
+        passing_in_cloud=(
+            "(?:UnrecognizedClient|ExpiredToken|InvalidSignature|IncompleteSignature|MissingAuthenticationToken)(?:Exception)?",
+            "InvalidClientTokenId|InvalidAccessKeyId|InvalidToken|SignatureDoesNotMatch|RequestExpired|RequestTimeTooSkewed",
+            "Throttling|(?:Throttling|Throttled|RequestThrottled|TooManyRequests|ProvisionedThroughputExceeded)Exception",
+            "RequestLimitExceeded|(?:ServiceUnavailable|InternalServer|Model(?:NotReady|Timeout|StreamError))Exception",
+            "ServiceQuotaExceededException|InternalStreamFailure",
+        ),
     ),
-    response_headers=("x-amzn?-(?!cf-|crc32|checksum|apigw-|remapped-|trace-id|ir-id|rid|.*-invocation-latency).*",),
-    request_id_headers=("x-amzn-request-?id", "x-amz-(?:request-id|id-2)"),
-    own_response_headers=(
-        "cache-control|expires|content-language|description|id|kmskeyarn|processing-status|event-time|created-(?:at|by)",
-        "(?:application|domain|configuration-profile)-id|configuration-version|version-?(?:label|number)|next-poll-.*",
-        "x-assetname|x-packageversion(?:revision)?",
+    keys=Keys(
+        variables=_KEYS,
+        by_url={
+            "/model/.+/count-tokens$|/guardrail/.+/apply$|/agentAliases/|/knowledgebases/|/retrieveAndGenerate": _KEYS,
+            "/endpoints/[^/]+/(?:async-)?invocations": _KEYS,
+        },
+        on_import=True,
     ),
-    checksum_headers=("x-amz-checksum.*",),
-    tool_names=("toolConfig.tools.*.toolSpec.name",),
-    tool_call_fields=("toolUse",),
-    tool_result_fields=("toolResult",),
-    finish_reasons=("stopReason",),
-    bookkeeping=(
-        r"(.*\.)?(contentBlockIndex|invocationMetrics|toolUseId|modelOutput)|amazon-bedrock-invocationMetrics|metrics",
+    credentials=Credentials(
+        logins=(_LOGIN,),
+        token_urls=(r"^(?:sts|oidc|portal\.sso)\.(?:[\w-]+\.)?amazonaws\.com/",),
+        key_shapes=(
+            r"A[KS]IA[A-Z0-9]{16}(?![A-Za-z0-9])",
+            r"ABSK(?:QmVkcm9ja[A-Za-z0-9+/]{20,}+|[A-Za-z0-9+/]{100,}+)=*+",
+            r"bedrock-api-key-[A-Za-z0-9+/]{40,}+=*+",
+        ),
+    ),
+    fields=Fields(
+        stream_arguments=("x-amzn-bedrock-accept",),
+        model_in_path=("/model/(.*)/",),
+        indexes=("contentBlockIndex",),
+    ),
+    headers=HeaderRules(
+        arguments=("x-amzn?-.*", "graphidentifier|instance-id|response-?content-?type|versionlabel|staging"),
+        incidental=(
+            "x-amz-(?:decoded-content-length|trailer|te|region-set|account-id|api-version)|x-amzn-query-mode",
+            "x-amzn-(?:bedrock-agentcore-runtime-session|sagemaker-inference)-id",  # made up anew unless they are given
+        ),
+        response=("x-amzn?-(?!cf-|crc32|checksum|apigw-|remapped-|trace-id|ir-id|rid|.*-invocation-latency).*",),
+        request_ids=("x-amzn-request-?id", "x-amz-(?:request-id|id-2)"),
+        own_response=(
+            "cache-control|expires|content-language|description|id|kmskeyarn|processing-status|event-time|created-(?:at|by)",
+            "(?:application|domain|configuration-profile)-id|configuration-version|version-?(?:label|number)|next-poll-.*",
+            "x-assetname|x-packageversion(?:revision)?",
+        ),
+        checksums=("x-amz-checksum.*",),
+    ),
+    display=Display(
+        tool_names=("toolConfig.tools.*.toolSpec.name",),
+        tool_call_fields=("toolUse",),
+        tool_result_fields=("toolResult",),
+        finish_reasons=("stopReason",),
+        bookkeeping=(
+            r"(.*\.)?(contentBlockIndex|invocationMetrics|toolUseId|modelOutput)|amazon-bedrock-invocationMetrics|metrics",
+        ),
     ),
 )

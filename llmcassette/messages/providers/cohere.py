@@ -6,6 +6,7 @@ from typing import Any
 
 from ..json_paths import first, objects
 from .base import Endpoint, Part, Provider, Spellings, ToolIds, tool_call
+from .concerns import Display, ErrorShape, Failures, HeaderRules, Keys
 from .forms import Draft, Event, Forms, Inexpressible, Json, Vector, merge, without, words
 
 _TYPES = "cohere.v2.types."
@@ -134,12 +135,14 @@ _EMBED_2 = replace(
 
 PROVIDER = Provider(
     (_CHAT, _EMBED, _EMBED_2),
-    lambda _, message: {"message": message},
     hosts=dict.fromkeys(("cohere.com", "cohere.ai"), "CO_API_KEY"),
-    key_variables={"CO_API_KEY": ("COHERE_API_KEY",)},
-    incidental_headers=("x-fern-.*",),
-    error_places=("delta.error",),
-    attachments=("message.citations", "delta.message.citations"),
-    finish_reasons=("finish_reason", "delta.finish_reason"),
-    bookkeeping=(r"delta\.usage|.*\.tool_calls\.type|.*\.citations\.(start|end|text)",),
+    errors=ErrorShape(lambda _, message: {"message": message}),
+    failures=Failures(places=("delta.error",)),
+    keys=Keys(variables={"CO_API_KEY": ("COHERE_API_KEY",)}),
+    headers=HeaderRules(incidental=("x-fern-.*",)),
+    display=Display(
+        attachments=("message.citations", "delta.message.citations"),
+        finish_reasons=("finish_reason", "delta.finish_reason"),
+        bookkeeping=(r"delta\.usage|.*\.tool_calls\.type|.*\.citations\.(start|end|text)",),
+    ),
 )

@@ -7,7 +7,19 @@ from typing import Any
 
 from ..json_paths import Place, first, objects, strings
 from . import decisions
-from .base import CallKind, Endpoint, Login, LoginFile, Part, Provider, Route, Socket, Spellings, ToolIds, tool_call
+from .base import CallKind, Endpoint, Part, Provider, Route, Socket, Spellings, ToolIds, tool_call
+from .concerns import (
+    Credentials,
+    Display,
+    ErrorShape,
+    Failures,
+    Fields,
+    HeaderRules,
+    Keys,
+    KeyVariables,
+    Login,
+    LoginFile,
+)
 from .forms import Draft, Event, Forms, Inexpressible, Json, Vector, merge, without, words
 from .gemini_interactions import INTERACTIONS
 
@@ -141,7 +153,7 @@ def _interaction_tokens(main: str, extra: str) -> tuple[str, ...]:
     return (*(f"{usage}.{main}" for usage in usages), "+" + "|".join(f"{usage}.{extra}" for usage in usages))
 
 
-_KEY: dict[str, tuple[str, ...]] = {"GOOGLE_API_KEY": ("GEMINI_API_KEY",)}
+_KEY: KeyVariables = {"GOOGLE_API_KEY": ("GEMINI_API_KEY",)}
 _SPELLINGS = Spellings(
     messages=("contents.*", "contents.*.parts.*", "systemInstruction", "systemInstruction.parts.*"),
     defaults={
@@ -305,45 +317,57 @@ _LOGIN = Login(
 
 PROVIDER = Provider(
     (*_ENDPOINTS, _LIVE, _LIVE_INTERACTIONS),
-    _error_body,
     routes=_ROUTES,
-    passing_errors=("^(?:UNAUTHENTICATED|UNAVAILABLE|RESOURCE_EXHAUSTED|DEADLINE_EXCEEDED)$", "unregistered callers"),
-    passing_cloud_errors=(r"API_KEY_\w+|ACCESS_TOKEN_EXPIRED|CONSUMER_SUSPENDED|(?-i:(?:userR|r)ateLimitExceeded)",),
     hosts=dict.fromkeys(("generativelanguage.googleapis.com", "*aiplatform.*googleapis.com"), ""),
-    model_in_path=("/models/(?:.*/)?([^/:]*):[^/]*$",),
-    key_variables=_KEY,
-    key_variables_by_url={
-        "/v1(?:beta|alpha)?/(?:models|files|batches|tunedModels|fileSearchStores)(?:[/:]|$)(?!.*/content$)": _KEY,
-        "/v1(?:beta|alpha)?/(?:decisions|interactions|agents|environments|triggers|voices|auth_tokens)(?:/|$)": _KEY,
-        r"/google\.ai\.generativelanguage\.": _KEY,
-    },
-    # Vertex AI takes Google credentials, not a key.
-    key_variables_by_path={"/projects/": {}, "/google.cloud.aiplatform.": {}},
-    logins=(_LOGIN,),
-    token_urls=(r"^(?:oauth2|sts)\.googleapis\.com/(?:v1/)?token$", r"^iamcredentials\.googleapis\.com/.*Token$"),
-    keys_on_import=True,
-    key_shapes=(
-        r"AIza[A-Za-z0-9_-]{30,45}+(?![A-Za-z0-9_-])",
-        r"AQ\.[A-Za-z0-9_-]{40,}+",
-        r"ya29\.(?:[a-z]\.)?[A-Za-z0-9_-]{20,}+(?:\.[A-Za-z0-9_-]{20,}+)*+",
+    errors=ErrorShape(_error_body),
+    failures=Failures(
+        passing=("^(?:UNAUTHENTICATED|UNAVAILABLE|RESOURCE_EXHAUSTED|DEADLINE_EXCEEDED)$", "unregistered callers"),
+        passing_in_cloud=(r"API_KEY_\w+|ACCESS_TOKEN_EXPIRED|CONSUMER_SUSPENDED|(?-i:(?:userR|r)ateLimitExceeded)",),
     ),
-    logprobs=("candidates.*.logprobsResult", "*.candidates.*.logprobsResult"),
-    argument_headers=("x-goog-.*", "x-vertex-ai-.*"),
-    incidental_headers=("x-goog-(?:request-params|request-reason|upload-file-name|quota-user)",),
-    response_headers=("x-goog-upload-.*",),
-    system_fields=("systemInstruction", "system_instruction"),
-    prompt_fields=("contents",),
-    tool_names=("tools.*.functionDeclarations.*.name",),
-    tool_call_fields=("functionCall",),
-    tool_result_fields=("functionResponse",),
-    attachments=tuple(
-        f"candidates.*.content.parts.*.{name}" for name in ("inlineData", "executableCode", "codeExecutionResult")
+    keys=Keys(
+        variables=_KEY,
+        by_url={
+            "/v1(?:beta|alpha)?/(?:models|files|batches|tunedModels|fileSearchStores)(?:[/:]|$)(?!.*/content$)": _KEY,
+            "/v1(?:beta|alpha)?/(?:decisions|agents|environments|triggers|voices|auth_tokens)(?:/|$)": _KEY,
+            r"/google\.ai\.generativelanguage\.": _KEY,
+        },
+        # Vertex AI takes Google credentials, not a key.
+        by_path={"/projects/": {}, "/google.cloud.aiplatform.": {}},
+        on_import=True,
     ),
-    finish_reasons=("candidates.*.finishReason",),
-    bookkeeping=(
-        r"usageMetadata|modelVersion|event_type|interaction\.(model|object|service_tier|usage)|(outputs|delta)\.signature",
-        r"candidates\.(index|avgLogprobs|logprobsResult|content\.parts\.thought|groundingMetadata\.groundingSupports)",
-        r"candidates\.content\.parts\.tool(Call|Response)\.id",
-        r".*\.safetyRatings\.(category|probability|severity)(Score)?|.*type=thought(_signature)?",
+    credentials=Credentials(
+        logins=(_LOGIN,),
+        token_urls=(r"^(?:oauth2|sts)\.googleapis\.com/(?:v1/)?token$", r"^iamcredentials\.googleapis\.com/.*Token$"),
+        key_shapes=(
+            r"AIza[A-Za-z0-9_-]{30,45}+(?![A-Za-z0-9_-])",
+            r"AQ\.[A-Za-z0-9_-]{40,}+",
+            r"ya29\.(?:[a-z]\.)?[A-Za-z0-9_-]{20,}+(?:\.[A-Za-z0-9_-]{20,}+)*+",
+        ),
+    ),
+    fields=Fields(
+        model_in_path=("/models/(?:.*/)?([^/:]*):[^/]*$",),
+        logprobs=("candidates.*.logprobsResult", "*.candidates.*.logprobsResult"),
+    ),
+    headers=HeaderRules(
+        arguments=("x-goog-.*", "x-vertex-ai-.*"),
+        incidental=("x-goog-(?:request-params|request-reason|upload-file-name|quota-user)",),
+        response=("x-goog-upload-.*",),
+    ),
+    display=Display(
+        system_fields=("systemInstruction", "system_instruction"),
+        prompt_fields=("contents",),
+        tool_names=("tools.*.functionDeclarations.*.name",),
+        tool_call_fields=("functionCall",),
+        tool_result_fields=("functionResponse",),
+        attachments=tuple(
+            f"candidates.*.content.parts.*.{name}" for name in ("inlineData", "executableCode", "codeExecutionResult")
+        ),
+        finish_reasons=("candidates.*.finishReason",),
+        bookkeeping=(
+            r"usageMetadata|modelVersion|event_type|interaction\.(model|object|service_tier|usage)|(outputs|delta)\.signature",
+            r"candidates\.(index|avgLogprobs|logprobsResult|content\.parts\.thought|groundingMetadata\.groundingSupports)",
+            r"candidates\.content\.parts\.tool(Call|Response)\.id",
+            r".*\.safetyRatings\.(category|probability|severity)(Score)?|.*type=thought(_signature)?",
+        ),
     ),
 )

@@ -5,6 +5,7 @@ from typing import Any
 
 from ..json_paths import first, objects
 from .base import CallKind, Endpoint, Part, Provider, Route, Spellings, ToolIds, tool_call
+from .concerns import Display, ErrorShape, Failures
 from .forms import Draft, Event, Forms, Json, Vector, merge, without, words
 
 _TYPES = "ollama._types."
@@ -130,10 +131,11 @@ _ENDPOINTS = (
 
 PROVIDER = Provider(
     _ENDPOINTS,
-    lambda _, message: {"error": message},
     routes=(Route(CallKind.HOUSEKEEPING, ("^/api/(?:show|pull)",)),),
-    bookkeeping=(r"context|prompt_eval_\w+|message\.tool_calls\.function\.index",),
-    passing_errors=("server busy",),
     hosts={"ollama.com": "OLLAMA_API_KEY"},
-    finish_reasons=("done_reason",),
+    errors=ErrorShape(lambda _, message: {"error": message}),
+    failures=Failures(passing=("server busy",)),
+    display=Display(
+        bookkeeping=(r"context|prompt_eval_\w+|message\.tool_calls\.function\.index",), finish_reasons=("done_reason",)
+    ),
 )

@@ -10,19 +10,18 @@ from typing import Any
 from .. import json_text
 from ..json_paths import Place, first, objects, places, strings
 from . import decisions
-from .base import (
-    CallKind,
-    Endpoint,
+from .base import CallKind, Endpoint, Part, Provider, Route, Socket, Spellings, ToolIds, text_at, tool_call
+from .concerns import (
+    Credentials,
+    Display,
+    ErrorShape,
+    Failures,
+    Fields,
+    HeaderRules,
+    Keys,
+    KeyVariables,
     Login,
     LoginFile,
-    Part,
-    Provider,
-    Route,
-    Socket,
-    Spellings,
-    ToolIds,
-    text_at,
-    tool_call,
 )
 from .forms import Json, Vector
 from .openai_chat import CHAT, COMPLETIONS
@@ -456,8 +455,8 @@ _ROUTES = (
     ),
 )
 
-_KEY: dict[str, tuple[str, ...]] = {"OPENAI_API_KEY": ()}
-_AZURE_KEY: dict[str, tuple[str, ...]] = {"AZURE_OPENAI_API_KEY": ("AZURE_OPENAI_AD_TOKEN",)}
+_KEY: KeyVariables = {"OPENAI_API_KEY": ()}
+_AZURE_KEY: KeyVariables = {"AZURE_OPENAI_API_KEY": ("AZURE_OPENAI_AD_TOKEN",)}
 _AZURE_LOGINS = (
     # Beside a token, `openai`'s module-level client refuses either key, and LangChain passes it on as Azure's.
     Login((*_KEY, *_AZURE_KEY), ("AZURE_OPENAI_AD_TOKEN",)),
@@ -471,20 +470,7 @@ _AZURE_LOGINS = (
 
 PROVIDER = Provider(
     _ENDPOINTS,
-    _error_body,
     routes=_ROUTES,
-    stream_arguments=("stream_options",),
-    passing_errors=(
-        "^(?:server_error|internal_(?:server_)?error|service_unavailable(?:_error)?|slow_down|insufficient_quota)$",
-        "overloaded|rate.limit(?:.exceeded|.reached|ed)|too.many.requests|capacity.exceeded|over capacity",
-        r"(?:invalid|incorrect|wrong|missing|expired).api.?(?:key|token)",
-        r"api.?key (?:\w+ ){0,3}(?:not valid|invalid|expired|leaked|revoked|disabled|blocked)",
-        "^unauthori[sz]ed$|authorization failed|authentication failed",
-        "credit balance is too low|insufficient (?:balance|credits)",
-    ),
-    error_places=("error", "response.error", "choices.*.error", "x_groq.error", "last_error"),
-    longest_retry_wait=120,
-    retry_at_once=(("retry-after-ms", "1"),),
     # Of compatible APIs, whose own clients and LiteLLM read these.
     hosts={
         **dict.fromkeys(("api.openai.com", "cognitiveservices.azure.com", "ai.azure.com", "together.ai"), ""),
@@ -500,59 +486,87 @@ PROVIDER = Provider(
         "voyageai.com": "VOYAGE_API_KEY",
         "x.ai": "XAI_API_KEY",
     },
-    key_variables=_KEY,
-    key_variables_by_path={"/openai/deployments/": _AZURE_KEY},
-    key_variables_by_url={
-        r"^[^/]*/openai/(?!v1/)|\.azure\.com/openai/": _AZURE_KEY,
-        "/v1/(?:videos|evals|containers|realtime|live|agents|skills|vaults|chatkit|chat/completions)(?:/|$)": _KEY,
-    },
-    logins=_AZURE_LOGINS,
-    token_urls=(r"^(?:mtls\.)?auth\.openai\.com/oauth/token$", r"^login\.microsoftonline\.com/.*/token$"),
-    keys_on_import=True,
-    key_shapes=(
-        *(rf"{prefix}(?=[a-z0-9]{{0,23}}[A-Z])[A-Za-z0-9]{{24}}(?![A-Za-z0-9])" for prefix in ("org-", "proj_")),
-        r"JQQJ9(?<=([A-Za-z0-9]{52})JQQJ9)[A-Za-z0-9]{27}(?![A-Za-z0-9])",  # Azure
-    ),
-    account_headers=("openai-",),
-    logprobs=(
-        *("choices.*.logprobs", "logprobs", "part.logprobs", "item.content.*.logprobs"),
-        *_whole_or_streamed("output.*.content.*.logprobs"),
-    ),
-    indexes=("index", "output_index", "content_index"),
-    argument_headers=("extra-parameters",),  # Azure's
-    incidental_headers=("x-stainless-.*", "x-title"),
-    response_headers=("retry-after-ms", "x-should-retry", "openai-poll-after-ms"),
-    request_id_headers=("x-request-id",),
-    system_fields=("instructions",),
-    prompt_fields=("messages", "input", "prompt"),
-    tool_names=("tools.*.name", "tools.*.function.name"),
-    tool_call_fields=("function",),
-    attachments=(
-        *(
-            f"choices.*.{part}.{name}"
-            for part in ("message", "delta")
-            for name in ("annotations", "images", "audio.data")
+    errors=ErrorShape(_error_body, longest_retry_wait=120),
+    failures=Failures(
+        passing=(
+            "^(?:server_error|internal_(?:server_)?error|service_unavailable(?:_error)?|slow_down|insufficient_quota)$",
+            "overloaded|rate.limit(?:.exceeded|.reached|ed)|too.many.requests|capacity.exceeded|over capacity",
+            r"(?:invalid|incorrect|wrong|missing|expired).api.?(?:key|token)",
+            r"api.?key (?:\w+ ){0,3}(?:not valid|invalid|expired|leaked|revoked|disabled|blocked)",
+            "^unauthori[sz]ed$|authorization failed|authentication failed",
+            "credit balance is too low|insufficient (?:balance|credits)",
         ),
-        *(f"{items}.{name}" for items in ("output.*", "item") for name in ("content.*.annotations", "result", "code")),
+        places=("error", "response.error", "choices.*.error", "x_groq.error", "last_error"),
+        retry_at_once=(("retry-after-ms", "1"),),
     ),
-    finish_reasons=("choices.*.finish_reason", *_whole_or_streamed("status", "incomplete_details.reason")),
-    refusals=(
-        "choices.*.message.refusal",
-        "choices.*.delta.refusal",
-        *_whole_or_streamed("output.*.content.*.refusal"),
+    keys=Keys(
+        variables=_KEY,
+        by_path={"/openai/deployments/": _AZURE_KEY},
+        by_url={
+            r"^[^/]*/openai/(?!v1/)|\.azure\.com/openai/": _AZURE_KEY,
+            "/v1/(?:videos|evals|containers|realtime|live|agents|skills|vaults|chatkit|chat/completions)(?:/|$)": _KEY,
+        },
+        on_import=True,
     ),
-    bookkeeping=(
-        r"(response\.)?(model|object|type|service_tier|provider|billing|usage|tool_usage|timings|sla_metrics)",
-        r"(\w+_)?index|sequence_number|prompt_token_ids|(.*\.)?(role|(prompt_)?logprobs|(start|end)_index)",
-        r"choices\.(index|seed|obfuscation|token_ids|native_finish_reason)|.*\.category_scores",
-        r"choices\.\w+\.(tool_calls\.(index|type)|audio\.(id|expires_at)|reasoning_details|content\.thinking)",
-        r"(.*\.)?(content_filter_results\.\w+\.severity|content_filter_offsets|prompt_index)",
-        r"(item|(response\.)?output)\.(status|phase)",
-        r".*type=(message|(output|summary|reasoning)_text|reasoning|refusal|(function|custom_tool)_call)",
-        # The Responses API repeats the request.
-        r"(response\.)?(instructions|tools|tool_choice|text\.(format|verbosity)|reasoning\.\w+|metadata|user|store)",
-        r"(response\.)?(temperature|top_\w+|max_\w+|\w+_penalty|prompt(_cache_\w+)?|parallel_tool_calls|truncation)",
-        r"(response\.)?(background|conversation|safety_identifier)",
-        decisions.BOOKKEEPING,
+    credentials=Credentials(
+        logins=_AZURE_LOGINS,
+        token_urls=(r"^(?:mtls\.)?auth\.openai\.com/oauth/token$", r"^login\.microsoftonline\.com/.*/token$"),
+        key_shapes=(
+            *(rf"{prefix}(?=[a-z0-9]{{0,23}}[A-Z])[A-Za-z0-9]{{24}}(?![A-Za-z0-9])" for prefix in ("org-", "proj_")),
+            r"JQQJ9(?<=([A-Za-z0-9]{52})JQQJ9)[A-Za-z0-9]{27}(?![A-Za-z0-9])",  # Azure
+        ),
+        account_headers=("openai-",),
+    ),
+    fields=Fields(
+        stream_arguments=("stream_options",),
+        logprobs=(
+            *("choices.*.logprobs", "logprobs", "part.logprobs", "item.content.*.logprobs"),
+            *_whole_or_streamed("output.*.content.*.logprobs"),
+        ),
+        indexes=("index", "output_index", "content_index"),
+    ),
+    headers=HeaderRules(
+        arguments=("extra-parameters",),  # Azure's
+        incidental=("x-stainless-.*", "x-title"),
+        response=("retry-after-ms", "x-should-retry", "openai-poll-after-ms"),
+        request_ids=("x-request-id",),
+    ),
+    display=Display(
+        system_fields=("instructions",),
+        prompt_fields=("messages", "input", "prompt"),
+        tool_names=("tools.*.name", "tools.*.function.name"),
+        tool_call_fields=("function",),
+        attachments=(
+            *(
+                f"choices.*.{part}.{name}"
+                for part in ("message", "delta")
+                for name in ("annotations", "images", "audio.data")
+            ),
+            *(
+                f"{items}.{name}"
+                for items in ("output.*", "item")
+                for name in ("content.*.annotations", "result", "code")
+            ),
+        ),
+        finish_reasons=("choices.*.finish_reason", *_whole_or_streamed("status", "incomplete_details.reason")),
+        refusals=(
+            "choices.*.message.refusal",
+            "choices.*.delta.refusal",
+            *_whole_or_streamed("output.*.content.*.refusal"),
+        ),
+        bookkeeping=(
+            r"(response\.)?(model|object|type|service_tier|provider|billing|usage|tool_usage|timings|sla_metrics)",
+            r"(\w+_)?index|sequence_number|prompt_token_ids|(.*\.)?(role|(prompt_)?logprobs|(start|end)_index)",
+            r"choices\.(index|seed|obfuscation|token_ids|native_finish_reason)|.*\.category_scores",
+            r"choices\.\w+\.(tool_calls\.(index|type)|audio\.(id|expires_at)|reasoning_details|content\.thinking)",
+            r"(.*\.)?(content_filter_results\.\w+\.severity|content_filter_offsets|prompt_index)",
+            r"(item|(response\.)?output)\.(status|phase)",
+            r".*type=(message|(output|summary|reasoning)_text|reasoning|refusal|(function|custom_tool)_call)",
+            # The Responses API repeats the request.
+            r"(response\.)?(instructions|tools|tool_choice|text\.(format|verbosity)|reasoning\.\w+|metadata|user|store)",
+            r"(response\.)?(temperature|top_\w+|max_\w+|\w+_penalty|prompt(_cache_\w+)?|parallel_tool_calls|truncation)",
+            r"(response\.)?(background|conversation|safety_identifier)",
+            decisions.BOOKKEEPING,
+        ),
     ),
 )

@@ -279,9 +279,9 @@ class Connection(socketserver.BaseRequestHandler):
 
     def refuse(self, refusal: Refusal) -> None:
         provider = providers.provider_of(address_of(self.url).endpoint)
-        body = json_text.dumps(provider.error_body(refusal.status, f"llmcassette: {refusal.message}"))
+        body = json_text.dumps(provider.errors.body(refusal.status, f"llmcassette: {refusal.message}"))
         self.added |= {"content-type": "application/json", "content-length": str(len(body)), "connection": "close"}
-        self.added |= refusal.headers | (provider.error_headers if refusal.status < 500 else {})
+        self.added |= refusal.headers | (provider.errors.headers if refusal.status < 500 else {})
         self.send(Head(refusal.status, REASONS[refusal.status], []), body)
         # Closing a socket with unread data resets it, and the client would lose this reply.
         self.socket.shutdown(socket.SHUT_WR)

@@ -226,7 +226,7 @@ class Relay:
         for frame in self._talk.to_client:
             self._client.write(frame)
         if told := self._state.missed(miss):
-            error = providers.provider_of(self._address.endpoint).error_body(400, f"llmcassette: {told}")
+            error = providers.provider_of(self._address.endpoint).errors.body(400, f"llmcassette: {told}")
             self._client.write(Payload(json=json_text.raw({"type": "error", **error})))
         self._client.write(frames.closing("receive", _POLICY_VIOLATION, f"llmcassette: {miss}"))
 

@@ -1,0 +1,117 @@
+"""What a provider declares beside its endpoints, by concern. Paths are those of `json_paths`."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple, Self
+
+KeyVariables = dict[str, tuple[str, ...]]  # the variables that an SDK needs, each with those that may stand in for it
+
+
+@dataclass(frozen=True)
+class ErrorShape:
+    """How its API refuses a call."""
+
+    body: Callable[[int, str], Any]  # the JSON for this status and message
+    headers: dict[str, str] = field(default_factory=dict)
+    names: dict[int, str] = field(default_factory=dict)  # what those headers say instead, by status
+    longest_retry_wait: float = math.inf  # in seconds; told to wait longer, its SDK does not retry
+
+
+@dataclass(frozen=True)
+class Keys:
+    """The variables that get a placeholder."""
+
+    variables: KeyVariables = field(default_factory=dict)
+    by_path: dict[str, KeyVariables] = field(default_factory=dict)  # in their place
+    # Beside them, where a regular expression is found in the host and path: for its other paths and its other clients.
+    by_url: dict[str, KeyVariables] = field(default_factory=dict)
+    on_import: bool = False  # whether test modules see placeholders too, which could change a `skipif`
+
+
+class LoginFile(NamedTuple):
+    variable: str  # which names another place for it
+    usual: str  # with `~`, or Windows' `%APPDATA%`
+    within: str = ""  # if those two are folders
+
+
+@dataclass(frozen=True)
+class Login:
+    """Credentials that a client looks for only if it finds no key. Any one variable or file is a sign of them."""
+
+    hidden_by: tuple[str, ...]  # those key variables
+    variables: tuple[str, ...]
+    files: tuple[LoginFile, ...] = ()
+    serves_other_apis: bool = False  # whose clients read the same key variables
+
+
+@dataclass(frozen=True)
+class Shared:
+    """Gateways and clouds mix their providers' formats, so these apply at any host. Each field is a tuple."""
+
+    @classmethod
+    def merged(cls, parts: Sequence[Self]) -> Self:
+        def joined(name: str) -> tuple[object, ...]:
+            return tuple(dict.fromkeys(item for part in parts for item in getattr(part, name)))
+
+        return cls(**{each.name: joined(each.name) for each in fields(cls)})
+
+
+@dataclass(frozen=True)
+class Failures(Shared):
+    # A bad key or an overload under a status that does not say so, as regular expressions. The first are looked for
+    # in the codes and message of an LLM API's error, the second in the error code of any of this cloud's services.
+    passing: tuple[str, ...] = ()
+    passing_in_cloud: tuple[str, ...] = ()
+    places: tuple[str, ...] = ()  # where a reply or a chunk holds an error, even under status 200
+    retry_at_once: tuple[tuple[str, str], ...] = ()  # headers with which its SDK does not wait before it retries
+
+
+@dataclass(frozen=True)
+class Credentials(Shared):
+    logins: tuple[Login, ...] = ()
+    token_urls: tuple[str, ...] = ()  # regular expressions for the host and path at which a login gets its token
+    # Regular expressions that start with a literal character. A group that looks behind it is part of the key.
+    key_shapes: tuple[str, ...] = ()
+    account_headers: tuple[str, ...] = ()  # how its headers begin that name an organization or a project
+
+
+@dataclass(frozen=True)
+class Fields(Shared):
+    """The parts of requests and answers that matching and scrubbing must know."""
+
+    stream_arguments: tuple[str, ...] = ()  # the fields and headers that only a streamed call has
+    model_in_path: tuple[str, ...] = ()  # regular expressions whose group is the model's name
+    server_tool_ids: tuple[str, ...] = ()  # how the ids of its server's own tool calls begin, which stay real
+    logprobs: tuple[str, ...] = ()  # where an answer spells its text again
+    indexes: tuple[str, ...] = ()  # fields that say which choice or block a chunk continues
+
+
+@dataclass(frozen=True)
+class HeaderRules(Shared):
+    """Regular expressions for the names of headers."""
+
+    arguments: tuple[str, ...] = ()  # those in which its SDK sends a caller's arguments
+    incidental: tuple[str, ...] = ()  # those that describe the client or the attempt, even among the above
+    defaults: tuple[tuple[str, str], ...] = ()  # an argument's plain name, and a value or beta flag that says nothing
+    response: tuple[str, ...] = ()  # those that its SDK acts on, or turns into fields
+    request_ids: tuple[str, ...] = ()  # likewise, but new in every reply
+    own_response: tuple[str, ...] = ()  # common names, kept only beside one of its own `request_ids`
+    checksums: tuple[str, ...] = ()  # those that its SDK checks the body against
+
+
+@dataclass(frozen=True)
+class Display(Shared):
+    """For transcripts and diffs."""
+
+    system_fields: tuple[str, ...] = ()
+    prompt_fields: tuple[str, ...] = ()
+    tool_names: tuple[str, ...] = ()
+    tool_call_fields: tuple[str, ...] = ()  # within a message or a part of one
+    tool_result_fields: tuple[str, ...] = ()
+    attachments: tuple[str, ...] = ()
+    finish_reasons: tuple[str, ...] = ()
+    refusals: tuple[str, ...] = ()
+    # What says nothing of an answer, or only follows from its wording: regular expressions for whole paths, written
+    # without their positions in lists. One that ends in `type=name` is for a kind of block that `parts` reads.
+    bookkeeping: tuple[str, ...] = ()
