@@ -16,15 +16,15 @@ _INCIDENTAL = re.compile(
     r"|(?:.*[-_])?(?:(?:request|correlation|invocation|span)-?id|date|timestamp|nonce|attempts?|md5|sha256|hash|digest"
     r"|auth(?:orization|entication)?|(?:api)?key|token|bearer|jwt|mfa|credentials?|signature"
     r"|org(?:anization)?|project)(?:-id)?|(?:.*-)?(?:client|sdk)(?:-(?:name|version|info|request))?|mcp-.*"
-    f"|{'|'.join(providers.declared('incidental_headers'))}"
+    f"|{'|'.join(providers.HEADERS.incidental)}"
 )
 _ARGUMENT = re.compile(
     r"if-.*|prefer|depth|destination|overwrite|soapaction|last-event-id|content-(?:type|disposition|language)"
     r"|accept-language|(?!app-|editor-|x-)[a-z]+-version"
     r"|(?:.*-)?(?:range|model(?:-id|-name)?|deployment|provider|target|variant|beta|api-version|method-override)"
-    f"|{'|'.join(providers.declared('argument_headers'))}"
+    f"|{'|'.join(providers.HEADERS.arguments)}"
 )
-_DEFAULTS = {("accept", "*/*"), ("accept-language", "*"), *providers.declared("default_headers")}
+_DEFAULTS = {("accept", "*/*"), ("accept-language", "*"), *providers.HEADERS.defaults}
 _DEFAULTS_OF_LLMS = {("accept", "application/json"), ("accept", "text/event-stream")}
 # Clients choose these by themselves, each in its own way, and the stored body shows which it was.
 _USUAL_TYPE = re.compile(r"application/(?:json|x-www-form-urlencoded|octet-stream)|text/plain|multipart/.*|")
@@ -79,7 +79,8 @@ def _selected(headers: Mapping[str, str | bytes], url: str) -> tuple[dict[str, s
             if not _USUAL_TYPE.fullmatch(text := text.partition(";")[0].strip().lower()):
                 stored[name] = text
         elif name.endswith("-beta"):  # frameworks join these from a set
-            stored |= {name: ",".join(sorted({each.strip() for each in text.split(",")}))} if text else {}
+            flags = sorted({flag for each in text.split(",") if (name, flag := each.strip()) not in _DEFAULTS})
+            stored |= {name: ",".join(flags)} if any(flags) else {}
         elif (name, text) not in _DEFAULTS and not ((name, text) in _DEFAULTS_OF_LLMS and _has_llm_path(url)):
             stored[name] = text
     digest = f"{crc32(ascii(sorted(unlisted)).encode()) & 0xFFFF:04x}" if unlisted else ""

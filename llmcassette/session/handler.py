@@ -11,7 +11,9 @@ from ..display.miss_message import explanation
 from ..errors import CassetteError, CassetteMiss
 from ..matching.replay_queue import Playlist, index_of
 from ..messages import both_forms, capture, groups
+from ..messages.call_kinds import kind_of
 from ..messages.failures import is_transient
+from ..messages.providers.base import CallKind
 from ..messages.providers.forms import Inexpressible
 from ..messages.recording import Recording, Request
 from ..messages.url import Address
@@ -35,7 +37,7 @@ from .replays import replay_of, set_pace
 from .save_policy import SavePolicy, in_file_order
 from .test_context import TestContext
 from .vcrpy_filters import Filters
-from .verification import Verification, is_judging, is_model_call
+from .verification import UNREPEATABLE, Verification, is_judging
 
 Live = TypeVar("Live", LiveCall, Unrecorded)
 Source = Callable[[Sent, Request], Answer | None]  # gets the request as sent and as filtered
@@ -77,6 +79,7 @@ class Session(Keeper):
         self.recorder = Recorder(location, loaded, policy, self._filters)
         self._shared = call_log.Shared(on_new=self.recorder.secrets.note)
         self.may_record = policy.may_record(loaded)
+        self.needs_login = self.may_record or mode == "verify"
         self.rewind(() if mode == "all" else self.loaded)
         # The first that has an answer decides. If none has, it is a miss.
         self.sources: list[Source] = [self._from_recordings, *([self._from_server] if self.may_record else [])]
@@ -88,13 +91,13 @@ class Session(Keeper):
         self.may_go_live = allows_models or mode == "verify" or options.ignores_some
         self.verification = Verification(location.path, options.judge, self.failures) if mode == "verify" else None
         if self.verification:
-            self.sources.insert(0, self._for_judge)
+            self.sources = [self._for_judge, *self.sources, self._for_login]
         self.watch = Watch(options, self.fail, allows_models, self._model_servers, logs=not test.run.has_summary)
 
     def _model_servers(self) -> Iterable[Address]:
         sent = [each.request for each in self.loaded] + [call.request for call in self.recorder.calls.made]
         requests = {request.url: request for request in sent}
-        return [each.address for each in requests.values() if each.llm_endpoint]
+        return [each.address for each in requests.values() if each.llm_endpoint or kind_of(each).asks_model]
 
     def vet(self, connection: Connection) -> None:
         """For a connection that no patch of ours has made. Once closed, a cassette minds only model servers."""
@@ -125,9 +128,9 @@ class Session(Keeper):
         if not self.options.placeholder_keys or self.mode in ("all", "off"):
             return ()
         if not self.loaded:  # so that what is reported is the missing cassette, not the missing key
-            return () if self.may_record else placeholder_keys.main_variables()
+            return () if self.may_record else placeholder_keys.main_variables(may_go_live=self.needs_login)
         addresses = [each.request.address for each in groups.one_per_url(self.loaded)]
-        return placeholder_keys.variables_for(addresses, may_record=self.may_record)
+        return placeholder_keys.variables_for(addresses, may_go_live=self.needs_login)
 
     def playable(self) -> list[Recording]:
         """The loaded recordings, then this run's."""
@@ -213,9 +216,10 @@ class Session(Keeper):
             return [call_log.recording_of(sent, answer, self.test_id) for sent, answer in self._answered]
 
     def _while_off(self, sent: Sent) -> Answer:
-        if self._faults and (answer := self._faults(sent, capture.capture_request(*sent.parts))):
+        request = capture.capture_request(*sent.parts)
+        if self._faults and (answer := self._faults(sent, request)):
             return answer
-        self._spend()
+        self._spend(request)
         return self._live(sent, Unrecorded(is_vetted=not self.options.block_network))
 
     def _request(self, sent: Sent) -> Request | None:
@@ -232,12 +236,18 @@ class Session(Keeper):
     def _credentials(self, sent: Sent) -> set[str]:
         return self.recorder.secrets.credentials(sent.url, sent.headers)
 
-    def _for_judge(self, sent: Sent, _: Request) -> Answer | None:
+    def _for_judge(self, sent: Sent, request: Request) -> Answer | None:
         """A judge may ask a model."""
         if not is_judging.get():
             return None
-        self._spend()
+        self._spend(request)
         return self._live(sent, Unrecorded(is_vetted=True))
+
+    def _for_login(self, sent: Sent, request: Request) -> Answer | None:
+        """The cassette may have been recorded with a key, or with a token that had not yet expired."""
+        if not placeholder_keys.is_login(request.address):
+            return None
+        return self._live(sent, LiveCall(request, self._credentials(sent)))
 
     def _from_recordings(self, sent: Sent, request: Request, *, uses_up: bool = True) -> Replay | LiveCall | None:
         # Stored requests hold no secret, so one that matches as it is needs no scrubbing.
@@ -253,7 +263,7 @@ class Session(Keeper):
             return self._from_recordings(sent, anywhere, uses_up=uses_up) if anywhere else None
         recording, positions, has_next = played
         self.recorder.played.update(positions)
-        if self.may_record and issues_token(recording):
+        if self.needs_login and issues_token(recording):
             # Read for its new token, but never started, and so not stored.
             return self._live(sent, LiveCall(request, self._credentials(sent)))
         stored, recording = recording, binding.played(form, recording, keeps_pairs=uses_up) if binding else recording
@@ -267,15 +277,13 @@ class Session(Keeper):
             return replay
         self.replayed.append(stored)
         is_retried = has_next and is_transient(recording.response.status)  # then it is the retry that is compared
-        if self.verification and is_model_call(request) and not is_retried:
-            if not request.llm_endpoint:
-                self.verification.note(
-                    recording, "unchecked", "this API is not known, so the call may not be safe to repeat"
-                )
+        if self.verification and (kind := kind_of(request)).asks_model and not is_retried:
+            if kind in UNREPEATABLE:
+                self.verification.note(recording, "unchecked", UNREPEATABLE[kind])
             elif refusal := placeholder_keys.refusal([sent.url, *sent.headers.values()], sent.content):
                 self.verification.note(recording, "unchecked", refusal)
             else:
-                self._spend()
+                self._spend(request)
                 self.calls_made += 1
                 replay.to_verify = LiveCall(
                     request, self._credentials(sent), verifies=self._in_form_of(request, recording), sent=sent
@@ -309,11 +317,14 @@ class Session(Keeper):
         if refusal := placeholder_keys.refusal([sent.url, *sent.headers.values()], sent.content):
             self.fail(refusal)
         if isinstance(answer, LiveCall):
-            self._spend()
+            self._spend(answer.request)
         self.calls_made += 1
         return answer
 
-    def _spend(self) -> None:
+    def _spend(self, request: Request) -> None:
+        """A budget counts all that may cost money, and so also the calls to a service that is not known."""
+        if kind_of(request) is CallKind.HOUSEKEEPING:
+            return
         self._spent += 1
         if self.options.max_calls is not None and self._spent > self.options.max_calls:
             self.fail(f"this live call would pass the budget of max_calls={self.options.max_calls}.")

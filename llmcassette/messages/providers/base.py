@@ -1,14 +1,41 @@
 """What a provider's file declares. Paths are those of `json_paths`, within one response body or chunk."""
 
-import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any, Literal, NamedTuple
 
 from .. import json_paths, json_text
+from .concerns import Credentials, Display, ErrorShape, Failures, Fields, HeaderRules, Keys
 from .forms import Forms, Json, Vector
 
 Label = str | Callable[[Any, str | None], str | None] | None
+
+
+class CallKind(Enum):
+    """From the most guarded to the least."""
+
+    MODEL_CALL = auto()
+    STATEFUL_MODEL_CALL = auto()  # it also makes or changes something on the server, such as a video or a thread
+    MODEL_SOCKET = auto()
+    UNKNOWN_POST = auto()  # to a provider's host, so it is taken for a model call
+    JOB = auto()  # it orders paid work for later, such as a batch or a tuning
+    HOUSEKEEPING = auto()  # the rest of a provider's API: listings, files, settings and logins
+    OTHER = auto()  # not known to be a provider's
+
+    @property
+    def asks_model(self) -> bool:
+        return self not in (CallKind.JOB, CallKind.HOUSEKEEPING, CallKind.OTHER)
+
+
+@dataclass(frozen=True)
+class Route:
+    """The kind of a POST that no `Endpoint` takes for a model call. It does not affect matching or storing."""
+
+    kind: CallKind
+    paths: tuple[str, ...]  # regular expressions for the end of the URL's path, in which `{}` is one segment
+    request_marks: tuple[str, ...] = ()  # as in `Endpoint`; without any, the path is enough at any host
+    needs_marks: bool = False  # even at a provider's host, as only these fields set a model to work
 
 
 class Part(NamedTuple):
@@ -82,6 +109,8 @@ class Endpoint:
     # The count at the first of these paths that has one, plus one for each entry like "+path|other path".
     input_tokens: tuple[str, ...] = ()
     output_tokens: tuple[str, ...] = ()
+    # From a body or chunk: the work that its counts leave out, each in the shape of a body with counts of its own.
+    side_usage: Callable[[Any], list[Json]] = lambda _: []
 
     # Volatile fields that `normalize` rewrites.
     ids: tuple[str, ...] = ()
@@ -93,7 +122,7 @@ class Endpoint:
     state_field: str = ""  # a request that sets this has the server keep the exchange, so all of its ids stay real
 
     socket: Socket | None = None
-    manages_state: bool = False  # it is about what the server keeps, so mode `verify` does not send it
+    asks_model: bool = True  # if not, a `Route` says what a POST to it is
     request_tool_ids: ToolIds | None = None
     # A top-level request field with this value says nothing.
     request_defaults: dict[str, Any] = field(default_factory=lambda: {"stream": False})
@@ -114,55 +143,12 @@ class Endpoint:
 @dataclass(frozen=True, eq=False)
 class Provider:
     endpoints: tuple[Endpoint, ...]
-    error_body: Callable[[int, str], Any]  # the JSON of a refusal with this status and message
-    error_headers: dict[str, str] = field(default_factory=dict)
-    error_names: dict[int, str] = field(default_factory=dict)  # what those headers say instead, by status
-    # A bad key or an overload under a status that does not say so, as regular expressions. The first are looked for
-    # in the codes and message of an LLM API's error, the second in the error code of any of this cloud's services.
-    passing_errors: tuple[str, ...] = ()
-    passing_cloud_errors: tuple[str, ...] = ()
-    error_places: tuple[str, ...] = ()  # where a reply or a chunk holds an error, even under status 200
-    longest_retry_wait: float = math.inf  # in seconds; told to wait longer, its SDK does not retry
-    retry_at_once: tuple[tuple[str, str], ...] = ()  # headers with which its SDK does not wait before it retries
+    errors: ErrorShape
+    routes: tuple[Route, ...] = ()
     hosts: dict[str, str] = field(default_factory=dict)  # each domain, with `*`, and the key variable it adds, if any
-    stream_arguments: tuple[str, ...] = ()  # the fields and headers that only a streamed call has
-    model_in_path: tuple[str, ...] = ()  # regular expressions whose group is the model's name
-
-    # The variables that its SDK needs, each with those that may stand in for it.
-    key_variables: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    key_variables_by_path: dict[str, dict[str, tuple[str, ...]]] = field(default_factory=dict)  # in their place
-    # Beside them, where a regular expression is found in the host and path: for its other paths and its other clients.
-    key_variables_by_url: dict[str, dict[str, tuple[str, ...]]] = field(default_factory=dict)
-    # Other credentials, which a placeholder would hide: variables, and files with the variable that moves each.
-    profile_variables: tuple[str, ...] = ()
-    profile_files: dict[str, str] = field(default_factory=dict)
-    keys_on_import: bool = False  # whether test modules see placeholders too, which could change a `skipif`
-
-    # Regular expressions that start with a literal character. A group that looks behind it is part of the key.
-    key_shapes: tuple[str, ...] = ()
-    account_headers: tuple[str, ...] = ()  # how its headers begin that name an organization or a project
-    server_tool_ids: tuple[str, ...] = ()  # how the ids of its server's own tool calls begin, which stay real
-    logprobs: tuple[str, ...] = ()  # where an answer spells its text again
-    indexes: tuple[str, ...] = ()  # fields that say which choice or block a chunk continues
-
-    # Regular expressions for the names of headers.
-    argument_headers: tuple[str, ...] = ()  # those in which its SDK sends a caller's arguments
-    incidental_headers: tuple[str, ...] = ()  # those that describe the client or the attempt, even among the above
-    default_headers: tuple[tuple[str, str], ...] = ()  # an argument's name and the value that says nothing
-    response_headers: tuple[str, ...] = ()  # those that its SDK acts on, or turns into fields
-    request_id_headers: tuple[str, ...] = ()  # likewise, but new in every reply
-    own_response_headers: tuple[str, ...] = ()  # common names, kept only beside one of its `request_id_headers`
-    checksum_headers: tuple[str, ...] = ()  # those that its SDK checks the body against
-
-    # For transcripts and diffs.
-    system_fields: tuple[str, ...] = ()
-    prompt_fields: tuple[str, ...] = ()
-    tool_names: tuple[str, ...] = ()
-    tool_call_fields: tuple[str, ...] = ()  # within a message or a part of one
-    tool_result_fields: tuple[str, ...] = ()
-    attachments: tuple[str, ...] = ()
-    finish_reasons: tuple[str, ...] = ()
-    refusals: tuple[str, ...] = ()
-    # What says nothing of an answer, or only follows from its wording: regular expressions for whole paths, written
-    # without their positions in lists. One that ends in `type=name` is for a kind of block that `parts` reads.
-    bookkeeping: tuple[str, ...] = ()
+    keys: Keys = field(default_factory=Keys)
+    failures: Failures = field(default_factory=Failures)
+    credentials: Credentials = field(default_factory=Credentials)
+    fields: Fields = field(default_factory=Fields)
+    headers: HeaderRules = field(default_factory=HeaderRules)
+    display: Display = field(default_factory=Display)

@@ -2,10 +2,24 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from ..json_paths import Place, first, objects, strings
-from .base import Endpoint, Part, Provider, Socket, Spellings, ToolIds, tool_call
+from . import decisions
+from .base import CallKind, Endpoint, Part, Provider, Route, Socket, Spellings, ToolIds, tool_call
+from .concerns import (
+    Credentials,
+    Display,
+    ErrorShape,
+    Failures,
+    Fields,
+    HeaderRules,
+    Keys,
+    KeyVariables,
+    Login,
+    LoginFile,
+)
 from .forms import Draft, Event, Forms, Inexpressible, Json, Vector, merge, without, words
 from .gemini_interactions import INTERACTIONS
 
@@ -139,7 +153,7 @@ def _interaction_tokens(main: str, extra: str) -> tuple[str, ...]:
     return (*(f"{usage}.{main}" for usage in usages), "+" + "|".join(f"{usage}.{extra}" for usage in usages))
 
 
-_KEY: dict[str, tuple[str, ...]] = {"GOOGLE_API_KEY": ("GEMINI_API_KEY",)}
+_KEY: KeyVariables = {"GOOGLE_API_KEY": ("GEMINI_API_KEY",)}
 _SPELLINGS = Spellings(
     messages=("contents.*", "contents.*.parts.*", "systemInstruction", "systemInstruction.parts.*"),
     defaults={
@@ -148,6 +162,26 @@ _SPELLINGS = Spellings(
         "toolConfig.functionCallingConfig": {"mode": "AUTO"},
         "toolConfig": {},
     },
+)
+
+_ROOT = "/v1(?:beta1?|alpha)?(?:/projects/[^/]+/locations/[^/]+)?"
+_INTERACTIONS = Endpoint(
+    f"{_ROOT}/interactions",
+    ("model input", "agent input"),
+    ("steps.*.type", "outputs.*.type", "usage.total_input_tokens", "interaction.status", "delta.type", "model"),
+    parts=_interaction_parts,
+    forms=INTERACTIONS,
+    input_tokens=_interaction_tokens("total_input_tokens", "total_tool_use_tokens"),
+    output_tokens=_interaction_tokens("total_output_tokens", "total_thought_tokens"),
+    server_ids=(
+        *("id", "interaction.id", "interaction_id", "event_id", "previous_interaction_id", "delta.signature"),
+        *(f"{step}.{name}" for step in ("steps.*", "step") for name in ("id", "call_id", "signature")),
+    ),
+    incidental=tuple(
+        f"{parent}{name}"
+        for parent in ("", "interaction.")
+        for name in ("created", "updated", "usage.total_cached_tokens", "usage.cached_tokens_by_modality")
+    ),
 )
 
 _ENDPOINTS = (
@@ -176,35 +210,20 @@ _ENDPOINTS = (
         request_tool_ids=_TOOL_IDS,
     ),
     Endpoint(
-        "/models/[^/]+:(?:countTokens|computeTokens|embedContent|batchEmbedContents|predict)",
+        "/(?:models|tunedModels|endpoints)/[^/]+:(?:countTokens|computeTokens|embedContent|batchEmbedContents|predict)",
         ("contents", "content", "requests", "instances", "generateContentRequest"),
         ("totalTokens", "tokensInfo", "embedding", "embeddings", "predictions"),
         embed=_embed,
         spellings=_SPELLINGS,
         request_tool_ids=_TOOL_IDS,
     ),
-    Endpoint(
-        "/v1(?:beta1?|alpha)?(?:/projects/[^/]+/locations/[^/]+)?/interactions(?:/[^/]+(?:/cancel)?)?",
-        ("model input", "agent input"),
-        ("steps.*.type", "outputs.*.type", "usage.total_input_tokens", "interaction.status", "delta.type", "model"),
-        parts=_interaction_parts,
-        forms=INTERACTIONS,
-        input_tokens=_interaction_tokens("total_input_tokens", "total_tool_use_tokens"),
-        output_tokens=_interaction_tokens("total_output_tokens", "total_thought_tokens"),
-        server_ids=(
-            *("id", "interaction.id", "interaction_id", "event_id", "previous_interaction_id", "delta.signature"),
-            *(f"{step}.{name}" for step in ("steps.*", "step") for name in ("id", "call_id", "signature")),
-        ),
-        incidental=tuple(
-            f"{parent}{name}"
-            for parent in ("", "interaction.")
-            for name in ("created", "updated", "usage.total_cached_tokens", "usage.cached_tokens_by_modality")
-        ),
-    ),
+    _INTERACTIONS,
+    replace(_INTERACTIONS, path=f"{_ROOT}/interactions/[^/]+(?:/cancel)?", asks_model=False, forms=None),
+    decisions.endpoint_at(f"(?!/v1/decisions){_ROOT}/decisions"),
     Endpoint(
         "(?:/v1(?:beta|alpha)/(?:models|files)|/v1(?:beta|alpha)?/cachedContents)(?:/[^/]+)?",
         reply_marks=("models.*.inputTokenLimit", "inputTokenLimit", "cachedContents", "usageMetadata", "sha256Hash"),
-        manages_state=True,
+        asks_model=False,
     ),
 )
 
@@ -246,43 +265,109 @@ _LIVE = Endpoint(
     server_ids=("sessionResumptionUpdate.newHandle",),
 )
 
+
+def _interaction_audio(data: Any) -> list[Place]:
+    items = (item for path in ("content.*", "events.*.content.*", "delta") for item in objects(data, path))
+    return [(item, "data") for item in items if item.get("type") == "audio" and isinstance(item.get("data"), str)]
+
+
+_LIVE_INTERACTIONS = replace(
+    _INTERACTIONS,
+    path=f"{_ROOT}/interactions/live",
+    forms=None,
+    socket=Socket(
+        re.compile("/interactions/live").search,
+        lambda data: first(data, "event_type") == "interaction.completed",
+        _interaction_audio,
+        ("content",),
+    ),
+)
+
+_ROUTES = (
+    Route(CallKind.STATEFUL_MODEL_CALL, (":predictLongRunning",), ("instances",)),
+    Route(
+        CallKind.JOB,
+        (
+            ":(?:batchGenerateContent|asyncBatchEmbedContent)",
+            _ROOT + "/(?:batchPredictionJobs|tuningJobs|tunedModels|triggers/{}/executions)",
+            "/tuningJobs:validateReinforcementTuningReward",
+        ),
+    ),
+    Route(
+        CallKind.HOUSEKEEPING,
+        (
+            _ROOT + "/(?:files|fileSearchStores|cachedContents|credentials|webhooks|environments)(?:[/:].*)?",
+            _ROOT + "/(?:agents(?:/templates)?|triggers|voices|auth_tokens)",
+            _ROOT + "/interactions/{}/(?:cancel|auth_tokens)",
+            _ROOT + "/(?:batches|batchPredictionJobs|tuningJobs|tunedModels)/[^:]+:cancel",
+            ":fetchPredictOperation",
+        ),
+    ),
+)
+
+# With a key in its environment, a client for Vertex AI that is given no project uses that key.
+_LOGIN = Login(
+    tuple(_KEY),
+    ("GOOGLE_APPLICATION_CREDENTIALS",),
+    tuple(
+        LoginFile("CLOUDSDK_CONFIG", folder, "application_default_credentials.json")
+        for folder in ("~/.config/gcloud", "%APPDATA%/gcloud")
+    ),
+)
+
 PROVIDER = Provider(
-    (*_ENDPOINTS, _LIVE),
-    _error_body,
-    passing_errors=("^(?:UNAUTHENTICATED|UNAVAILABLE|RESOURCE_EXHAUSTED|DEADLINE_EXCEEDED)$", "unregistered callers"),
-    passing_cloud_errors=(r"API_KEY_\w+|ACCESS_TOKEN_EXPIRED|CONSUMER_SUSPENDED|(?-i:(?:userR|r)ateLimitExceeded)",),
+    (*_ENDPOINTS, _LIVE, _LIVE_INTERACTIONS),
+    routes=_ROUTES,
     hosts=dict.fromkeys(("generativelanguage.googleapis.com", "*aiplatform.*googleapis.com"), ""),
-    model_in_path=("/models/(?:.*/)?([^/:]*):[^/]*$",),
-    key_variables=_KEY,
-    key_variables_by_url={
-        "/v1(?:beta|alpha)?/(?:models|files|batches|tunedModels|fileSearchStores)(?:[/:]|$)(?!.*/content$)": _KEY,
-        r"/google\.ai\.generativelanguage\.": _KEY,
-    },
-    # Vertex AI takes Google credentials, not a key.
-    key_variables_by_path={"/projects/": {}, "/google.cloud.aiplatform.": {}},
-    keys_on_import=True,
-    key_shapes=(
-        r"AIza[A-Za-z0-9_-]{30,45}+(?![A-Za-z0-9_-])",
-        r"AQ\.[A-Za-z0-9_-]{40,}+",
-        r"ya29\.(?:[a-z]\.)?[A-Za-z0-9_-]{20,}+(?:\.[A-Za-z0-9_-]{20,}+)*+",
+    errors=ErrorShape(_error_body),
+    failures=Failures(
+        passing=("^(?:UNAUTHENTICATED|UNAVAILABLE|RESOURCE_EXHAUSTED|DEADLINE_EXCEEDED)$", "unregistered callers"),
+        passing_in_cloud=(r"API_KEY_\w+|ACCESS_TOKEN_EXPIRED|CONSUMER_SUSPENDED|(?-i:(?:userR|r)ateLimitExceeded)",),
     ),
-    logprobs=("candidates.*.logprobsResult", "*.candidates.*.logprobsResult"),
-    argument_headers=("x-goog-.*", "x-vertex-ai-.*"),
-    incidental_headers=("x-goog-(?:request-params|request-reason|upload-file-name|quota-user)",),
-    response_headers=("x-goog-upload-.*",),
-    system_fields=("systemInstruction", "system_instruction"),
-    prompt_fields=("contents",),
-    tool_names=("tools.*.functionDeclarations.*.name",),
-    tool_call_fields=("functionCall",),
-    tool_result_fields=("functionResponse",),
-    attachments=tuple(
-        f"candidates.*.content.parts.*.{name}" for name in ("inlineData", "executableCode", "codeExecutionResult")
+    keys=Keys(
+        variables=_KEY,
+        by_url={
+            "/v1(?:beta|alpha)?/(?:models|files|batches|tunedModels|fileSearchStores)(?:[/:]|$)(?!.*/content$)": _KEY,
+            "/v1(?:beta|alpha)?/(?:decisions|agents|environments|triggers|voices|auth_tokens)(?:/|$)": _KEY,
+            r"/google\.ai\.generativelanguage\.": _KEY,
+        },
+        # Vertex AI takes Google credentials, not a key.
+        by_path={"/projects/": {}, "/google.cloud.aiplatform.": {}},
+        on_import=True,
     ),
-    finish_reasons=("candidates.*.finishReason",),
-    bookkeeping=(
-        r"usageMetadata|modelVersion|event_type|interaction\.(model|object|service_tier|usage)|(outputs|delta)\.signature",
-        r"candidates\.(index|avgLogprobs|logprobsResult|content\.parts\.thought|groundingMetadata\.groundingSupports)",
-        r"candidates\.content\.parts\.tool(Call|Response)\.id",
-        r".*\.safetyRatings\.(category|probability|severity)(Score)?|.*type=thought(_signature)?",
+    credentials=Credentials(
+        logins=(_LOGIN,),
+        token_urls=(r"^(?:oauth2|sts)\.googleapis\.com/(?:v1/)?token$", r"^iamcredentials\.googleapis\.com/.*Token$"),
+        key_shapes=(
+            r"AIza[A-Za-z0-9_-]{30,45}+(?![A-Za-z0-9_-])",
+            r"AQ\.[A-Za-z0-9_-]{40,}+",
+            r"ya29\.(?:[a-z]\.)?[A-Za-z0-9_-]{20,}+(?:\.[A-Za-z0-9_-]{20,}+)*+",
+        ),
+    ),
+    fields=Fields(
+        model_in_path=("/models/(?:.*/)?([^/:]*):[^/]*$",),
+        logprobs=("candidates.*.logprobsResult", "*.candidates.*.logprobsResult"),
+    ),
+    headers=HeaderRules(
+        arguments=("x-goog-.*", "x-vertex-ai-.*"),
+        incidental=("x-goog-(?:request-params|request-reason|upload-file-name|quota-user)",),
+        response=("x-goog-upload-.*",),
+    ),
+    display=Display(
+        system_fields=("systemInstruction", "system_instruction"),
+        prompt_fields=("contents",),
+        tool_names=("tools.*.functionDeclarations.*.name",),
+        tool_call_fields=("functionCall",),
+        tool_result_fields=("functionResponse",),
+        attachments=tuple(
+            f"candidates.*.content.parts.*.{name}" for name in ("inlineData", "executableCode", "codeExecutionResult")
+        ),
+        finish_reasons=("candidates.*.finishReason",),
+        bookkeeping=(
+            r"usageMetadata|modelVersion|event_type|interaction\.(model|object|service_tier|usage)|(outputs|delta)\.signature",
+            r"candidates\.(index|avgLogprobs|logprobsResult|content\.parts\.thought|groundingMetadata\.groundingSupports)",
+            r"candidates\.content\.parts\.tool(Call|Response)\.id",
+            r".*\.safetyRatings\.(category|probability|severity)(Score)?|.*type=thought(_signature)?",
+        ),
     ),
 )
