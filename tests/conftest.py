@@ -3,6 +3,7 @@ import ipaddress
 import multiprocessing.util
 import os
 import shutil
+import signal
 import socket
 import tempfile
 import textwrap
@@ -171,6 +172,16 @@ def suite(pytester, server, monkeypatch):
             return sorted(str(file.relative_to(self.cassettes)) for file in self.cassettes.rglob("*.json"))
 
     return Suite()
+
+
+@pytest.fixture
+def usual_signals():
+    """For a test that sends a signal. `nohup` and a script's `&` start us with some ignored, as children then are."""
+    usual = {signal.SIGHUP: signal.SIG_DFL, signal.SIGINT: signal.default_int_handler, signal.SIGQUIT: signal.SIG_DFL}
+    before = {number: signal.signal(number, handler) for number, handler in usual.items()}
+    yield
+    for number, handler in before.items():
+        signal.signal(number, handler)
 
 
 @pytest.fixture

@@ -143,11 +143,9 @@ async def by_ctrl_c(url, resume):
 
 
 @pytest.mark.parametrize("interrupted", [in_asyncio_group, in_anyio_group, left_running, by_ctrl_c])
-def test_an_interrupted_answer_does_not_poison_the_next_run(server, path, paused, interrupted):
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+def test_an_interrupted_answer_does_not_poison_the_next_run(server, path, paused, interrupted, usual_signals):
     with suppress(KeyboardInterrupt), llmcassette.use(path):
         asyncio.run(interrupted(f"{server.url}/s", paused))
-    signal.signal(signal.SIGINT, previous)
     with llmcassette.use(path):
         assert httpx.get(f"{server.url}/s").content == event({"n": 1}) + event({"n": 2})
 

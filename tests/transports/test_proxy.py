@@ -213,13 +213,19 @@ def started(*arguments):
     return subprocess.Popen(program, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, start_new_session=True)
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
-def test_run_passes_signals_on_and_keeps_the_finished_calls(server, path, number):
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGINT])
+def test_run_passes_signals_on_and_keeps_the_finished_calls(server, path, number, usual_signals):
     with started("run", path, "--", "sh", "-c", f"curl -s {server.url}/x; echo; exec sleep {PATIENCE}") as process:
         process.stdout.readline()
         process.send_signal(number)
         process.wait(PATIENCE)
     assert process.returncode == 128 + number and texts(path) == ["GET /x "]
+
+
+def test_run_and_its_command_outlive_a_hangup_under_nohup(path, usual_signals):
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    with started("run", path, "--", "sh", "-c", "kill -HUP $PPID $$; exit 7") as process:
+        assert process.wait(PATIENCE) == 7
 
 
 def test_serve_records_from_its_upstream_alone_and_logs_each_miss(server, path):
