@@ -2,6 +2,7 @@ import gc
 import ipaddress
 import multiprocessing.util
 import os
+import re
 import shutil
 import signal
 import socket
@@ -21,6 +22,7 @@ from llmcassette.pytest_plugin.tracker import Tracker
 
 # LiteLLM fetches its price table on import, and LangChain sends traces if the environment says so.
 os.environ.update(LITELLM_LOCAL_MODEL_COST_MAP="True", LANGSMITH_TRACING="false", AWS_EC2_METADATA_DISABLED="true")
+LEFT_OUT = tuple(os.environ.get("LLMCASSETTE_TEST_WITHOUT", "").split())
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -31,6 +33,28 @@ def pytest_collection():
     gc.freeze()
     gc.set_threshold(20_000)
     gc.enable()
+
+
+def pytest_itemcollected(item):
+    if "client" in item.fixturenames:
+        item.add_marker("openai_client")
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_make_collect_report(collector):
+    skip_if_left_out((yield).get_result(), collector)
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item):
+    skip_if_left_out((yield).get_result(), item)
+
+
+def skip_if_left_out(report, node):
+    """Some steps of `.ci/run matrix` cannot install a library, and name it. Any other missing library is a failure."""
+    missing = report.failed and re.search(r"(?m)^E +ModuleNotFoundError: No module named '(\w+)'", str(report.longrepr))
+    if missing and missing[1].startswith(LEFT_OUT):
+        report.outcome, report.longrepr = "skipped", (str(node.path), 0, f"{missing[1]} is left out of this run")
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -38,11 +38,11 @@ def recent(*values, **options):
 
 def shared(pattern):
     """Parameters for the public test files, which are not part of this repository."""
+    if not DATA.exists():
+        return [pytest.param(None, marks=pytest.mark.skip(reason="../shared/data is absent"))]
     files = sorted(DATA.glob(pattern))
-    if files or os.environ.get("LLMCASSETTE_REQUIRE_DATA"):
-        assert files, f"no {pattern} in {DATA}"
-        return [pytest.param(file, id=file.name[-40:]) for file in files]
-    return [pytest.param(None, marks=pytest.mark.skip(reason="../shared/data is absent"))]
+    assert files, f"no {pattern} in {DATA}"
+    return [pytest.param(file, id=file.name[-40:]) for file in files]
 
 
 def user(text):
