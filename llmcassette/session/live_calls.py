@@ -18,9 +18,9 @@ def caller() -> object:
     asyncio = sys.modules.get("asyncio")
     if asyncio and asyncio._get_running_loop():
         return asyncio.current_task()
-    trio = sys.modules.get("trio")
+    trio = getattr(sys.modules.get("trio"), "lowlevel", None)  # which it lacks while it is being imported
     try:
-        return trio.lowlevel.current_task() if trio else threading.current_thread()
+        return trio.current_task() if trio else threading.current_thread()
     except RuntimeError:
         return threading.current_thread()
 
