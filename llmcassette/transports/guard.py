@@ -20,7 +20,7 @@ from .misses import deliver
 
 _EVENTS = frozenset(f"socket.{name}" for name in ("connect", "sendto", "getaddrinfo", "gethostbyname"))
 _TOOLS = ("pydevd", "_pydev", "debugpy", "execnet", "pytest_rerunfailures")  # they talk to their own other half
-_PLUMBING = ("llmcassette", "anyio", "trio", "uvloop", "aiohappyeyeballs")
+_PLUMBING = ("llmcassette", "anyio", "trio", "uvloop", "aiohappyeyeballs", "gevent")
 _CONNECTORS = ("create_connection", "connect_tcp", "open_tcp_stream")
 names: dict[str, str] = {}  # the name that each address was looked up by
 own_ports: set[int] = set()  # of our proxies
@@ -34,7 +34,8 @@ def install() -> None:
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     if event not in _EVENTS or not (open_cassettes.is_any_open() or outside.watch() or open_cassettes.outlived()):
         return
-    if not isinstance(sock := arguments[0], socket.SocketType):
+    sock = arguments[0]
+    if event in ("socket.getaddrinfo", "socket.gethostbyname"):
         host = sock.decode("latin-1") if isinstance(sock, bytes) else sock or "localhost"
         # Servers look up this machine and plain addresses too, so those wait until something connects.
         if not (is_loopback(host) or _is_address(host) or host == socket.gethostname()):

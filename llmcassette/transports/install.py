@@ -12,6 +12,7 @@ from .patches import (
     litellm,
     native,
     process_pools,
+    threads,
     tornado,
     urllib3,
     vcrpy,
@@ -20,7 +21,7 @@ from .patches import (
 from .patching import Patches
 
 _CLIENTS = (http_client, httpx, httpcore, urllib3, aiohttp, tornado, dspy, litellm, google_auth, websockets)
-_TARGETS = [each for patch in (*_CLIENTS, native, event_loops, process_pools) for each in patch.TARGETS]
+_TARGETS = [each for patch in (*_CLIENTS, native, event_loops, process_pools, threads) for each in patch.TARGETS]
 _patches: Patches = Patches([*_TARGETS, *vcrpy.targets(lambda: _patches.patched)])
 
 
