@@ -2,12 +2,16 @@
 
 The function object itself gets new code. A mock or an instrumentation that keeps the original, before us or after us,
 thus keeps our wrapper: it answers first, what it passes on reaches us, and undoing it cannot remove us.
+
+If a name is gone, it may have become any of its neighbours, so these refuse to run within a cassette: the other methods
+of its class, or else all that its module defines, or else all that its package offers.
 """
 
 import functools
 import gc
+import importlib.util
 import inspect
-import logging
+import pkgutil
 import sys
 import threading
 from collections.abc import Callable, Sequence
@@ -15,6 +19,8 @@ from types import FunctionType, MethodDescriptorType, ModuleType, NoneType
 from typing import Any, NamedTuple
 
 import wrapt
+
+from .refusal import refusing
 
 Function = Callable[..., Any]
 
@@ -24,7 +30,13 @@ class Target(NamedTuple):
     owner: str  # a class in it, or "" for the module itself
     method: str
     wrap: Callable[[Function], Function]
-    is_optional: bool = False  # only some versions of the library have it
+    is_optional: bool = False  # no call gets past us if the library lacks it
+    instead: str = ""  # the method that other releases have in its place
+    needs: tuple[str, ...] = ()  # other private names that the wrapper relies on, as "module:Class.method"
+
+    @property
+    def name(self) -> str:
+        return ".".join(filter(None, (self.module, self.owner, self.method)))
 
 
 def _calling(*args: Any, _llmcassette: Any, **kwargs: Any) -> Any:
@@ -84,19 +96,39 @@ def _owner(module: ModuleType, name: str) -> Any:
     return getattr(owner, "_baseclass", owner)
 
 
-def _patch(owner: Any, target: Target) -> Function:
-    function = _original(owner, target.method)
+def _patch(owner: Any, name: str, wrap: Callable[[Function], Function]) -> Function:
+    function = _original(owner, name)
     if function is None or function.__closure__:  # inherited, compiled, or bound to cells that new code would lack
-        below = getattr(owner, target.method)
-        _set(owner, target.method, wrapper := functools.wraps(below)(target.wrap(below)))
+        below = getattr(owner, name)
+        _set(owner, name, wrapper := functools.wraps(below)(wrap(below)))
         return wrapper
     if not is_patched(function):
         below = FunctionType(function.__code__, function.__globals__, function.__name__, function.__defaults__)
         below.__kwdefaults__ = function.__kwdefaults__
         vars(function)["__signature__"] = inspect.signature(function)
-        function.__kwdefaults__ = {"_llmcassette": target.wrap(below)}
+        function.__kwdefaults__ = {"_llmcassette": wrap(below)}
         function.__code__ = (_awaiting if inspect.iscoroutinefunction(function) else _calling).__code__
     return function
+
+
+def _exists(full_name: str) -> bool:
+    try:
+        pkgutil.resolve_name(full_name)
+    except (ImportError, AttributeError):
+        return False
+    return True
+
+
+def _refuse_all_in(holder: type | ModuleType, missing: str) -> None:
+    home = f"{holder.__name__ if isinstance(holder, ModuleType) else holder.__module__}."
+    for name, member in list(vars(holder).items()):
+        is_special = name.startswith("__") and name != "__call__"
+        if is_special or not isinstance(member, type | FunctionType) or not f"{member.__module__}.".startswith(home):
+            continue
+        if isinstance(member, FunctionType):
+            _patch(holder, name, functools.partial(refusing, missing))
+        elif isinstance(holder, ModuleType):
+            _refuse_all_in(member, missing)
 
 
 class Patches:
@@ -120,15 +152,23 @@ class Patches:
             while self._unhooked:
                 name = self._unhooked.pop(0)
                 wrapt.register_post_import_hook(functools.partial(self._imported, name), name)
+                if (package := name.rpartition(".")[0]) and not all(each.is_optional for each in self._targets[name]):
+                    wrapt.register_post_import_hook(functools.partial(self._package_imported, name), package)
+
+    def _package_imported(self, name: str, package: ModuleType) -> None:
+        if name not in sys.modules and hasattr(package, "__path__") and importlib.util.find_spec(name) is None:
+            _refuse_all_in(package, name)
 
     def _imported(self, name: str, module: ModuleType) -> None:
         self._modules[name] = module
+        gone: list[tuple[type | ModuleType, str]] = []
         for target in self._targets[name]:
             owner = _owner(module, target.owner) if target.owner else module
-            if hasattr(owner, target.method):
-                self.patched[owner, target.method] = _patch(owner, target)
-            elif not target.is_optional:
-                missing = ".".join(filter(None, target[:3]))
-                logging.getLogger("llmcassette").warning(
-                    "llmcassette: %s is missing, so it is not intercepted", missing
-                )
+            if lacking := [each for each in target.needs if not _exists(each)]:
+                gone.append((owner or module, lacking[0].replace(":", ".")))
+            elif owner is not None and hasattr(owner, target.method):
+                self.patched[owner, target.method] = _patch(owner, target.method, target.wrap)
+            elif not target.is_optional and not hasattr(owner, target.instead):
+                gone.append((owner or module, target.name))
+        for holder, missing in gone:
+            _refuse_all_in(holder, missing)

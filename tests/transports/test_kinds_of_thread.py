@@ -32,7 +32,8 @@ def test_greenlets_each_get_their_own_answer_and_may_have_their_own_cassette(ser
 import gevent, httpx, requests, urllib.request
 URL = "{server.url.replace("127.0.0.1", "localhost")}/"
 def get(name):
-    return requests.get(URL + name).text + httpx.get(URL + name).text + urllib.request.urlopen(URL + name).read().decode()
+    url = URL + name
+    return requests.get(url).text + httpx.get(url).text + urllib.request.urlopen(url).read().decode()
 def within_own(name):
     with llmcassette.use(name + ".json", record_mode=mode):
         gevent.sleep(0)

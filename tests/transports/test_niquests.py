@@ -1,4 +1,4 @@
-"""niquests, and the libraries whose urllib3 it has replaced with its own fork. They need an environment of their own."""
+"""niquests, and the libraries whose urllib3 it has replaced with its fork. They need an environment of their own."""
 
 import asyncio
 import gzip

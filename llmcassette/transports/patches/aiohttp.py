@@ -51,8 +51,9 @@ def _ws_connect(below: Function) -> Function:
     return connect
 
 
+_OVERRIDDEN = ("aiohttp.client_reqrep:ClientResponse._release_connection", "aiohttp.streams:StreamReader._wait")
 TARGETS = [
     Target("aiohttp.client", "ClientSession", "_ws_connect", _ws_connect),
-    Target("aiohttp.client", "ClientSession", "_request", _request),
+    Target("aiohttp.client", "ClientSession", "_request", _request, needs=_OVERRIDDEN),
     Target("aiohttp.client", "ClientSession", "close", draining_first_async),
 ]

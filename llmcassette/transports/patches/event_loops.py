@@ -48,6 +48,6 @@ def _call_in_portal(below: Function) -> Function:
 
 
 TARGETS = [
-    Target("anyio._backends._asyncio", "TestRunner", "_call_in_runner_task", _call_in_runner),
-    Target("anyio.from_thread", "BlockingPortal", "_call_func", _call_in_portal),
+    Target("anyio._backends._asyncio", "TestRunner", "_call_in_runner_task", _call_in_runner, is_optional=True),
+    Target("anyio.from_thread", "BlockingPortal", "_call_func", _call_in_portal, is_optional=True),
 ]

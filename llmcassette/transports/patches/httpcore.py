@@ -63,7 +63,7 @@ class _Call(Call):
         self._below, self._owner, self._request, self._httpcore = below, owner, request, sys.modules[self.library]
 
     def _keeping(self, content: bytes) -> bytes:
-        self._request.stream = self._httpcore._models.ByteStream(content)
+        self._request.stream = self._httpcore.Request("GET", "/", content=content).stream
         return content
 
     def read(self) -> Any:

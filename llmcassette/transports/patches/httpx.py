@@ -171,7 +171,10 @@ def _targets(module: str, sync_transport: str, async_transport: str) -> list[Tar
 
 TARGETS = [
     # vcrpy 7 puts its stubs here, and we get past only those that stand on a function of ours.
-    *(Target("httpx", client, "_send_single_request", lambda below: below) for client in ("Client", "AsyncClient")),
+    *(
+        Target("httpx", client, "_send_single_request", lambda below: below, is_optional=True)
+        for client in ("Client", "AsyncClient")
+    ),
     *_targets("httpx", "HTTPTransport", "AsyncHTTPTransport"),
     *_targets("httpx2", "HTTPTransport", "AsyncHTTPTransport"),
     *_targets("httpx", "MockTransport", "MockTransport")[:2],

@@ -99,5 +99,5 @@ TARGETS = [
     Target("pycurl", "Curl", "setopt", _curl_setopt),
     Target("pycurl", "CurlMulti", "add_handle", _curl_perform),
     Target("uvloop", "Loop", "create_connection", _uvloop_connect),
-    *(Target(module, "", "getaddrinfo", _getaddrinfo) for module in ("socket", "gevent.socket")),
+    *(Target(module, "", "getaddrinfo", _getaddrinfo, is_optional=True) for module in ("socket", "gevent.socket")),
 ]

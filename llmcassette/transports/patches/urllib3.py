@@ -260,7 +260,13 @@ TARGETS = [
     target
     for package in _PACKAGES
     for target in (
-        Target(f"{package}.connectionpool", "HTTPConnectionPool", "urlopen", _urlopen),
+        Target(
+            f"{package}.connectionpool",
+            "HTTPConnectionPool",
+            "urlopen",
+            _urlopen,
+            needs=(f"{package}.connectionpool:HTTPConnectionPool._get_timeout",),
+        ),
         Target(f"{package}._async.connectionpool", "AsyncHTTPConnectionPool", "urlopen", _urlopen_async),
     )
 ]

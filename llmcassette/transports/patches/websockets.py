@@ -97,7 +97,7 @@ def _connect_sync(below: Function) -> Function:
 
     def connect(uri: str, **given: Any) -> Any:
         __tracebackhide__ = True
-        if hasattr(sys.modules["websockets.sync.client"], "reconnect"):
+        if hasattr(getattr(sys.modules["websockets.sync.client"], "reconnect", None), "open_connection"):
             return below(uri, **given)
         link = _link(uri, given.get("user_agent_header"), given.get("additional_headers"), {"proxy": True} | given)
         if link is None:
@@ -110,7 +110,7 @@ def _connect_sync(below: Function) -> Function:
 
 
 TARGETS = [
-    Target("websockets.asyncio.client", "connect", "open_tcp_connection", _open_async, is_optional=True),
+    Target("websockets.asyncio.client", "connect", "open_tcp_connection", _open_async, instead="create_connection"),
     Target("websockets.asyncio.client", "connect", "create_connection", _open_async, is_optional=True),
     Target("websockets.sync.client", "reconnect", "open_connection", _open_sync, is_optional=True),
     Target("websockets.sync.client", "", "connect", _connect_sync),
