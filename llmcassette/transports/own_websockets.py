@@ -8,11 +8,12 @@ from ..session import conversations
 from ..session.handler import Session
 from . import guard
 from .dispatch import Call
+from .header_lines import by_name
 
 
 def session_for(url: str, pairs: Iterable[tuple[str, str]], agent: str | None = None) -> Session | None:
     __tracebackhide__ = True
-    headers = {name.lower(): str(value) for name, value in pairs}
+    headers = by_name((name, str(value)) for name, value in pairs)
     url = f"ws{url[4:]}" if url.startswith("http") else url
     session = Call("GET", url, headers).find_session()
     is_taken = session and conversations.is_recorded(session, url, headers.get("user-agent") or agent or "")

@@ -254,6 +254,55 @@ def test_verify_sends_the_call_and_gives_the_recorded_answer(server, path, send)
     assert compared == [("echo: a", "other words")]
 
 
+def lines_by_http_client(url, lines):
+    connection = http.client.HTTPConnection(url.split("/")[2])
+    connection.putrequest("POST", "/v1/messages")
+    for line in [*lines, ("content-length", 2)]:
+        connection.putheader(*line)
+    connection.endheaders(b"{}")
+    connection.getresponse().read()
+    connection.close()
+
+
+async def lines_by_aiohttp(url, lines):
+    async with aiohttp.request("POST", url, headers=lines, data=b"{}") as answer:
+        await answer.read()
+
+
+async def lines_by_tornado(url, lines):
+    headers = tornado.httputil.HTTPHeaders()
+    for line in lines:
+        headers.add(*line)
+    await tornado.httpclient.AsyncHTTPClient().fetch(url, method="POST", headers=headers, body=b"{}")
+
+
+WITH_HEADER_LINES = {
+    "http.client": lines_by_http_client,
+    "http.client, folded": lambda url, lines: lines_by_http_client(
+        url, [(lines[0][0], f"{lines[0][1]},", lines[1][1])] if lines[1:] else lines
+    ),
+    "httpcore": lambda url, lines: httpcore.request("POST", url, headers=lines, content=b"{}"),
+    "httpx": lambda url, lines: httpx.post(url, headers=lines, content=b"{}"),
+    "urllib3": lambda url, lines: urllib3.request("POST", url, headers=urllib3.HTTPHeaderDict(lines), body=b"{}"),
+    "aiohttp": lambda *arguments: asyncio.run(lines_by_aiohttp(*arguments)),
+    "tornado": lambda *arguments: asyncio.run(lines_by_tornado(*arguments)),
+}
+
+
+@pytest.mark.parametrize("send", WITH_HEADER_LINES.values(), ids=WITH_HEADER_LINES)
+def test_repeated_header_lines_are_one_list(server, path, send):
+    def call(*betas):
+        with llmcassette.use(path):
+            send(f"{server.url}/v1/messages", [("anthropic-beta", beta) for beta in betas])
+
+    server.routes["/v1/messages"] = Reply(b"{}")
+    call("a", "b"), call("a", "b"), call("a, b")
+    for changed in ("other", "b"), ("a", "other"):
+        with pytest.raises(llmcassette.CassetteMiss):
+            call(*changed)
+    assert len(server.seen) == 1
+
+
 def test_tornado_replays_where_a_redirect_led_and_streams(server, path):
     server.routes["/old"] = Reply(status=302, headers={"location": "/new"})
 

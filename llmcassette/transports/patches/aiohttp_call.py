@@ -76,7 +76,10 @@ class AiohttpCall(Call):
     library = "aiohttp"
 
     def __init__(self, client: Any, request: Any, handler: Any, timeout: Any) -> None:
-        super().__init__(request.method, str(request.url), request.headers)
+        headers: CIMultiDict[str] = CIMultiDict()  # in aiohttp's own spelling, which a vcrpy suite's hooks expect
+        for name in request.headers:
+            headers[name] = ", ".join(request.headers.getall(name))
+        super().__init__(request.method, str(request.url), headers)
         self._client, self._request, self.send = client, request, partial(handler, request)
         timeout = aiohttp.ClientTimeout(total=timeout) if isinstance(timeout, int | float | None) else timeout
         self._timeout = timeout if isinstance(timeout, aiohttp.ClientTimeout) else client.timeout

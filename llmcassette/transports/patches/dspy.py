@@ -8,6 +8,7 @@ from ...messages.recording import Break
 from ...session.answers import Head, Replay
 from .. import replay_stream
 from ..dispatch import Call
+from ..header_lines import by_name
 from ..patching import Function, Target
 from ..stream_capture import Capture
 from ..stream_readers import SyncReader, draining_first, draining_first_async
@@ -19,7 +20,7 @@ class _Call(Call):
     library = "dspy"
 
     def __init__(self, below: Function, transport: Any, request: Any) -> None:
-        super().__init__(request.method, request.url, {name.lower(): value for name, value in request.headers})
+        super().__init__(request.method, request.url, by_name(request.headers))
         self._below, self._transport, self._request = below, transport, request
         self._lm15 = sys.modules[type(request).__module__.rpartition(".")[0]]
 

@@ -1,6 +1,7 @@
 """`http.client`, and with it urllib and httplib2. Within a cassette, a request is buffered until it is whole."""
 
 import http.client
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +10,7 @@ from ...session.answers import Given, Head, Replay, Unrecorded
 from .. import open_cassettes, replay_stream
 from ..dispatch import Call, call_being_sent
 from ..failures import builtin_error
+from ..header_lines import by_name
 from ..patching import Function, Target
 from ..stream_capture import Capture
 from ..stream_readers import SyncReader, draining_first
@@ -35,9 +37,10 @@ class _Call(Call):
         self._data += stdlib_response.request_content(data)
         if not self._parsed and (end := self._data.find(b"\r\n\r\n")) >= 0:
             self._parsed = end + 4
-            lines = [line.partition(":") for line in self._data[:end].decode("latin-1").split("\r\n")[1:]]
+            unfolded = re.sub(r"\r\n[ \t]+", " ", self._data[:end].decode("latin-1"))
+            lines = [line.partition(":") for line in unfolded.split("\r\n")[1:]]
             self.given = Given([name for name, _, _ in lines])
-            self.headers = {name.lower(): value.strip() for name, _, value in lines}
+            self.headers = by_name((name, value.strip()) for name, _, value in lines)
             if not self.find_session() or self._is_whole():
                 self.flush()
         elif self._parsed and self._is_whole():
@@ -45,7 +48,7 @@ class _Call(Call):
 
     def _is_whole(self) -> bool:
         if "transfer-encoding" not in self.headers:
-            length = self.headers.get("content-length", "")
+            length = self.headers.get("content-length", "").partition(",")[0]
             return len(self._data) - self._parsed >= (int(length) if length.isdecimal() else 0)
         while start := self._data.find(b"\r\n", self._parsed) + 1:
             size = int(self._data[self._parsed : start].partition(b";")[0], 16)

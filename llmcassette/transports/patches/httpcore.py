@@ -9,6 +9,7 @@ from ...messages.render import header_bytes
 from ...session.answers import Head, Replay
 from .. import replay_stream
 from ..dispatch import Call, call_being_sent
+from ..header_lines import by_name
 from ..patching import Function, Target
 from ..stream_capture import Capture
 from ..stream_readers import Reader, SyncReader, draining_first, draining_first_async
@@ -57,7 +58,7 @@ class _AsyncBody:
 class _Call(Call):
     def __init__(self, below: Function, owner: Any, request: Any) -> None:
         url, self.library = request.url, type(request).__module__.partition(".")[0]
-        headers = {name.decode("latin-1").lower(): value.decode("latin-1") for name, value in request.headers}
+        headers = by_name((name.decode("latin-1"), value.decode("latin-1")) for name, value in request.headers)
         target = full_url(url.scheme.decode(), url.host.decode(), url.port, url.target.decode("latin-1"))
         super().__init__(request.method.decode(), target, headers)
         self._below, self._owner, self._request, self._httpcore = below, owner, request, sys.modules[self.library]

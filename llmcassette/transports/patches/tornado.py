@@ -12,6 +12,7 @@ from ...session.answers import Given, Head, LiveCall, Replay
 from .. import replay_stream
 from ..dispatch import Call, call_being_sent
 from ..failures import builtin_error
+from ..header_lines import by_name
 from ..patching import Function, Target
 from ..stream_capture import Capture
 
@@ -22,7 +23,8 @@ class _Call(Call):
     library = "tornado"
 
     def __init__(self, below: Function, client: Any, request: Any) -> None:
-        headers = {name.lower(): str(value) for name, value in request.headers.items()}
+        lines = getattr(request.headers, "get_all", request.headers.items)()
+        headers = by_name((name, str(value)) for name, value in lines)
         super().__init__(request.method, request.url, headers)
         self.given = Given([*request.headers])
         self._below, self._client, self._request = below, client, request

@@ -16,6 +16,7 @@ from ...session.answers import Given, Head, LiveCall, Replay
 from .. import replay_stream
 from ..dispatch import Call
 from ..failures import builtin_error
+from ..header_lines import by_name
 from ..patching import Function, Target
 from ..stream_capture import Capture
 from ..stream_readers import SyncReader
@@ -48,7 +49,7 @@ class _Call(Call):
 
     def __init__(self, below: Function, pool: Any, method: str, target: str, options: dict[str, Any]) -> None:
         given = pool.headers if options.get("headers") is None else options["headers"]
-        headers = {_text(name).lower(): _text(value) for name, value in given.items()}
+        headers = by_name((_text(name), _text(value)) for name, value in given.items())
         super().__init__(method, stdlib_response.full_url(pool.scheme, pool.host, pool.port, target), headers)
         self.given = Given([*map(_text, given)])
         self._below, self._pool, self._target, self._options = below, pool, target, options
