@@ -142,7 +142,7 @@ async def by_ctrl_c(url, resume):
     await read(url, lambda: asyncio.get_running_loop().call_soon(signal.raise_signal, signal.SIGINT), resume)
 
 
-@pytest.mark.parametrize("interrupted", [in_asyncio_group, in_anyio_group, left_running, by_ctrl_c])
+@pytest.mark.parametrize("interrupted", [left_running, by_ctrl_c])
 def test_an_interrupted_answer_does_not_poison_the_next_run(server, path, paused, interrupted):
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     with suppress(KeyboardInterrupt), llmcassette.use(path):
@@ -150,6 +150,16 @@ def test_an_interrupted_answer_does_not_poison_the_next_run(server, path, paused
     signal.signal(signal.SIGINT, previous)
     with llmcassette.use(path):
         assert httpx.get(f"{server.url}/s").content == event({"n": 1}) + event({"n": 2})
+
+
+@pytest.mark.parametrize("interrupted", [in_asyncio_group, in_anyio_group])
+def test_a_stream_that_a_failed_sibling_cancels_replays_as_far_as_it_came(server, path, paused, interrupted):
+    for _ in range(2):
+        with llmcassette.use(path):
+            asyncio.run(interrupted(f"{server.url}/s", paused))
+    assert len(server.seen) == 1
+    with pytest.raises(llmcassette.CassetteMiss, match="was cancelled"), llmcassette.use(path):
+        httpx.get(f"{server.url}/s")
 
 
 def test_a_classs_options_merge_with_a_methods(server, path):
