@@ -79,10 +79,8 @@ class Capture:
         try:
             yield
         except BaseException as interruption:
-            if is_cancellation(interruption) and getattr(interruption, "source", "") not in (
-                "nursery",
-                "KeyboardInterrupt",
-            ):
+            # Trio turns Ctrl-C into a cancellation.
+            if is_cancellation(interruption) and getattr(interruption, "source", "") != "KeyboardInterrupt":
                 self._end(None, None if self._said_done() else Break("cancelled"))
                 self.store()
             else:

@@ -1,7 +1,6 @@
 """The `Reader` for asyncio and Trio."""
 
 import asyncio
-import gc
 import sys
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
@@ -26,13 +25,6 @@ class _Keeper(asyncio.Task):  # type: ignore[type-arg]
             return super().cancel(msg)
         self.wake.set()
         return False
-
-
-def _has_a_sibling_failed() -> bool:
-    """Whether a task group, of asyncio or anyio, is cancelling its tasks because one of them has raised."""
-    groups = (each for each in gc.get_objects() if type(each).__name__ == "TaskGroup")
-    states = (getattr(group, "__dict__", {}) for group in groups)
-    return any(state.get("_errors") or state.get("_exceptions") for state in states)
 
 
 class AsyncReader(Reader):
@@ -63,20 +55,21 @@ class AsyncReader(Reader):
                 await self.drain()
 
     async def _read_in_a_task(self, seen: int, wake: asyncio.Event) -> None:
-        """So that a caller who is cancelled through no wish of its own leaves the connection whole."""
+        """So that the end of the event loop, which cancels every task, leaves the connection whole."""
         read = self._last_read = _Keeper(self._read(seen))
         read.wake = wake
         try:
-            await asyncio.shield(read)
+            await asyncio.wait([read])
         except asyncio.CancelledError:
-            is_on_purpose = not wake.is_set() and not _has_a_sibling_failed()
-            wake.set()
-            if not is_on_purpose:
+            if wake.is_set():  # the rest is being read already
                 self.capture.is_interrupted = True
                 raise
+            wake.set()
             read.cancel("the caller has given up")
             with self.capture.awaited_by_caller():
                 raise
+        if not read.cancelled():  # if it is, the background has read to the end first
+            read.result()
 
     async def _read(self, seen: int) -> None:
         async with self._reading:

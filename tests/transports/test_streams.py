@@ -203,6 +203,25 @@ def test_leaving_an_async_stream_early_stores_the_whole_answer(server, path, lea
         gc.collect()  # so that aiohttp's complaint about the open client goes to this test's log
 
 
+@pytest.mark.parametrize("count", [1, 2, 4])
+async def test_an_async_stream_can_be_read_after_its_block(server, path, count):
+    events, left = [event({"n": n}) for n in range(count)], threading.Event()
+
+    def chunks():
+        left.wait(PATIENCE)
+        for each in events:
+            yield each
+            time.sleep(0.02)  # so that the caller and the background both wait for the next
+
+    server.routes["/s"] = lambda _: as_sse(chunks())
+    async with httpx.AsyncClient() as client:
+        with llmcassette.use(path):
+            answer = await client.send(client.build_request("GET", f"{server.url}/s"), stream=True)
+        left.set()
+        assert await answer.aread() == b"".join(events)
+    assert len(stored(path)[0]["response"]["body"]) == count
+
+
 def test_leaving_a_requests_stream_early_stores_the_whole_answer(server, path, leaving):
     with llmcassette.use(path), requests.post(f"{server.url}/v1/chat/completions", json=CHAT, stream=True) as answer:
         lines = answer.iter_lines()  # kept, since dropping it closes the response
