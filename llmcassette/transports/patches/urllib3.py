@@ -146,8 +146,7 @@ class _FutureCall(_Call):
         return super().decide(content)
 
     def captured(self, response: Any, capture: Capture) -> Any:
-        pieces = iter(lambda: response.read1(PIECE, decode_content=False), b"")
-        reader = SyncReader(capture, self._pool, pieces, response.close)
+        reader = SyncReader(capture, self._pool, response.stream(-1, decode_content=False), response.close)
         if response.length_remaining == 0:  # nobody will read it
             reader.drain_now()
         return self._over(capture.head, iter(reader), reader.drain_now, response.retries)
