@@ -1,14 +1,49 @@
 """Misses in pytest's report: short tracebacks, and in the summary one entry for each cause."""
 
+import logging
 import os
 import shlex
+import sysconfig
+import threading
 from collections import Counter
 from collections.abc import Generator, Iterator
+from contextlib import suppress
 from typing import Any
 
 import pytest
 
 from ..errors import CassetteMiss
+
+_SECONDS_UNTIL_SHOWN = 1.0
+
+
+class _PastCapture(logging.Handler):
+    """A test that waits for a worker which a miss has ended hangs, and pytest never shows what it has captured."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        super().__init__()
+        self._timers: list[threading.Timer] = []
+        with suppress(OSError):  # there is no standard error
+            self._terminal = os.dup(2)  # now, while nothing is captured
+            logging.getLogger("llmcassette.workers").addHandler(self)
+            config.add_cleanup(self._remove)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        text = f"\n{record.getMessage()}\n".encode(errors="replace")
+        timer = threading.Timer(_SECONDS_UNTIL_SHOWN, os.write, (self._terminal, text))
+        timer.daemon = True
+        self._timers.append(timer)
+        timer.start()
+
+    def cancel(self) -> None:
+        """For a test that has ended, whose report shows the miss."""
+        while self._timers:
+            self._timers.pop().cancel()
+
+    def _remove(self) -> None:
+        logging.getLogger("llmcassette.workers").removeHandler(self)
+        self.cancel()
+        os.close(self._terminal)
 
 
 class Misses:
@@ -17,9 +52,11 @@ class Misses:
     def __init__(self, config: pytest.Config) -> None:
         self._config: Any = config
         self._causes: dict[str, tuple[list[str], list[str]]] = {}  # the lines that show each, and its tests
+        self._past_capture = _PastCapture(config)
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[Any]) -> Generator[None, Any, None]:
+        self._past_capture.cancel()
         with pytest.MonkeyPatch.context() as patch:
             if call.excinfo and self._is_shortened(call.excinfo):  # pytest takes 0.2 s to show an SDK's frames
                 patch.setitem(vars(item), "repr_failure", self._short_traceback)
@@ -39,9 +76,7 @@ class Misses:
         return is_miss and not option.fulltrace and option.tbstyle in ("auto", "long", "short")
 
     def _short_traceback(self, error: pytest.ExceptionInfo[BaseException], *_: Any, **__: Any) -> Any:
-        from ..transports.misses import is_library
-
-        error.traceback = error.traceback.filter(lambda entry: not is_library(entry.frame.raw)) or error.traceback[-1:]
+        error.traceback = error.traceback.filter(lambda entry: not _is_library(str(entry.path))) or error.traceback[-1:]
         style: Any = "long" if self._config.option.tbstyle == "long" else "short"
         return error.getrepr(self._config.option.showlocals, style, tbfilter=False, chain=False)
 
@@ -71,6 +106,12 @@ class Misses:
     def _from_here(self, test_id: str) -> str:
         file, *rest = test_id.partition("::")
         return "".join([os.path.relpath(self._config.rootpath / file, self._config.invocation_params.dir), *rest])
+
+
+def _is_library(file: str) -> bool:
+    ours = os.path.dirname(os.path.dirname(__file__))
+    homes = (sysconfig.get_path("stdlib") + os.sep, ours + os.sep, "<frozen")
+    return file.startswith(homes) or "site-packages" in file or "dist-packages" in file
 
 
 def _wholes(test_id: str) -> list[str]:

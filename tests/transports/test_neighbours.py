@@ -2,7 +2,8 @@
 
 import asyncio
 import itertools
-import queue
+import subprocess
+import sys
 import threading
 import time
 
@@ -155,44 +156,46 @@ def test_a_miss_leaves_a_portal_running(client, path):
         assert portal.call(ask, client, "b") == "echo: b"
 
 
-def test_a_worker_thread_outlives_a_miss_that_the_sdk_neither_retries_nor_wraps(server, client, path):
-    jobs, results, tries = queue.Queue(), queue.Queue(), []
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+def test_a_miss_in_a_worker_thread_is_shown_at_once_and_fails_the_block(client, path, caplog):
+    tries = []
     client._client.event_hooks["request"] = [tries.append]
-
-    def work():
-        while prompt := jobs.get():
-            try:
-                results.put(ask(client, prompt))
-            except Exception as error:
-                results.put(error)
-
-    threading.Thread(target=work, daemon=True).start()
     with pytest.raises(CassetteMiss), llmcassette.use(path, record_mode="none"):
-        jobs.put("a")
-        result = results.get(timeout=PATIENCE)
-    assert isinstance(result, CassetteMiss) and len(tries) == 1
-    jobs.put("b"), jobs.put("")
-    assert results.get(timeout=PATIENCE) == "echo: b"
+        (worker := threading.Thread(target=ask, args=(client, "a"))).start()
+        worker.join(PATIENCE)
+        shown = caplog.text
+    assert "no recording" in shown and len(tries) == 1
 
 
-async def test_a_worker_task_does_not_hang_its_test(server, path):
-    jobs, errors = asyncio.Queue(), []
+def test_a_miss_is_logged_once_for_worker_tasks_and_not_for_the_main_task(server, path, caplog):
+    async def chat():
+        async with openai.AsyncOpenAI(base_url=f"{server.url}/v1", api_key=KEY) as client:
+            await client.chat.completions.create(model="m", messages=user("a"))
 
-    async def work(client):
-        while True:
-            try:
-                await client.chat.completions.create(model="m", messages=user(await jobs.get()))
-            except Exception as error:
-                errors.append(error)
-            jobs.task_done()
+    async def in_workers():
+        await asyncio.gather(chat(), chat(), return_exceptions=True)
 
-    async with openai.AsyncOpenAI(base_url=f"{server.url}/v1", api_key=KEY) as client:
+    for main, logged in (chat, 0), (in_workers, 1):
         with pytest.raises(CassetteMiss), llmcassette.use(path, record_mode="none"):
-            worker = asyncio.create_task(work(client))
-            jobs.put_nowait("a"), jobs.put_nowait("b")
-            await asyncio.wait_for(jobs.join(), PATIENCE)
-        worker.cancel()
-    assert [isinstance(error, CassetteMiss) for error in errors] == [True, True]
+            asyncio.run(main())
+        assert caplog.text.count("a miss in another thread or task") == logged
+
+
+def test_a_test_that_waits_for_its_ended_worker_shows_the_miss_past_pytests_capture(suite):
+    suite.write(
+        test_a=f"""
+        import threading
+        @llmcassette.use(record_mode="none")
+        def test_it():
+            threading.Thread(target=get, args=["a"]).start()
+            threading.Event().wait({PATIENCE})
+        """
+    )
+    command = [sys.executable, "-m", "pytest", "-p", "llmcassette"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as run:
+        shown = next(filter(str.strip, run.stderr), "")
+        run.kill()
+    assert shown.startswith("llmcassette: a miss in another thread or task: no recording")
 
 
 def test_in_the_blocks_own_code_no_handler_of_exceptions_stops_a_miss(client, path):
