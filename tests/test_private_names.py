@@ -29,7 +29,7 @@ RELIED_ON = {
     "multiprocessing.connection:": "Listener._listener SocketListener._socket",
     "multiprocessing.pool:": "Pool._map_async Pool._wrap_exception ThreadPool._wrap_exception",
     "multiprocessing.process:": "BaseProcess.start",
-    "sys:": "_getframe _current_frames",
+    "sys:": "_getframe",
     "unittest:": "TestCase._testMethodName TestCase._outcome case._Outcome.success",
     "unittest.mock:_patch": "getter attribute new",
     # Clients

@@ -1,8 +1,7 @@
 """Which test is running and how the tests have ended, and the context that a cassette gets from that."""
 
-import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,10 +13,24 @@ from ..session.test_context import Place, Run, TestContext
 CONFIG_FIXTURE = "llmcassette_config"
 
 
+class _UnderWay:
+    """Never dormant, since the suite's first cassette must know its test."""
+
+    item: pytest.Item | None = None
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
+        self.item = item
+        yield
+        self.item = None
+
+
 class Running:
     def __init__(self, run: Run, ini_options: Mapping[str, Any], config: pytest.Config) -> None:
         self.run, self.ini_options, self._config = run, ini_options, config
-        self._thread, self._waking = threading.get_ident(), threading.RLock()
+        self._waking = threading.RLock()
+        self._under_way = _UnderWay()
+        config.pluginmanager.register(self._under_way)
         self.dormant: list[object] = []  # plugins whose hooks would slow each test of a suite that does not use us
         self.item: Any = None
         self._is_for_no_test = False
@@ -43,19 +56,9 @@ class Running:
         with self._waking:
             dormant, self.dormant = self.dormant, []
             if dormant:
-                self.item = self._item_on_stack()
+                self.item = self._under_way.item
             for plugin in dormant:
                 self._config.pluginmanager.register(plugin)
-
-    def _item_on_stack(self) -> pytest.Item | None:
-        """Whatever runs a test calls it `item`, and the next one `nextitem`, as pytest's hook does."""
-        frame = sys._current_frames().get(self._thread)
-        while frame:
-            item = frame.f_locals.get("item") if "nextitem" in frame.f_code.co_varnames else None
-            if isinstance(item, pytest.Item) and item.config is self._config:
-                return item
-            frame = frame.f_back
-        return None
 
     def context(self) -> TestContext:
         self.wake()

@@ -42,15 +42,16 @@ def test_first(): pass
 
 
 @pytest.mark.parametrize("ci", ["", "true"])
-def test_a_suite_that_does_not_use_us_gets_two_hooks_and_no_fixture(suite, monkeypatch, ci):
+def test_a_suite_that_does_not_use_us_gets_three_hooks_and_no_fixture(suite, monkeypatch, ci):
     monkeypatch.setenv("CI", ci)
     test = """
 @pytest.mark.filterwarnings("error")
 def test_it(request):
-    assert sorted(our_hooks(request.config)) == ["pytest_runtest_logreport", "pytest_runtest_setup"]
+    always = ["pytest_runtest_logreport", "pytest_runtest_protocol", "pytest_runtest_setup"]
+    assert sorted(our_hooks(request.config)) == always
     assert request.fixturenames == ["request"]
     llmcassette.script().__enter__().stop()
-    assert "pytest_runtest_protocol" in our_hooks(request.config)
+    assert "pytest_runtest_makereport" in our_hooks(request.config)
 """
     suite.write(test_it=OUR_HOOKS + test)
     suite.run(passed=1)
