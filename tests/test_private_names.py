@@ -15,7 +15,7 @@ import textwrap
 from contextlib import suppress
 
 import pytest
-from helpers import ROOT
+from helpers import ROOT, python
 
 from llmcassette.transports import install
 
@@ -45,6 +45,7 @@ RELIED_ON = {
     "aiohttp.client_proto:ResponseHandler": "force_close set_response_params",
     "aiohttp.helpers:": "TimerContext._cancelled",
     "anyio._backends._asyncio:": "TestRunner._call_in_runner_task",
+    "anyio._core._sockets:": "connect_tcp",
     "anyio.from_thread:": "BlockingPortal._call_func",
     "google.auth._cloud_sdk:": "get_application_default_credentials_path",
     "google.auth._default:": "_get_explicit_environ_credentials",
@@ -74,6 +75,8 @@ RELIED_ON = {
     "starlette.testclient:": "_TestClientTransport",
     # Test tools
     "_pytest.fixtures:": "FixtureManager.getfixturedefs SubRequest.param_index",
+    "execnet.gateway_socket:": "create_io",
+    "pytest_rerunfailures:": "ClientStatusDB",
     "pytest:": "Session._fixturemanager Function.funcargs",
     "pyfakefs.fake_filesystem_unittest:Patcher": "PATCHER _patching",
     "pytest_recording._vcr:": "os CombinedPersister.extra_paths",
@@ -159,6 +162,13 @@ def test_a_function_that_we_patch_is_still_there(module, name, since):
     if module == "pycurl" and "pytest_recording.network" in sys.modules:  # which has put a stand-in under its name
         holder = sys.modules["pytest_recording.network"].pycurl
     assert any(has(holder, each) for each in name.split("|")), f"{module} no longer has {name}"
+
+
+def test_the_debuggers_own_connection_is_still_made_where_we_exempt_it():
+    """In a process of its own, since pydevd changes the one that imports it."""
+    pytest.importorskip("debugpy")
+    done = python("-c", "import debugpy.server; from _pydevd_bundle.pydevd_comm import start_client")
+    assert done.returncode == 0, done.stderr
 
 
 def private_names_used(source):

@@ -7,7 +7,9 @@ import ipaddress
 import socket
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import cache
 from types import FrameType
 from typing import Any
@@ -19,11 +21,23 @@ from . import dispatch, open_cassettes, outside
 from .misses import deliver
 
 _EVENTS = frozenset(f"socket.{name}" for name in ("connect", "sendto", "getaddrinfo", "gethostbyname"))
-_TOOLS = ("pydevd", "_pydev", "debugpy", "execnet", "pytest_rerunfailures")  # they talk to their own other half
 _PLUMBING = ("llmcassette", "anyio", "trio", "uvloop", "aiohappyeyeballs", "gevent")
 _CONNECTORS = ("create_connection", "connect_tcp", "open_tcp_stream")
 names: dict[str, str] = {}  # the name that each address was looked up by
 own_ports: set[int] = set()  # of our proxies
+_checked_lookups: list[str] = []  # those that are under way
+
+
+@dataclass
+class _Attempt:
+    """A call that is making a connection. What it starts inherits it, and may outlive it."""
+
+    name: str | None = None
+    is_exempt: bool = False
+    is_over: bool = False
+
+
+_attempt: ContextVar[_Attempt | None] = ContextVar("llmcassette_connecting", default=None)
 
 
 @cache
@@ -31,23 +45,84 @@ def install() -> None:
     sys.addaudithook(_audit)
 
 
+@contextmanager
+def _during(attempt: _Attempt) -> Iterator[None]:
+    outer = _attempt.get()
+    _attempt.set(attempt)
+    try:
+        yield
+    finally:
+        attempt.is_over = True
+        if _attempt.get() is attempt:  # not if a coroutine is collected as garbage in another context
+            _attempt.set(outer)
+
+
+def _current_attempt() -> _Attempt:
+    attempt = _attempt.get()
+    return attempt if attempt and not attempt.is_over else _Attempt()
+
+
+def connecting_to(host: object) -> AbstractContextManager[None]:
+    """`connect` sees an address where the program wrote a name."""
+    if not (host and isinstance(host, str | bytes) and _is_watched()) or _is_address(host_text(host)):
+        return nullcontext()
+    return _during(_Attempt(host_text(host), _current_attempt().is_exempt))
+
+
+def exempt() -> AbstractContextManager[None]:
+    return _during(_Attempt(is_exempt=True))
+
+
+@contextmanager
+def looking_up(host: str, service: object) -> Iterator[None]:
+    """Checks it here, since gevent goes on in another thread, or with a resolver that raises no event."""
+    __tracebackhide__ = True
+    if _is_watched():
+        _check_lookup(host, service)
+    _checked_lookups.append(host)
+    try:
+        yield
+    finally:
+        _checked_lookups.remove(host)
+
+
+def host_text(host: str | bytes | None) -> str:
+    return (host.decode("latin-1") if isinstance(host, bytes) else host) or "localhost"
+
+
+def _is_watched() -> bool:
+    return bool(open_cassettes.is_any_open() or outside.watch() or open_cassettes.outlived())
+
+
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if event not in _EVENTS or not (open_cassettes.is_any_open() or outside.watch() or open_cassettes.outlived()):
+    if event not in _EVENTS or not _is_watched():
         return
-    sock = arguments[0]
     if event in ("socket.getaddrinfo", "socket.gethostbyname"):
-        host = sock.decode("latin-1") if isinstance(sock, bytes) else sock or "localhost"
-        # Servers look up this machine and plain addresses too, so those wait until something connects.
-        if not (is_loopback(host) or _is_address(host) or host == socket.gethostname()):
-            check(host, _port(arguments[1]) if arguments[1:] else None, is_lookup=True)
-    elif sock.family in (socket.AF_INET, socket.AF_INET6) and arguments[1]:
-        host, port = arguments[1][:2]
-        host = host.decode("latin-1") if isinstance(host, bytes) else host or "localhost"
+        if (host := host_text(arguments[0])) not in _checked_lookups:
+            _check_lookup(host, arguments[1] if arguments[1:] else None)
+        return
+    sock, address = arguments
+    if sock.family in (socket.AF_INET, socket.AF_INET6) and address:
+        host = host_text(address[0])
         try:
-            check(_name_given() or names.get(host, host), port)
+            check(_current_attempt().name or names.get(host, host), address[1])
         except CassetteMiss:
             sock.close()  # its owner expects only an OSError
             raise
+
+
+def _check_lookup(host: str, service: object) -> None:
+    __tracebackhide__ = True
+    # Servers look up this machine and plain addresses too, so those wait until something connects.
+    if is_loopback(host) or _is_address(host) or host == socket.gethostname():
+        return
+    # So does any look-up beside a live call, for which asyncio may be finding a proxy, in a thread that cannot tell.
+    if not _calls_going_live():
+        check(host, _port(service))
+
+
+def _calls_going_live() -> list[dispatch.Call]:
+    return [call for call in list(dispatch.being_sent) if call.may_connect]
 
 
 def _is_address(host: str) -> bool:
@@ -69,23 +144,11 @@ def _frames() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def _name_given() -> str | None:
-    """`connect` sees an address where the program wrote a name."""
-    for frame in _frames():
-        if frame.f_code.co_name in _CONNECTORS:
-            host = frame.f_locals.get("host") or frame.f_locals.get("remote_host")
-            if isinstance(host, str) and not _is_address(host):
-                return host
-    return None
-
-
-def calling_library() -> str | None:
-    """The nearest package on the stack that is not mere plumbing. None for a tool of the test run itself."""
+def _calling_library() -> str:
+    """The nearest package on the stack that is not mere plumbing. It is only for messages."""
     library, standard = None, "a background thread"
     for frame in _frames():
         package = frame.f_globals.get("__name__", "").partition(".")[0]
-        if library is None and (package.startswith(_TOOLS) or frame.f_code.co_name.endswith("socketpair")):
-            return None
         if frame.f_code.co_name in _CONNECTORS:  # what it has called is at most a wrapper around the socket
             library = None
         if package not in _PLUMBING and package not in sys.stdlib_module_names:
@@ -95,20 +158,17 @@ def calling_library() -> str | None:
     return library or standard
 
 
-def check(host: str, port: int | None, library: str | None = None, *, is_lookup: bool = False) -> None:
+def check(host: str, port: int | None, library: str | None = None) -> None:
     """Raises a miss if this connection may not be made."""
     __tracebackhide__ = True
     connection = Connection(host.lower().rstrip("."), port, "")
     sending = dispatch.call_being_sent()
-    if (sending and sending.may_connect) or (port in own_ports and is_loopback(host)):
+    if (sending and sending.may_connect) or (port in own_ports and is_loopback(host)) or _current_attempt().is_exempt:
         return
-    # asyncio looks names up in a thread that does not know for whom, and Tornado connects for one call within another.
-    allowed = [call for call in list(dispatch.being_sent) if call.may_connect]
-    if any(connection.leads_to(address_of(call.url)) for call in allowed) or (is_lookup and allowed and _in_executor()):
+    # Tornado connects for one call within another.
+    if any(connection.leads_to(address_of(call.url)) for call in _calls_going_live()):
         return
-    if (library := library or calling_library()) is None:
-        return
-    connection = connection._replace(library=library)
+    connection = connection._replace(library=library or _calling_library())
     try:
         if sessions := open_cassettes.candidates() or list(filter(None, [open_cassettes.outlived()])):
             for session in sessions:
@@ -118,7 +178,3 @@ def check(host: str, port: int | None, library: str | None = None, *, is_lookup:
     except CassetteMiss as miss:
         deliver(miss, sessions[0] if sessions else None)
         raise
-
-
-def _in_executor() -> bool:
-    return any(frame.f_code.co_qualname in ("_WorkItem.run", "WorkerThread._work") for frame in _frames())

@@ -12,6 +12,7 @@ from .patches import (
     litellm,
     native,
     process_pools,
+    sockets,
     threads,
     tornado,
     urllib3,
@@ -21,7 +22,9 @@ from .patches import (
 from .patching import Patches
 
 _CLIENTS = (http_client, httpx, httpcore, urllib3, aiohttp, tornado, dspy, litellm, google_auth, websockets)
-_TARGETS = [each for patch in (*_CLIENTS, native, event_loops, process_pools, threads) for each in patch.TARGETS]
+_TARGETS = [
+    each for patch in (*_CLIENTS, native, sockets, event_loops, process_pools, threads) for each in patch.TARGETS
+]
 _patches: Patches = Patches([*_TARGETS, *vcrpy.targets(lambda: _patches.patched)])
 
 

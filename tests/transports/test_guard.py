@@ -5,10 +5,11 @@ import socket
 import sys
 from contextlib import suppress
 
+import anyio
 import httpx
 import pytest
 import trio
-from helpers import ask, record, user
+from helpers import ask, python, record, user
 
 import llmcassette
 from llmcassette import CassetteMiss
@@ -119,6 +120,38 @@ def test_block_network_allows_only_what_is_recorded_or_exempt(server, client, pa
     with llmcassette.use(tmp_path / "other", block_network=True, ignore_localhost=True):
         by_socket("127.0.0.1", port)
     assert len(server.seen) == 2
+
+
+def by_anyio(host, port):
+    async def connect():
+        await (await anyio.connect_tcp(host, port)).aclose()
+
+    asyncio.run(connect())
+
+
+def by_trio_stream(host, port):
+    async def connect():
+        await (await trio.open_tcp_stream(host, port)).aclose()
+
+    trio.run(connect)
+
+
+@pytest.mark.parametrize("connect", [by_socket, by_asyncio, by_anyio, by_trio_stream])
+def test_a_connection_is_judged_by_the_name_that_the_program_gave(path, port, connect):
+    with llmcassette.use(path, block_network=True, ignore_hosts=["db.example"]):
+        connect("db.example", port)
+    with pytest.raises(CassetteMiss, match=r"to other\.example"), llmcassette.use(path, block_network=True):
+        connect("other.example", port)
+
+
+def test_a_debugger_may_reach_its_other_half(server, tmp_path):
+    pytest.importorskip("debugpy")
+    script = f"""
+import debugpy.server, llmcassette
+from _pydevd_bundle.pydevd_comm import start_client
+with llmcassette.use("c.json", block_network=True):
+    print(start_client("127.0.0.1", {server.url.rpartition(":")[2]}).getpeername()[0])"""
+    assert python("-c", script, cwd=tmp_path).stdout == "127.0.0.1\n"
 
 
 @pytest.mark.parametrize("how", [["--llm-block-network"], ["-o", "llmcassette_block_network=1", "-p", "xdist", "-n1"]])

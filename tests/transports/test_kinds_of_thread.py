@@ -63,6 +63,18 @@ with llmcassette.use("c.json", block_network=True, ignore_localhost=True): conne
     assert output(script, tmp_path) == ["1", "failed"] * 2
 
 
+@needs_gevent
+def test_a_greenlets_look_up_is_judged_before_any_resolver_is_asked(tmp_path):
+    script = f"""{PATCH}
+import gevent, llmcassette, socket, types
+gevent.get_hub().resolver = types.SimpleNamespace(getaddrinfo=lambda host, *_: print("asked for", host) or [])
+try:
+    with llmcassette.use("c.json", block_network=True, ignore_hosts=["db.example"]):
+        socket.getaddrinfo("db.example", 1), socket.getaddrinfo("other.example", 1)
+except llmcassette.CassetteMiss as miss: print("connect to other.example" in str(miss))"""
+    assert output(script, tmp_path) == ["asked for db.example", "True"]
+
+
 @pytest.mark.skipif(sys.version_info < (3, 14), reason="threads inherit no context")
 def test_a_pools_worker_does_not_stay_in_the_cassette_in_which_it_started(server, tmp_path):
     script = f"""

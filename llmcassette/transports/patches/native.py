@@ -6,7 +6,6 @@ from typing import Any
 from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary, WeakSet
 
-from ...messages.url import is_loopback
 from .. import guard
 from ..patching import Function, Target
 
@@ -74,18 +73,6 @@ def _uvloop_connect(below: Function) -> Function:
     return create_connection
 
 
-def _getaddrinfo(below: Function) -> Function:
-    def getaddrinfo(host: Any, *args: Any, **kwargs: Any) -> Any:
-        found = below(host, *args, **kwargs)
-        name = host.decode("latin-1") if isinstance(host, bytes) else host
-        if len(guard.names) > 4096:
-            guard.names.clear()
-        guard.names.update((each[4][0], name) for each in found if name and not is_loopback(each[4][0]))
-        return found
-
-    return getaddrinfo
-
-
 _KINDS = ("UnaryUnary", "UnaryStream", "StreamUnary", "StreamStream")
 TARGETS = [
     *(Target("grpc._channel", f"_{kind}MultiCallable", "__call__", _grpc_call) for kind in _KINDS),
@@ -99,5 +86,4 @@ TARGETS = [
     Target("pycurl", "Curl", "setopt", _curl_setopt),
     Target("pycurl", "CurlMulti", "add_handle", _curl_perform),
     Target("uvloop", "Loop", "create_connection", _uvloop_connect),
-    *(Target(module, "", "getaddrinfo", _getaddrinfo, is_optional=True) for module in ("socket", "gevent.socket")),
 ]
