@@ -79,6 +79,7 @@ RELIED_ON = {
     "pytest_rerunfailures:": "ClientStatusDB",
     "pytest:": "Session._fixturemanager Function.funcargs",
     "pyfakefs.fake_filesystem_unittest:Patcher": "PATCHER _patching",
+    "pytest_recording.network:": "Curl pycurl",
     "pytest_recording._vcr:": "os CombinedPersister.extra_paths",
     "vcr.cassette:Cassette": "_load _save _responses _path _persister _serializer _match_on use use_arg_getter",
     "vcr.cassette:CassetteContextDecorator": "_args_getter _non_cassette_arguments from_args",

@@ -17,7 +17,7 @@ from typing import Any
 from ..errors import CassetteMiss
 from ..messages.url import address_of, is_loopback
 from ..session.connections import Connection
-from . import dispatch, open_cassettes, outside
+from . import dispatch, open_cassettes, outside, patching
 from .misses import deliver
 
 _EVENTS = frozenset(f"socket.{name}" for name in ("connect", "sendto", "getaddrinfo", "gethostbyname"))
@@ -172,9 +172,18 @@ def check(host: str, port: int | None, library: str | None = None) -> None:
     try:
         if sessions := open_cassettes.candidates() or list(filter(None, [open_cassettes.outlived()])):
             for session in sessions:
-                session.vet(connection)
+                session.vet(_with_doubt(connection))
         elif watch := outside.watch():
             watch.vet(connection)
     except CassetteMiss as miss:
         deliver(miss, sessions[0] if sessions else None)
         raise
+
+
+def _with_doubt(connection: Connection) -> Connection:
+    """While a mock keeps one of our patches off, any connection may be a model call that the patch would have seen."""
+    unpatched = next((target for target in list(patching.hidden) if not target.is_optional), None)
+    if unpatched is None or not open_cassettes.is_any_open():
+        return connection
+    library = f"{connection.library}, while a mock that is older than the cassette hides {unpatched.name} from us,"
+    return connection._replace(library=library, is_model_call=True)

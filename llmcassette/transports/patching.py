@@ -8,14 +8,14 @@ of its class, or else all that its module defines, or else all that its package 
 """
 
 import functools
-import gc
 import importlib.util
 import inspect
 import pkgutil
 import sys
 import threading
-from collections.abc import Callable, Sequence
-from types import FunctionType, MethodDescriptorType, ModuleType, NoneType
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import wrapt
@@ -23,6 +23,9 @@ import wrapt
 from .refusal import refusing
 
 Function = Callable[..., Any]
+_IMMUTABLE_TYPE = 1 << 8  # among a class's `__flags__`
+_OURS = "_llmcassette_wrapper"  # marks a wrapper of ours that stands in place of the function
+_MOST_WRAPPERS = 8  # around one function
 
 
 class Target(NamedTuple):
@@ -57,50 +60,90 @@ def is_patched(function: Any) -> bool:
     return type(function) is FunctionType and function.__code__ in _OUR_CODE
 
 
+def _held_by(wrapper: object) -> Iterator[object]:
+    """Where a wrapper may keep the function that it passes calls to."""
+    with suppress(Exception):  # a lazy proxy may raise anything
+        yield wrapper.__wrapped__  # type: ignore[attr-defined]
+    if type(wrapper) is FunctionType:
+        for cell in wrapper.__closure__ or ():
+            with suppress(ValueError):  # it is empty
+                yield cell.cell_contents
+        yield from wrapper.__defaults__ or ()
+        yield from (wrapper.__globals__.get(name) for name in wrapper.__code__.co_names)
+
+
 def _original(owner: Any, name: str) -> FunctionType | None:
-    """The function that the library defines under this name, wherever a patcher may have put it."""
-    is_module = isinstance(owner, ModuleType)
-    namespace = getattr(sys.modules.get(owner.__name__ if is_module else owner.__module__), "__dict__", None)
-    qualname = name if is_module else f"{owner.__qualname__}.{name}"
+    """The function that the library defines under this name, also from within other patchers' wrappers."""
+    qualname = name if isinstance(owner, ModuleType) else f"{owner.__qualname__}.{name}"
 
     def is_it(each: Any) -> bool:
         if type(each) is not FunctionType:  # not `isinstance`, which wrapt's proxies pass
             return False
-        return each.__code__.co_qualname == qualname or (is_patched(each) and each.__qualname__ == qualname)
+        is_named = each.__code__.co_qualname == qualname or (is_patched(each) and each.__qualname__ == qualname)
+        return is_named and _is_from_package_of(owner, each)
 
-    present: Any = vars(owner).get(name)
-    if type(present) in (NoneType, MethodDescriptorType):  # inherited or compiled
-        return None
-    if is_it(inner := inspect.unwrap(present, stop=is_it)):
-        return inner  # type: ignore[no-any-return]
-    homes = [namespace, *(each.__globals__ for each in vars(owner).values() if type(each) is FunctionType)]
-    return next(filter(is_it, gc.get_referrers(*homes[: 1 if is_module else None])), None)
-
-
-def _set(owner: Any, name: str, value: Function) -> None:
-    try:
-        setattr(owner, name, value)
-    except TypeError:  # a compiled class, such as pycurl's
-        import ctypes
-
-        gc.get_referents(vars(owner))[0][name] = value
-        ctypes.pythonapi.PyType_Modified(ctypes.py_object(owner))
+    layer: list[Any] = [vars(owner).get(name)]
+    for _ in range(_MOST_WRAPPERS):
+        if found := next(filter(is_it, layer), None):
+            return found  # type: ignore[no-any-return]
+        layer = list({id(held): held for each in layer if callable(each) for held in _held_by(each)}.values())
+    return next(filter(is_it, list(vars(owner).values())), None)  # a patcher may keep it under another name
 
 
-def _owner(module: ModuleType, name: str) -> Any:
-    """The library's own class, also while vcrpy or pytest-recording has put a stand-in under its name."""
-    owner = getattr(module, name, None)
-    if getattr(owner, "__module__", "").startswith("pytest_recording"):
-        real = (each for each in object.__subclasses__() if (each.__module__, each.__name__) == (module.__name__, name))
-        return next(real, owner)
-    return getattr(owner, "_baseclass", owner)
+def _is_from_package_of(owner: Any, function: FunctionType) -> bool:
+    home: str = owner.__name__ if isinstance(owner, ModuleType) else owner.__module__
+    return bool(function.__globals__.get("__name__", "").partition(".")[0] == home.partition(".")[0])
+
+
+def _is_hidden(owner: Any, name: str) -> bool:
+    """Whether another patcher has put something in its place from which the library's function cannot be had."""
+    present = vars(owner).get(name)
+    if present is None or inspect.ismethoddescriptor(present) or inspect.isbuiltin(present):  # inherited or compiled
+        return False
+    if type(present) is FunctionType and (_is_from_package_of(owner, present) or _OURS in vars(present)):
+        return False
+    return _original(owner, name) is None
+
+
+def _is_stand_in(owner: object, target: Target) -> bool:
+    """Whether a mock, or a fake that lacks the method, has taken the place of the whole class."""
+    if not isinstance(owner, type):
+        return not isinstance(owner, ModuleType | None)
+    return owner.__module__.partition(".")[0] != target.module.partition(".")[0] and not hasattr(owner, target.method)
+
+
+def _replaced_by_subclass(compiled: type, module: ModuleType) -> type:
+    """A compiled class, such as pycurl's, takes no patch. Instances that exist already stay as they are."""
+    subclass = type(compiled.__name__, (compiled,), {"__module__": compiled.__module__, "__slots__": ()})
+    for each in [module, *sys.modules.values()]:  # some have imported it by name
+        if type(each) is ModuleType and vars(each).get(compiled.__name__) is compiled:
+            setattr(each, compiled.__name__, subclass)
+    return subclass
+
+
+def _owners(module: ModuleType, name: str) -> list[Any]:
+    """What to patch for a class's name, also while vcrpy or pytest-recording has put a stand-in under it."""
+    if type(module).__module__ == "pytest_recording.network":
+        module = sys.modules["pytest_recording.network"].pycurl
+    owner = getattr(module, name, None) if name else module
+    if not isinstance(owner := getattr(owner, "_baseclass", owner), type):
+        return [owner]
+    if owner.__flags__ & _IMMUTABLE_TYPE:
+        owner = _replaced_by_subclass(owner, module)
+    compiled: type | None = owner.__base__
+    if compiled and compiled.__flags__ & _IMMUTABLE_TYPE and compiled.__name__ == name:
+        siblings: list[type] = compiled.__subclasses__()  # some may be older than ours
+        return [owner, *(each for each in siblings if each is not owner)]
+    return [owner]
 
 
 def _patch(owner: Any, name: str, wrap: Callable[[Function], Function]) -> Function:
     function = _original(owner, name)
     if function is None or function.__closure__:  # inherited, compiled, or bound to cells that new code would lack
         below = getattr(owner, name)
-        _set(owner, name, wrapper := functools.wraps(below)(wrap(below)))
+        wrapper = functools.wraps(below)(wrap(below))
+        vars(wrapper)[_OURS] = True
+        setattr(owner, name, wrapper)
         return wrapper
     if not is_patched(function):
         below = FunctionType(function.__code__, function.__globals__, function.__name__, function.__defaults__)
@@ -131,6 +174,9 @@ def _refuse_all_in(holder: type | ModuleType, missing: str) -> None:
             _refuse_all_in(member, missing)
 
 
+hidden: dict[Target, ModuleType] = {}  # by a mock, so not patched yet. Each new cassette tries again.
+
+
 class Patches:
     def __init__(self, targets: Sequence[Target]) -> None:
         self._targets: dict[str, list[Target]] = {}
@@ -149,6 +195,9 @@ class Patches:
                     if module is not sys.modules.get(name):
                         del self._modules[name]
                         self._unhooked.append(name)
+            for target, module in list(hidden.items()):
+                del hidden[target]
+                self._patch_or_refuse([target], module)
             while self._unhooked:
                 name = self._unhooked.pop(0)
                 wrapt.register_post_import_hook(functools.partial(self._imported, name), name)
@@ -161,14 +210,23 @@ class Patches:
 
     def _imported(self, name: str, module: ModuleType) -> None:
         self._modules[name] = module
-        gone: list[tuple[type | ModuleType, str]] = []
-        for target in self._targets[name]:
-            owner = _owner(module, target.owner) if target.owner else module
-            if lacking := [each for each in target.needs if not _exists(each)]:
-                gone.append((owner or module, lacking[0].replace(":", ".")))
-            elif owner is not None and hasattr(owner, target.method):
+        self._patch_or_refuse(self._targets[name], module)
+
+    def _patch_or_refuse(self, targets: list[Target], module: ModuleType) -> None:
+        gone = [(target, missing) for target in targets if (missing := self._apply(target, module))]
+        for target, missing in gone:
+            _refuse_all_in(_owners(module, target.owner)[0] or module, missing)
+
+    def _apply(self, target: Target, module: ModuleType) -> str | None:
+        """Returns the name that the library lacks, if we cannot do without it."""
+        if lacking := next((each for each in target.needs if not _exists(each)), None):
+            return lacking.replace(":", ".")
+        for owner in _owners(module, target.owner):
+            has_method = owner is not None and hasattr(owner, target.method)
+            if _is_stand_in(owner, target) or (has_method and _is_hidden(owner, target.method)):
+                hidden[target] = module
+            elif has_method:
                 self.patched[owner, target.method] = _patch(owner, target.method, target.wrap)
             elif not target.is_optional and not hasattr(owner, target.instead):
-                gone.append((owner or module, target.name))
-        for holder, missing in gone:
-            _refuse_all_in(holder, missing)
+                return target.name
+        return None

@@ -140,8 +140,9 @@ def by_trio_stream(host, port):
 def test_a_connection_is_judged_by_the_name_that_the_program_gave(path, port, connect):
     with llmcassette.use(path, block_network=True, ignore_hosts=["db.example"]):
         connect("db.example", port)
-    with pytest.raises(CassetteMiss, match=r"to other\.example"), llmcassette.use(path, block_network=True):
+    with pytest.raises((CassetteMiss, BaseExceptionGroup)) as raised, llmcassette.use(path, block_network=True):
         connect("other.example", port)
+    assert "would connect to other.example" in repr(raised.value)
 
 
 def test_a_debugger_may_reach_its_other_half(server, tmp_path):
@@ -253,6 +254,19 @@ def test_libraries_with_sockets_of_their_own_get_the_same_check(server, client, 
     with pytest.raises(CassetteMiss, match=f"model server 127.0.0.1:{port}"), llmcassette.use(path):
         connect(port)
     assert len(server.seen) == 1 and by_pycurl(port) == b"GET /x "
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("handle", ["pycurl.Curl()", "Curl()", "Own()", "Curl().duphandle()"])
+def test_pycurl_is_guarded_though_it_was_imported_before_the_first_cassette(server, tmp_path, handle):
+    script = f"""
+import llmcassette, pycurl
+from pycurl import Curl
+class Own(Curl): pass
+with llmcassette.use("c.json", block_network=True):
+    (curl := {handle}).setopt(pycurl.URL, "{server.url}")
+    curl.perform()"""
+    assert "pycurl would connect" in python("-c", script, cwd=tmp_path).stderr and not server.seen
 
 
 def test_the_flag_covers_workers_that_have_no_cassette(suite, server):

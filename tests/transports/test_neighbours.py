@@ -64,6 +64,23 @@ with llmcassette.use({str(path)!r}):
     assert python("-c", script).stderr == "" and texts(path) == ["GET /a ", "GET /b "]
 
 
+def test_a_call_past_a_patch_that_a_mock_kept_off_is_a_miss_and_the_next_cassette_records(server, tmp_path):
+    script = f"""
+import aiohttp, asyncio, llmcassette
+from unittest import mock
+async def get():
+    async with aiohttp.request("GET", "{server.url}/a") as answer: await answer.read()
+(patch := mock.patch("aiohttp.ClientSession._request")).start()
+try:
+    with llmcassette.use("c.json", record_mode="none"):
+        patch.stop()
+        asyncio.run(get())
+except llmcassette.CassetteMiss as miss: print("hides aiohttp.client.ClientSession._request" in str(miss))
+with llmcassette.use("c.json"): asyncio.run(get())"""
+    assert python("-c", script, cwd=tmp_path).stdout == "True\n"
+    assert texts(tmp_path / "c.json") == ["GET /a "] and len(server.seen) == 1
+
+
 @pytest.mark.recent_clients
 @pytest.mark.parametrize("first", ["", "with llmcassette.use('other'): pass"], ids=["before", "after"])
 def test_opentelemetry_sees_each_call_once_and_can_be_removed(server, tmp_path, first):

@@ -1,6 +1,7 @@
 """Checks for libraries whose sockets Python never sees: gRPC, pycurl and uvloop. They are guarded, not recorded."""
 
 import os
+import sys
 from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
@@ -64,6 +65,17 @@ def _curl_perform(below: Function) -> Function:
     return perform
 
 
+def _curl_in_proxy(below: Function) -> Function:
+    """pytest-recording's stand-in would make its handle from the class as it was before ours."""
+
+    def init(proxy: object, *args: Any, **kwargs: Any) -> None:
+        if not args and "handle" not in kwargs:
+            kwargs["handle"] = sys.modules["pytest_recording.network"].pycurl.Curl()
+        below(proxy, *args, **kwargs)
+
+    return init
+
+
 def _uvloop_connect(below: Function) -> Function:
     def create_connection(loop: Any, factory: Any, host: Any = None, port: Any = None, **options: Any) -> Any:
         if host:
@@ -85,5 +97,6 @@ TARGETS = [
     *(Target("pycurl", "Curl", name, _curl_perform) for name in ("perform", "perform_rb", "perform_rs")),
     Target("pycurl", "Curl", "setopt", _curl_setopt),
     Target("pycurl", "CurlMulti", "add_handle", _curl_perform),
+    Target("pytest_recording.network", "Curl", "__init__", _curl_in_proxy, is_optional=True),
     Target("uvloop", "Loop", "create_connection", _uvloop_connect),
 ]
