@@ -5,10 +5,11 @@ import socket
 import sys
 from contextlib import suppress
 
+import anyio
 import httpx
 import pytest
 import trio
-from helpers import ask, record, user
+from helpers import ask, python, record, user
 
 import llmcassette
 from llmcassette import CassetteMiss
@@ -121,6 +122,39 @@ def test_block_network_allows_only_what_is_recorded_or_exempt(server, client, pa
     assert len(server.seen) == 2
 
 
+def by_anyio(host, port):
+    async def connect():
+        await (await anyio.connect_tcp(host, port)).aclose()
+
+    asyncio.run(connect())
+
+
+def by_trio_stream(host, port):
+    async def connect():
+        await (await trio.open_tcp_stream(host, port)).aclose()
+
+    trio.run(connect)
+
+
+@pytest.mark.parametrize("connect", [by_socket, by_asyncio, by_anyio, by_trio_stream])
+def test_a_connection_is_judged_by_the_name_that_the_program_gave(path, port, connect):
+    with llmcassette.use(path, block_network=True, ignore_hosts=["db.example"]):
+        connect("db.example", port)
+    with pytest.raises((CassetteMiss, BaseExceptionGroup)) as raised, llmcassette.use(path, block_network=True):
+        connect("other.example", port)
+    assert "would connect to other.example" in repr(raised.value)
+
+
+def test_a_debugger_may_reach_its_other_half(server, tmp_path):
+    pytest.importorskip("debugpy")
+    script = f"""
+import debugpy.server, llmcassette
+from _pydevd_bundle.pydevd_comm import start_client
+with llmcassette.use("c.json", block_network=True):
+    print(start_client("127.0.0.1", {server.url.rpartition(":")[2]}).getpeername()[0])"""
+    assert python("-c", script, cwd=tmp_path).stdout == "127.0.0.1\n"
+
+
 @pytest.mark.parametrize("how", [["--llm-block-network"], ["-o", "llmcassette_block_network=1", "-p", "xdist", "-n1"]])
 def test_the_flag_covers_unmarked_tests_fixtures_and_imports(suite, server, how):
     suite.write(
@@ -220,6 +254,19 @@ def test_libraries_with_sockets_of_their_own_get_the_same_check(server, client, 
     with pytest.raises(CassetteMiss, match=f"model server 127.0.0.1:{port}"), llmcassette.use(path):
         connect(port)
     assert len(server.seen) == 1 and by_pycurl(port) == b"GET /x "
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("handle", ["pycurl.Curl()", "Curl()", "Own()", "Curl().duphandle()"])
+def test_pycurl_is_guarded_though_it_was_imported_before_the_first_cassette(server, tmp_path, handle):
+    script = f"""
+import llmcassette, pycurl
+from pycurl import Curl
+class Own(Curl): pass
+with llmcassette.use("c.json", block_network=True):
+    (curl := {handle}).setopt(pycurl.URL, "{server.url}")
+    curl.perform()"""
+    assert "pycurl would connect" in python("-c", script, cwd=tmp_path).stderr and not server.seen
 
 
 def test_the_flag_covers_workers_that_have_no_cassette(suite, server):

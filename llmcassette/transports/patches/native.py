@@ -1,12 +1,12 @@
 """Checks for libraries whose sockets Python never sees: gRPC, pycurl and uvloop. They are guarded, not recorded."""
 
 import os
+import sys
 from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary, WeakSet
 
-from ...messages.url import is_loopback
 from .. import guard
 from ..patching import Function, Target
 
@@ -65,6 +65,17 @@ def _curl_perform(below: Function) -> Function:
     return perform
 
 
+def _curl_in_proxy(below: Function) -> Function:
+    """pytest-recording's stand-in would make its handle from the class as it was before ours."""
+
+    def init(proxy: object, *args: Any, **kwargs: Any) -> None:
+        if not args and "handle" not in kwargs:
+            kwargs["handle"] = sys.modules["pytest_recording.network"].pycurl.Curl()
+        below(proxy, *args, **kwargs)
+
+    return init
+
+
 def _uvloop_connect(below: Function) -> Function:
     def create_connection(loop: Any, factory: Any, host: Any = None, port: Any = None, **options: Any) -> Any:
         if host:
@@ -72,18 +83,6 @@ def _uvloop_connect(below: Function) -> Function:
         return below(loop, factory, host, port, **options)
 
     return create_connection
-
-
-def _getaddrinfo(below: Function) -> Function:
-    def getaddrinfo(host: Any, *args: Any, **kwargs: Any) -> Any:
-        found = below(host, *args, **kwargs)
-        name = host.decode("latin-1") if isinstance(host, bytes) else host
-        if len(guard.names) > 4096:
-            guard.names.clear()
-        guard.names.update((each[4][0], name) for each in found if name and not is_loopback(each[4][0]))
-        return found
-
-    return getaddrinfo
 
 
 _KINDS = ("UnaryUnary", "UnaryStream", "StreamUnary", "StreamStream")
@@ -98,6 +97,6 @@ TARGETS = [
     *(Target("pycurl", "Curl", name, _curl_perform) for name in ("perform", "perform_rb", "perform_rs")),
     Target("pycurl", "Curl", "setopt", _curl_setopt),
     Target("pycurl", "CurlMulti", "add_handle", _curl_perform),
+    Target("pytest_recording.network", "Curl", "__init__", _curl_in_proxy, is_optional=True),
     Target("uvloop", "Loop", "create_connection", _uvloop_connect),
-    Target("socket", "", "getaddrinfo", _getaddrinfo),
 ]
