@@ -93,7 +93,7 @@ def forget_earlier_repeats(options: dict[str, Any]) -> None:
     if folder := sys.modules.get("llmcassette.storage.folder"):
         folder._cache.clear()
     if "ignore" in options:
-        sys.modules["llmcassette.session.options"]._shared_options.cache_clear()
+        sys.modules["llmcassette.options"]._shared_options.cache_clear()
 
 
 def main(

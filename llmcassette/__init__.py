@@ -4,17 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from .errors import CassetteError, CassetteMiss
-from .storage.real_files import real_files
+from .real_files import real_files
 
 if TYPE_CHECKING:
     from . import steps
     from .cassette import Cassette, script, use
+    from .interop.convert import convert
+    from .interop.vcr.register import register
     from .matching.ignore_patterns import DATE, TIME, UUID
     from .messages.model_output import Usage
     from .messages.recording import Recording, Request, Response
-    from .storage.convert import convert
     from .storage.location import load
-    from .vcrpy_plugin import register
 
 __all__ = ["DATE", "TIME", "UUID", "Cassette", "CassetteError", "CassetteMiss", "Recording", "Request", "Response"]
 __all__ += ["Usage", "convert", "load", "register", "script", "steps", "use"]
@@ -25,9 +25,9 @@ _HOMES = {
     **dict.fromkeys(("Recording", "Request", "Response"), "messages.recording"),
     **dict.fromkeys(("Cassette", "script", "use"), "cassette"),
     "Usage": "messages.model_output",
-    "convert": "storage.convert",
+    "convert": "interop.convert",
     "load": "storage.location",
-    "register": "vcrpy_plugin",
+    "register": "interop.vcr.register",
 }
 
 if not TYPE_CHECKING:

@@ -5,16 +5,16 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Any, TypeVar, overload
 
+from .arguments import Template
+from .block import Block
+from .core.session import Session
 from .decorator import current_test, decorate
 from .errors import CassetteError
 from .messages.model_output import Usage
 from .messages.recording import Recording
-from .messages.scripted import Step, checked_step
-from .session.handler import Session
-from .session.template import Template
+from .stages.steps.responses import Step, checked_step
 from .storage.location import StrPath
 from .transports import open_cassettes
-from .transports.block import Block
 
 Decorated = TypeVar("Decorated", bound=Callable[..., Any])
 
@@ -74,7 +74,7 @@ class Cassette:
     @property
     def env(self) -> dict[str, str]:
         """The variables that send a child process's calls through this cassette, to add to its environment."""
-        from .transports.servers.proxy import proxy_of
+        from .transports.processes.proxy import proxy_of
 
         if self._session is None or self._session not in open_cassettes.all_open():
             raise CassetteError("cassette.env can be used only while the cassette is open")

@@ -13,20 +13,21 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any, NoReturn
 
+from . import tally
+from .arguments import Template
+from .core.test_context import Run, TestContext
 from .display import cassette_diff, markdown, review, transcript
 from .display.word_diff import counted as _counted
 from .display.word_diff import printable
 from .errors import CassetteError
+from .interop import check
+from .interop.convert import FORMATS, Conversion
 from .messages.recording import Recording
-from .session import tally
-from .session.options import checked, items_in
-from .session.template import Template
-from .session.test_context import Run, TestContext
-from .storage import cassette_tree, check, file, git_commit, tree
-from .storage.convert import FORMATS, Conversion
+from .options import checked, items_in
+from .storage import cassette_tree, file, git_commit, tree
 from .storage.formats.reader import NotARecording
 from .storage.location import load
-from .transports import stream_readers
+from .transports.http import stream_readers
 
 _COMMAND = TestContext(Run(is_command=True))
 
@@ -207,7 +208,7 @@ def _options(given: argparse.Namespace, **more: Any) -> dict[str, Any]:
 
 
 def _serve(given: argparse.Namespace) -> int:
-    from .transports.servers.serve import Serve, replaying
+    from .transports.processes.serve import Serve, replaying
 
     if not 0 <= given.chunk_delay < math.inf:
         raise CassetteError("--chunk-delay must be a number of seconds, 0 or more")
@@ -242,9 +243,9 @@ def _serve(given: argparse.Namespace) -> int:
 
 
 def _run(given: argparse.Namespace) -> int:
-    from .transports import child_command
-    from .transports.block import Block
-    from .transports.servers.proxy import proxy_of
+    from .block import Block
+    from .transports.processes import child_command
+    from .transports.processes.proxy import proxy_of
 
     if not given.command:
         raise CassetteError("run needs a command, after --")

@@ -11,15 +11,15 @@ from contextvars import ContextVar
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
+from .arguments import Template
+from .block import Block
+from .core import test_context
+from .core.session import Session
+from .core.test_context import Place, TestContext
+from .default_paths import split_test_id
 from .errors import CassetteError
-from .session import test_context
-from .session.default_paths import split_test_id
-from .session.handler import Session
-from .session.template import Template
-from .session.test_context import Place, TestContext
-from .storage.real_files import real_files
+from .real_files import real_files
 from .transports import open_cassettes
-from .transports.block import Block
 
 TEMPLATE = "_llmcassette"  # the attribute by which the pytest plugin finds a test's decorator
 _unittest_id: ContextVar[str | None] = ContextVar("llmcassette_test_id", default=None)

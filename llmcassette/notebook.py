@@ -5,13 +5,13 @@ import shlex
 from contextlib import suppress
 from typing import Any
 
+from .arguments import Template
+from .block import Block
 from .cassette import Cassette
+from .core import test_context
 from .errors import CassetteError, CassetteMiss
 from .matching import ignore_patterns
-from .session import test_context
-from .session.notebook_cells import fail_cell
-from .session.template import Template
-from .transports.block import Block
+from .notebook_cells import fail_cell
 
 _USAGE = (
     "usage: %llmcassette start PATH [option=value ...], %llmcassette stop, or %%llmcassette PATH [option=value ...]"

@@ -10,11 +10,11 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from ..messages import json_paths, json_text
+from .. import json_paths, json_text
 from ..messages.model_output import Choice
-from ..messages.providers import DISPLAY
-from ..messages.providers.base import Endpoint
 from ..messages.recording import Payload, Recording
+from ..providers import DISPLAY
+from ..providers.base import Endpoint
 from . import transcript
 
 # Under these names, a stream may say again in whole what it has said in pieces.

@@ -4,14 +4,14 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from .. import json_text
 from ..matching import request_key
 from ..matching.renames import Renames
 from ..matching.sent_frames import FrameMatcher
 from ..matching.volatile_fields import fingerprint, renamed
-from ..messages import json_text
 from ..messages.recording import Recording
+from ..transports.websocket.miss_message import shown
 from . import transcript
-from .frame_miss import shown
 from .json_diff import Edit, differences, edits
 from .verdict import Verdict, verdict
 from .word_diff import one_line

@@ -6,7 +6,7 @@ from difflib import SequenceMatcher
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
-from ..messages import json_text
+from .. import json_text
 from . import word_diff
 
 ABSENT: Any = object()

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 from msgspec import structs
 
-from ..matching.replay_queue import Playlist, index_of
+from .. import json_text
+from ..core.playlist import Playlist, index_of
 from ..matching.request_key import Key, Matcher
-from ..messages import json_text
 from ..messages.recording import Request
 from . import word_diff
 from .ignore_hint import ignore_hint, without_times_and_ids

@@ -6,15 +6,16 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from .. import json_paths, json_text
 from ..matching.request_key import Matcher
 from ..matching.sent_frames import FrameMatcher
-from ..messages import json_paths, json_text, model_output
+from ..messages import model_output
 from ..messages.model_output import Choice, Usage
-from ..messages.providers import DISPLAY
-from ..messages.providers.base import Endpoint
 from ..messages.recording import Recording
 from ..messages.render import reason_of
-from .frame_miss import shown
+from ..providers import DISPLAY
+from ..providers.base import Endpoint
+from ..transports.websocket.miss_message import shown
 from .word_diff import one_line, printable
 
 _LONGEST_DATA = 2000

@@ -9,7 +9,7 @@ from urllib.parse import quote
 from msgspec import Raw
 from msgspec.structs import replace
 
-from ..messages import providers
+from .. import providers
 from ..messages.recording import Recording, Request, Response, changed
 
 CHECKSUM_HEADER = re.compile("|".join(providers.HEADERS.checksums))

@@ -8,11 +8,12 @@ from functools import cached_property
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
-from ..messages import argument_numbers, json_paths, json_text, providers, request_headers
+from .. import json_paths, json_text, providers
+from ..messages import argument_numbers, request_headers
 from ..messages.both_forms import form_of, whole_address
-from ..messages.providers.base import ToolIds
 from ..messages.recording import Recording, Request
 from ..messages.url import Address
+from ..providers.base import ToolIds
 from ..scrub.secret_patterns import is_masked_secret
 from .spellings import respelled
 

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ..messages import json_paths, json_text
+from .. import json_paths, json_text
 from ..messages.codecs.payload import encode_text
-from ..messages.providers.base import Endpoint, Socket
 from ..messages.recording import Payload, Request, Response
+from ..providers.base import Endpoint, Socket
 from .request_key import Matcher
 
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ..messages import json_paths, json_text
-from ..messages.providers.base import Spellings
+from .. import json_paths, json_text
+from ..providers.base import Spellings
 
 
 def respelled(text: bytes, spellings: Spellings) -> bytes:

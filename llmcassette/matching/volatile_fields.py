@@ -10,13 +10,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ..messages import failures, json_paths, json_text, providers
+from .. import json_paths, json_text, providers
+from ..messages import failures
 from ..messages.capture import media_type
 from ..messages.codecs.payload import encode_line
 from ..messages.groups import Recordings, positions_by
-from ..messages.providers.base import Endpoint
 from ..messages.recording import Payload, Recording, Request, Response, changed, llm_endpoint_of
 from ..messages.render import default_content_type
+from ..providers.base import Endpoint
 from . import request_key
 from .renames import CHECKSUM_HEADER, Renames, is_distinctive
 from .sent_frames import chosen_ids

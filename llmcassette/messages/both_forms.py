@@ -4,8 +4,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from . import json_paths, json_text, providers
-from .providers.forms import Event, Forms, Inexpressible, Json
+from .. import json_paths, json_text, providers
+from ..providers.forms import Event, Forms, Inexpressible, Json
 from .recording import Payload, Recording, Request, Response
 from .url import Address
 

@@ -1,7 +1,7 @@
 """Whether a request asks a model. Faults, scripts, budgets, mode `verify` and the guard all go by `kind_of`."""
 
-from . import providers
-from .providers.base import CallKind, Route
+from .. import providers
+from ..providers.base import CallKind, Route
 from .recording import Request
 
 

@@ -10,12 +10,13 @@ from urllib.parse import urlencode
 from msgspec import Raw
 from msgspec.structs import replace
 
+from .. import json_text
 from ..errors import CassetteError
-from . import json_text, request_headers
+from ..providers.base import Endpoint
+from . import request_headers
 from .codecs import eventstream, frames, multipart, ndjson, sse
 from .codecs.compression import decompress
 from .codecs.payload import as_text, decode_body, encode_line
-from .providers.base import Endpoint
 from .recording import BodyEncoding, Break, Headers, Payload, Request, Response, llm_endpoint_of
 from .render import FORM, REASONS, STREAM_TYPES, default_content_type, render_whole
 

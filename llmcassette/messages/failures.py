@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
-from . import json_paths, providers
+from .. import json_paths, providers
 from .codecs.payload import encode_line
 from .recording import Headers, Request, Response, llm_endpoint_of
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from . import json_paths
-from .providers.base import Endpoint, Socket
+from .. import json_paths
+from ..providers.base import Endpoint, Socket
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Raw, Struct, field
 from msgspec.structs import replace
 
-from . import json_paths, json_text, model_output, providers
-from .providers.base import Endpoint
+from .. import json_paths, json_text, providers
+from ..providers.base import Endpoint
+from . import model_output
 from .url import Address, stored_address_of
 
 Headers = dict[str, list[str]]  # lower-case names

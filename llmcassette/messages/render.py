@@ -4,7 +4,7 @@ import base64
 from collections.abc import Iterable, Iterator
 from http import HTTPStatus
 
-from . import json_text
+from .. import json_text
 from .codecs import eventstream, frames, multipart, ndjson, sse
 from .codecs.payload import encode_body, encode_text
 from .recording import Request, Response

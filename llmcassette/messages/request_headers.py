@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from zlib import crc32
 
-from . import providers
+from .. import providers
 from .url import address_of
 
 # Tried first, so that a family of arguments such as `x-amz-*` can have its dates, signatures and checksums.

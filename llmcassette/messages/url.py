@@ -6,8 +6,8 @@ from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from .providers import endpoint_for
-from .providers.base import Endpoint
+from ..providers import endpoint_for
+from ..providers.base import Endpoint
 
 LOOPBACK = "localhost"
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from ..session import test_context
+from ..core import test_context
 from . import closing, import_keys, settings
 from .budget import Budget
 from .misses import Misses
@@ -19,7 +19,7 @@ from .tracker import Tracker
 if TYPE_CHECKING:
     from ..cassette import Cassette
 
-pytest_plugins = [f"{__name__}.vcr_flag"]
+pytest_plugins = ["llmcassette.interop.vcr.flag"]
 
 _COVERED = pytest.StashKey[list[Any]]()
 
@@ -111,8 +111,8 @@ def llmcassette_config() -> dict[str, Any]:
 @pytest.fixture
 def llm_cassette(request: pytest.FixtureRequest) -> "Iterator[Cassette]":
     """The test's cassette, open for the test and its fixtures."""
+    from ..block import Block
     from ..cassette import Cassette
-    from ..transports.block import Block
     from .covering import template_of
 
     running, template = request.config.stash[RUNNING], template_of(request.node)

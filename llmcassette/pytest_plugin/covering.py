@@ -8,13 +8,13 @@ from typing import Any
 
 import pytest
 
+from ..arguments import Template
+from ..block import Block
+from ..core.test_context import Place
 from ..decorator import TEMPLATE
+from ..default_paths import marked_path
 from ..errors import CassetteError
-from ..session import placeholder_keys
-from ..session.default_paths import marked_path
-from ..session.template import Template
-from ..session.test_context import Place
-from ..transports.block import Block
+from ..stages import placeholder_keys
 from .running import RUNNING, place_of
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from ..core import modes
 from ..errors import CassetteError
-from ..session import modes
 from . import settings
 
 _RELEASE = pytest.StashKey[Callable[[], None]]()
@@ -27,7 +27,7 @@ def place_if_needed(config: pytest.Config, arguments: argparse.Namespace, module
         source = _source(module) if module else b""
         sources = [source] if module else map(_source, _nearby(config, arguments))
         if asked or _RELEASE in config.stash or any(map(_mentions_us, sources)):
-            from ..session import placeholder_keys
+            from ..stages import placeholder_keys
 
             config.stash.get(_RELEASE, lambda: None)()
             may_go_live = bool(_OWN_LIVE_MODE.search(source))

@@ -6,8 +6,8 @@ from typing import Any, NoReturn
 
 import pytest
 
+from ..core import modes
 from ..errors import CassetteError, CassetteMiss
-from ..session import modes
 from ..transports import outside
 from . import settings
 from .running import Running
@@ -43,8 +43,8 @@ class Network:
     def _current_watch(self) -> Any:
         if not self.is_watching:
             return None
-        from ..session.connections import Watch
-        from ..session.options import checked, options_from
+        from ..options import checked, options_from
+        from ..transports.watch import Watch
 
         self._watch = self._watch or Watch(options_from({}), self._fail, True, logs=False, names_others=False)
         self._watch.options = options_from(checked(self._running.context().options))  # the fixture may have run by now

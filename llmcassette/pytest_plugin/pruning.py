@@ -9,8 +9,8 @@ from typing import Any
 
 import pytest
 
+from .. import default_paths
 from ..errors import CassetteError
-from ..session import default_paths
 from ..storage import disk
 from ..storage.location import Location
 from .summary import Unplayed, identities

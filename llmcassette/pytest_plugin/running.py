@@ -7,8 +7,8 @@ from typing import Any
 
 import pytest
 
+from ..core.test_context import Place, Run, TestContext
 from ..errors import CassetteError
-from ..session.test_context import Place, Run, TestContext
 
 CONFIG_FIXTURE = "llmcassette_config"
 

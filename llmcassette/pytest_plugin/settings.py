@@ -8,8 +8,8 @@ from typing import Any
 
 import pytest
 
+from ..core import modes
 from ..errors import CassetteError
-from ..session import modes
 
 _FLAGS: tuple[str, ...] = ("normalize", "record_errors", "placeholder_keys", "allow_playback_repeats")
 _FLAGS += ("drop_unused_requests", "ignore_localhost", "block_network", "record_websockets")
@@ -61,7 +61,7 @@ def _value(config: pytest.Config, name: str, value: Any) -> Any:
         return str(config.rootpath / value)
     if name in _FLAGS:
         return value
-    from ..session.options import items_in
+    from ..options import items_in
 
     return [item for line in value for item in items_in(line)]
 

@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from .. import default_paths, tally
+from ..core.session import Session
 from ..display import transcript
 from ..display.word_diff import counted, one_line
 from ..messages.groups import by_test
 from ..messages.recording import Recording
-from ..session import default_paths, tally
-from ..session.handler import Session
 from ..storage.formats import writer
 from .running import Running, place_of
 

@@ -71,7 +71,7 @@ class Tracker:
             self._conclude(session, prune)
 
     def _conclude(self, session: pytest.Session, prune: bool) -> None:
-        from ..session import tally
+        from .. import tally
         from . import pruning, summary
 
         most = None if self._config.option.verbose > 0 else summary.MOST_LISTED

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, Literal
 
-from ..messages.json_paths import Place
+from ..json_paths import Place
 from ..messages.recording import Payload
 from . import secret_patterns as patterns
 from .replace_text import positions_with

@@ -12,7 +12,7 @@ from urllib.parse import parse_qsl, quote, unquote, unquote_plus, urlencode, url
 
 from msgspec.structs import replace
 
-from ..messages import json_paths, json_text, providers
+from .. import json_paths, json_text, providers
 from ..messages.recording import Request
 from .replace_text import Rewriter, Span
 from .secret_patterns import AMBIGUOUS, MARKER, is_masked, is_secret_header

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from ..messages import providers
+from .. import providers
 
 # A prefix that words have too, as in "sk-learn-RandomForestClassifier", counts only before something random.
 _PREFIXED = re.compile(

@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ..messages import json_paths, json_text, providers
+from .. import json_paths, json_text, providers
 from ..messages.codecs.payload import encode_line, encode_text
 from ..messages.recording import Payload, Request, Response
 

@@ -10,7 +10,7 @@ from urllib.parse import unquote, unquote_plus, urlsplit
 
 from msgspec.structs import replace
 
-from ..messages import json_paths, json_text
+from .. import json_paths, json_text
 from ..messages.codecs.payload import encode_text
 from ..messages.recording import Payload, Recording, Request, Response, changed
 from . import fields, format1

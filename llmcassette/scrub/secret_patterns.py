@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from ..messages import providers
+from .. import providers
 from .key_shapes import is_random
 
 MARKER = "llmcassette-redacted"  # what a scrubbed secret becomes

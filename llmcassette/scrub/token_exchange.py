@@ -2,7 +2,7 @@
 
 import re
 
-from ..messages import json_paths
+from .. import json_paths
 from ..messages.codecs.payload import encode_line
 from ..messages.recording import Recording
 from .secret_patterns import is_masked

@@ -3,9 +3,9 @@
 import logging
 from weakref import WeakSet
 
+from ..core.new_recordings import caller
+from ..core.session import Session
 from ..errors import CassetteMiss
-from ..session.handler import Session
-from ..session.live_calls import caller
 from . import open_cassettes
 
 _shown: WeakSet[Session] = WeakSet()

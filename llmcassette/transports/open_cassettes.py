@@ -8,10 +8,10 @@ from contextvars import ContextVar
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+from ..core.modes import ipython_shell
+from ..core.new_recordings import caller
+from ..core.session import Session
 from ..errors import CassetteMiss
-from ..session.handler import Session
-from ..session.live_calls import caller
-from ..session.modes import ipython_shell
 
 
 class _Entry(NamedTuple):

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from ..session.connections import Connection
 from . import open_cassettes, outside
+from .watch import Connection
 
 
 def refusing(missing: str, below: Callable[..., Any]) -> Callable[..., Any]:

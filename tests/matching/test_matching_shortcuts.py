@@ -7,11 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from strategies import seeded
 
-from llmcassette import DATE
+from llmcassette import DATE, json_text
+from llmcassette.core.playlist import FOR_ITS_TEST, Playlist
 from llmcassette.matching.index import Index
-from llmcassette.matching.replay_queue import FOR_ITS_TEST, Playlist
 from llmcassette.matching.request_key import Matcher
-from llmcassette.messages import capture, groups, json_text
+from llmcassette.messages import capture, groups
 from llmcassette.messages.recording import Break, Recording, Response
 
 MATCHERS = [

@@ -14,8 +14,8 @@ from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.lib.streaming.responses import ResponseStreamState
 
 import llmcassette
-from llmcassette import CassetteMiss, steps
-from llmcassette.messages import both_forms, json_paths, model_output, providers, render
+from llmcassette import CassetteMiss, json_paths, providers, steps
+from llmcassette.messages import both_forms, model_output, render
 from llmcassette.storage.formats import writer
 
 EITHER = {"ignore": ["stream"], "record_mode": "none"}

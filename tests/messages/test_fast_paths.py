@@ -10,15 +10,16 @@ from msgspec import Raw
 from msgspec.structs import replace
 from strategies import seeded
 
+from llmcassette import json_paths, json_text
+from llmcassette.core.exchange import Sent
 from llmcassette.errors import CassetteError
 from llmcassette.matching import renames, volatile_fields
-from llmcassette.messages import capture, json_paths, json_text, model_output, render, request_headers
+from llmcassette.messages import capture, model_output, render, request_headers
 from llmcassette.messages.codecs import payload, sse
 from llmcassette.messages.recording import Payload, Recording, Request, Response
 from llmcassette.messages.url import address_of
 from llmcassette.scrub import replace_text
-from llmcassette.session import call_log
-from llmcassette.session.answers import Sent
+from llmcassette.stages import call_log
 from llmcassette.storage.formats import decoding, detect, reader, writer
 
 few = settings(seeded, max_examples=60)

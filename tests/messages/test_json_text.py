@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from strategies import seeded, values
 
-from llmcassette.messages import json_text
+from llmcassette import json_text
 
 
 @seeded

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from llmcassette.messages.call_kinds import kind_of
-from llmcassette.messages.providers.base import CallKind
 from llmcassette.messages.recording import Request
+from llmcassette.providers.base import CallKind
 
 OPENAI = "https://api.openai.com/v1"
 GOOGLE = "https://generativelanguage.googleapis.com"

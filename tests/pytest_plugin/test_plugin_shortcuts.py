@@ -11,14 +11,14 @@ from hypothesis import strategies as st
 from strategies import seeded
 
 import llmcassette
+from llmcassette.arguments import Template
+from llmcassette.block import Block
+from llmcassette.core import test_context
+from llmcassette.interop.vcr.suite import translation
+from llmcassette.interop.vcr.suite.source import _for_its_usage
 from llmcassette.messages.recording import Recording, Request
 from llmcassette.pytest_plugin import summary
-from llmcassette.session import test_context
-from llmcassette.session.template import Template
-from llmcassette.session.vcr_suite import translation
-from llmcassette.session.vcr_suite.suite_session import _for_its_usage
 from llmcassette.storage.formats import vcrpy_format
-from llmcassette.transports.block import Block
 
 counts = st.builds(lambda i, o: {"prompt_tokens": i, "completion_tokens": o}, st.integers(0, 9), st.integers(0, 9))
 chunks = st.builds(lambda usage: {"choices": [], **({"usage": usage} if usage else {})}, st.none() | counts)

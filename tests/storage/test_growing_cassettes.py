@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from strategies import seeded
 
 import llmcassette
-from llmcassette.session import test_context
-from llmcassette.session.recorder import Recorder
+from llmcassette.core import test_context
+from llmcassette.core.saver import Recorder
 from llmcassette.storage import file, folder, folder_changes
 
 LONG = "word " * 8000  # two of these make a file worth a spare

@@ -20,8 +20,8 @@ from helpers import KEY, PATIENCE, command, python, stored, texts, user
 
 import llmcassette
 from llmcassette import CassetteError, CassetteMiss
-from llmcassette.transports.servers import proxy
-from llmcassette.transports.stream_capture import Capture
+from llmcassette.transports.http.stream_capture import Capture
+from llmcassette.transports.processes import proxy
 
 
 @pytest.fixture

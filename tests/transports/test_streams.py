@@ -19,7 +19,7 @@ from helpers import KEY, PATIENCE, recent, round_trip, stored, texts, user
 
 import llmcassette
 from llmcassette import limits
-from llmcassette.transports import replay_stream, stream_reader_async, stream_readers
+from llmcassette.transports.http import replay_stream, stream_reader_async, stream_readers
 
 WORDS = [f"w{n} " for n in range(8)]
 CHAT = {"model": "m", "messages": user("hi"), "stream": True}

@@ -22,7 +22,7 @@ from helpers import PATIENCE, ROOT, ask, python, recent, record, stored
 
 import llmcassette
 from llmcassette import CassetteError
-from llmcassette.transports import stream_capture
+from llmcassette.transports.http import stream_capture
 
 PAUSE = 0.05
 LONG = 3600  # a delay that no test waits for

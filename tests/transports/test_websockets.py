@@ -25,8 +25,8 @@ from websockets.sync.client import connect
 
 import llmcassette
 from llmcassette import CassetteMiss, cli, limits
-from llmcassette.session.conversations import Playback
-from llmcassette.transports.servers import client_state, relay
+from llmcassette.transports.websocket import client_state, relay
+from llmcassette.transports.websocket.replaying import Playback
 
 pytestmark = pytest.mark.recent_clients
 SOUND = bytes(range(256)) * 20

@@ -7,7 +7,7 @@ from zlib import crc32
 
 from msgspec.structs import replace
 
-from .. import json_text
+from ... import json_text
 from ..recording import Payload, Response
 from .payload import decode_line, encode_line, encode_text
 

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from .. import json_text
+from ... import json_text
 from ..recording import Direction, Payload, Response
 from .payload import encode_line
 

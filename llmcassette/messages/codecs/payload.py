@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Raw
 
-from .. import json_text
+from ... import json_text
 from ..recording import Payload
 
 _CR, _LF = b"\r\n"  # `in` finds a number much faster than bytes

@@ -6,7 +6,7 @@ from itertools import chain
 
 from msgspec import Raw
 
-from .. import json_text
+from ... import json_text
 from ..recording import Payload, Response
 from .payload import decode_line, encode_line, encode_text
 

@@ -5,9 +5,8 @@ import json
 import re
 from typing import Any
 
-from ... import limits
+from ... import json_text, limits
 from ...errors import CassetteError
-from ...messages import json_text
 from ...messages.codecs.compression import GZIP_MAGIC, decompress
 from .own_layout import STARTS
 

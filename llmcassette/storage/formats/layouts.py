@@ -4,8 +4,8 @@ import base64
 import re
 from typing import Any
 
+from ... import json_paths, json_text
 from ...errors import CassetteError
-from ...messages import json_paths, json_text
 
 _CASSETTER_TYPES = ("none", "text", "binary", "json")
 

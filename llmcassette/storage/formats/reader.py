@@ -9,13 +9,13 @@ import msgspec
 from msgspec import Meta, Raw, Struct, field
 from msgspec.structs import replace
 
-from ... import limits
+from ... import json_text, limits
 from ...errors import CassetteError
-from ...messages import capture, json_text
+from ...messages import capture
 from ...messages.recording import NO_JSON, BodyEncoding, Break, Delay, Framing, Payload, Recording, Request, Response
-from . import ogx, ogx_vertex
 from .decoding import TOO_DEEP, parse_json
 from .defaults import default_done, default_framing
+from .ogx import sdk_arguments, vertex
 from .own_layout import likely_members
 
 _Extra = dict[str, Any] | None
@@ -198,7 +198,7 @@ def _requests(recording: _Recording) -> list[Request]:
     if is_wire or request.address.scheme in ("ws", "wss"):
         return [request]
     from_ogx = bool(recording.extra and "id_normalization_mapping" in recording.extra)
-    return ogx.wire_requests(request, stored.endpoint, recording.response.is_streaming, from_ogx)
+    return sdk_arguments.wire_requests(request, stored.endpoint, recording.response.is_streaming, from_ogx)
 
 
 def _checked_body(body: Raw, encoding: BodyEncoding) -> tuple[Raw, BodyEncoding]:
@@ -225,7 +225,7 @@ def _reshaped(original: Any, source: Raw) -> Recording:
             raise CassetteError(f"`{name}` is missing")
         if not isinstance(original[name], dict):
             raise CassetteError(f"{name}: expected an object, got {_type_name(original[name])}")
-    document = ogx.with_normalized_ids(original)
+    document = sdk_arguments.with_normalized_ids(original)
     request, response = dict(document["request"]), dict(document["response"])
     if "url" not in request:
         if {"method", "endpoint", "body", "payload"} & request.keys():
@@ -233,14 +233,14 @@ def _reshaped(original: Any, source: Raw) -> Recording:
         request = {"url": "", "method": "", "body": request, "wire": True}
     elif "payload" in request and "body" not in request:
         request |= {"body": request.pop("payload"), "wire": True}
-    elif str(request["url"]).startswith(ogx_vertex.SCHEME):
-        request, response = ogx_vertex.on_the_wire(request, response)
+    elif str(request["url"]).startswith(vertex.SCHEME):
+        request, response = vertex.on_the_wire(request, response)
     request.pop("model", None)  # it is worked out from the body
     request["body"] = json_text.raw(request.get("body"))
 
     status, lines = None, None
     if response.pop("is_exception", False):
-        status, body = ogx.error_reply(response.get("exception_data"))
+        status, body = sdk_arguments.error_reply(response.get("exception_data"))
         response |= {"status": status or 500, "is_streaming": False}
         response["body"] = {"__data__": body} if isinstance(body, list) else body
     if "body" in response:
@@ -272,7 +272,7 @@ def _reshaped(original: Any, source: Raw) -> Recording:
         del recording.extra["id_normalization_mapping"]
     built = recording.response
     if lines:
-        stream = ogx.stream_of_lines(lines)
+        stream = sdk_arguments.stream_of_lines(lines)
         built = replace(stream, status=built.status, headers=built.headers, preview=built.preview, extra=built.extra)
     return replace(recording, response=replace(built, status=0) if status == 0 else built)
 

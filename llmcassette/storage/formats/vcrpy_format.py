@@ -6,8 +6,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from ... import json_text
 from ...errors import CassetteError
-from ...messages import capture, json_text, render
+from ...messages import capture, render
 from ...messages.codecs.compression import GZIP_MAGIC
 from ...messages.codecs.payload import as_text, encode_text
 from ...messages.recording import Headers, Recording, Request, Response, changed

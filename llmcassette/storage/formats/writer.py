@@ -10,12 +10,13 @@ from typing import Any
 from msgspec import Raw
 from msgspec.structs import asdict, replace
 
+from ... import json_text
 from ...errors import CassetteError
-from ...messages import json_text, model_output
+from ...messages import model_output
 from ...messages.codecs.payload import encode_line
 from ...messages.recording import Payload, Recording, Request, Response
-from . import ogx
 from .defaults import default_done, default_framing
+from .ogx import sdk_arguments
 
 # JSON strings hold no raw newline, so this cannot match inside one.
 _NUMBERS = re.compile(rb"\[\n([-+0-9.eE,\n NaInfity]++)\]")
@@ -117,7 +118,7 @@ def _request(recording: Recording) -> bytes:
 
 def _reads_otherwise(request: Request, response: Response) -> bool:
     try:
-        return ogx.wire_requests(request, request.endpoint, response.is_streaming) != [request]
+        return sdk_arguments.wire_requests(request, request.endpoint, response.is_streaming) != [request]
     except CassetteError:
         return True
 

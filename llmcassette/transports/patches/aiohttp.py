@@ -7,20 +7,20 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from ...session.answers import Given
-from ..dispatch import Call
+from ...core.exchange import Given
+from ..http.dispatch import Call
+from ..http.stream_readers import draining_first_async
 from ..patching import Function, Target
-from ..stream_readers import draining_first_async
 
 
 async def _middleware(client: Any, options: dict[str, Any], request: Any, handler: Function) -> Any:
     from .aiohttp_call import AiohttpCall
 
     if request.headers.get("upgrade", "").lower() == "websocket":
-        from . import aiohttp_websocket
+        from ..websocket import aiohttp_patch
 
-        if link := aiohttp_websocket.link_for(client, request):
-            return await aiohttp_websocket.handshake(client, request, link)
+        if link := aiohttp_patch.link_for(client, request):
+            return await aiohttp_patch.handshake(client, request, link)
     call = AiohttpCall(client, request, handler, options.get("timeout", client.timeout))
     is_form = isinstance(options.get("data"), Mapping) and "urlencoded" in getattr(request.body, "content_type", "")
     names = [*map(str, client.headers), *map(str, dict(options.get("headers") or {}))]
@@ -43,7 +43,7 @@ def _request(below: Function) -> Function:
 
 def _ws_connect(below: Function) -> Function:
     async def connect(*args: Any, **options: Any) -> Any:
-        from .aiohttp_websocket import watch
+        from ..websocket.aiohttp_patch import watch
 
         watch(socket := await below(*args, **options))
         return socket

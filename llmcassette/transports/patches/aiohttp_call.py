@@ -10,14 +10,14 @@ from typing import Any
 import aiohttp
 from multidict import CIMultiDict, CIMultiDictProxy
 
+from ...core.exchange import Head, Replay
 from ...messages.recording import Break
 from ...messages.render import header_bytes
-from ...session.answers import Head, Replay
-from .. import replay_stream
-from ..dispatch import Call
-from ..failures import builtin_error
-from ..stream_capture import Capture
-from ..stream_reader_async import AsyncReader
+from ..http import replay_stream
+from ..http.dispatch import Call
+from ..http.failures import builtin_error
+from ..http.stream_capture import Capture
+from ..http.stream_reader_async import AsyncReader
 
 _NO_PROTOCOL: Any = SimpleNamespace(
     connected=True, _reading_paused=False, pause_reading=lambda: None, resume_reading=lambda *_, **__: None

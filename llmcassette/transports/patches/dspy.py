@@ -4,14 +4,14 @@ import sys
 from collections.abc import AsyncIterator
 from typing import Any
 
+from ...core.exchange import Head, Replay
 from ...messages.recording import Break
-from ...session.answers import Head, Replay
-from .. import replay_stream
-from ..dispatch import Call
-from ..header_lines import by_name
+from ..http import replay_stream
+from ..http.dispatch import Call
+from ..http.header_lines import by_name
+from ..http.stream_capture import Capture
+from ..http.stream_readers import SyncReader, draining_first, draining_first_async
 from ..patching import Function, Target
-from ..stream_capture import Capture
-from ..stream_readers import SyncReader, draining_first, draining_first_async
 
 _ERRORS = {"refused": "ConnectError", "unanswered": "ReadTimeout", "timeout": "ReadTimeout"}
 
@@ -57,7 +57,7 @@ class _AsyncCall(_Call):
         return self._request.body
 
     def captured(self, response: Any, capture: Capture) -> Any:
-        from ..stream_reader_async import AsyncReader
+        from ..http.stream_reader_async import AsyncReader
 
         reader = AsyncReader(capture, self._transport, aiter(response), response.aclose)
         return self._response("AsyncTransportResponse", capture.head, aiter(reader), lambda _: reader.drain())

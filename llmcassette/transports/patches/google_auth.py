@@ -4,9 +4,9 @@ import os
 import re
 from typing import Any
 
+from ...core.session import Session
 from ...scrub.token_exchange import issues_token
-from ...session.handler import Session
-from ...session.placeholder_keys import placeholder_for
+from ...stages.placeholder_keys import placeholder_for
 from .. import open_cassettes
 from ..patching import Function, Target
 

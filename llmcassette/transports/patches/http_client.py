@@ -5,15 +5,16 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from ...core.exchange import Given, Head, Replay, Unrecorded
 from ...messages.recording import Break
-from ...session.answers import Given, Head, Replay, Unrecorded
-from .. import open_cassettes, replay_stream
-from ..dispatch import Call, call_being_sent
-from ..failures import builtin_error
-from ..header_lines import by_name
+from .. import open_cassettes
+from ..http import replay_stream
+from ..http.dispatch import Call, call_being_sent
+from ..http.failures import builtin_error
+from ..http.header_lines import by_name
+from ..http.stream_capture import Capture
+from ..http.stream_readers import SyncReader, draining_first
 from ..patching import Function, Target
-from ..stream_capture import Capture
-from ..stream_readers import SyncReader, draining_first
 from . import stdlib_response
 
 _CALL = "_llmcassette_call"

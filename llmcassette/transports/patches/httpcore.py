@@ -4,15 +4,15 @@ import sys
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
+from ...core.exchange import Head, Replay
 from ...messages.recording import Break
 from ...messages.render import header_bytes
-from ...session.answers import Head, Replay
-from .. import replay_stream
-from ..dispatch import Call, call_being_sent
-from ..header_lines import by_name
+from ..http import replay_stream
+from ..http.dispatch import Call, call_being_sent
+from ..http.header_lines import by_name
+from ..http.stream_capture import Capture
+from ..http.stream_readers import Reader, SyncReader, draining_first, draining_first_async
 from ..patching import Function, Target
-from ..stream_capture import Capture
-from ..stream_readers import Reader, SyncReader, draining_first, draining_first_async
 from .stdlib_response import full_url
 
 _ERRORS = {
@@ -102,7 +102,7 @@ class _AsyncCall(_Call):
         return self._keeping(b"".join([piece async for piece in self._request.stream]))
 
     def captured(self, response: Any, capture: Capture) -> Any:
-        from ..stream_reader_async import AsyncReader
+        from ..http.stream_reader_async import AsyncReader
 
         response.stream = _AsyncBody(AsyncReader(capture, self._owner, aiter(response.stream), response.stream.aclose))
         return response

@@ -5,14 +5,14 @@ from collections.abc import AsyncIterator, Iterator
 from functools import cache, lru_cache
 from typing import Any
 
+from ...core.exchange import Head, Replay
 from ...messages.recording import Break
 from ...messages.render import header_bytes, joined
-from ...session.answers import Head, Replay
-from .. import replay_stream
-from ..dispatch import Call
+from ..http import replay_stream
+from ..http.dispatch import Call
+from ..http.stream_capture import Capture
+from ..http.stream_readers import Reader, SyncReader, draining_first, draining_first_async
 from ..patching import Function, Target, is_patched
-from ..stream_capture import Capture
-from ..stream_readers import Reader, SyncReader, draining_first, draining_first_async
 from .httpcore import error_of, read_timeout_of
 
 
@@ -130,7 +130,7 @@ class _AsyncCall(_Call):
         return self._request.aread()
 
     def reader(self, stream: Any, capture: Capture) -> Reader:
-        from ..stream_reader_async import AsyncReader
+        from ..http.stream_reader_async import AsyncReader
 
         return AsyncReader(capture, self._transport, aiter(stream), stream.aclose)
 

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from ...core.session import Session
 from ...errors import CassetteError
-from ...session.connections import Connection
-from ...session.handler import Session
 from .. import open_cassettes, outside
 from ..patching import Function, Target
+from ..watch import Connection
 
 _LOCAL_ROUTES = ("token_counter", "tokenizer", "messages")  # the last is sent through Python, when we ask for that
 _lock = threading.Lock()
@@ -35,7 +35,7 @@ def _through_proxy(route: str) -> Iterator[None]:
             watcher.vet(Connection(f"of its {route} route", None, "litellm", True))
         yield
         return
-    from ..servers.proxy import proxy_of
+    from ..processes.proxy import proxy_of
 
     try:
         variables, failures = proxy_of(session).variables, len(session.failures)

@@ -9,11 +9,11 @@ import socket
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from ...core.exchange import Head, Replay
 from ...messages.recording import Break
 from ...messages.render import chunked, head_bytes
-from ...session.answers import Head, Replay
-from .. import replay_stream
-from ..stream_readers import SyncReader
+from ..http import replay_stream
+from ..http.stream_readers import SyncReader
 
 PIECE = 64 * 1024
 

@@ -6,15 +6,15 @@ import sys
 from importlib import import_module
 from typing import Any
 
+from ...core.exchange import Given, Head, LiveCall, Replay
 from ...errors import CassetteMiss
 from ...messages.recording import Break
-from ...session.answers import Given, Head, LiveCall, Replay
-from .. import replay_stream
-from ..dispatch import Call, call_being_sent
-from ..failures import builtin_error
-from ..header_lines import by_name
+from ..http import replay_stream
+from ..http.dispatch import Call, call_being_sent
+from ..http.failures import builtin_error
+from ..http.header_lines import by_name
+from ..http.stream_capture import Capture
 from ..patching import Function, Target
-from ..stream_capture import Capture
 
 _FINAL_URL = "x-final-url"  # Tornado follows redirects beneath us, so we store where they led
 

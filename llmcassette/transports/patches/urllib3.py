@@ -11,15 +11,15 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any, ClassVar
 
+from ...core.exchange import Given, Head, LiveCall, Replay
 from ...messages.recording import Break
-from ...session.answers import Given, Head, LiveCall, Replay
-from .. import replay_stream
-from ..dispatch import Call
-from ..failures import builtin_error
-from ..header_lines import by_name
+from ..http import replay_stream
+from ..http.dispatch import Call
+from ..http.failures import builtin_error
+from ..http.header_lines import by_name
+from ..http.stream_capture import Capture
+from ..http.stream_readers import SyncReader
 from ..patching import Function, Target
-from ..stream_capture import Capture
-from ..stream_readers import SyncReader
 from . import stdlib_response
 from .stdlib_response import PIECE
 
@@ -207,7 +207,7 @@ class _AsyncFutureCall(_FutureCall):
         return response
 
     def captured(self, response: Any, capture: Capture) -> Any:
-        from ..stream_reader_async import AsyncReader
+        from ..http.stream_reader_async import AsyncReader
 
         reader = AsyncReader(capture, self._pool, response.stream(-1, decode_content=False), response.close)
         if response.length_remaining == 0:  # nobody will read it

@@ -1,0 +1,1 @@
+"""What every cassette does, whatever its options and clients. Start with `session.py`."""

@@ -1,0 +1,210 @@
+"""Fits a run's calls into the recordings that they replace, so that the file changes as little as it can."""
+
+import re
+from collections.abc import Callable, Collection, Container, Sequence
+from functools import cache, cached_property
+from itertools import chain, tee
+from typing import NamedTuple
+
+from ..matching.renames import Renames
+from ..matching.request_key import Key, Matcher, Ties, without_headers
+from ..matching.volatile_fields import fingerprint
+from ..messages import render
+from ..messages.recording import Recording, changed
+from .playlist import index_of, positions_of
+
+_STAND_IN = re.compile(r"((?:[a-z]+[_-])*)[0-9a-f]{9,24}")
+
+
+class NewRecording(NamedTuple):
+    recording: Recording
+    rank: int  # its place among the run's calls in the file
+    concurrent: bool  # whether an equal request ran beside it
+    stand_ins: Container[str] = ()  # the ids that we made up, and so are free to change
+    may_stay: Callable[[Recording], bool] = lambda _: True  # false for an old one that holds what a filter removes
+
+
+def rerecorded(
+    old: Sequence[Recording],
+    calls: Sequence[NewRecording],
+    matcher: Matcher,
+    *,
+    replaces: Callable[[Recording], bool],
+    failed: Collection[Key],
+    normalize: bool,
+) -> list[Recording]:
+    """What the cassette is to hold. `calls` are in the order in which they were made.
+
+    If the request of an old recording was made again, the new recording takes its place in the file, unless the answer
+    is the same: then the old one stays as it is, ids included. If it was not made again, the old recording is dropped
+    only if `replaces` is true of it, and its request is not among those that `failed` to get an answer in this run.
+    A new request that got the answer of such a dropped recording takes over its place and its stand-in ids.
+    """
+    earlier = _Earlier(old, matcher, replaces, failed, normalize)
+    real: set[str] = set()
+    while True:
+        fit = _Fit(earlier, calls, real)
+        slots = [fit.place(call) for call in calls]
+        if fit.left <= real:
+            break
+        real |= fit.left
+
+    taken = {slot: recording for slot, recording in slots if slot is not None}
+    dropped = fit.dropped()
+    order = [((at, -1), taken.get(at, old[at])) for at in range(len(old)) if at in taken or at not in dropped]
+    latest = -1
+    for call, (slot, recording) in sorted(zip(calls, slots, strict=True), key=lambda entry: entry[0].rank):
+        if slot is None:
+            order.append(((latest, call.rank), recording))
+        else:
+            latest = max(latest, slot)
+    return [recording for _, recording in sorted(order, key=lambda entry: entry[0])]
+
+
+class _Earlier:
+    """The old recordings, and what is worked out from them once."""
+
+    def __init__(
+        self,
+        old: Sequence[Recording],
+        matcher: Matcher,
+        replaces: Callable[[Recording], bool],
+        failed: Collection[Key],
+        normalize: bool,
+    ) -> None:
+        self.recordings, self.matcher, self._normalize = old, matcher, normalize
+        self._index = index_of(old, matcher)
+        self.own = {at for at, each in enumerate(old) if each.replayable and replaces(each)}
+        older = (at for key in failed for at in self._index.get(without_headers(key), ()) if old[at].format == 1)
+        self.droppable = self.own - {*older, *(at for key in failed for at in self._index.get(key, ()))}
+        self.answer_at = cache(lambda position: self.answer(old[position]))
+
+    def answer(self, recording: Recording) -> tuple[bytes, list[str]]:
+        answer, ids = fingerprint(recording)
+        if not self._normalize:
+            answer += render.render_whole(recording.response)[1]
+        return f"{recording.format} {recording.request.address.site}".encode("utf-8", "replace") + answer, ids
+
+    def of(self, key: Key, new: Recording) -> list[int]:
+        """Those of the same request, the block's own first. Another test's may have been sent with other headers."""
+        positions = positions_of(key, new.request, self._index, self.recordings, self.matcher)
+        exact = self._index.get(key, ())
+        mine = (at for at in positions if at in self.own or self.recordings[at].test_id in (None, new.test_id))
+        return sorted({*mine, *{*positions}.intersection(exact)}, key=self._own_first)
+
+    def _own_first(self, position: int) -> tuple[bool, int]:
+        return position not in self.own, position
+
+
+class _Fit:
+    """One try at giving each new call the place and the ids of an old recording.
+
+    An id that it could not rename everywhere ends up in `left`. Then the caller tries again, with that id in `real`.
+    """
+
+    def __init__(self, earlier: _Earlier, calls: Sequence[NewRecording], real: set[str]) -> None:
+        self._earlier, self._old, self._matcher = earlier, earlier.recordings, earlier.matcher
+        self._settled = set(real)  # ids that keep their name, as an earlier recording has it
+        self._renames = Renames()
+        self._asked: dict[Key, tuple[Recording, set[Ties]]] = {}
+        for recording in (call.recording for call in calls):
+            _, ties = self._asked.setdefault(self._matcher.key(recording.request), (recording, set()))
+            ties.add(self._matcher.ties(recording.request))
+        self._sent_headers = {value for call in calls for value in call.recording.request.headers.values()}
+        self._free: dict[Key, list[int]] = {}
+        self._given: dict[Key, tuple[Recording, set[bytes]]] = {}
+        self._taken: set[int] = set()
+        self._last: dict[tuple[Key, Ties], int] = {}  # equal requests replay in the order of the file
+        self.left: set[str] = set()
+
+    def place(self, call: NewRecording) -> tuple[int | None, Recording]:
+        """The position that it takes, if any, and what is to stand there."""
+        new, left = self._renames.recording(call.recording)
+        self.left |= left
+        key = self._matcher.key(new.request)
+        answer, ids = self._earlier.answer(new)
+        self._given.setdefault(key, (new, set()))[1].add(answer)
+        queue = key, self._matcher.ties(new.request)
+        after = -1 if call.concurrent else self._last.get(queue, -1)
+        slot = self._slot(key, new, after, answer if call.concurrent else None)
+        is_same_request = slot is not None and self._has_its_ties(slot, key, new)
+        if slot is None and (orphans := self._orphans.get(_gist(new) if self._orphans else None)):
+            slot = next((at for at in orphans if at > after and at not in self._taken), None)
+        self._last[queue] = len(self._old) if slot is None else slot
+        if slot is not None:
+            self._taken.add(slot)
+            new = self._in_place_of(slot, call._replace(recording=new), answer, ids, is_same_request)
+        self._settled.update(self._renames.names.get(id_, id_) for id_ in ids)
+        return slot, new
+
+    def _slot(self, key: Key, new: Recording, after: int, answer: bytes | None) -> int | None:
+        if key not in self._free:
+            self._free[key] = self._earlier.of(key, new)
+        free = [at for at in self._free[key] if at > after and at not in self._taken]
+        tied, others = tee(at for at in free if self._has_its_ties(at, key, new))
+        # Equal requests that ran at once have no order.
+        same = (at for at in tied if self._earlier.answer_at(at)[0] == answer) if answer else ()
+        return next(chain(same, others, free), None)
+
+    def _has_its_ties(self, position: int, key: Key, new: Recording) -> bool:
+        """What breaks ties, such as a loopback port, matters only where this run's equal requests differ in it."""
+        if key not in self._asked or len(self._asked[key][1]) == 1:
+            return True
+        return self._matcher.ties(self._old[position].request) == self._matcher.ties(new.request)
+
+    @cached_property
+    def _orphans(self) -> dict[object, list[int]]:
+        """The recordings that are to be dropped, by what they say."""
+        wanted = {at for key, (recording, _) in self._asked.items() for at in self._earlier.of(key, recording)}
+        orphans: dict[object, list[int]] = {}
+        for position in sorted(self._earlier.droppable - wanted):
+            orphans.setdefault(_gist(self._old[position]), []).append(position)
+        return orphans
+
+    def _in_place_of(self, slot: int, call: NewRecording, answer: bytes, ids: list[str], is_same: bool) -> Recording:
+        old, new = self._old[slot], call.recording
+        old_answer, old_ids = self._earlier.answer_at(slot)
+        names = {id_: old_id for id_, old_id in zip(ids, old_ids, strict=False) if id_ != old_id}
+        if (
+            old_answer == answer
+            and self._settled.isdisjoint([*names, *names.values()])
+            and self._sent_headers.isdisjoint(_newer_date(old, new))
+            # A server's own ids stand for the old prompt.
+            and (is_same or (all(id_ in call.stand_ins for id_ in names) and old.usage == new.usage))
+            and call.may_stay(old)
+        ):
+            for id_, old_id in names.items():
+                self._renames.add(id_, old_id)
+            if not is_same:
+                return changed(new, response=old.response)
+            keeps_test = slot not in self._earlier.own or new.test_id in (None, old.test_id)
+            return old if keeps_test else changed(old, test_id=new.test_id)
+        spare = [id_ for id_ in old_ids if id_ not in self._settled and id_ not in call.stand_ins]
+        for id_ in (id_ for id_ in ids if id_ in call.stand_ins and id_ not in self._settled):
+            if heir := next((old_id for old_id in spare if _form(old_id) == _form(id_)), None):
+                spare.remove(heir)
+                self._renames.add(id_, heir)
+        return self._renames.recording(new)[0]
+
+    def dropped(self) -> set[int]:
+        """Also another block's recording of a request that has just got a different answer."""
+        own = self._earlier.own
+        again = (
+            (at, answers)
+            for key, (recording, answers) in self._given.items()
+            for at in self._earlier.of(key, recording)
+        )
+        outdated = {at for at, answers in again if at in own or self._earlier.answer_at(at)[0] not in answers}
+        return self._earlier.droppable | outdated
+
+
+def _gist(recording: Recording) -> object:
+    return recording.request.address.endpoint, repr(recording.choices or fingerprint(recording)[0])
+
+
+def _form(id_: str) -> tuple[str, int] | None:
+    return (match[1], len(id_)) if (match := _STAND_IN.fullmatch(id_)) else None
+
+
+def _newer_date(old: Recording, new: Recording) -> set[str]:
+    return {*new.response.headers.get("last-modified", ())} - {*old.response.headers.get("last-modified", ())}

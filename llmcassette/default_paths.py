@@ -1,0 +1,141 @@
+"""The file names of cassettes that are not given one: stable, valid on Windows, and distinct on any disk."""
+
+import ast
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
+
+from .core.test_context import Place, Run
+from .errors import CassetteError
+from .scrub.scrubber import without_keys
+from .storage.disk import short_hash
+from .storage.location import Location, StrPath, locate
+
+_LONGEST = 90
+_PLAIN = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.]*(?:\[[a-z0-9_.,=+-]*\])?")
+_UNSAFE = re.compile(r"[^A-Za-z0-9_.,=+\[\]-]")
+_RESERVED = re.compile(r"(?:con|prn|aux|nul|com\d|lpt\d)(?:\..*)?", re.IGNORECASE)
+
+
+def split_test_id(test_id: str) -> Place:
+    file, _, rest = test_id.partition("::")
+    names, bracket, parameters = rest.partition("[")
+    return Place(file, names.split("::"), bracket + parameters)
+
+
+def folder_for(source: str, library: StrPath | None) -> str:
+    folder, name = os.path.split(os.path.abspath(source))
+    home = os.path.abspath(library) if library else os.path.join(folder, "cassettes")
+    return os.path.join(home, os.path.splitext(name)[0])
+
+
+def file_names(names: Sequence[str], parameters: str) -> tuple[str, str]:
+    """The usual name, and the one for a test whose name differs from another's only by case."""
+    name = ".".join(names) + parameters
+    hashed = f"{_UNSAFE.sub('-', without_keys(name))[: _LONGEST - 11]}~{short_hash(name)}.json"
+    if _RESERVED.fullmatch(name):
+        hashed = f"_{hashed}"
+    elif _PLAIN.fullmatch(name) and len(name) <= _LONGEST and without_keys(name) == name:
+        return f"{name}.json", hashed
+    return hashed, hashed
+
+
+def default_location(place: Place, library: str | None, root: str) -> Location:
+    source, names, parameters = place
+    folder = folder_for(source, library)
+    usual, hashed = file_names(names, parameters)
+    if library and _is_another_modules(os.path.join(folder, usual), source, root):
+        folder += f"~{short_hash(os.path.basename(os.path.dirname(os.path.abspath(source))))}"
+    path = os.path.join(folder, hashed if _has_twin(source, names) else usual)
+    if os.path.exists(path):
+        return Location(path)
+    return _inherited(folder, place) or Location(path)
+
+
+def marked_path(path: StrPath, source: str, library: StrPath | None) -> StrPath:
+    """A marker's path. If nothing is there, it may mean a file in its module's folder, as pytest-recording's does."""
+    with suppress(CassetteError):  # opening it reports a bad path
+        if not os.path.exists(locate(path, library).path):
+            for home in dict.fromkeys((library, None)):
+                beside = locate(path, folder_for(source, home))
+                if os.path.exists(beside.path):
+                    return beside.path
+    return path
+
+
+def _is_another_modules(path: str, source: str, root: str) -> bool:
+    """In a library folder, a/test_chat.py and b/test_chat.py would share their names."""
+    try:
+        with open(path, "rb") as file:
+            match = re.search(rb'"test_id": "([^":]+)::', file.read(500))
+        other = os.path.join(root, os.fsdecode(match[1])) if match else source
+        return not os.path.samefile(other, source)
+    except OSError:
+        return False
+
+
+def _inherited(folder: str, place: Place) -> Location | None:
+    """A cassette under the name that pytest-recording or pytest-vcr gave it, converted or not."""
+    name = ".".join(place.names) + place.parameters
+    stem = os.path.join(folder, re.sub(r"""[<>?%*:|"'/\\]""", "-", name))
+    flat = os.path.join(os.path.dirname(folder), name)  # a folder there would be a module's
+    candidates = [Location(f"{stem}.json"), Location(stem, True), Location(f"{stem}.yaml")]
+    for location in (*candidates, Location(f"{flat}.json"), Location(f"{flat}.yaml")):
+        if (os.path.isdir if location.is_folder else os.path.isfile)(location.path):
+            try:
+                # With another test's id in it, it is that test's file.
+                if location.is_folder or any(_may_be_of(place, each.test_id) for each in location.read().recordings):
+                    return location
+            except CassetteError:
+                return location
+    return None
+
+
+def _may_be_of(place: Place, test_id: str | None) -> bool:
+    if test_id is None:
+        return True
+    owner = split_test_id(test_id)
+    return owner[1:] == place[1:] and os.path.basename(owner.source) == os.path.basename(place.source)
+
+
+def _has_twin(source: str, names: Sequence[str]) -> bool:
+    name = ".".join(names)
+    return not name.islower() and any(other != name and other.lower() == name.lower() for other in defined_in(source))
+
+
+def may_exist(run: Run, test_id: str) -> bool:
+    """Whether the run has collected this test, or its file still defines it."""
+    file, names, _ = split_test_id(test_id)
+    return test_id in run.known or ".".join(names) in defined_in(os.path.join(run.root, file))
+
+
+def defined_in(source: str) -> frozenset[str]:
+    """The dotted names that a module and its classes define or import, whether or not an `if` around them holds."""
+    try:
+        return _defined_in(source, os.stat(source).st_mtime_ns)
+    except (OSError, SyntaxError, ValueError):
+        return frozenset()
+
+
+@lru_cache(maxsize=64)
+def _defined_in(source: str, _modified: int) -> frozenset[str]:
+    names: set[str] = set()
+
+    def visit(node: ast.AST, prefix: str) -> None:
+        for child in ast.iter_child_nodes(node):
+            if isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+                names.add(prefix + child.name)
+                if isinstance(child, ast.ClassDef):
+                    visit(child, f"{prefix}{child.name}.")
+            elif isinstance(child, ast.alias):
+                names.add(prefix + (child.asname or child.name))
+            elif isinstance(child, ast.Name) and isinstance(child.ctx, ast.Store):
+                names.add(prefix + child.id)
+            elif not isinstance(child, ast.expr):
+                visit(child, prefix)
+
+    with open(source, "rb") as file:
+        visit(ast.parse(file.read()), "")
+    return frozenset(names)

@@ -1,0 +1,1 @@
+"""Other recorders: converting and checking their files, and running their suites."""

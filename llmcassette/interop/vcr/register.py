@@ -1,0 +1,231 @@
+"""Our serializer, matcher and persister, for a plain `vcr.VCR`."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
+from typing import Any
+
+from msgspec.structs import replace
+from vcr.cassette import Cassette
+from vcr.persisters.filesystem import CassetteNotFoundError
+
+from ...core import test_context
+from ...core.playlist import Playlist, index_of
+from ...display.json_diff import described, differences
+from ...matching import request_key
+from ...matching.volatile_fields import Normalizer, with_few_headers
+from ...messages import request_headers
+from ...messages.recording import FORMAT, Recording, Request
+from ...scrub import format1
+from ...scrub.scrubber import Scrubber, credentials_in, without_keys
+from ...scrub.secret_patterns import MARKER
+from ...stages.asked_form import response_for
+from ...stages.hooks.vcrpy_objects import borrowed_paths, fields_of, from_vcr, to_vcr
+from ...storage.formats import detect, vcrpy_format, writer
+from ...storage.location import Location, locate
+
+NAME = "llmcassette"
+# Marks a loaded interaction, so that it is saved as it was. vcrpy copies responses, and this with them.
+_POSITION = "llmcassette_position"
+
+
+class _Method(str):
+    """A loaded request's method, which carries its recording: vcrpy passes nothing else through a serializer."""
+
+    position: int
+    playlist: Playlist
+
+    def __deepcopy__(self, _memo: Any) -> "_Method":
+        return self
+
+    @property
+    def recording(self) -> Recording:
+        return self.playlist.recordings[self.position]
+
+
+def _methods(recordings: Sequence[Recording]) -> list[_Method]:
+    """For those that can be replayed."""
+    matcher = request_key.DEFAULT
+    playlist = Playlist(recordings, matcher, index_of(recordings, matcher), False, False, None, None)
+    methods = []
+    for position, recording in enumerate(recordings):
+        if recording.replayable:
+            methods.append(_Method(recording.request.method))
+            methods[-1].position, methods[-1].playlist = position, playlist
+    return methods
+
+
+def register(my_vcr: Any) -> Any:
+    """Makes our serializer, persister and matcher the defaults of `my_vcr`, which is returned."""
+    if not isinstance(my_vcr.persister, Persister):
+        my_vcr.register_persister(Persister(my_vcr.persister))
+        if my_vcr.path_transformer:
+            my_vcr.path_transformer = _with_json_suffix(my_vcr.path_transformer)
+    my_vcr.register_serializer(NAME, Serializer())
+    my_vcr.register_matcher(NAME, llmcassette)
+    my_vcr.serializer = NAME
+    # vcrpy explains a miss only by recordings that some matcher accepts, so one that accepts most comes along.
+    my_vcr.register_matcher(f"{NAME}_method", llmcassette_method)
+    my_vcr.match_on = (f"{NAME}_method", NAME)
+    if test_context.current().run.rewrites:  # pytest-recording has deleted the .yaml file, but we read the .json file
+        my_vcr.record_mode, my_vcr.drop_unused_requests = "all", True
+    return my_vcr
+
+
+def _with_json_suffix(transformer: Callable[[str], str]) -> Callable[[str], str]:
+    def transform(path: str) -> str:
+        given, result = os.fspath(path), os.fspath(transformer(path))
+        if result != f"{given}.yaml":
+            return result
+        return given if given.lower().endswith((".json", "/", os.sep)) else f"{given}.json"
+
+    return transform
+
+
+def _stored(recordings: Iterable[Recording]) -> list[Recording]:
+    """Scrubbed and normalized, as `use` stores them."""
+    normalizer, test_id = Normalizer(), without_keys(test_context.current().test_id or "") or None
+    stored = []
+    for recording in recordings:
+        if not recording.source:
+            scrubber = Scrubber(credentials_in(recording.request.url, recording.request.headers.items()))
+            request = _bare(recording.request, scrubber)
+            response = with_few_headers(request, scrubber.response(request, recording.response))
+            recording = normalizer(
+                Recording(request, response, test_id, extra=recording.extra, format=recording.format)
+            )
+        stored.append(recording)
+    return [each if each.source or not normalizer.taken_back else normalizer.revised(each) for each in stored]
+
+
+def _bare(request: Request, scrubber: Scrubber) -> Request:
+    headers, others = request_headers.selected(request.headers, request.url)
+    return scrubber.request(
+        Request(request.method, request.url, request.json, request.encoding, headers, True, None, others)
+    )
+
+
+class Serializer:
+    def serialize(self, document: dict[str, Any]) -> str:
+        methods = [interaction["request"]["method"] for interaction in document["interactions"]]
+        formats = (each.recording.format if isinstance(each, _Method) else FORMAT for each in methods)
+        recordings = [replace(each, format=next(formats, 1)) for each in vcrpy_format.recordings_from(document)]
+        return writer.file_of([*map(writer.text_of, _stored(recordings))]).decode()
+
+    def deserialize(self, text: str) -> dict[str, Any]:
+        recordings = detect.read(text.encode()).recordings
+        document = vcrpy_format.document_of(recordings)
+        for interaction, method in zip(document["interactions"], _methods(recordings), strict=True):
+            interaction["request"]["method"] = method
+        return document
+
+
+class Persister:
+    """Cassettes that use another serializer go to the persister that was there before."""
+
+    def __init__(self, previous: Any) -> None:
+        self._previous = previous
+        self._loaded: dict[str, list[Recording]] = {}
+
+    def load_cassette(self, cassette_path: str, serializer: Any) -> tuple[Any, ...]:
+        if not isinstance(serializer, Serializer):
+            return tuple(self._previous.load_cassette(cassette_path, serializer))
+        location = self._location(cassette_path)
+        snapshot = location.read()
+        recordings = self._loaded[location.path] = list(snapshot.recordings)
+        # pytest-recording's marker names more cassettes to read.
+        others = [locate(path) for path in borrowed_paths(self._previous)]
+        borrowed = [each for other in others if other != location for each in other.read().recordings]
+        if not snapshot.exists and not borrowed:
+            raise CassetteNotFoundError
+        requests, responses = [], []
+        for method in _methods(recordings + borrowed):
+            requests.append(to_vcr(method.recording.request))
+            requests[-1].method = method
+            marker = method.position if method.position < len(recordings) else None
+            responses.append(vcrpy_format.response_to(method.recording.response) | {_POSITION: marker})
+        metadata = vcrpy_format.metadata_of(recordings)
+        takes_metadata = hasattr(Cassette, "get_metadata")  # older releases of vcrpy have none
+        return (requests, responses, metadata) if metadata and takes_metadata else (requests, responses)
+
+    def save_cassette(self, cassette_path: str, cassette_dict: dict[str, Any], serializer: Any) -> None:
+        if not isinstance(serializer, Serializer):
+            self._previous.save_cassette(cassette_path, cassette_dict, serializer)
+            return
+        location = self._location(cassette_path)
+        before = self._loaded.get(location.path, [])
+        recordings = [recording for recording in before if not recording.replayable]
+        for stored, response in zip(cassette_dict["requests"], cassette_dict["responses"], strict=True):
+            if _POSITION not in response:
+                request = from_vcr(stored)
+                recordings.append(Recording(request, vcrpy_format.response_from(request, response), format=FORMAT))
+            elif response[_POSITION] is not None:
+                recordings.append(before[response[_POSITION]])
+        after = vcrpy_format.with_metadata(_stored(recordings), cassette_dict.get("metadata"))
+        location.save(before, after)
+        self._loaded[location.path] = after
+
+    @staticmethod
+    def _location(path: str) -> Location:
+        """Where a test's .json file is yet to be made, its .yaml file still replays."""
+        location = locate(path)
+        unconverted = f"{location.path.removesuffix('.json')}.yaml"
+        return Location(unconverted) if not os.path.exists(location.path) and os.path.isfile(unconverted) else location
+
+
+def _keyed(method: str, uri: str, body: Any, headers: Any) -> tuple[request_key.Key, Request]:
+    request = vcrpy_format.request_from({"method": method, "uri": uri, "body": body, "headers": headers})
+    request = _bare(request, Scrubber(credentials_in(request.url, request.headers.items())))
+    return request_key.DEFAULT.key(request), request
+
+
+_keyed_once = lru_cache(maxsize=4096)(_keyed)  # vcrpy compares each request with every recording
+
+
+def _key_and_request(stored: dict[str, Any]) -> tuple[request_key.Key, Request]:
+    headers = tuple((name, values[0]) for name, values in stored["headers"].items())
+    keyed = _keyed_once if isinstance(stored["body"], bytes | str | None) else _keyed
+    return keyed(stored["method"], stored["uri"], stored["body"], headers)
+
+
+def _format1_keys(live: dict[str, Any], stored: Request) -> list[request_key.Key]:
+    masks = format1.masks_in(stored)
+    if not masks and MARKER not in stored.url and MARKER.encode() not in bytes(stored.json):
+        return []
+    request = vcrpy_format.request_from(live)
+    request = format1.scrubbed(request, request.url, request.headers.items())
+    forms = (request, *format1.with_other_masks(request, [masks]))
+    return [request_key.DEFAULT.key(_bare(each, Scrubber())) for each in forms]
+
+
+def llmcassette_method(live: Any, stored: Any) -> bool:
+    return bool(live.method.upper() == stored.method.upper())
+
+
+def llmcassette(live: Any, stored: Any) -> None:
+    """The matcher. vcrpy shows it under this name."""
+    (new_key, new), (old_key, old) = (_key_and_request(fields_of(each)) for each in (live, stored))
+    if isinstance(stored.method, _Method) and not isinstance(live.method, _Method):
+        matches = _answers(stored.method, new, new_key, old_key)
+        if not matches and stored.method.recording.format == 1:
+            keys = _format1_keys(fields_of(live), old)
+            matches = request_key.without_headers(old_key) in map(request_key.without_headers, keys)
+    else:
+        matches = new_key == old_key and (new.llm_endpoint is not None or new.address.site == old.address.site)
+    if not matches:
+        found = differences(request_key.DEFAULT.comparable(old), request_key.DEFAULT.comparable(new))
+        lines = (line for difference in found for line in described(difference))
+        raise AssertionError(next(lines, "the requests differ"))
+
+
+def _answers(loaded: _Method, request: Request, key: request_key.Key, stored_key: request_key.Key) -> bool:
+    recording = loaded.recording
+    if candidates := loaded.playlist.candidates(request, key):
+        # vcrpy plays a response as it is, so one that would need another form is of no use.
+        return loaded.position in candidates and (
+            bool(recording.aliases) or response_for(recording, request) is recording.response
+        )
+    # vcrpy's filters change a request as they load it, so it may match although the file's does not.
+    if recording.format == 1:
+        key, stored_key = request_key.without_headers(key), request_key.without_headers(stored_key)
+    return key == stored_key and not request_key.DEFAULT.is_of_another_service(recording, request)

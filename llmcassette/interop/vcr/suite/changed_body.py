@@ -1,0 +1,61 @@
+"""How a request's body differs from the one that its answer was recorded for."""
+
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+from msgspec.structs import replace
+
+from ....display.json_diff import ABSENT, differences, edits
+from ....errors import CassetteError
+from ....matching.request_key import Matcher, respelled_key
+from ....messages import capture
+from ....messages.recording import Request
+from ....stages.hooks.vcrpy_objects import from_vcr
+from .cassette import SuiteCassette
+
+_MOST_LINES = 8
+
+
+def changes(cassette: SuiteCassette, sent: Any, position: int, matcher: Matcher) -> dict[str, str]:
+    """A line for each, without secrets, and its cause. What the suite's filters take out or replace is no change."""
+    recorded, response = cassette.data[position]
+    if (sent.body or None) == (recorded.body or None):
+        return {}
+    try:
+        old, new = (replace(from_vcr(each), url=sent.uri) for each in (recorded, sent))
+        if _is_same(old, new, matcher):
+            return {}
+        new = replace(from_vcr(filtered := cassette.filter_request(sent)), url=sent.uri)
+    except CassetteError:
+        return _remark("the body is an object that cannot be compared")
+    if _is_same(old, new, matcher):
+        return {}
+    with suppress(Exception):  # these hooks have never had to run during replay
+        old, new = (
+            replace(from_vcr(cassette.as_written((each, response))[0][0]), url=sent.uri)
+            for each in (recorded, filtered)
+        )
+    credentials = cassette.credentials(sent)
+    old, new = (cassette.secrets.request(each, credentials) for each in (old, new))
+    if _is_same(old, new, matcher):
+        return {}
+    if not old.json:
+        return _remark("no body was recorded, but one was sent")
+    before, after = (matcher.comparable(each).get("body", ABSENT) for each in (old, new))
+    found = differences(before, after, "" if isinstance(before, dict) and isinstance(after, dict) else "body")
+    shown = list(islice((edit for difference in found for edit in edits(difference)), _MOST_LINES + 1))
+    lines = {edit.line: repr(edit.key) for edit in shown[:_MOST_LINES]}
+    lines |= _remark("and more") if shown[_MOST_LINES:] else {}
+    return lines or _remark(f"the body was recorded as {old.encoding}, and sent as {new.encoding}")
+
+
+def _remark(line: str) -> dict[str, str]:
+    return {line: line}
+
+
+def _is_same(old: Request, new: Request, matcher: Matcher) -> bool:
+    if {old.encoding, new.encoding} == {"mapping", "form"}:
+        old, new = (capture.as_form(each) if each.encoding == "mapping" else each for each in (old, new))
+    before, after = matcher.key(old), matcher.key(new)
+    return before == after or respelled_key(before, old) == respelled_key(after, new)

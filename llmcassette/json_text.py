@@ -1,0 +1,193 @@
+"""JSON text: msgspec where it is exact, the standard library for NaN, infinities and lone surrogates.
+
+Whatever is stored or hashed is written by the standard library, so that it never depends on msgspec's version.
+"""
+
+import json
+import math
+import os
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Raw
+
+from . import limits
+
+Text = bytes | Raw
+Item = TypeVar("Item")
+_BATCH = 128
+
+
+class _NonFinite(float):
+    """msgspec would write a plain NaN as null. It refuses a subclass, which sends us to the fallback."""
+
+
+def _float(text: str) -> float:
+    value = float(text)
+    return value if math.isfinite(value) else _NonFinite(value)
+
+
+def _number(text: str) -> float | int:
+    value = _float(text)
+    return int(value) if value.is_integer() else value
+
+
+LENIENT = json.JSONDecoder(parse_float=_float, parse_constant=_NonFinite)
+_LENIENT_NUMBERS = json.JSONDecoder(parse_float=_number, parse_constant=_NonFinite)
+_decode = msgspec.json.Decoder().decode
+_decode_numbers = msgspec.json.Decoder(float_hook=_number).decode
+_skip = msgspec.json.Decoder(Raw).decode
+_skip_object = msgspec.json.Decoder(msgspec.defstruct("Object", [], gc=False)).decode
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+
+
+def loads(text: Text) -> Any:
+    try:
+        return _decode(text)
+    except msgspec.DecodeError:
+        return LENIENT.decode(bytes(text).decode())
+
+
+def batches(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
+    """A long stream is parsed in parts, or the garbage collector would walk all of it again and again."""
+    return (items[start : start + _BATCH] for start in range(0, len(items), _BATCH))
+
+
+def loads_each(texts: Sequence[Text]) -> list[Any]:
+    """`loads` of each, in one call of the decoder."""
+    return loads(b"[%b]" % b",".join(texts))  # type: ignore[no-any-return]
+
+
+def loads_comparable(text: Text) -> Any:
+    """Like `loads`, with `1.0` read as `1`."""
+    try:
+        return _decode_numbers(text)
+    except msgspec.DecodeError:
+        return _LENIENT_NUMBERS.decode(bytes(text).decode())
+
+
+def dumps(value: Any, *, indent: int | None = None, sort_keys: bool = False) -> bytes:
+    separators = (",", ":") if indent is None else (",", ": ")
+    text = json.dumps(value, ensure_ascii=False, separators=separators, indent=indent, sort_keys=sort_keys)
+    # A lone surrogate has no UTF-8 form; this handler writes its JSON escape.
+    return text.encode("utf-8", "backslashreplace")
+
+
+def raw(value: Any) -> Raw:
+    return Raw(_on_one_line(dumps(value)))
+
+
+def _on_one_line(text: bytes) -> bytes:
+    """Clients that split a stream with `str.splitlines` would end a line at these."""
+    for char in "" if text.isascii() else "\u0085\u2028\u2029":
+        text = text.replace(char.encode(), b"\\u%04x" % ord(char))
+    return text
+
+
+def raw_each(values: list[Any]) -> list[Raw]:
+    """`raw` of each, in one call of the encoder, whose start costs more than a chunk does."""
+    mark = os.urandom(16).hex()
+    marked: list[Any] = [mark] * (2 * len(values) - 1)
+    marked[::2] = values
+    return [*map(Raw, _on_one_line(dumps(marked))[1:-1].split(f',"{mark}",'.encode()))] if values else []
+
+
+def canonical(value: Any) -> bytes:
+    """Equal for equal values within this process. Not to be stored."""
+    try:
+        return _encode_sorted(value)
+    except (TypeError, UnicodeEncodeError):
+        return dumps(value, sort_keys=True)
+
+
+def reformat(text: Text, indent: int = -1) -> bytes:
+    """The same tokens with other white space: none (-1), a space after `,` and `:` (0), or indented."""
+    try:
+        return msgspec.json.format(text, indent=indent)  # type: ignore[call-overload,no-any-return,unused-ignore]
+    except msgspec.DecodeError:
+        return dumps(loads(text), indent=indent if indent > 0 else None)
+
+
+_OPENING = re.compile(rb"[ \t\r\n]*[{\[]")
+
+
+def is_document(data: bytes) -> bool:
+    """Whether `data` is a JSON object or array that a cassette can hold."""
+    if not _OPENING.match(data) or is_deeper(data, limits.BODY_NESTING):
+        return False
+    try:
+        if not data.isascii():
+            data.decode()
+        try:
+            _skip(data)
+        except msgspec.DecodeError:
+            loads(data)
+        else:
+            if may_hold_huge_number(data):
+                loads(data)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def are_documents(texts: Sequence[bytes]) -> bool:
+    """Whether each is a document, and more narrowly an object in strict JSON."""
+    try:
+        for text in texts:
+            _skip_object(text)
+        b"\n".join(texts).decode()
+    except (ValueError, RecursionError, msgspec.DecodeError):
+        return False
+    return all(map(is_document, [text for text in texts if len(text) > 2 * limits.BODY_NESTING]))
+
+
+_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+_SAMPLED = 256
+
+
+def may_hold_huge_number(data: bytes) -> bool:
+    """Python refuses to read an integer of over 4,300 digits. Any such run holds sixteen samples in a row."""
+    if len(data) <= 4300:
+        return False
+    samples, at = data[::_SAMPLED].translate(_DIGITS_AS_ZEROS), -1
+    while (at := samples.find(b"0" * 16, at + 1)) >= 0:
+        if data[at * _SAMPLED : (at + 1) * _SAMPLED].isdigit():
+            return True
+    return False
+
+
+_ALL_BUT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_BRACES_AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
+
+
+def _has_few(char: bytes, data: bytes, most: int) -> bool:
+    at = -1
+    return any((at := data.find(char, at + 1)) < 0 for _ in range(min(most, 16) + 1))
+
+
+def is_deeper(data: bytes, limit: int) -> bool:
+    """Whether JSON text nests deeper than `limit`, found without recursion."""
+    if len(data) <= limit or (len(data) < 1024 and data.count(b"{") + data.count(b"[") <= limit):
+        return False
+    # `find` skips ahead far faster than `count` or `translate` can, which pays where brackets are few.
+    if len(data) > 4096 and _has_few(b"{", data, limit // 2) and _has_few(b"[", data, limit // 2):
+        return False
+    shape = data.translate(_BRACES_AS_BRACKETS, _ALL_BUT_STRUCTURE)
+    if shape.count(b"[") <= limit:
+        return False
+    if b"\\" in data:
+        shape = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_BRACES_AS_BRACKETS, _ALL_BUT_STRUCTURE)
+    shape = b"".join(shape.replace(b'""', b"").split(b'"')[::2])
+    # Each round removes the innermost level. What is left over is unclosed, or too deep.
+    for peeled_levels in range(limit):
+        if len(shape) + peeled_levels <= limit:
+            return False
+        if b"[" * (limit + 1) in shape:
+            return True
+        peeled = shape.replace(b"[]", b"")
+        if len(peeled) == len(shape):
+            return False
+        shape = peeled
+    return b"[]" in shape

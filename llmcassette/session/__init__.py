@@ -1,1 +1,0 @@
-"""One open cassette, and each request's fate."""

@@ -1,0 +1,1 @@
+"""The option `bind`: answers hold this run's values in place of the recorded ones."""

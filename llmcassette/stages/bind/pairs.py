@@ -1,0 +1,126 @@
+"""The patterns of `bind`: which value of this run stands for which recorded one, over all the calls of a block."""
+
+import copy
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from msgspec import structs
+
+from ... import json_paths, json_text
+from ...matching.request_key import Matcher
+from ...messages.recording import Recording, Request, Response, changed
+from .substitution import matches_in, substituted
+
+_MASK = "\N{OBJECT REPLACEMENT CHARACTER}"
+_MOST_REMEMBERED = 1024
+_Values = dict[tuple[str, int], list[str]]  # by the part of the request and the number of the pattern
+
+
+class Bindings:
+    """The pairs are one to one, so equal values stay equal and distinct ones distinct. Not thread-safe."""
+
+    def __init__(self, patterns: Sequence[re.Pattern[str]], matcher: Matcher) -> None:
+        self._patterns, self._matcher = patterns, replace(matcher, ignored_patterns=())
+        self._now: dict[str, str] = {}  # by the recorded value
+        self._then: dict[str, str] = {}  # the reverse
+        self._sent: set[str] = set()  # in live calls, and so free to be paired later
+        self._values: dict[int, tuple[Request, _Values]] = {}
+
+    def copy(self) -> "Bindings":
+        other = copy.copy(self)
+        other._now, other._then = dict(self._now), dict(self._then)
+        return other
+
+    def _values_of(self, request: Request) -> _Values:
+        if id(request) not in self._values:
+            if len(self._values) >= _MOST_REMEMBERED:
+                self._values.clear()
+            values: _Values = {}
+            for part, content in self._matcher.comparable(request).items():
+                for text in _strings(content) if part in ("path", "query", "headers", "body") else ():
+                    for number, pattern in enumerate(self._patterns):
+                        values.setdefault((part, number), []).extend(match[0] for match in pattern.finditer(text))
+                        text = pattern.sub(_MASK, text)
+            self._values[id(request)] = request, values  # kept alive, so that its id stays its own
+        return self._values[id(request)][1]
+
+    def _pairs(self, live: Request, stored: Request) -> Iterator[tuple[str, str]]:
+        """A value that has no counterpart is paired with an empty string."""
+        now, then = self._values_of(live), self._values_of(stored)
+        for place in now:
+            if place in then:  # a recording of format 1 may lack its headers
+                count = max(len(now[place]), len(then[place]))
+                padded = ([*values, *[""] * (count - len(values))] for values in (then[place], now[place]))
+                yield from (pair for pair in zip(*padded, strict=True) if any(pair))
+
+    def conflict(self, live: Request, stored: Request) -> str | None:
+        """Why a recording cannot answer a request that differs from it in bound values alone."""
+        now: dict[str, str] = {}
+        then: dict[str, str] = {}
+        for old, new in self._pairs(live, stored):
+            if not (old and new):
+                return f"{old or new!r} stands where the other request has no value of its pattern"
+            if now.setdefault(old, self._now.get(old, new)) != new:
+                return f"{new!r} stands in place of the recorded {old!r}, which elsewhere is another value of this run"
+            if then.setdefault(new, self._then.get(new, old)) != old:
+                return f"{new!r} stands in place of the recorded {old!r}, but elsewhere in place of another value"
+        return None
+
+    def pair(self, live: Request, stored: Request) -> None:
+        """For requests without a `conflict`."""
+        for old, new in self._pairs(live, stored):
+            self._now[old], self._then[new] = new, old
+
+    def for_this_run(self, recording: Recording) -> Response:
+        """A value that no request has held is the server's own, and a later request must quote it as it is."""
+        for value in matches_in(_without_clocks(recording), self._patterns):
+            self._fix(value)
+        return substituted(recording.response, self._now)
+
+    def note_live(self, recording: Recording) -> None:
+        self._sent.update(*self._values_of(recording.request).values())
+        for value in matches_in(_without_clocks(recording), self._patterns):
+            if value not in self._sent:
+                self._fix(value)
+
+    def _fix(self, value: str) -> None:
+        if value not in self._now and value not in self._then:
+            self._now[value] = self._then[value] = value
+
+    def as_recorded(self, recording: Recording) -> Recording:
+        """A live call with the recorded values, so that it agrees with the recordings that stay beside it."""
+        values = dict(self._then)
+        for value in self._now.keys() - self._then.keys():
+            # In this run it means something else, so it takes a name that has come free.
+            values[value] = self._now[value]
+            while values[value] in self._now:
+                values[value] = self._now[values[value]]
+        request = substituted(recording.request, values)
+        response = substituted(recording.response, values)
+        is_same = request is recording.request and response is recording.response
+        return recording if is_same else changed(recording, request=request, response=response)
+
+
+def _without_clocks(recording: Recording) -> Response:
+    """That an answer is stamped with today's date does not make that date the server's own value."""
+    endpoint, payloads = recording.request.address.endpoint, []
+    for payload in recording.response.payloads:
+        if endpoint and payload.json:
+            data = payload.data
+            for parent, key in (place for path in endpoint.constants for place in json_paths.places(data, path)):
+                parent[key] = None
+            payload = structs.replace(payload, json=json_text.raw(data))
+        payloads.append(payload)
+    headers = {name: each for name, each in recording.response.headers.items() if name not in ("date", "last-modified")}
+    return structs.replace(recording.response, payloads=tuple(payloads), headers=headers)
+
+
+def _strings(value: Any) -> Iterator[str]:
+    """In an order that does not depend on that of an object's keys."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in map(value.get, sorted(value)) if isinstance(value, dict) else value:
+            yield from _strings(item)

@@ -1,0 +1,1 @@
+"""Made-up answers: the steps themselves, a script of them, and faults in place of single calls."""

@@ -1,0 +1,1 @@
+"""HTTP: what all client patches and our own servers share."""

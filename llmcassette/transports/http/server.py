@@ -1,0 +1,290 @@
+"""One client's connection to a server of ours: its requests, read by h11, go down the same pipeline as any other."""
+
+import re
+import select
+import socket
+import socketserver
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from importlib.util import find_spec
+from typing import Any
+
+import h11
+
+from ... import json_text, limits, providers
+from ...core.exchange import Head, LiveCall, Replay, Sent, Unrecorded
+from ...core.session import Session
+from ...errors import CassetteMiss
+from ...messages.recording import Break, Payload
+from ...messages.render import REASONS, chunked, head_bytes
+from ...messages.url import address_of
+from ..websocket.client_state import ClientState
+from ..websocket.replaying import Playback, Take, is_recorded
+from . import dispatch, failures, replay_stream
+from .stream_capture import Capture
+from .stream_readers import SyncReader
+from .upstream import HOP_BY_HOP, Upstream
+
+_LONGEST_TARGET = 64 * 1024
+
+
+class Refusal(Exception):
+    def __init__(self, status: int, message: str, headers: dict[str, str] | None = None) -> None:
+        self.cause: OSError | None = None  # what a direct connection would have raised
+        self.status, self.message, self.headers = status, message, headers or {}
+
+
+class Server(socketserver.ThreadingTCPServer):
+    daemon_threads = True
+    allow_reuse_address = True
+    request_queue_size = 512
+    session: Session
+    upstream: Upstream | None = None  # None if it never calls out
+
+
+class ServedCall(dispatch.Call):
+    library = "another process"
+
+    def __init__(self, connection: "Connection", request: h11.Request, url: str) -> None:
+        self._pairs = request.headers.raw_items()
+        self._connection = connection
+        super().__init__(request.method.decode(), url, connection.headers)
+
+    @property
+    def _upstream(self) -> Upstream | None:
+        return self._connection.server.upstream
+
+    def read(self) -> bytes:
+        return self.content
+
+    def send(self) -> Any:
+        if self._upstream is None:
+            raise Refusal(502, "this server never calls out")
+        return self._upstream.send(self.method, self.url, self._pairs, self.content)
+
+    def head(self, response: Any) -> Head:
+        headers = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in response.headers.raw]
+        return Head(response.status_code, response.reason_phrase, headers)
+
+    def error(self, error: Break) -> BaseException:
+        """A client cannot be made to time out without waiting, so it gets what a gateway would say."""
+        if error.kind in ("refused", "unanswered"):
+            refusal = Refusal(502 if error.kind == "refused" else 504, f"no reply from {address_of(self.url).host}")
+            refusal.cause = failures.builtin_error(error)
+            return refusal
+        return ConnectionAbortedError()
+
+    def replayed(self, replay: Replay) -> None:
+        body = replay.body if isinstance(replay.body, bytes) else replay_stream.pieces(replay, self.error)
+        self._connection.send(replay.head, body)
+
+    def captured(self, response: Any, capture: Capture) -> None:
+        reader = SyncReader(capture, self._upstream, iter(response.stream), response.close)
+        if isinstance(self.answer, LiveCall) and self.answer.is_hidden:
+            return
+        try:
+            self._connection.send(capture.head, reader)
+        finally:  # the openai SDK hangs up at `[DONE]`
+            reader.drain_now()
+
+    def serve(self, content: bytes) -> None:
+        self.content, self.session = content, self._connection.server.session
+        # This process may use the variables of `cassette.env` itself. Then its patches have the call already.
+        patched = (call for call in list(dispatch.being_sent) if not isinstance(call, ServedCall))
+        if any((call.method, call.url, call.content) == (self.method, self.url, content) for call in patched):
+            self.answer = Unrecorded(is_vetted=True)
+            with self.sending():
+                response = self.send()
+        else:
+            response = self.run()
+        if response is not None:  # it is not recorded
+            with suppress(OSError):
+                self._pass_on(response)
+            response.close()
+
+    def _pass_on(self, response: Any) -> None:
+        if response.status_code != 101:
+            return self._connection.send(self.head(response), response.stream)
+        self._connection.socket.sendall(head_bytes(101, "Switching Protocols", self.head(response).headers))
+        stream = response.extensions["network_stream"]
+        self._connection.socket.sendall(getattr(stream, "_leading_data", b""))
+        relay(self._connection.socket, stream.get_extra_info("socket"))
+
+
+class _WebSocketCall(ServedCall):
+    """A handshake whose frames the cassette takes. If the server refuses it, it is a call like any other."""
+
+    _response: Any = None
+
+    def serve(self, content: bytes) -> None:
+        self.session = session = self._connection.server.session
+        if not find_spec("websockets"):
+            session.fail('a WebSocket needs the `proxy` extra: pip install "path/to/llmcassette[proxy]"')
+        from ..websocket.relay import Relay
+
+        # Frames are read in passing, so they must not be compressed.
+        self._pairs = [pair for pair in self._pairs if pair[0].lower() != b"sec-websocket-extensions"]
+        if not (key := self.headers.get("sec-websocket-key")):
+            raise Refusal(400, "the handshake lacks its Sec-WebSocket-Key")
+        try:
+            if not (playback := Playback.of(session, Sent(self.method, self.url, self.headers, content))):
+                super().serve(content)
+            if playback or self._response is not None:
+                connection, head = self._connection, None if playback else self.head(self._response)
+                connection.has_replied = True
+                ends = Relay(session, self.url, connection.socket, connection.unread, connection.client_state())
+                ends.run(playback, self._take, head, key)
+                raise ConnectionAbortedError
+        finally:
+            if self._response is not None:
+                self._response.close()
+
+    def received(self, response: Any) -> Any:
+        if response.status_code != 101 or not isinstance(self.answer, LiveCall):
+            return super().received(response)
+        self._response = response
+        return None
+
+    def _take(self, history: list[Payload]) -> tuple[Take, Any, bytes]:
+        assert self.session
+        if self._response is None:
+            self.answer = self.session.go_live(Sent(self.method, self.url, self.headers, b""))
+            with self.sending():
+                self._response = self.send()
+                if (status := self._response.status_code) != 101:
+                    self.session.fail(f"the server has refused the WebSocket at {self.url} with a {status}.")
+        assert isinstance(self.answer, LiveCall)
+        stream = self._response.extensions["network_stream"]
+        take = Take(self.session, self.answer, self.head(self._response), history)
+        return take, stream.get_extra_info("socket"), getattr(stream, "_leading_data", b"")
+
+
+def relay(a: Any, b: Any) -> None:
+    """Copies bytes both ways until either side ends."""
+    while True:
+        decrypted = [each for each in (a, b) if getattr(each, "pending", bool)()]
+        for source in decrypted or select.select([a, b], [], [])[0]:
+            if not (data := source.recv(limits.MIB)):
+                raise ConnectionAbortedError
+            (b if source is a else a).sendall(data)
+
+
+class Connection(socketserver.BaseRequestHandler):
+    server: Server
+    own_headers = re.compile("|".join(HOP_BY_HOP))
+
+    def url_of(self, request: h11.Request) -> str | None:
+        """None if it has dealt with the request itself."""
+        raise NotImplementedError
+
+    def missed(self, miss: CassetteMiss) -> str:
+        """What the client is told."""
+        return str(miss)
+
+    def client_state(self) -> ClientState:
+        return ClientState(self.missed)
+
+    def handle(self) -> None:
+        self.socket, self.unread = self.request, b""
+        if self.socket.family in (socket.AF_INET, socket.AF_INET6):
+            self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.socket.settimeout(limits.IDLE_SECONDS)
+        try:
+            while self._serve_one():
+                pass
+        except Exception:  # the client has gone, or the response has broken off, which it sees as such
+            pass
+        finally:
+            self.socket.close()
+
+    def _serve_one(self) -> bool:
+        """Whether the connection may be used again."""
+        self.method, self.url, self.has_replied = "", "", False
+        self.added: dict[str, str] = {}  # headers of ours
+        self._http = h11.Connection(h11.SERVER, limits.MIB)
+        if self.unread:
+            self._http.receive_data(self.unread)
+        try:
+            if not isinstance(request := self._next_event(), h11.Request):
+                return False
+            self._serve(request)
+            return self._http.their_state is not h11.MUST_CLOSE
+        except h11.RemoteProtocolError as error:
+            refusal = Refusal(error.error_status_hint if error.error_status_hint < 500 else 400, str(error))
+        except Refusal as raised:
+            refusal = raised
+        except CassetteMiss as miss:
+            refusal = Refusal(400, self.missed(miss))
+        if not self.has_replied:
+            self.refuse(refusal)
+        return False
+
+    def _next_event(self) -> Any:
+        while (event := self._http.next_event()) is h11.NEED_DATA:
+            if self._http.they_are_waiting_for_100_continue:
+                self.socket.sendall(self._http.send(h11.InformationalResponse(status_code=100, headers=[])))
+            self._http.receive_data(self.socket.recv(limits.MIB))
+        return event
+
+    def _serve(self, request: h11.Request) -> None:
+        if (is_long := len(request.target) > _LONGEST_TARGET) or not request.http_version.startswith(b"1."):
+            raise Refusal(414 if is_long else 400, "malformed request line")
+        self.method = request.method.decode()
+        self.headers = {name.decode(): value.decode("latin-1") for name, value in request.headers}
+        content = bytearray()
+        while max(len(content), int(self.headers.get("content-length", 0))) <= limits.SERVED_REQUEST_BYTES:
+            if isinstance(event := self._next_event(), h11.EndOfMessage):
+                break
+            content += event.data
+        else:
+            raise Refusal(413, f"the request is past the limit of {limits.SERVED_REQUEST_BYTES // limits.MIB} MiB")
+        self.unread = self._http.trailing_data[0]
+        if (url := self.url_of(request)) is None:
+            return
+        try:
+            address_of(url)
+        except ValueError as error:
+            raise Refusal(400, f"malformed URL: {error}") from None
+        is_socket, socket_url = self.headers.get("upgrade", "").lower() == "websocket", re.sub("^http", "ws", url)
+        is_socket = is_socket and is_recorded(self.server.session, socket_url, self.headers.get("user-agent", ""))
+        self.url = socket_url if is_socket else url
+        call = (_WebSocketCall if is_socket else ServedCall)(self, request, self.url)
+        try:
+            call.serve(bytes(content))
+        except (Refusal, ConnectionAbortedError):
+            raise
+        except Exception as error:
+            failure = call.failure(error)
+            if failure and failure.kind == "reset":
+                raise
+            status = 504 if failure and failure.is_timeout else 502
+            raise Refusal(status, f"no reply from {address_of(url).host}: {type(error).__name__}: {error}") from None
+
+    def send(self, head: Head, body: bytes | Iterable[bytes]) -> None:
+        headers = [
+            *(each for each in head.headers if not self.own_headers.fullmatch(each[0].lower())),
+            *self.added.items(),
+        ]
+        has_body = self.method != "HEAD" and head.status not in (204, 304)
+        if has_body and not isinstance(body, bytes) and all(name.lower() != "content-length" for name, _ in headers):
+            headers, body = [*headers, ("transfer-encoding", "chunked")], chunked(body)
+        self.has_replied, start = True, head_bytes(head.status, head.reason or "", headers)
+        if isinstance(body, bytes):
+            return self.socket.sendall(start + body * has_body)  # type: ignore[no-any-return]
+        self.socket.sendall(start)
+        for piece in body:
+            self.socket.sendall(piece * has_body)
+
+    def refuse(self, refusal: Refusal) -> None:
+        provider = providers.provider_of(address_of(self.url).endpoint)
+        body = json_text.dumps(provider.errors.body(refusal.status, f"llmcassette: {refusal.message}"))
+        self.added |= {"content-type": "application/json", "content-length": str(len(body)), "connection": "close"}
+        self.added |= refusal.headers | (provider.errors.headers if refusal.status < 500 else {})
+        self.send(Head(refusal.status, REASONS[refusal.status], []), body)
+        # Closing a socket with unread data resets it, and the client would lose this reply.
+        self.socket.shutdown(socket.SHUT_WR)
+        self.socket.settimeout(2)
+        deadline = time.monotonic() + 5
+        while time.monotonic() < deadline and self.socket.recv(limits.MIB):
+            pass

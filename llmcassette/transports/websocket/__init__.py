@@ -1,0 +1,1 @@
+"""WebSockets. A connection is one exchange, whose response holds the frames of both sides."""
