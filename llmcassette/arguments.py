@@ -1,49 +1,61 @@
-"""The arguments of `use`, and the session that they mean for a given test."""
+"""The arguments of `use` or `script`, and the session that they mean for a given test."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from .assembly import Assembly, Setup
 from .core import modes
-from .core.session import Session
-from .core.test_context import Place, TestContext
+from .core.store import Snapshot
+from .core.test_context import TestContext, TestName
 from .default_paths import default_location
 from .errors import CassetteError
-from .options import checked, options_from
+from .options import Options, checked
 from .real_files import real_files
 from .stages.steps.responses import Checked
-from .stages.steps.script import ScriptSession
-from .storage.location import StrPath, locate
-from .storage.snapshot import Snapshot
+from .storage.location import Location, StrPath, locate
+
+_SCRIPT = Location("<script>")
 
 
-class Template(NamedTuple):
+class Arguments(NamedTuple):
     path: StrPath | None
     options: Mapping[str, Any]  # from `checked`
-    place: Place | None = None  # what the cassette is named after, if it has no path
+    name: TestName | None = None  # what the cassette is named after, if it has no path
     steps: tuple[Checked, ...] | None = None  # of a script
 
     @classmethod
-    def of(cls, path: StrPath | None, options: Mapping[str, Any], place: Place | None = None) -> "Template":
+    def of(cls, path: StrPath | None, options: Mapping[str, object], name: TestName | None = None) -> "Arguments":
         try:
-            return cls(path, checked(options), place)
+            return cls(path, checked(options), name)
         except CassetteError as error:
             raise CassetteError(f"{path}: {error}" if path else str(error)) from None
 
-    def session(self, test: TestContext, mode: modes.Mode | None = None) -> Session:
-        suite = checked(test.options) if test.options else {}
-        suite_mode = suite.pop("record_mode", None)
-        options = options_from({**suite, **self.options})
+    def assembled(self, test: TestContext, mode: modes.Mode | None = None) -> Assembly:
+        """`mode` beats all others."""
+        of_suite = checked(test.options)
+        suite_mode = of_suite.pop("record_mode", None)
+        options = Options(**{**of_suite, **self.options})
         if self.steps is not None:
-            return ScriptSession(self.steps, options, test)
+            return Assembly(Setup(options=options, mode="none", test=test, location=_SCRIPT, steps=self.steps))
         mode = mode or options.record_mode or test.run.mode or modes.mode_from_environment() or suite_mode
         mode = mode or test.run.other_mode or modes.default_mode()
         with real_files():
-            if self.path is not None:
-                location = locate(self.path, options.cassette_library_dir)
-            elif self.place:
-                location = default_location(self.place, options.cassette_library_dir, test.run.root)
-            else:
-                raise CassetteError("use() needs a path, unless it decorates a function or class")
-            return Session(
-                location, Snapshot() if mode == "off" else location.read(), options, mode, test, self.path is not None
+            location = self._location(options, test)
+            loaded = Snapshot() if mode == "off" else location.read()
+            return Assembly(
+                Setup(
+                    options=options,
+                    mode=mode,
+                    test=test,
+                    location=location,
+                    loaded=loaded,
+                    has_default_path=self.path is None,
+                )
             )
+
+    def _location(self, options: Options, test: TestContext) -> Location:
+        if self.path is not None:
+            return locate(self.path, options.cassette_library_dir)
+        if self.name is None:
+            raise CassetteError("use() needs a path, unless it decorates a function or class")
+        return default_location(self.name, options.cassette_library_dir, test.run.root)

@@ -1,4 +1,4 @@
-"""A session while it gets calls: from the start of a block, test or fixture to its end."""
+"""A session while it gets calls: from the start of a `with` block, a test or a fixture to its end."""
 
 import atexit
 from collections.abc import Callable
@@ -6,70 +6,60 @@ from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import Self
 
 from . import notebook_cells
-from .core import modes
-from .core.session import Session
+from .assembly import Assembly
+from .core.modes import ipython_shell
 from .real_files import real_files
 from .sigterm import save_on_sigterm
-from .stages import placeholder_keys
-from .transports import open_cassettes
+from .transports import attachment
 from .transports.http import stream_readers
-from .transports.http.failures import is_cancellation
 from .transports.install import install
 
-_started_in_notebook: dict[str, "Block"] = {}
-
-
-def _is_interruption(error: BaseException | None) -> bool:
-    """`asyncio.run` turns Ctrl-C into a cancellation."""
-    return error is not None and (isinstance(error, KeyboardInterrupt) or is_cancellation(error))
+_started_in_notebook: dict[str, "Block"] = {}  # by path
 
 
 class Block(AbstractContextManager["Block"], AbstractAsyncContextManager["Block"]):
     """Open once it is made. `ambient` is for code that may run in another context, as a fixture's test does."""
 
-    def __init__(self, session: Session, *, ambient: bool = False) -> None:
+    def __init__(self, assembly: Assembly, *, ambient: bool = False) -> None:
         with real_files():
             install()
-        self.session = session
-        self.is_open = True
-        if session.test_id:
-            session.test.run.known.add(session.test_id)
-            session.test.run.selected.add(session.test_id)
-        self._undo: list[Callable[[], object]] = [placeholder_keys.place(session.key_variables())]
-        open_cassettes.add(session, ambient=ambient)
-        self._undo.append(lambda: open_cassettes.remove(session))
-        if session.may_record:
+        self.assembly, self.is_open = assembly, True
+        self.cassette = assembly.for_transports()
+        self._undo: list[Callable[[], object]] = []
+        if assembly.test_id:
+            assembly.setup.test.run.known.add(assembly.test_id)
+            assembly.setup.test.run.selected.add(assembly.test_id)
+        attachment.attach(self.cassette, ambient=ambient)
+        if assembly.may_record:
             self._undo.append(save_on_sigterm())
-        if modes.ipython_shell():
-            notebook_cells.adapt(session)
+        if ipython_shell():
+            self._undo.append(notebook_cells.adapt(assembly))
 
     @classmethod
-    def started(cls, new_session: Callable[[], Session]) -> Self:
+    def started(cls, assemble: Callable[[], Assembly]) -> Self:
         """One that no `with` will close, so it saves each call."""
-        session, shell = new_session(), modes.ipython_shell()
-        path = session.location.path
+        assembly, shell = assemble(), ipython_shell()
+        path = assembly.setup.location.path
         if earlier := _started_in_notebook.get(path):  # its cell is run again, which leaves no name to stop it by
             earlier.close()
-            session = new_session()
-        block = cls(session, ambient=True)
-        session.saves_each_call = True
+            assembly = assemble()
+        block = cls(assembly, ambient=True)
+        assembly.session.saves_each_call = True
         atexit.register(block.close, failed=True)
         block._undo.append(lambda: atexit.unregister(block.close))
         if shell:
             _started_in_notebook[path] = block
-            block._undo += [notebook_cells.follow_cells(shell, session), lambda: _started_in_notebook.pop(path)]
+            block._undo += [notebook_cells.follow_cells(shell, assembly), lambda: _started_in_notebook.pop(path)]
         return block
 
     def detach(self, error: BaseException | None = None) -> None:
         """Ends interception, and leaves the saving to `close`."""
-        while self._undo:
-            self._undo.pop()()
-        if readers := stream_readers.unfinished(self.session):
-            for reader in readers if _is_interruption(error) else ():
-                reader.capture.discard()
-            stream_readers.drain(readers)
-        while self.session.on_detach:
-            self.session.on_detach.pop()(error)
+        try:
+            attachment.detach(self.cassette, error)
+        finally:
+            self.assembly.watch.is_over = True
+            while self._undo:
+                self._undo.pop()()
 
     def close(self, error: BaseException | None = None, *, failed: bool = False) -> None:
         """`failed` is for a failure that has been reported elsewhere."""
@@ -81,9 +71,9 @@ class Block(AbstractContextManager["Block"], AbstractAsyncContextManager["Block"
             self.detach(error)
         finally:
             self.is_open = False
-            self.session.close(succeeded=error is None and not failed)
+            self.assembly.close(succeeded=error is None and not failed)
         if not failed:
-            self.session.raise_swallowed(error)
+            self.assembly.problems.raise_swallowed(error)
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         __tracebackhide__ = True
@@ -92,8 +82,8 @@ class Block(AbstractContextManager["Block"], AbstractAsyncContextManager["Block"
     async def __aexit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         __tracebackhide__ = True
         try:
-            if not _is_interruption(error):
-                await stream_readers.drain_async(stream_readers.unfinished(self.session))
+            if not attachment.is_interruption(error):
+                await stream_readers.drain_async(stream_readers.unfinished(self.assembly.session))
         except BaseException as interruption:
             self.close(interruption)
             raise

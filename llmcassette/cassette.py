@@ -5,9 +5,9 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Any, TypeVar, overload
 
-from .arguments import Template
+from .arguments import Arguments
+from .assembly import Assembly
 from .block import Block
-from .core.session import Session
 from .decorator import current_test, decorate
 from .errors import CassetteError
 from .messages.model_output import Usage
@@ -30,41 +30,41 @@ def use(path: Any = None, **options: Any) -> Any:
     docs/usage.md lists the options.
     """
     if callable(path) and not isinstance(path, os.PathLike):
-        return Cassette(Template.of(None, options))(path)
-    return Cassette(Template.of(path, options))
+        return Cassette(Arguments.of(None, options))(path)
+    return Cassette(Arguments.of(path, options))
 
 
 def script(*steps: Step, **options: Any) -> "Cassette":
     """Like `use`, but each model call gets the next step. It has no file, needs no key and never goes live."""
-    return Cassette(Template.of(None, options)._replace(steps=tuple(map(checked_step, steps))))
+    return Cassette(Arguments.of(None, options)._replace(steps=tuple(map(checked_step, steps))))
 
 
 class Cassette:
     """A decorator and a context manager. Its figures are those of its latest use."""
 
-    def __init__(self, template: Template, block: Block | None = None) -> None:
-        self._template = template
+    def __init__(self, arguments: Arguments, block: Block | None = None) -> None:
+        self._arguments = arguments
         self._block = block  # of `with` or `start()`
-        self._session = block.session if block else None
+        self._assembly = block.assembly if block else None
 
     @property
     def recordings(self) -> list[Recording]:
-        return self._latest.recordings()
+        return self._latest.source.recordings()
 
     @property
     def calls(self) -> list[Recording]:
         """This run's calls in order, each with the request as it was sent and the response as it came."""
-        return self._session.calls() if self._session else []
+        return self._assembly.call_log.calls() if self._assembly else []
 
     @property
     def play_count(self) -> int:
         """How many calls were answered from the cassette."""
-        return len(self._latest.replayed)
+        return len(self._latest.source.replayed)
 
     @property
     def all_played(self) -> bool:
         """Whether each recording that was there to be replayed has been."""
-        return self._latest.all_played
+        return self._latest.source.all_played
 
     @property
     def usage(self) -> Usage:
@@ -76,31 +76,32 @@ class Cassette:
         """The variables that send a child process's calls through this cassette, to add to its environment."""
         from .transports.processes.proxy import proxy_of
 
-        if self._session is None or self._session not in open_cassettes.all_open():
-            raise CassetteError("cassette.env can be used only while the cassette is open")
-        return proxy_of(self._session).env()
+        for cassette in open_cassettes.all_open():
+            if self._assembly and cassette.session is self._assembly.session:
+                return proxy_of(cassette).env()
+        raise CassetteError("cassette.env can be used only while the cassette is open")
 
     @property
-    def _latest(self) -> Session:
+    def _latest(self) -> Assembly:
         """Before its first use, a cassette shows what its file holds."""
-        return self._session or self._template.session(current_test(), "none")
+        return self._assembly or self._arguments.assembled(current_test(), "none")
 
-    def _new_session(self) -> Session:
+    def _assemble(self) -> Assembly:
         if self._block and self._block.is_open:
-            raise CassetteError(f"{self._block.session.location.path}: this cassette is open already")
-        self._session = self._template.session(current_test())
-        return self._session
+            raise CassetteError(f"{self._block.assembly.setup.location.path}: this cassette is open already")
+        self._assembly = self._arguments.assembled(current_test())
+        return self._assembly
 
     def start(self) -> "Cassette":
         """Opens the cassette until `stop()`. Each call is saved as it finishes."""
-        self._block = Block.started(self._new_session)
+        self._block = Block.started(self._assemble)
         return self
 
     def stop(self) -> None:
         self.__exit__(None, None, None)
 
     def __enter__(self) -> "Cassette":
-        self._block = Block(self._new_session())
+        self._block = Block(self._assemble())
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: TracebackType | None) -> None:
@@ -117,15 +118,18 @@ class Cassette:
             await self._block.__aexit__(kind, error, traceback)
 
     def __call__(self, decorated: Decorated) -> Decorated:
-        return decorate(self._template, lambda session: setattr(self, "_session", session), decorated)  # type: ignore[no-any-return]
+        return decorate(self._arguments, self._note, decorated)  # type: ignore[no-any-return]
+
+    def _note(self, assembly: Assembly) -> None:
+        self._assembly = assembly
 
     def __repr__(self) -> str:
-        if self._session is None:
-            return f"<Cassette {self._template.path if self._template.steps is None else 'script'}>"
-        path = self._session.location.path
+        if self._assembly is None:
+            return f"<Cassette {self._arguments.path if self._arguments.steps is None else 'script'}>"
+        path = self._assembly.setup.location.path
         return f"<Cassette {path}: {len(self.recordings)} recordings, {self.play_count} replayed>"
 
     def _repr_html_(self) -> str:
         from .display.html import page
 
-        return page(os.path.basename(self._latest.location.path), self.recordings)
+        return page(os.path.basename(self._latest.setup.location.path), self.recordings)

@@ -14,7 +14,9 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from . import tally
-from .arguments import Template
+from .arguments import Arguments
+from .assembly import Assembly, Setup
+from .core.store import Snapshot
 from .core.test_context import Run, TestContext
 from .display import cassette_diff, markdown, review, transcript
 from .display.word_diff import counted as _counted
@@ -23,11 +25,10 @@ from .errors import CassetteError
 from .interop import check
 from .interop.convert import FORMATS, Conversion
 from .messages.recording import Recording
-from .options import checked, items_in
+from .options import Options, checked, items_in
 from .storage import cassette_tree, file, git_commit, tree
 from .storage.formats.reader import NotARecording
-from .storage.location import load
-from .transports.http import stream_readers
+from .storage.location import Location, load
 
 _COMMAND = TestContext(Run(is_command=True))
 
@@ -207,9 +208,7 @@ def _options(given: argparse.Namespace, **more: Any) -> dict[str, Any]:
     return checked({"record_mode": given.record_mode, "ignore": ignore, **more})
 
 
-def _serve(given: argparse.Namespace) -> int:
-    from .transports.processes.serve import Serve, replaying
-
+def _to_serve(given: argparse.Namespace) -> Assembly:
     if not 0 <= given.chunk_delay < math.inf:
         raise CassetteError("--chunk-delay must be a number of seconds, 0 or more")
     options, name = _options(given, chunk_delay=given.chunk_delay, allow_playback_repeats=True), ", ".join(given.paths)
@@ -218,28 +217,54 @@ def _serve(given: argparse.Namespace) -> int:
             raise CassetteError(
                 "--upstream takes an http or https URL without a query, and one cassette to record into"
             )
-        session = Template(given.paths[0], options).session(_COMMAND)
-        session.saves_each_call = True
-    elif options.get("record_mode", "none") != "none":
+        assembly = Arguments(given.paths[0], options).assembled(_COMMAND)
+        assembly.session.saves_each_call = True
+        return assembly
+    if options.get("record_mode", "none") != "none":
         raise CassetteError(f"--record-mode {given.record_mode} needs --upstream, the server to record from")
-    elif recordings := [recording for root in given.paths for recording in _served(root)]:
-        session = replaying(name, recordings, options)
-    else:
+    recordings = [recording for root in given.paths for recording in _served(root)]
+    if not recordings:
         raise CassetteError(f"{name}: there are no recordings to serve")
+    # Every client names us as its host, so hosts cannot count.
+    options |= {"match_on": ("method", "path", "query", "body", "argument_headers"), "record_websockets": True}
+    setup = Setup(
+        options=Options(**options),
+        mode="none",
+        test=_COMMAND,
+        location=Location(name, is_folder=True),
+        loaded=Snapshot(recordings),
+        remedy="The server only replays: record this call, or start it with --record-mode and --upstream.",
+    )
+    return Assembly(setup)
+
+
+def _serve(given: argparse.Namespace) -> int:
+    from .transports.processes.serve import Serve
+
+    assembly = _to_serve(given)
     try:
-        server = Serve(session, given.host, given.port, given.upstream)
+        server = Serve(assembly.for_transports(), given.host, given.port, given.upstream)
     except (OSError, OverflowError, TypeError, ValueError) as error:
         raise CassetteError(f"cannot listen on {given.host}, port {given.port}: {error}") from None
+
+    def forget() -> None:
+        """These would grow for as long as we run. One failure is enough to mark the run as failed."""
+        assembly.source.replayed.clear()
+        del assembly.problems.failures[1:]
+
+    if assembly.verify:
+        assembly.verify.on_finding = server.log
+    else:
+        server.on_request = forget
     with server, suppress(KeyboardInterrupt):
         if given.upstream:
             signal.signal(signal.SIGTERM, signal.default_int_handler)
-        print(f"Serving {_counted(len(session.loaded), 'recording')} at {server.url}", flush=True)
+        print(f"Serving {_counted(len(assembly.setup.loaded.recordings), 'recording')} at {server.url}", flush=True)
         if not server.is_private:
             _complain("this is not a loopback address: anyone who can reach it can read the recordings")
         server.serve_forever()
-    stream_readers.drain(stream_readers.unfinished(session))
-    session.close(succeeded=True)
-    return 0
+    assembly.close(succeeded=True)
+    return _concluded(assembly, 0) if assembly.verify else 0
 
 
 def _run(given: argparse.Namespace) -> int:
@@ -250,14 +275,18 @@ def _run(given: argparse.Namespace) -> int:
     if not given.command:
         raise CassetteError("run needs a command, after --")
     warnings.showwarning = lambda message, *_, **__: print(printable(str(message)), file=sys.stderr)
-    session, status = Template(given.cassette, _options(given)).session(_COMMAND), 1
-    block = Block(session)
+    assembly, status = Arguments(given.cassette, _options(given)).assembled(_COMMAND), 1
+    block = Block(assembly)
     try:
-        status = child_command.run(given.command, proxy_of(session).env())
+        status = child_command.run(given.command, proxy_of(block.cassette).env())
     finally:
-        block.close(failed=bool(status or session.failures))
-    for failure in dict.fromkeys(map(str, session.failures)):
+        block.close(failed=bool(status or assembly.problems.failures))
+    return _concluded(assembly, status)
+
+
+def _concluded(assembly: Assembly, status: int) -> int:
+    for failure in dict.fromkeys(map(str, assembly.problems.failures)):
         print(f"llmcassette: {printable(failure)}", file=sys.stderr)
-    for line in tally.lines([tally.of(session)]):
+    for line in tally.lines([tally.of(assembly)]):
         _complain(line)
-    return 1 if session.failures else status
+    return 1 if assembly.problems.failures else status

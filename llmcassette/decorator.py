@@ -11,20 +11,20 @@ from contextvars import ContextVar
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
-from .arguments import Template
+from .arguments import Arguments
+from .assembly import Assembly
 from .block import Block
 from .core import test_context
-from .core.session import Session
-from .core.test_context import Place, TestContext
+from .core.test_context import TestContext, TestName
 from .default_paths import split_test_id
 from .errors import CassetteError
 from .real_files import real_files
 from .transports import open_cassettes
 
-TEMPLATE = "_llmcassette"  # the attribute by which the pytest plugin finds a test's decorator
+ARGUMENTS = "_llmcassette"  # the attribute by which the pytest plugin finds a test's decorator
 _unittest_id: ContextVar[str | None] = ContextVar("llmcassette_test_id", default=None)
 
-Observer = Callable[[Session], None]
+Observer = Callable[[Assembly], None]
 # Gives the block for one call with these arguments, or None if the plugin has opened it.
 Opener = Callable[[tuple[Any, ...]], AbstractContextManager[Block | None]]
 
@@ -35,11 +35,11 @@ def current_test() -> TestContext:
     return test if test.test_id or not _unittest_id.get() else test._replace(test_id=_unittest_id.get())
 
 
-def decorate(template: Template, opened: Observer, target: Any) -> Any:
+def decorate(arguments: Arguments, opened: Observer, target: Any) -> Any:
     if isinstance(target, staticmethod | classmethod):
-        return type(target)(decorate(template, opened, target.__func__))
+        return type(target)(decorate(arguments, opened, target.__func__))
     if inspect.isclass(target):
-        return _decorate_class(template, opened, target)
+        return _decorate_class(arguments, opened, target)
     if type(target).__name__ == "FixtureFunctionDefinition":
         raise CassetteError(f"put @llmcassette.use below @pytest.fixture on {target.__name__}, not above it")
     if not callable(target):
@@ -50,38 +50,38 @@ def decorate(template: Template, opened: Observer, target: Any) -> Any:
         wrap = _generator
     else:
         wrap = _coroutine if inspect.iscoroutinefunction(target) else _function
-    holder = [template]  # a decorator on the class may add options later
+    holder = [arguments]  # a decorator on the class may add options later
     wrapper = functools.wraps(target)(wrap(functools.partial(_opening, holder, opened, target), target))
-    setattr(wrapper, TEMPLATE, holder)
+    setattr(wrapper, ARGUMENTS, holder)
     return wrapper
 
 
-def _decorate_class(template: Template, opened: Observer, cls: type) -> type:
+def _decorate_class(arguments: Arguments, opened: Observer, cls: type) -> type:
     """Its test methods, inherited ones too; if it has none, its public methods."""
     members = {name: inspect.getattr_static(cls, name) for name in dir(cls) if not name.startswith("_")}
     functions = {name: each for name, each in members.items() if inspect.isfunction(getattr(each, "__func__", each))}
     tests = [name for name in functions if name.startswith("test")]
     for name in tests or [name for name in functions if name in vars(cls)]:
-        if (own := getattr(getattr(cls, name), TEMPLATE, None)) is None:
-            setattr(cls, name, decorate(template, opened, functions[name]))
+        if (own := getattr(getattr(cls, name), ARGUMENTS, None)) is None:
+            setattr(cls, name, decorate(arguments, opened, functions[name]))
         elif name in vars(cls):  # the method's options replace the class's, one by one
-            own[0] = own[0]._replace(options={**template.options, **own[0].options})
+            own[0] = own[0]._replace(options={**arguments.options, **own[0].options})
     return cls
 
 
 @contextmanager
-def _opening(holder: list[Template], opened: Observer, target: Any, args: tuple[Any, ...]) -> Iterator[Block | None]:
+def _opening(holder: list[Arguments], opened: Observer, target: Any, args: tuple[Any, ...]) -> Iterator[Block | None]:
     __tracebackhide__ = True
     function, test, own_id = inspect.unwrap(target), test_context.current(), None
     name = getattr(function, "__name__", type(function).__name__)
     source = getattr(getattr(function, "__code__", None), "co_filename", name)
     names, parameters = getattr(function, "__qualname__", name).replace(".<locals>", "").split("."), ""
-    if test.place and inspect.unwrap(test.function) is function:
-        if test.is_covered and getattr(test.function, TEMPLATE, None) is holder:
+    if test.name and test.function and inspect.unwrap(test.function) is function:
+        if test.is_covered and getattr(test.function, ARGUMENTS, None) is holder:
             yield None
             return
-        source, names, parameters = test.place
-    elif not test.place and test.test_id and split_test_id(test.test_id).names[-1] == name:
+        source, names, parameters = test.name
+    elif not test.name and test.test_id and split_test_id(test.test_id).names[-1] == name:
         _, names, parameters = split_test_id(test.test_id)
     elif name.startswith("test") and not test.test_id:
         if args and hasattr(args[0], "_testMethodName"):  # a unittest case, which may have inherited the method
@@ -98,13 +98,14 @@ def _opening(holder: list[Template], opened: Observer, target: Any, args: tuple[
         test = current_test()
         if outcome := getattr(args[0], "_outcome", None) if own_id and args else None:
             test = test._replace(has_failed=lambda: not outcome.success)
-        opened(session := holder[0]._replace(place=Place(source, names, parameters)).session(test))
+        assembly = holder[0]._replace(name=TestName(source, names, parameters)).assembled(test)
+        opened(assembly)
         try:
-            yield Block(session)
+            yield Block(assembly)
         except BaseException as error:
             is_skip = type(error).__name__ in ("SkipTest", "Skipped", "XFailed")
             if is_skip or getattr(outcome, "expecting_failure", False):
-                session.settle()
+                assembly.mark_finished()
             raise
     finally:
         _unittest_id.set(previous)
@@ -150,7 +151,7 @@ def _coroutine(opening: Opener, target: Any) -> Any:
 
 
 def _suspended(block: Block | None) -> AbstractContextManager[None]:
-    return open_cassettes.suspended(block.session) if block else nullcontext()
+    return open_cassettes.suspended(block.cassette) if block else nullcontext()
 
 
 def _generator(opening: Opener, target: Any) -> Any:

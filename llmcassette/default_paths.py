@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
 
-from .core.test_context import Place, Run
+from .core.test_context import Run, TestName
 from .errors import CassetteError
 from .scrub.scrubber import without_keys
 from .storage.disk import short_hash
@@ -19,10 +19,10 @@ _UNSAFE = re.compile(r"[^A-Za-z0-9_.,=+\[\]-]")
 _RESERVED = re.compile(r"(?:con|prn|aux|nul|com\d|lpt\d)(?:\..*)?", re.IGNORECASE)
 
 
-def split_test_id(test_id: str) -> Place:
+def split_test_id(test_id: str) -> TestName:
     file, _, rest = test_id.partition("::")
     names, bracket, parameters = rest.partition("[")
-    return Place(file, names.split("::"), bracket + parameters)
+    return TestName(file, names.split("::"), bracket + parameters)
 
 
 def folder_for(source: str, library: StrPath | None) -> str:
@@ -42,8 +42,8 @@ def file_names(names: Sequence[str], parameters: str) -> tuple[str, str]:
     return hashed, hashed
 
 
-def default_location(place: Place, library: str | None, root: str) -> Location:
-    source, names, parameters = place
+def default_location(test: TestName, library: str | None, root: str) -> Location:
+    source, names, parameters = test
     folder = folder_for(source, library)
     usual, hashed = file_names(names, parameters)
     if library and _is_another_modules(os.path.join(folder, usual), source, root):
@@ -51,7 +51,7 @@ def default_location(place: Place, library: str | None, root: str) -> Location:
     path = os.path.join(folder, hashed if _has_twin(source, names) else usual)
     if os.path.exists(path):
         return Location(path)
-    return _inherited(folder, place) or Location(path)
+    return _inherited(folder, test) or Location(path)
 
 
 def marked_path(path: StrPath, source: str, library: StrPath | None) -> StrPath:
@@ -76,9 +76,9 @@ def _is_another_modules(path: str, source: str, root: str) -> bool:
         return False
 
 
-def _inherited(folder: str, place: Place) -> Location | None:
+def _inherited(folder: str, test: TestName) -> Location | None:
     """A cassette under the name that pytest-recording or pytest-vcr gave it, converted or not."""
-    name = ".".join(place.names) + place.parameters
+    name = ".".join(test.names) + test.parameters
     stem = os.path.join(folder, re.sub(r"""[<>?%*:|"'/\\]""", "-", name))
     flat = os.path.join(os.path.dirname(folder), name)  # a folder there would be a module's
     candidates = [Location(f"{stem}.json"), Location(stem, True), Location(f"{stem}.yaml")]
@@ -86,18 +86,18 @@ def _inherited(folder: str, place: Place) -> Location | None:
         if (os.path.isdir if location.is_folder else os.path.isfile)(location.path):
             try:
                 # With another test's id in it, it is that test's file.
-                if location.is_folder or any(_may_be_of(place, each.test_id) for each in location.read().recordings):
+                if location.is_folder or any(_may_be_of(test, each.test_id) for each in location.read().recordings):
                     return location
             except CassetteError:
                 return location
     return None
 
 
-def _may_be_of(place: Place, test_id: str | None) -> bool:
+def _may_be_of(test: TestName, test_id: str | None) -> bool:
     if test_id is None:
         return True
     owner = split_test_id(test_id)
-    return owner[1:] == place[1:] and os.path.basename(owner.source) == os.path.basename(place.source)
+    return owner._replace(source=os.path.basename(owner.source)) == test._replace(source=os.path.basename(test.source))
 
 
 def _has_twin(source: str, names: Sequence[str]) -> bool:

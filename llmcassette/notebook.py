@@ -5,7 +5,7 @@ import shlex
 from contextlib import suppress
 from typing import Any
 
-from .arguments import Template
+from .arguments import Arguments
 from .block import Block
 from .cassette import Cassette
 from .core import test_context
@@ -52,10 +52,10 @@ class _Magics:
         except ValueError as error:
             raise CassetteError(f"{error}; {_USAGE}") from None
         if cell is not None:  # through `run_cell_magic`
-            with Cassette(_template(words)):
+            with Cassette(_arguments(words)):
                 self._shell.run_cell(cell).raise_error()
         elif words[:1] == ["--cell"]:
-            self._for_this_cell(_template(words[1:]))
+            self._for_this_cell(_arguments(words[1:]))
         elif words in ([], ["stop"]):
             if self._started is None:
                 raise CassetteError(f"no cassette is open; {_USAGE}")
@@ -63,7 +63,7 @@ class _Magics:
         elif words[0] != "start" and words[0].isalpha():  # more likely a command than a path
             raise CassetteError(_USAGE)
         else:
-            cassette = Cassette(_template(words[1:] if words[0] == "start" else words))
+            cassette = Cassette(_arguments(words[1:] if words[0] == "start" else words))
             self._stop()
             self._started = cassette.start()
         return None
@@ -74,7 +74,7 @@ class _Magics:
             started.stop()
         return started
 
-    def _for_this_cell(self, template: Template) -> None:
+    def _for_this_cell(self, arguments: Arguments) -> None:
         def after(result: Any) -> None:
             self._shell.events.unregister("post_run_cell", after)
             try:
@@ -82,15 +82,15 @@ class _Magics:
             except (CassetteMiss, Exception) as error:
                 fail_cell(self._shell, result, error)
 
-        block = Block(template.session(test_context.current()), ambient=True)
+        block = Block(arguments.assembled(test_context.current()), ambient=True)
         self._shell.events.register("post_run_cell", after)
 
 
-def _template(words: list[str]) -> Template:
+def _arguments(words: list[str]) -> Arguments:
     if not words or not all("=" in word for word in words[1:]):
         raise CassetteError(_USAGE)
     pairs = (word.partition("=") for word in words[1:])
-    return Template.of(words[0], {name.lstrip("-").replace("-", "_"): _value(text) for name, _, text in pairs})
+    return Arguments.of(words[0], {name.lstrip("-").replace("-", "_"): _value(text) for name, _, text in pairs})
 
 
 def _value(text: str) -> Any:

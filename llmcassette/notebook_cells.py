@@ -3,52 +3,78 @@
 from collections.abc import Callable
 from typing import Any
 
-from .core.session import Session
+from .assembly import Assembly
+from .core.cassette_source import CassetteSource
 from .errors import CassetteMiss
 from .matching.request_key import DEFAULT
+from .messages.recording import Request
 
-_earlier: dict[str, list[Session]] = {}  # of this kernel's cells, by path
-
-
-def adapt(session: Session) -> None:
-    """A kernel may die at any time, and in mode `all` no cell is to drop what the cells before it have recorded."""
-    session.saves_each_call = session.mode != "all"
-    earlier = _earlier.setdefault(session.location.path, [])
-    if session.mode in ("all", "changed"):
-        keys = {DEFAULT.key(each.request) for other in earlier for each in other.used()}
-        session.recorder.may_drop = lambda recording: DEFAULT.key(recording.request) not in keys
-    earlier.append(session)
+_needed: dict[str, dict[int, Request]] = {}  # what this kernel's cells have used of each path, by the request's `id`
 
 
-def follow_cells(shell: Any, session: Session) -> Callable[[], None]:
-    """Lets a cell that is run again replay its own calls. Returns what ends that."""
-    owners: dict[int, object] = {}  # the cell that last used each recording, by the recording's id
-    cell: object = None
-    recordings = session.playable()
-    playlist, taken = session.rewind(recordings), set[int]()
+def adapt(assembly: Assembly) -> Callable[[], None]:
+    """A kernel may die at any time, and no cell is to drop what the cells before it have used.
 
-    def before(info: Any = None) -> None:
-        nonlocal cell, recordings, playlist, taken
-        known, used = {*map(id, recordings)}, [recordings[position] for position in playlist.played - taken]
-        recordings = session.playable()
-        owners.update((id(each), cell) for each in used + [each for each in recordings if id(each) not in known])
-        cell_id = getattr(info, "cell_id", None)
-        cell = cell_id or getattr(info, "raw_cell", None)
-        others = {position for position, each in enumerate(recordings) if owners.get(id(each), cell) != cell}
-        playlist = session.rewind(recordings)
+    Returns what to call when the block ends.
+    """
+    mode, source = assembly.setup.mode, assembly.source
+    assembly.session.saves_each_call = mode != "all"
+    needed = _needed.setdefault(assembly.setup.location.path, {})
+    if assembly.recorded and mode in ("all", "changed"):
+        keys = {*map(DEFAULT.key, needed.values())}
+        assembly.recorded.saver.may_drop = lambda recording: DEFAULT.key(recording.request) not in keys
+
+    def note_needed() -> None:
+        used = (*source.replayed.values(), *source.new_recordings())
+        needed.update((id(each.request), each.request) for each in used)
+
+    return note_needed
+
+
+class _CellReplays:
+    """Lets a cell that is run again replay its own calls."""
+
+    def __init__(self, source: CassetteSource) -> None:
+        self._source = source
+        self._owners: dict[int, object] = {}  # the cell that last used each recording, by the recording's `id`
+        self._cell: object = None
+        self._recordings = source.playable()
+        self._withheld: set[int] = set()  # the positions that are marked as played only because they are other cells'
+        source.rewind(self._recordings)
+
+    def begin(self, cell_id: str | None, text: str | None) -> None:
+        known = {*map(id, self._recordings)}
+        played = [at for at in self._source.playlist.played - self._withheld if at < len(self._recordings)]
+        used = [self._recordings[at] for at in played]
+        self._recordings = self._source.playable()
+        for recording in (*used, *(each for each in self._recordings if id(each) not in known)):
+            self._owners[id(recording)] = self._cell
+        self._cell = cell = cell_id or text
+        others = {at for at, each in enumerate(self._recordings) if self._owners.get(id(each), cell) != cell}
         # Without cell ids, an edited cell looks like a new one, so any cell's calls may be its own.
-        taken = others if cell_id else set()
-        playlist.played, playlist.last_resort = set(taken), others
+        self._withheld = others if cell_id else set()
+        playlist = self._source.rewind(self._recordings)
+        playlist.played, playlist.last_resort = set(self._withheld), others
 
-    def after(result: Any) -> None:
+
+def follow_cells(shell: Any, assembly: Assembly) -> Callable[[], None]:
+    """For a cassette that stays open over several cells. Returns what ends that."""
+    source, problems = assembly.recorded, assembly.problems
+    replays = _CellReplays(source) if source else None
+
+    def before(info: object = None) -> None:
+        if replays:
+            replays.begin(getattr(info, "cell_id", None), getattr(info, "raw_cell", None))
+
+    def after(result: object) -> None:
         error = getattr(result, "error_in_exec", None)
-        if error is not None:
-            session.drop_nothing()
+        if source and error is not None:  # we cannot know which recordings the rest of the cell needed
+            source.saver.may_drop = lambda _: False
         try:
-            session.raise_swallowed(error)
+            problems.raise_swallowed(error)
         except (CassetteMiss, Exception) as swallowed:
             fail_cell(shell, result, swallowed)
-        session.failures.clear()  # the cell has shown them
+        problems.failures.clear()  # the cell has shown them
 
     def stop() -> None:
         shell.events.unregister("pre_run_cell", before)

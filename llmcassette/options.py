@@ -1,102 +1,149 @@
-"""The options of `use`, declared and checked once."""
+"""The options of `use`, each declared once: its default, its check, and its form in an ini file.
+
+Every pytest run imports this, so it imports the rest of the package only when an option needs it.
+"""
 
 import math
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, fields
-from functools import cached_property, lru_cache
-from typing import Any
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from .core.modes import Mode, parse_mode
 from .errors import CassetteError, unknown
-from .matching.ignore_patterns import BY_NAME
-from .matching.request_key import ASPECTS, Matcher
-from .messages.url import address_of, is_loopback
-from .stages.bind.option import checked_bind
-from .stages.steps.responses import Checked, checked_step
+
+if TYPE_CHECKING:
+    from .stages.steps.responses import Checked
+    from .stages.verify import Judge
+
+Value = TypeVar("Value")
+Check = Callable[[str, Any], object]  # from an option's name and what was given, to its value; it raises CassetteError
+IniForm = Literal["bool", "linelist", "mode", "count", "number", "path"]
+Hook = Callable[[Any], object]  # it gets vcrpy's request or response
+Filter = str | tuple[str, object]
 
 
-@dataclass(frozen=True)
+def _option(default: Value, check: Check, ini: IniForm | None = None) -> Value:
+    return field(default=default, metadata={"check": check, "ini": ini})
+
+
+def _one(
+    expected: str, is_valid: Callable[[Any], object], convert: Callable[[Any], object] = lambda value: value
+) -> Check:
+    def check(name: str, value: object) -> object:
+        if not is_valid(value):
+            raise CassetteError(f"the option {name} must be {expected}, not {value!r}")
+        return convert(value)
+
+    return check
+
+
+def _list_of(expected: str, is_valid: Callable[[Any], object], convert: Callable[[Any], object] | None = None) -> Check:
+    """One item may stand for a list of it, and a mapping for its pairs."""
+
+    def check(name: str, value: object) -> tuple[object, ...]:
+        given = value.items() if isinstance(value, Mapping) else value
+        items = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+        for item in items:
+            if not is_valid(item):
+                raise CassetteError(
+                    f"the option {name} must be a list of {expected}, but holds a {type(item).__name__}"
+                )
+        items = tuple(tuple(item) if isinstance(item, list) else item for item in items)
+        return tuple(map(convert, items)) if convert else items
+
+    return check
+
+
+def _is_pair(item: object) -> bool:
+    return isinstance(item, tuple | list) and len(item) == 2
+
+
+def _is_name_or_pattern(item: object) -> bool:
+    return isinstance(item.pattern if isinstance(item, re.Pattern) else item, str) and item != ""
+
+
+def _is_amount(value: object) -> bool:
+    return isinstance(value, int | float) and 0 <= value < math.inf
+
+
+def _known_matcher(item: object) -> object:
+    from .matching.request_key import ASPECTS
+
+    if isinstance(item, str) and item not in ASPECTS:
+        raise unknown("matcher", item, list(ASPECTS))
+    return item
+
+
+def _bind(_name: str, value: object) -> object:
+    from .stages.bind.option import checked_bind
+
+    return checked_bind(value)
+
+
+def _faults(_name: str, value: object) -> object:
+    from .stages.steps.faults import checked_faults
+
+    return checked_faults(value)
+
+
+_FLAG = _one("True or False", lambda value: value in (True, False), bool)
+_SECONDS = _one("a number of seconds, 0 or more", _is_amount)
+_SCALE = _one("True, False or a number, 0 or more", _is_amount, lambda value: None if value is False else float(value))
+_COUNT = _one("a whole number, 0 or more", lambda value: type(value) is int and value >= 0)
+_PATH = _one("a path", lambda value: isinstance(value, str | os.PathLike), os.fsdecode)
+_JUDGE = _one("a function of two recordings", callable)
+_FIELDS = _list_of("dotted paths or compiled patterns", _is_name_or_pattern)
+_HOSTS = _list_of("host names or compiled patterns", _is_name_or_pattern)
+_HEADERS = _list_of("header names", lambda item: isinstance(item, str), str.lower)
+_MATCHERS = _list_of("matcher names or functions", lambda item: isinstance(item, str) or callable(item), _known_matcher)
+_FILTERS = _list_of("names or (name, replacement) pairs", lambda item: isinstance(item, str) or _is_pair(item))
+_PAIRS = _list_of("(placeholder, value) pairs", _is_pair)
+_HOOKS = _list_of("functions", callable)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Options:
-    record_mode: Mode | None = None
-    ignore: tuple[str | re.Pattern[str], ...] = ()
-    bind: tuple[re.Pattern[str] | tuple[str, str], ...] = ()
-    normalize: bool = True
-    record_errors: bool = False
-    record_websockets: bool = False
-    keep_headers: tuple[str, ...] = ()
-    chunk_delay: float = 0.0
-    timing: float | None = None  # the scale of the recorded delays; None: they are neither stored nor replayed
-    placeholder_keys: bool = True
-    cassette_library_dir: str | None = None
-    match_on: tuple[str | Callable[[Any, Any], object], ...] = ("llmcassette",)
-    allow_playback_repeats: bool | None = None  # None: only in a folder
-    drop_unused_requests: bool = False
-    ignore_hosts: tuple[str | re.Pattern[str], ...] = ()
-    ignore_localhost: bool = False
-    block_network: bool = False
-    max_calls: int | None = None
-    judge: Callable[[Any, Any], object] | None = None
-    faults: tuple[tuple[int, Checked], ...] = ()
-    filter_headers: tuple[Any, ...] = ()
-    filter_query_parameters: tuple[Any, ...] = ()
-    filter_post_data_parameters: tuple[Any, ...] = ()
-    filter_sensitive_data: tuple[tuple[Any, Any], ...] = ()
-    before_record_request: tuple[Callable[[Any], Any], ...] = ()
-    before_record_response: tuple[Callable[[Any], Any], ...] = ()
+    """docs/usage.md says what each means."""
 
-    @cached_property
-    def matcher(self) -> Matcher:
-        aspects = (aspect for name in self.match_on if isinstance(name, str) for aspect in ASPECTS[name])
-        paths = tuple(item for item in self.ignore if isinstance(item, str))
-        patterns = tuple(item for item in self.ignore if not isinstance(item, str))
-        patterns = tuple(dict.fromkeys(self.bound_patterns + patterns))
-        return Matcher(tuple(dict.fromkeys(aspects)), paths, patterns, reads_numbers=bool(self.bound_patterns))
+    record_mode: Mode | None = _option(None, lambda _, value: parse_mode(value), "mode")
+    cassette_library_dir: str | None = _option(None, _PATH, "path")
 
-    @cached_property
-    def bound_patterns(self) -> tuple[re.Pattern[str], ...]:
-        return tuple(dict.fromkeys(item for item in self.bind if not isinstance(item, tuple)))
+    ignore: tuple[str | re.Pattern[str], ...] = _option((), _FIELDS, "linelist")
+    bind: tuple[re.Pattern[str] | tuple[str, str], ...] = _option((), _bind, "linelist")
+    match_on: tuple[str | Callable[[Any, Any], object], ...] = _option(("llmcassette",), _MATCHERS, "linelist")
+    allow_playback_repeats: bool | None = _option(None, _FLAG, "bool")  # None: only in a folder
 
-    @cached_property
-    def bound_names(self) -> dict[str, str]:
-        return dict(item for item in self.bind if isinstance(item, tuple))
+    normalize: bool = _option(True, _FLAG, "bool")
+    record_errors: bool = _option(False, _FLAG, "bool")
+    record_websockets: bool = _option(False, _FLAG, "bool")
+    keep_headers: tuple[str, ...] = _option((), _HEADERS, "linelist")
+    drop_unused_requests: bool = _option(False, _FLAG, "bool")
 
-    def ignores(self, host: str, port: int | None) -> bool:
-        """A look-up has no port, so an entry with any port lets it through."""
-        if self.ignore_localhost and is_loopback(host):
-            return True
-        prefix = f"[{host}]:" if ":" in host else f"{host}:"
-        for entry in self.ignore_hosts:
-            if not isinstance(entry, str):
-                if entry.fullmatch(host) or entry.fullmatch(f"{prefix}{port}"):
-                    return True
-            elif entry.lower() in (host, f"{prefix}{port}") or (port is None and entry.lower().startswith(prefix)):
-                return True
-        return False
+    chunk_delay: float = _option(0.0, _SECONDS, "number")
+    timing: float | None = _option(None, _SCALE, "number")  # the scale of the recorded delays; None: there are none
+    faults: "tuple[tuple[int, Checked], ...]" = _option((), _faults)
+    judge: "Judge | None" = _option(None, _JUDGE)
 
-    @property
-    def ignores_some(self) -> bool:
-        return bool(self.ignore_hosts or self.ignore_localhost or self.before_record_request)
+    placeholder_keys: bool = _option(True, _FLAG, "bool")
+    ignore_hosts: tuple[str | re.Pattern[str], ...] = _option((), _HOSTS, "linelist")
+    ignore_localhost: bool = _option(False, _FLAG, "bool")
+    block_network: bool = _option(False, _FLAG, "bool")
+    max_calls: int | None = _option(None, _COUNT, "count")
 
-    def ignores_url(self, url: str) -> bool:
-        return bool(self.ignore_hosts or self.ignore_localhost) and self.ignores(*address_of(url)[1:3])
-
-    @property
-    def filters_requests(self) -> bool:
-        return bool(self.filter_query_parameters or self.filter_post_data_parameters or self.before_record_request)
-
-    @cached_property
-    def uses_vcrpy_filters(self) -> bool:
-        hooks = (getattr(self, name) for name in VCRPY_FILTERS)
-        return any(hooks) or any(map(callable, self.match_on)) or "headers" in self.match_on
+    filter_headers: tuple[Filter, ...] = _option((), _FILTERS, "linelist")
+    filter_query_parameters: tuple[Filter, ...] = _option((), _FILTERS, "linelist")
+    filter_post_data_parameters: tuple[Filter, ...] = _option((), _FILTERS, "linelist")
+    filter_sensitive_data: tuple[tuple[object, object], ...] = _option((), _PAIRS)
+    before_record_request: tuple[Hook, ...] = _option((), _HOOKS)
+    before_record_response: tuple[Hook, ...] = _option((), _HOOKS)
 
 
-_NAMES = [field.name for field in fields(Options)]
-VCRPY_FILTERS = [name for name in _NAMES if name.startswith(("filter_", "before_record_"))]
-_FLAGS = [field.name for field in fields(Options) if field.type in (bool, bool | None)]
+_CHECKS: dict[str, Check] = {each.name: each.metadata["check"] for each in fields(Options)}
+INI_FORMS: dict[str, IniForm] = {each.name: each.metadata["ini"] for each in fields(Options) if each.metadata["ini"]}
 # vcrpy's options that we lack, with the values that ask for what we do anyway.
-_VCRPY_ONLY: dict[str, tuple[tuple[Any, ...], str]] = {
+_VCRPY_ONLY: dict[str, tuple[tuple[object, ...], str]] = {
     "decode_compressed_response": ((True,), "responses are always stored decompressed"),
     "record_on_exception": ((True,), "a block that fails keeps its new recordings"),
     "serializer": (("json", "llmcassette"), "YAML cassettes are read, but new ones are JSON"),
@@ -106,105 +153,22 @@ _VCRPY_ONLY: dict[str, tuple[tuple[Any, ...], str]] = {
 }
 
 
-def _is_pair(item: Any) -> bool:
-    return isinstance(item, tuple | list) and len(item) == 2
-
-
-def _is_name_or_pattern(item: Any) -> bool:
-    return isinstance(item.pattern if isinstance(item, re.Pattern) else item, str) and item != ""
-
-
-_FILTER = (lambda item: isinstance(item, str) or _is_pair(item), "names or (name, replacement) pairs")
-_LISTS: dict[str, tuple[Callable[[Any], bool], str]] = {
-    "ignore": (_is_name_or_pattern, "dotted paths or compiled patterns"),
-    "keep_headers": (lambda item: isinstance(item, str), "header names"),
-    "match_on": (lambda item: isinstance(item, str) or callable(item), "matcher names or functions"),
-    "ignore_hosts": (_is_name_or_pattern, "host names or compiled patterns"),
-    "filter_headers": _FILTER,
-    "filter_query_parameters": _FILTER,
-    "filter_post_data_parameters": _FILTER,
-    "filter_sensitive_data": (_is_pair, "(placeholder, value) pairs"),
-    "before_record_request": (callable, "functions"),
-    "before_record_response": (callable, "functions"),
-}
-
-
-def options_from(given: Mapping[str, Any]) -> Options:
-    """`given` comes from `checked`. Most tests use the same options, and so share one matcher and its caches."""
-    try:
-        return _shared_options(*given.items())
-    except TypeError:  # a value that cannot be hashed
-        return Options(**given)
-
-
-@lru_cache(maxsize=32)
-def _shared_options(*items: tuple[str, Any]) -> Options:
-    return Options(**dict(items))
-
-
-def checked(given: Mapping[str, Any]) -> dict[str, Any]:
+def checked(given: Mapping[str, object]) -> dict[str, Any]:
     """Keyword arguments for `Options`. None stands for the default."""
     for name, value in given.items():
         if name in _VCRPY_ONLY:
             accepted, reason = _VCRPY_ONLY[name]
             if value is not None and value not in accepted:
                 raise CassetteError(f"the option {name} can only be {accepted[0]!r}: {reason}")
-        elif name not in _NAMES:
-            raise unknown("option", str(name), _NAMES)
-    return {name: _value(name, value) for name, value in given.items() if value is not None and name in _NAMES}
+        elif name not in _CHECKS:
+            raise unknown("option", str(name), list(_CHECKS))
+    return {name: _CHECKS[name](name, value) for name, value in given.items() if value is not None and name in _CHECKS}
 
 
-def _value(name: str, value: Any) -> Any:
-    if name == "record_mode":
-        return parse_mode(value)
-    if name == "bind":
-        return checked_bind(value)
-    if name == "timing" and isinstance(value, int | float) and 0 <= value < math.inf:
-        return None if value is False else float(value)
-    if name in _LISTS:
-        return _items(name, value)
-    if name == "faults":
-        return _faults(value)
-    if name in _FLAGS and value in (True, False):
-        return bool(value)
-    if name == "chunk_delay" and isinstance(value, int | float) and 0 <= value < math.inf:
-        return value
-    if (name == "max_calls" and type(value) is int and value >= 0) or (name == "judge" and callable(value)):
-        return value
-    if name == "cassette_library_dir" and isinstance(value, str | os.PathLike):
-        return os.fsdecode(value)
-    expected = {"chunk_delay": "a number of seconds, 0 or more", "cassette_library_dir": "a path"}
-    expected |= {"max_calls": "a whole number, 0 or more", "judge": "a function of two recordings"}
-    expected |= {"timing": "True, False or a number, 0 or more"}
-    raise CassetteError(f"the option {name} must be {expected.get(name, 'True or False')}, not {value!r}")
-
-
-def _faults(value: Any) -> tuple[tuple[int, Checked], ...]:
-    pairs = tuple(value.items()) if isinstance(value, Mapping) else value
-    if not isinstance(pairs, tuple) or not all(
-        _is_pair(each) and type(each[0]) is int and each[0] > 0 for each in pairs
-    ):
-        raise CassetteError(f"the option faults must be a dict from calls' numbers, from 1, to steps, not {value!r}")
-    return tuple((number, checked_step(step)) for number, step in pairs)
-
-
-def _items(name: str, value: Any) -> tuple[Any, ...]:
-    if isinstance(value, Mapping):
-        value = value.items()
-    items = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
-    is_valid, expected = _LISTS[name]
-    for item in items:
-        if not is_valid(item):
-            raise CassetteError(f"the option {name} must be a list of {expected}, but holds a {type(item).__name__}")
-        if name == "match_on" and isinstance(item, str) and item not in ASPECTS:
-            raise unknown("matcher", item, list(ASPECTS))
-    if name == "keep_headers":
-        return tuple(item.lower() for item in items)
-    return tuple(tuple(item) if isinstance(item, list) else item for item in items)
-
-
-def items_in(line: str) -> list[Any]:
+def items_in(line: str) -> list[str | re.Pattern[str]]:
     """A list's items as an ini file or a flag gives them: words, or `re:` and a regular expression."""
+    from .matching.ignore_patterns import BY_NAME
+
     if line.startswith("re:"):
         return [re.compile(line[3:])]
     return [BY_NAME.get(word, word) for word in re.split(r"[,\s]+", line) if word]

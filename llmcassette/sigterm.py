@@ -5,6 +5,7 @@ import signal
 import threading
 from collections.abc import Callable
 
+from .core.session import Session
 from .transports import open_cassettes
 
 
@@ -34,8 +35,9 @@ def _on_sigterm(*_: object) -> None:
 
 def _save_and_end() -> None:
     try:
-        for session in open_cassettes.all_open():
-            session.save_or_warn(False)
+        for cassette in open_cassettes.all_open():
+            if isinstance(cassette.session, Session):  # and not a worker's stand-in
+                cassette.session.save_or_warn(succeeded=False)
     finally:
         os.kill(os.getpid(), signal.SIGTERM)
 

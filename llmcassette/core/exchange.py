@@ -1,32 +1,37 @@
-"""A request as a client sent it, and the answers that a session gives."""
+"""One request and what becomes of it, in any protocol."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple, Protocol
 
-from ..matching.request_key import Key
-from ..messages.recording import Break, Recording, Request, Response
+from ..errors import CassetteError
+from ..messages import capture
+from ..messages.recording import NO_REPLY, Break, Headers, Payload, Recording, Request, Response
 from ..messages.render import HeaderList
-from ..stages.timing import Pace, Waits
 
 
-class Given(NamedTuple):
-    """How the caller put a request to its library, which is what the hooks of a vcrpy suite expect."""
+class CallerInput(NamedTuple):
+    """How the caller put a request to its library, before the library encoded it."""
 
     header_names: Collection[str] = ()  # in the caller's own case
     is_structured: bool = False  # the body was a value, which the library has encoded as JSON or as a form
 
 
 class Sent(NamedTuple):
+    """A request as the client sent it."""
+
     method: str
     url: str
     headers: Mapping[str, str]  # it answers to lower-case names
     content: bytes
-    given: Given = Given()
+    caller_input: CallerInput = CallerInput()
 
-    @property
-    def parts(self) -> tuple[str, str, Mapping[str, str], bytes]:
-        return self[:4]
+    def parsed(self) -> Request:
+        return capture.capture_request(self.method, self.url, self.headers, self.content)
 
 
 class Head(NamedTuple):
@@ -35,44 +40,135 @@ class Head(NamedTuple):
     headers: HeaderList
 
 
-@dataclass(slots=True)
-class Replay:
-    response: Response
+class Read(NamedTuple):
+    size: int  # of the body so far
+    seconds: float
+
+
+@dataclass
+class Waits:
+    """How long a client waited for the server. What the caller spent between its reads is not among this."""
+
+    for_head: float = 0.0
+    reads: list[Read] = field(default_factory=list)
+    read_timeout: float | None = None
+
+
+class Received(NamedTuple):
+    """A response as the server sent it."""
+
     head: Head
-    body: bytes | Iterator[bytes]
-    chunk_delay: float
-    has_next: bool  # whether a retry would get another answer
-    fail: Callable[[str], NoReturn]  # raises a miss
-    to_verify: "LiveCall | None" = None  # to be sent all the same, and read to its end
-    pace: Pace | None = None
-
-
-@dataclass(eq=False)
-class LiveCall:
-    """Send it, and record its response."""
-
-    request: Request  # filtered, but not scrubbed
-    credentials: set[str]
-    caller: object = None
-    verifies: Recording | None = None  # the recording to compare its answer with, in place of storing it
-    recording: Recording | None = None  # scrubbed, once the response has ended
-    key: Key = ()
-    stored: dict[bool, Recording] = field(default_factory=dict)  # normalized, by whether it is marked unfinished
-    received: tuple[Head, bytes, Break | None] | None = None
-    on_end: Callable[[], None] | None = None
+    content: bytes
+    error: Break | None = None
     waits: Waits | None = None
-    sent: Sent | None = None  # without its body, for vcrpy's filters
+
+    @classmethod
+    def nothing(cls, error: Break) -> Received:
+        """For a call that the network has ended before any response."""
+        return cls(Head(NO_REPLY, None, []), b"", error)
+
+    def decompressed(self) -> tuple[Headers, bytes]:
+        """The headers and the body. A body that we cannot decompress keeps its `content-encoding`."""
+        headers = capture.grouped(self.head.headers)
+        with suppress(CassetteError):
+            return capture.plain_body(headers, self.content, partial=self.error is not None)
+        return headers, self.content
+
+    def parsed(self, request: Request) -> Response:
+        return capture.capture_response(request, self.head.status, self.head.reason, *self.decompressed(), self.error)
+
+
+class Turn(NamedTuple):
+    """What a recorded server says before it is the client's turn again."""
+
+    frames: tuple[Payload, ...]
+    delays: tuple[float, ...]  # the recorded seconds before each frame
+    pause: float  # for how long the recorded client then kept silent
+    breaks: bool  # the recorded connection broke after these frames
+
+
+class Conversation(Protocol):
+    """A replay in which the client goes on speaking after its request."""
 
     @property
-    def is_hidden(self) -> bool:
-        """Whether its response is for the session alone, while the client gets a `Replay`."""
-        return bool(self.verifies or self.on_end)
+    def response(self) -> Response:
+        """With the frames of both sides so far."""
+
+    def hear(self, frame: Payload | None) -> Turn | None:
+        """Takes the client's next frame, or None if it has waited in vain. Gives None to go on with the server."""
+
+    def end(self) -> None: ...
 
 
-class Unrecorded(NamedTuple):
-    """Send it, and store nothing."""
-
-    is_vetted: bool = False  # so that the guard lets its connection through
+# The three answers are plain data, so that they can be sent to another process.
 
 
-Answer = Replay | LiveCall | Unrecorded
+@dataclass(slots=True)
+class Replay:
+    """Give the client this response, and send nothing."""
+
+    number: int  # of the exchange
+    response: Response
+    has_next: bool = False  # whether a retry would get another answer
+    positions: tuple[int, ...] = ()  # of the recordings that it has used up, for `Session.put_back`
+    time_scale: float | None = None  # for the response's delays; with None, they are not waited for
+    chunk_delay: float = 0.0  # between the chunks of a response whose delays are not waited for
+    verbatim: Received | None = None  # the very headers and bytes to give, where a source has them
+    opening: Turn | None = None  # of a conversation, which goes on through `Session.converse`
+
+
+class Live(NamedTuple):
+    """Send the request, and tell `Session.finish` what comes back."""
+
+    number: int  # of the exchange
+    is_hidden: bool = False  # read it to its end unseen; the client gets what `Session.resume` then gives
+
+
+class Unwatched(NamedTuple):
+    """Send the request. The session wants to know no more of it."""
+
+    is_vetted: bool = False  # so its connection needs no further check
+    is_ignored: bool = False  # the user has told the cassette to leave it alone, so it counts for nothing
+
+
+Answer = Replay | Live | Unwatched
+
+
+@dataclass(eq=False, slots=True)
+class Exchange:
+    """What the stages of a session know of one request. Each fills in its part as the request passes."""
+
+    sent: Sent
+    number: int = field(default_factory=itertools.count(1).__next__)
+    _request: Request | None = None
+
+    # What layers ask of the source.
+    keeps_answer: bool = False  # use nothing up: the same answer is to be there for a retry
+    has_left_recording: bool = False  # a conversation that began as a replay, and is to go on live
+
+    # If it is replayed.
+    replay: Replay | None = None  # what the client was given in the end
+    conversation: Conversation | None = None
+
+    # If it goes live.
+    is_recorded: bool = False  # the cassette is to hold it
+    after_hidden_call: Callable[[], Replay] | None = None  # gives what the client gets in place of the live response
+    received: Received | None = None  # None until it has ended, and if it was given up
+    recording: Recording | None = None  # that response as a file would hold it
+    why_no_recording: str = ""
+    # An earlier recording with the same answer stays in its place, unless one of these is false of it.
+    checks_of_old: list[Callable[[Recording], bool]] = field(default_factory=list)
+
+    @property
+    def request(self) -> Request:
+        """Parsed when first needed. A layer may put another in its place, for those after it."""
+        if self._request is None:
+            self._request = self.sent.parsed()
+        return self._request
+
+    @request.setter
+    def request(self, request: Request) -> None:
+        self._request = request
+
+    def live(self) -> Live:
+        return Live(self.number, is_hidden=self.after_hidden_call is not None)

@@ -1,7 +1,6 @@
-"""Which recording answers a request, and which have been played."""
+"""Which recording is next in line for a request, and which have been played."""
 
-from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
@@ -10,33 +9,30 @@ from msgspec.structs import replace
 
 from .. import json_paths, json_text
 from ..matching.index import Index
-from ..matching.request_key import Key, Matcher, respelled_key, without_headers
-from ..messages.recording import Recording, Request, Response
-
-Predicate = Callable[[Request, Request], bool]
-Played = tuple[Recording, Sequence[int], bool]
-
-
-def index_of(recordings: Sequence[Recording], matcher: Matcher) -> Index:
-    return Index(recordings, matcher)
-
-
-def positions_of(
-    key: Key, request: Request, index: Mapping[Key, list[int]], recordings: Sequence[Recording], matcher: Matcher
-) -> list[int]:
-    """Of the recordings that may answer a request. One of format 1 may have been sent with any headers."""
-    positions = index.get(key, [])
-    if key[3] and (older := [at for at in index.get(without_headers(key), ()) if recordings[at].format == 1]):
-        positions = sorted({*positions, *older})
-    return [at for at in positions if not matcher.is_of_another_service(recordings[at], request)]
-
+from ..matching.request_key import Key, Matcher, respelled_key
+from ..messages.recording import Recording, Request
 
 # Marks a recording in a file that holds another test's answer to the same request. Each test then gets its own.
 FOR_ITS_TEST = "for_its_test"
 
 
+@dataclass(frozen=True)
+class PlayRules:
+    matcher: Matcher
+    repeats: bool = False  # whether a request's last answer is given again once its recordings are used up
+    is_folder: bool = False
+    test_id: str | None = None
+    accepts: Callable[[Request, Request], bool] | None = None  # the user's own test of a live and a recorded request
+
+
+class Choice(NamedTuple):
+    recording: Recording
+    positions: tuple[int, ...]  # one, unless it is made of several recordings
+    is_repeat: bool = False  # so it may be given although it has been played
+
+
 class _Rank(NamedTuple):
-    """In what a recording is second best. The lowest plays first."""
+    """In what a recording of an equal request is second best. The lowest plays first."""
 
     last_resort: bool
     other_test: int
@@ -47,175 +43,145 @@ class _Rank(NamedTuple):
     other_port: bool
     other_unlisted_headers: bool
 
+    def is_no_substitute_for(self, best: "_Rank") -> bool:
+        """Once the answers to `Accept: text/csv` are used up, those to `Accept: text/html` do not follow them."""
+        is_as_near = (self.last_resort, self.other_test, self.other_site) == (
+            best.last_resort,
+            best.other_test,
+            best.other_site,
+        )
+        return is_as_near and (self.other_scheme, self.other_headers) != (best.other_scheme, best.other_headers)
 
-_Tier = tuple[deque[int], list[int]]  # of recordings of one rank: those not known to be played, and all
+
+@dataclass
+class _Tier:
+    """The recordings of one request that have one rank, in the order of the file."""
+
+    positions: list[int]
+    _start: int = 0  # those before it are known to be played
+
+    def unplayed(self, played: set[int]) -> Iterator[int]:
+        start = self._start
+        while start < len(self.positions) and self.positions[start] in played:
+            start += 1
+        self._start = start
+        return (self.positions[at] for at in range(start, len(self.positions)) if self.positions[at] not in played)
 
 
 @dataclass
 class Playlist:
-    """Not thread-safe."""
+    """Any thread may ask for choices, so another may be quicker to one. `take` and `put_back` need a lock."""
 
     recordings: Sequence[Recording]
-    matcher: Matcher
-    index: Index
-    _repeats: bool
-    _is_folder: bool
-    _test_id: str | None
-    _accepts: Predicate | None
-    played: set[int] = field(default_factory=set)
+    rules: PlayRules
+    played: set[int] = field(default_factory=set)  # positions among the recordings
     last_resort: set[int] = field(default_factory=set)  # played only where no other recording answers
-    _tiers: dict[object, list[_Tier]] = field(default_factory=dict)
-    conflict: Callable[[Request, Request], str | None] | None = None  # why the values of `bind` rule a recording out
-    # The body of the next recording, for as long as all requests have come in order and as they are stored.
-    expected: bytes | None = None
-    _turn: int = 0
 
     def __post_init__(self) -> None:
-        is_ranked = self._is_folder or any(each.extra and each.extra.get(FOR_ITS_TEST) for each in self.recordings)
-        if not is_ranked and self._accepts is None:
-            self._expect(0)
+        self.matcher = self.rules.matcher
+        self.index = Index(self.recordings, self.matcher)
+        self._tiers: dict[object, list[_Tier]] = {}
 
-    def _expect(self, position: int) -> None:
-        self._turn, self.expected = position, None
-        if position < len(self.recordings) and (stored := self.recordings[position].request).encoding == "json":
-            self.expected = json_text.reformat(stored.json) if stored.json else b""
-
-    def _in_turn(self, request: Request) -> Played | None:
-        """No key is needed for a copy of the first recording that is unplayed: no other could come before it."""
-        turn = self._turn
-        stored = (recording := self.recordings[turn]).request
-        if (
-            bytes(request.json) != self.expected
-            or (request.url, request.method, request.encoding) != (stored.url, stored.method, "json")
-            or request.headers != stored.headers
-            or (request.other_headers != stored.other_headers and recording.format > 1)
-            or len(self.played) != turn
-            or (self.last_resort or self.conflict)
-            or self._may_be_retried(recording.response)
-            or not recording.replayable
-        ):
-            return None
-        self.played.add(turn)
-        self._expect(turn + 1)
-        return recording, (turn,), False
-
-    def _may_be_retried(self, response: Response) -> bool:
-        """Only then does a client need to know of a next answer. A function in `match_on` takes long to find one."""
-        return response.status != 200 or bool(response.error or (response.delays and self._accepts is None))
-
-    def play(self, request: Request, only_format: int | None = None) -> Played | None:
-        """The answer, the positions it came from, and whether a retry would get another answer.
+    def choices(self, request: Request) -> Iterator[Choice]:
+        """What may answer, the best first.
 
         Equal requests play in the order in which they were recorded, and then those that are only spelled otherwise.
         """
-        if self.expected is not None:
-            if not only_format and (in_turn := self._in_turn(request)):
-                return in_turn
-            self.expected = None
         key = self.matcher.key(request)
-        positions = self.index.get(key, ())
-        if len(positions) == 1 and not (key[3] or only_format or self._accepts or positions[0] in self.played):
-            recording = self.recordings[positions[0]]
-            if not self.conflict and not self.matcher.is_of_another_service(recording, request):
-                self.played.add(positions[0])
-                return recording, (positions[0],), False
-        exact = self._next(request, self._ranked(key, request, only_format, respell=False))
-        return exact or self._next(request, self._ranked(key, request, only_format, respell=True))
+        for is_respelled in (False, True):
+            for tier in self._ranked(key, request, is_respelled=is_respelled):
+                if listing := self._joined_listing(request, tier):
+                    yield listing
+                    return
+                for position in self._accepted(request, tier.unplayed(self.played)):
+                    yield Choice(self.recordings[position], (position,))
+                if not (self.rules.repeats or self.rules.is_folder):
+                    continue
+                # Here a request that has recordings of this rank gets none of a worse one.
+                has_any = False
+                for position in self._accepted(request, reversed(tier.positions)):
+                    has_any = True
+                    if not self.rules.repeats:
+                        break
+                    yield Choice(self.recordings[position], (position,), is_repeat=True)
+                if has_any:
+                    break
+
+    def take(self, choice: Choice) -> bool:
+        """False if it has been played meanwhile."""
+        is_free = choice.is_repeat or self.played.isdisjoint(choice.positions)
+        self.played.update(choice.positions)
+        return is_free
 
     def put_back(self, positions: Sequence[int]) -> None:
         self.played.difference_update(positions)
-        self._tiers.clear()
-        self.expected = None
+        self._tiers = {}
 
-    def candidates(self, request: Request, key: Key) -> list[int]:
-        """The recordings of a request with this key, played or not, or else those of another spelling of it."""
-        tiers = self._ranked(key, request, None, respell=False) or self._ranked(key, request, None, respell=True)
-        return [position for _, tier in tiers for position in tier]
+    def candidates(self, request: Request) -> list[int]:
+        """The positions of this request's recordings, played or not, or else of another spelling's."""
+        key = self.matcher.key(request)
+        tiers = self._ranked(key, request, is_respelled=False) or self._ranked(key, request, is_respelled=True)
+        return [position for tier in tiers for position in tier.positions]
 
-    def _next(self, request: Request, tiers: list[_Tier]) -> Played | None:
-        def fits(position: int) -> bool:
-            if self.conflict and self.conflict(request, self.recordings[position].request):
-                return False
-            return self._accepts is None or self._accepts(request, self.recordings[position].request)
+    def accepts(self, request: Request, position: int) -> bool:
+        return self.rules.accepts is None or self.rules.accepts(request, self.recordings[position].request)
 
-        def unplayed(queue: deque[int]) -> int | None:
-            while queue and queue[0] in self.played:
-                queue.popleft()
-            return next((at for at in queue if at not in self.played and fits(at)), None)
+    def _accepted(self, request: Request, positions: Iterator[int]) -> Iterator[int]:
+        return (position for position in positions if self.accepts(request, position))
 
-        only_the_best = self._repeats or self._is_folder
-        for queue, tier in tiers:
-            position = found = unplayed(queue)
-            if position is None and only_the_best:
-                position = next(filter(fits, reversed(tier)), None)
-            if position is None:
-                continue
-            recording = self.recordings[position]
-            if self._is_folder and recording.response.is_listing and len(listings := [*filter(fits, tier)]) > 1:
-                self.played.update(listings)
-                return _union([self.recordings[at] for at in listings]), listings, False
-            if found is None:
-                return (recording, (position,), False) if self._repeats else None
-            self.played.add(position)
-            queue.remove(position)
-            rest = [queue] if only_the_best else [each for each, _ in tiers]
-            has_next = self._may_be_retried(recording.response) and any(unplayed(each) is not None for each in rest)
-            return recording, (position,), has_next
-        return None
+    def _joined_listing(self, request: Request, tier: _Tier) -> Choice | None:
+        """A folder may hold a listing, such as that of models, for each server that its tests were run against."""
+        if not (self.rules.is_folder and self.recordings[tier.positions[0]].response.is_listing):
+            return None
+        positions = tuple(self._accepted(request, iter(tier.positions)))
+        if len(positions) < 2:
+            return None
+        listings = [self.recordings[position] for position in positions]
+        items = {}
+        for item in (item for each in listings if each.response.is_listing for item in each.response.payloads):
+            data = item.data if item.json else None
+            items[json_text.canonical(json_paths.first(data, "id") or data)] = item
+        response = replace(listings[0].response, payloads=tuple(items.values()))
+        return Choice(replace(listings[0], response=response), positions, is_repeat=True)
 
-    def _ranked(self, key: Key, request: Request, only_format: int | None, *, respell: bool) -> list[_Tier]:
-        asked = key, self.matcher.ties(request), only_format, respell
-        if (tiers := self._tiers.get(asked)) is None:
-            positions = self._respelled(key, request) if respell else self._exact(key, request)
-            ranks = {
-                at: self._rank(at, request) for at in positions if only_format in (None, self.recordings[at].format)
-            }
-            if self._accepts is None and ranks:
-                # Once the answers to `Accept: text/csv` are used up, those to `Accept: text/html` are no substitute.
+    def _ranked(self, key: Key, request: Request, *, is_respelled: bool) -> list[_Tier]:
+        known, asked = self._tiers, (key, self.matcher.ties(request), is_respelled)
+        if asked not in known:
+            positions = self._respelled(key, request) if is_respelled else self.index.positions_of(key, request)
+            ranks = {position: self._rank(position, request) for position in positions}
+            if ranks and self.rules.accepts is None:
                 best = min(ranks.values())
-                ranks = {at: rank for at, rank in ranks.items() if rank[:3] != best[:3] or rank[:5] == best[:5]}
-            groups = ([*group] for _, group in groupby(sorted(ranks, key=ranks.__getitem__), ranks.__getitem__))
-            tiers = self._tiers[asked] = [(deque(group), group) for group in groups]
-        return tiers
-
-    def _exact(self, key: Key, request: Request) -> list[int]:
-        return positions_of(key, request, self.index, self.recordings, self.matcher)
+                ranks = {position: rank for position, rank in ranks.items() if not rank.is_no_substitute_for(best)}
+            ordered = sorted(ranks, key=ranks.__getitem__)
+            known[asked] = [_Tier([*positions]) for _, positions in groupby(ordered, ranks.__getitem__)]
+        return known[asked]
 
     def _respelled(self, key: Key, request: Request) -> list[int]:
         endpoint = request.llm_endpoint if self.index else None
         if endpoint is None or endpoint.spellings is None:
             return []
-        found = positions_of(
-            respelled_key(key, request), request, self.index.respelled(), self.recordings, self.matcher
-        )
-        return sorted({*found} - {*self._exact(key, request)})
-
-    def _other_test(self, recording: Recording) -> int:
-        is_others = recording.test_id != self._test_id
-        if self._is_folder:
-            return is_others and not recording.response.is_listing
-        return (1 if is_others else -1) if recording.extra and recording.extra.get(FOR_ITS_TEST) else 0
+        alike = self.index.respelled.positions_of(respelled_key(key, request), request)
+        return sorted({*alike} - {*self.index.positions_of(key, request)})
 
     def _rank(self, position: int, request: Request) -> _Rank:
         recording = self.recordings[position]
         recorded, wanted = self.matcher.ties(recording.request), self.matcher.ties(request)
+        knows_headers = recording.facts.knows_headers
         return _Rank(
-            position in self.last_resort,
-            self._other_test(recording),
-            recorded.site != wanted.site,
-            recorded.scheme != wanted.scheme,
-            recorded.headers != wanted.headers and (recording.format > 1 or bool(recording.request.headers)),
-            recorded.form != wanted.form,
-            recorded.port != wanted.port,
-            recorded.other_headers != wanted.other_headers and recording.format > 1,
+            last_resort=position in self.last_resort,
+            other_test=self._other_test(recording),
+            other_site=recorded.site != wanted.site,
+            other_scheme=recorded.scheme != wanted.scheme,
+            other_headers=recorded.headers != wanted.headers and (knows_headers or bool(recording.request.headers)),
+            other_form=recorded.form != wanted.form,
+            other_port=recorded.port != wanted.port,
+            other_unlisted_headers=recorded.other_headers != wanted.other_headers and knows_headers,
         )
 
-
-def _union(listings: list[Recording]) -> Recording:
-    items = {}
-    for listing in listings:
-        for payload in listing.response.payloads if listing.response.is_listing else ():
-            data = payload.data if payload.json else None
-            items[json_text.canonical(json_paths.first(data, "id") or data)] = payload
-    response: Response = replace(listings[0].response, payloads=tuple(items.values()))
-    return replace(listings[0], response=response)
+    def _other_test(self, recording: Recording) -> int:
+        is_others = recording.test_id != self.rules.test_id
+        if self.rules.is_folder:
+            return is_others and not recording.response.is_listing
+        if recording.extra and recording.extra.get(FOR_ITS_TEST):
+            return 1 if is_others else -1
+        return 0

@@ -1,49 +1,35 @@
-"""How an open cassette tells of what went wrong, even where a client swallows exceptions."""
+"""How a session tells of what went wrong, even where a client swallows exceptions."""
 
 import warnings
+from collections.abc import Callable
 from typing import NoReturn
 
 from ..errors import CassetteError, CassetteMiss
-from ..options import Options
-from ..storage.location import Location
-from .modes import VARIABLE, Mode
-from .saver import Recorder
-from .test_context import TestContext
-
-_OURS = (CassetteMiss, CassetteError)
 
 
-class Reporter:
-    """The part of `Session` that fails and warns."""
-
-    location: Location
-    options: Options
-    mode: Mode
-    test: TestContext
-    recorder: Recorder
-    failures: list[BaseException]  # raised on exit, in case they were swallowed
-    advice: str  # in place of the usual remedy
+class Problems:
+    def __init__(self, path: str, without_secrets: Callable[[str], str]) -> None:
+        self.path, self.without_secrets = path, without_secrets
+        self.failures: list[BaseException] = []  # each fails the block when it ends, in case it was swallowed
 
     def miss(self, message: str) -> CassetteMiss:
-        return CassetteMiss(f"{self.recorder.secrets.message(message)}\n  cassette: {self.location.path}")
+        return CassetteMiss(f"{self.without_secrets(message)}\n  cassette: {self.path}")
 
     def fail(self, message: str) -> NoReturn:
-        self._raise(self.miss(message))
+        __tracebackhide__ = True
+        self.fail_with(self.miss(message))
 
-    def _raise(self, error: BaseException) -> NoReturn:
+    def fail_with(self, error: BaseException) -> NoReturn:
+        __tracebackhide__ = True
         self.failures.append(error)
         raise error
 
-    def remedy(self) -> str:
-        how = "run pytest --llm-record=" if self.test.place else f"set {VARIABLE}="
-        how = "pass record_mode=" if self.options.record_mode else how
-        how = "pass --record-mode " if self.test.run.is_command else how
-        advice = f"To record what has changed, {how}changed; or all, to record everything again."
-        return self.advice or f"The record mode is {self.mode!r}. {advice}"
+    def fail_at_end(self, message: str) -> None:
+        self.failures.append(CassetteError(f"{self.path}: {message}"))
 
     def warn(self, message: str) -> None:
         try:
-            warnings.warn(f"llmcassette: {self.location.path}: {self.recorder.secrets.message(message)}", stacklevel=2)
+            warnings.warn(f"llmcassette: {self.path}: {self.without_secrets(message)}", stacklevel=2)
         except Warning as error:  # under -W error
             self.failures.append(error)
 
@@ -52,8 +38,11 @@ class Reporter:
         __tracebackhide__ = True
         if not self.failures or isinstance(raised, KeyboardInterrupt):
             return
-        messages = {*map(str, self.failures)}  # a worker's miss arrives as a copy
-        group = raised if isinstance(raised, BaseExceptionGroup) else BaseExceptionGroup("", [raised or Exception()])
-        if group.subgroup(lambda each: each in self.failures or (isinstance(each, _OURS) and str(each) in messages)):
-            return
-        raise self.failures[0]
+        messages = {*map(str, self.failures)}
+
+        def is_failure(error: BaseException) -> bool:
+            is_copy = isinstance(error, CassetteMiss | CassetteError) and str(error) in messages  # from a worker
+            return is_copy or error in self.failures
+
+        if raised is None or not BaseExceptionGroup("", [raised]).subgroup(is_failure):
+            raise self.failures[0]

@@ -1,17 +1,17 @@
 """Fits a run's calls into the recordings that they replace, so that the file changes as little as it can."""
 
 import re
-from collections.abc import Callable, Collection, Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from functools import cache, cached_property
 from itertools import chain, tee
 from typing import NamedTuple
 
+from ..matching.index import Index
 from ..matching.renames import Renames
-from ..matching.request_key import Key, Matcher, Ties, without_headers
+from ..matching.request_key import Key, Matcher, Ties
 from ..matching.volatile_fields import fingerprint
 from ..messages import render
 from ..messages.recording import Recording, changed
-from .playlist import index_of, positions_of
 
 _STAND_IN = re.compile(r"((?:[a-z]+[_-])*)[0-9a-f]{9,24}")
 
@@ -19,9 +19,9 @@ _STAND_IN = re.compile(r"((?:[a-z]+[_-])*)[0-9a-f]{9,24}")
 class NewRecording(NamedTuple):
     recording: Recording
     rank: int  # its place among the run's calls in the file
-    concurrent: bool  # whether an equal request ran beside it
+    is_concurrent: bool  # whether an equal request ran beside it
     stand_ins: Container[str] = ()  # the ids that we made up, and so are free to change
-    may_stay: Callable[[Recording], bool] = lambda _: True  # false for an old one that holds what a filter removes
+    checks_of_old: Sequence[Callable[[Recording], bool]] = ()  # as in `Exchange`
 
 
 def rerecorded(
@@ -30,27 +30,26 @@ def rerecorded(
     matcher: Matcher,
     *,
     replaces: Callable[[Recording], bool],
-    failed: Collection[Key],
     normalize: bool,
 ) -> list[Recording]:
     """What the cassette is to hold. `calls` are in the order in which they were made.
 
     If the request of an old recording was made again, the new recording takes its place in the file, unless the answer
     is the same: then the old one stays as it is, ids included. If it was not made again, the old recording is dropped
-    only if `replaces` is true of it, and its request is not among those that `failed` to get an answer in this run.
+    only if `replaces` is true of it.
     A new request that got the answer of such a dropped recording takes over its place and its stand-in ids.
     """
-    earlier = _Earlier(old, matcher, replaces, failed, normalize)
+    earlier = _OldRecordings(old, matcher, replaces, normalize)
     real: set[str] = set()
     while True:
-        fit = _Fit(earlier, calls, real)
-        slots = [fit.place(call) for call in calls]
-        if fit.left <= real:
+        placement = _Placement(earlier, calls, real)
+        slots = [placement.place(call) for call in calls]
+        if placement.left <= real:
             break
-        real |= fit.left
+        real |= placement.left
 
     taken = {slot: recording for slot, recording in slots if slot is not None}
-    dropped = fit.dropped()
+    dropped = placement.dropped()
     order = [((at, -1), taken.get(at, old[at])) for at in range(len(old)) if at in taken or at not in dropped]
     latest = -1
     for call, (slot, recording) in sorted(zip(calls, slots, strict=True), key=lambda entry: entry[0].rank):
@@ -61,7 +60,7 @@ def rerecorded(
     return [recording for _, recording in sorted(order, key=lambda entry: entry[0])]
 
 
-class _Earlier:
+class _OldRecordings:
     """The old recordings, and what is worked out from them once."""
 
     def __init__(
@@ -69,25 +68,22 @@ class _Earlier:
         old: Sequence[Recording],
         matcher: Matcher,
         replaces: Callable[[Recording], bool],
-        failed: Collection[Key],
         normalize: bool,
     ) -> None:
         self.recordings, self.matcher, self._normalize = old, matcher, normalize
-        self._index = index_of(old, matcher)
+        self._index = Index(old, matcher)
         self.own = {at for at, each in enumerate(old) if each.replayable and replaces(each)}
-        older = (at for key in failed for at in self._index.get(without_headers(key), ()) if old[at].format == 1)
-        self.droppable = self.own - {*older, *(at for key in failed for at in self._index.get(key, ()))}
         self.answer_at = cache(lambda position: self.answer(old[position]))
 
     def answer(self, recording: Recording) -> tuple[bytes, list[str]]:
         answer, ids = fingerprint(recording)
         if not self._normalize:
             answer += render.render_whole(recording.response)[1]
-        return f"{recording.format} {recording.request.address.site}".encode("utf-8", "replace") + answer, ids
+        return f"{recording.facts} {recording.request.address.site}".encode("utf-8", "replace") + answer, ids
 
     def of(self, key: Key, new: Recording) -> list[int]:
         """Those of the same request, the block's own first. Another test's may have been sent with other headers."""
-        positions = positions_of(key, new.request, self._index, self.recordings, self.matcher)
+        positions = self._index.positions_of(key, new.request)
         exact = self._index.get(key, ())
         mine = (at for at in positions if at in self.own or self.recordings[at].test_id in (None, new.test_id))
         return sorted({*mine, *{*positions}.intersection(exact)}, key=self._own_first)
@@ -96,13 +92,13 @@ class _Earlier:
         return position not in self.own, position
 
 
-class _Fit:
+class _Placement:
     """One try at giving each new call the place and the ids of an old recording.
 
     An id that it could not rename everywhere ends up in `left`. Then the caller tries again, with that id in `real`.
     """
 
-    def __init__(self, earlier: _Earlier, calls: Sequence[NewRecording], real: set[str]) -> None:
+    def __init__(self, earlier: _OldRecordings, calls: Sequence[NewRecording], real: set[str]) -> None:
         self._earlier, self._old, self._matcher = earlier, earlier.recordings, earlier.matcher
         self._settled = set(real)  # ids that keep their name, as an earlier recording has it
         self._renames = Renames()
@@ -125,8 +121,8 @@ class _Fit:
         answer, ids = self._earlier.answer(new)
         self._given.setdefault(key, (new, set()))[1].add(answer)
         queue = key, self._matcher.ties(new.request)
-        after = -1 if call.concurrent else self._last.get(queue, -1)
-        slot = self._slot(key, new, after, answer if call.concurrent else None)
+        after = -1 if call.is_concurrent else self._last.get(queue, -1)
+        slot = self._slot(key, new, after, answer if call.is_concurrent else None)
         is_same_request = slot is not None and self._has_its_ties(slot, key, new)
         if slot is None and (orphans := self._orphans.get(_gist(new) if self._orphans else None)):
             slot = next((at for at in orphans if at > after and at not in self._taken), None)
@@ -157,7 +153,7 @@ class _Fit:
         """The recordings that are to be dropped, by what they say."""
         wanted = {at for key, (recording, _) in self._asked.items() for at in self._earlier.of(key, recording)}
         orphans: dict[object, list[int]] = {}
-        for position in sorted(self._earlier.droppable - wanted):
+        for position in sorted(self._earlier.own - wanted):
             orphans.setdefault(_gist(self._old[position]), []).append(position)
         return orphans
 
@@ -171,7 +167,8 @@ class _Fit:
             and self._sent_headers.isdisjoint(_newer_date(old, new))
             # A server's own ids stand for the old prompt.
             and (is_same or (all(id_ in call.stand_ins for id_ in names) and old.usage == new.usage))
-            and call.may_stay(old)
+            and bool(old.response.delays) == bool(new.response.delays)
+            and all(check(old) for check in call.checks_of_old)
         ):
             for id_, old_id in names.items():
                 self._renames.add(id_, old_id)
@@ -195,7 +192,7 @@ class _Fit:
             for at in self._earlier.of(key, recording)
         )
         outdated = {at for at, answers in again if at in own or self._earlier.answer_at(at)[0] not in answers}
-        return self._earlier.droppable | outdated
+        return self._earlier.own | outdated
 
 
 def _gist(recording: Recording) -> object:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from .modes import Mode
 
 
-class Place(NamedTuple):
+class TestName(NamedTuple):
     source: str  # a test's file
     names: list[str]  # of its classes and function
     parameters: str = ""  # with their brackets
@@ -27,7 +27,7 @@ class Run:
     other_mode: Mode | None = None  # its --record-mode=none, which counts if no mode of ours is given
     has_summary: bool = False
     is_command: bool = False  # so that advice names its flags
-    spend: Callable[[], str | None] = lambda: None  # takes a live call from the run's budget, or says why not
+    spend: Callable[[], str | None] | None = None  # takes a live call from the run's budget, or says why not
     started: float = field(default_factory=time.time)
     known: set[str] = field(default_factory=set)  # the ids of tests that exist
     selected: set[str] = field(default_factory=set)  # and of those that this run runs
@@ -38,11 +38,11 @@ class TestContext(NamedTuple):
     test_id: str | None = None
     options: Mapping[str, Any] = MappingProxyType({})  # the suite's
     has_failed: Callable[[], bool] = lambda: False  # without an exception, as when a subtest fails
-    on_close: Callable[[Any], None] = lambda _: None  # gets the session
+    on_close: Callable[[Any], None] = lambda _: None  # gets the `Assembly`
 
     # Only while our plugin runs a test.
-    function: Any = None
-    place: Place | None = None
+    function: Callable[..., object] | None = None
+    name: TestName | None = None
     is_covered: bool = False  # the marker or the fixture has opened its cassette
 
 

@@ -10,8 +10,8 @@ from ..matching.renames import Renames
 from ..matching.sent_frames import FrameMatcher
 from ..matching.volatile_fields import fingerprint, renamed
 from ..messages.recording import Recording
-from ..transports.websocket.miss_message import shown
 from . import transcript
+from .frames import shown
 from .json_diff import Edit, differences, edits
 from .verdict import Verdict, verdict
 from .word_diff import one_line

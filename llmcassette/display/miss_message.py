@@ -3,7 +3,7 @@
 import hashlib
 import heapq
 import os.path
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from msgspec import structs
 
 from .. import json_text
-from ..core.playlist import Playlist, index_of
+from ..core.playlist import Playlist
 from ..matching.request_key import Key, Matcher
 from ..messages.recording import Request
 from . import word_diff
@@ -32,19 +32,26 @@ class Explanation(str):
 
 
 def explanation(
-    cassette: str, request: Request, playlist: Playlist, remedy: str, shown: Callable[[Request], Request]
+    forms: Sequence[Request],
+    playlist: Playlist,
+    objection: Callable[[Request, Request], str | None],
+    *,
+    cassette: str,
+    remedy: str,
+    shown: Callable[[Request], Request],
 ) -> Explanation:
-    """`request` is as it would be stored. `shown` takes out of a request what a message may not hold."""
-    key, request = playlist.matcher.key(request), shown(request)
+    """`forms` and `objection` are those of `Transform`. `shown` takes out of a request what a message may not hold."""
+    form = _likeliest(forms, playlist)
+    key, request = playlist.matcher.key(form), shown(form)
     lines = [f"no recording for {_title(request)}", f"  cassette: {word_diff.printable(cassette)}"]
     hint = None
-    if positions := playlist.candidates(request, key):
+    if positions := playlist.candidates(form):
         if all(position in playlist.played for position in positions):
             times = "once" if len(positions) == 1 else f"{len(positions)} times"
             lines.append(f"  The recording is used up: this request was recorded {times}, and played as often.")
             hint = "To replay the last answer again, pass allow_playback_repeats=True."
             cause = Cause("used up", ["A request is made more often than it was recorded.", hint])
-        elif conflict := _bind_conflict(request, positions, playlist, shown):
+        elif conflict := objection(request, shown(_first_unplayed(positions, playlist))):
             cause = Cause("bind", ["Under bind, equal values must stay equal, and distinct ones distinct."])
             lines += [f"  {cause.lines[0]}", f"  Here {word_diff.one_line(conflict, 400)}."]
         else:
@@ -64,11 +71,21 @@ def explanation(
     return text
 
 
-def _bind_conflict(
-    request: Request, positions: list[int], playlist: Playlist, shown: Callable[[Request], Request]
-) -> str | None:
-    stored = playlist.recordings[next(at for at in positions if at not in playlist.played)].request
-    return playlist.conflict(request, shown(stored)) if playlist.conflict else None
+def _likeliest(forms: Sequence[Request], playlist: Playlist) -> Request:
+    """The form that is recorded, or else the one that is most like a recording."""
+    by_key = {playlist.matcher.key(form): form for form in reversed(forms)}
+    if len(by_key) == 1 or not playlist.index:
+        return forms[0]
+
+    def likeness(form: Request) -> tuple[bool, float]:
+        key = playlist.matcher.key(form)
+        return bool(playlist.candidates(form)), max(_likeness(key, other) for other in playlist.index)
+
+    return max(reversed(by_key.values()), key=likeness)
+
+
+def _first_unplayed(positions: list[int], playlist: Playlist) -> Request:
+    return playlist.recordings[next(at for at in positions if at not in playlist.played)].request
 
 
 def _against_nearest(
@@ -79,7 +96,7 @@ def _against_nearest(
     forms = (recording.request, *recording.aliases)
     stored = shown(max(forms, key=lambda other: _likeness(key, playlist.matcher.key(other))))
     played = ", already played" if position in playlist.played else ""
-    if recording.format == 1 and "headers" not in playlist.matcher.aspects:  # then they are not the cause
+    if not recording.facts.knows_headers and "headers" not in playlist.matcher.aspects:  # then they are not the cause
         stored, request = (structs.replace(each, headers={}) for each in (stored, request))
     found = list(islice(differences(_view(playlist, stored), _view(playlist, request)), 200))
     changes = list(islice((edit for difference in found for edit in edits(difference)), _MOST_LINES + 1))
@@ -100,9 +117,8 @@ def _against_nearest(
 
 
 def _would_play(playlist: Playlist, matcher: Matcher, request: Request) -> bool:
-    index = index_of(playlist.recordings, matcher)
-    trial = replace(playlist, matcher=matcher, index=index, played=set(playlist.played), _tiers={})
-    return trial.play(request) is not None
+    trial = replace(playlist, rules=replace(playlist.rules, matcher=matcher))
+    return next(trial.choices(request), None) is not None
 
 
 def _digest(value: Any) -> str:
@@ -141,7 +157,9 @@ def _shared(a: bytes, b: bytes) -> float:
 
 
 def _likeness(a: Key, b: Key) -> float:
-    return (1.5 if a[0] == b[0] else word_diff.common_prefix(a[0], b[0]) / len(a[0])) + _shared(a[2], b[2])
+    return (1.5 if a.head == b.head else word_diff.common_prefix(a.head, b.head) / len(a.head)) + _shared(
+        a.body, b.body
+    )
 
 
 def _words(body: bytes) -> set[bytes]:
@@ -151,14 +169,14 @@ def _words(body: bytes) -> set[bytes]:
 def _nearest(key: Key, playlist: Playlist) -> int:
     """A shortlist by common start and end, then the best of it by common words."""
     likeness = {other: _likeness(key, other) for other in playlist.index}
-    words = _words(key[2])
+    words = _words(key.body)
     scores, spent = {}, 0
     for other in heapq.nlargest(3000, likeness, key=likeness.__getitem__):
-        other_words = _words(other[2])
+        other_words = _words(other.body)
         unplayed = playlist.index[other][-1] not in playlist.played
         overlap = len(words & other_words) / (len(words | other_words) or 1)
-        scores[other] = 2 * (key[0] == other[0]) + overlap + likeness[other] / 4 + 0.02 * unplayed
-        spent += len(other[2])
+        scores[other] = 2 * (key.head == other.head) + overlap + likeness[other] / 4 + 0.02 * unplayed
+        spent += len(other.body)
         if spent > _WORD_BUDGET:
             break
     positions = playlist.index[max(scores, key=scores.__getitem__)]

@@ -15,7 +15,7 @@ from ..messages.recording import Recording
 from ..messages.render import reason_of
 from ..providers import DISPLAY
 from ..providers.base import Endpoint
-from ..transports.websocket.miss_message import shown
+from .frames import shown
 from .word_diff import one_line, printable
 
 _LONGEST_DATA = 2000

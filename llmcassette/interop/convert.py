@@ -236,7 +236,7 @@ class Conversion:
             data = dump_yaml(vcrpy_format.document_of(recordings))
             data = gzip.compress(data, mtime=0) if destination.lower().endswith(".gz") else data
         else:
-            recordings = [*map(writer.sealed, recordings)]
+            recordings = [*map(writer.with_text, recordings)]
             data = writer.file_of([*map(writer.text_of, recordings)])
         if self.dry_run:
             return

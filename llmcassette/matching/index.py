@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
 
 from ..messages.groups import positions_by
-from ..messages.recording import Recording
-from .request_key import Key, Matcher, respelled_key, without_headers
+from ..messages.recording import Recording, Request
+from .request_key import Key, Matcher, respelled_key
 
 
 @dataclass(frozen=True)
@@ -14,40 +14,43 @@ class _Keys:
     """Gives the keys under which a recording is found. A value, so that equal matchers share their groups."""
 
     matcher: Matcher
-    respells: bool = False
+    respells: bool
 
     def __call__(self, recording: Recording) -> list[Key]:
         if not recording.replayable:
             return []
-        keys = [self.matcher.key(recording.request)]
-        if recording.aliases:
-            keys += map(self.matcher.key, recording.aliases)
-        if recording.format == 1:  # it may have been sent with any headers
-            keys = [*map(without_headers, keys)]
+        keys = [self.matcher.key(request) for request in (recording.request, *recording.aliases)]
+        if not recording.facts.knows_headers:
+            keys = [key.without_headers() for key in keys]
         return [respelled_key(key, recording.request) for key in keys] if self.respells else keys
 
 
 class Index(Mapping[Key, list[int]]):
-    def __init__(self, recordings: Sequence[Recording], matcher: Matcher) -> None:
-        self._recordings, self._matcher = recordings, matcher
-        self._keyed: Mapping[Key, list[int]] | None = None
+    def __init__(self, recordings: Sequence[Recording], matcher: Matcher, *, respells: bool = False) -> None:
+        self._recordings, self._matcher, self._respells = recordings, matcher, respells
 
+    @cached_property
     def _by_key(self) -> Mapping[Key, list[int]]:
-        if self._keyed is None:
-            self._keyed = positions_by(_Keys(self._matcher), self._recordings)
-        return self._keyed
-
-    def get(self, key: Key, default: Any = None) -> Any:
-        return (self._keyed or self._by_key()).get(key, default)
+        return positions_by(_Keys(self._matcher, self._respells), self._recordings)
 
     def __getitem__(self, key: Key) -> list[int]:
-        return self._by_key()[key]
+        return self._by_key[key]
 
     def __iter__(self) -> Iterator[Key]:
-        return iter(self._by_key())
+        return iter(self._by_key)
 
     def __len__(self) -> int:
-        return len(self._by_key())
+        return len(self._by_key)
 
-    def respelled(self) -> Mapping[Key, list[int]]:
-        return positions_by(_Keys(self._matcher, respells=True), self._recordings)
+    @cached_property
+    def respelled(self) -> "Index":
+        """By the keys of `respelled_key`."""
+        return Index(self._recordings, self._matcher, respells=True)
+
+    def positions_of(self, key: Key, request: Request) -> list[int]:
+        """Of the recordings that may answer a request. One that does not know its headers may have had any."""
+        recordings, positions = self._recordings, self._by_key.get(key, [])
+        if key.arguments:
+            any_headers = self._by_key.get(key.without_headers(), ())
+            positions = sorted({*positions, *(at for at in any_headers if not recordings[at].facts.knows_headers)})
+        return [at for at in positions if not self._matcher.is_of_another_service(recordings[at], request)]

@@ -17,8 +17,6 @@ from ..providers.base import ToolIds
 from ..scrub.secret_patterns import is_masked_secret
 from .spellings import respelled
 
-Key = tuple[bytes, ...]  # method and URL, kind of body, body, argument headers, and whatever else is compared
-
 # "site" is the host and port of traffic that is not to an LLM API. Most of the others are vcrpy's matchers.
 DEFAULT_ASPECTS = ("method", "site", "path", "query", "body", "argument_headers")
 ASPECTS = {
@@ -27,10 +25,23 @@ ASPECTS = {
     **dict.fromkeys(("uri", "url"), ("scheme", "host", "port", "path", "query")),
     **{name: (name,) for name in ("method", "scheme", "host", "port", "path", "query", "headers", "body", "raw_body")},
 }
-_IGNORED = "\N{OBJECT REPLACEMENT CHARACTER}"
+MASK = "\N{OBJECT REPLACEMENT CHARACTER}"  # in place of what a pattern matches
 _DEFAULTS = {"stream": False}
 _MOST_MASKED_ITEMS, _LARGEST_MASKED_ITEM = 512, 16_384
 _RUN = 10  # items of a list that are looked up together
+
+
+class Key(NamedTuple):
+    """All that counts of a request, each part as canonical JSON."""
+
+    head: bytes  # the method and the URL
+    body_kind: bytes
+    body: bytes
+    arguments: bytes  # the headers that say what is asked for
+    more: bytes = b""  # whatever else `match_on` names
+
+    def without_headers(self) -> "Key":
+        return self._replace(arguments=b"")
 
 
 class Ties(NamedTuple):
@@ -72,10 +83,14 @@ class Matcher:
         kind = b"" if body is None else _kind(request).encode()
         head = self._heads.get((request.method, request.url)) or self._head_key(request)
         arguments = request.headers and self._arguments(request)
-        key = head, kind, json_text.canonical(body), json_text.canonical(arguments) if arguments else b""
-        if "headers" in self.aspects or "raw_body" in self.aspects:
-            return *key, json_text.canonical(self._vcrpy_aspects(request))
-        return key
+        more = self._vcrpy_aspects(request)
+        return Key(
+            head,
+            kind,
+            json_text.canonical(body),
+            json_text.canonical(arguments) if arguments else b"",
+            json_text.canonical(more) if more else b"",
+        )
 
     def comparable(self, request: Request) -> dict[str, Any]:
         """All that counts of a request, as JSON."""
@@ -90,7 +105,7 @@ class Matcher:
 
     def is_of_another_service(self, recording: Recording, request: Request) -> bool:
         """A key leaves the host out for any path like an LLM API's. The recording shows whether it was one."""
-        if recording.format == 1 or recording.request.url == request.url or "site" not in self.aspects:
+        if not recording.facts.knows_host or recording.request.url == request.url or "site" not in self.aspects:
             return False
         return recording.request.address.site != request.address.site and recording.llm_endpoint is None
 
@@ -188,23 +203,19 @@ class Matcher:
 
     def _masked(self, text: str) -> str:
         for pattern in self.ignored_patterns:
-            text = pattern.sub(_IGNORED, text)
+            text = pattern.sub(MASK, text)
         return text
 
 
 DEFAULT = Matcher()
 
 
-def without_headers(key: Key) -> Key:
-    return *key[:3], b"", *key[4:]
-
-
 def respelled_key(key: Key, request: Request) -> Key:
     """Equal for the keys of requests that their API defines as the same."""
     endpoint = request.address.endpoint
-    if key[1] != b"json" or endpoint is None or endpoint.spellings is None:
+    if key.body_kind != b"json" or endpoint is None or endpoint.spellings is None:
         return key
-    return *key[:2], respelled(key[2], endpoint.spellings), *key[3:]
+    return key._replace(body=respelled(key.body, endpoint.spellings))
 
 
 def _kind(request: Request) -> str:

@@ -9,13 +9,14 @@ from .. import json_paths, json_text
 from ..messages.codecs.payload import encode_text
 from ..messages.recording import Payload, Request, Response
 from ..providers.base import Endpoint, Socket
-from .request_key import Matcher
+from .request_key import MASK, Matcher
 
 
 class Message(NamedTuple):
     view: Any  # all that counts of it, but its audio
     audio: bytes | None  # empty if it is ignored
-    event_id: Any = None
+    event_id: object
+    request: Request  # the frame without those two
 
 
 def as_request(frame: Payload, url: str) -> Request:
@@ -45,9 +46,16 @@ class FrameMatcher:
                 audio = b"" if self._ignores_audio(request, socket) else b"".join(map(_decoded, sounds))
             request = Request("POST", request.url, json_text.raw(body))
         view = self._matcher.comparable(request)
-        return Message(
-            {"base64": view.get("body")} if request.encoding == "base64" else view.get("body"), audio, event_id
-        )
+        body = {"base64": view.get("body")} if request.encoding == "base64" else view.get("body")
+        return Message(body, audio, event_id, request)
+
+    @property
+    def masks_values(self) -> bool:
+        return bool(self._matcher.ignored_patterns)
+
+    def has_values(self, message: Message) -> bool:
+        """Whether it holds any that may differ from run to run."""
+        return self.masks_values and MASK.encode() in json_text.dumps(message.view)
 
     def _ignores_audio(self, request: Request, socket: Socket) -> bool:
         if not self._matcher.ignored_paths:

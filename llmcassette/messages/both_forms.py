@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from .. import json_paths, json_text, providers
 from ..providers.forms import Event, Forms, Inexpressible, Json
-from .recording import Payload, Recording, Request, Response
+from .recording import Payload, Recording, Request, Response, seconds_in
 from .url import Address
 
 
@@ -70,8 +70,9 @@ def as_asked(recording: Recording, request: Request) -> Recording:
     except (LookupError, TypeError, AttributeError):
         raise Inexpressible("the answer does not have this API's shape") from None
     headers = {name: each for name, each in old.headers.items() if name not in ("content-type", "content-length")}
-    waits = [wait for each in old.delays for wait in (each if isinstance(each, tuple) else (each,))]
-    delays = (sum(waits),) if waits else ()  # the other form's pace is not known, so all of it comes first
+    delays = (
+        (seconds_in(old.delays),) if old.delays else ()
+    )  # the other form's pace is not known, so all of it comes first
     return replace(recording, response=replace(new, status=old.status, headers=headers, delays=delays))
 
 
@@ -93,3 +94,15 @@ def _whole(response: Response, forms: Forms) -> Any:
     if not events:
         raise Inexpressible("the stream is empty")
     return forms.assemble(events)
+
+
+def respelled_answer(recording: Recording, request: Request) -> Response:
+    """The recorded one, unless the request asks for the same in another form, as embeddings in base64."""
+    response, endpoint = recording.response, request.address.endpoint
+    if endpoint is None or endpoint.fit_answer is None or len(response.payloads) != 1 or not response.payloads[0].json:
+        return response
+    # A file of SDK arguments holds what the SDK returned, and that is what it is to return again.
+    data = endpoint.fit_answer(recording.request.json, response.payloads[0].json, request.json, bool(recording.aliases))
+    if data is None:
+        return response
+    return replace(response, payloads=(replace(response.payloads[0], json=json_text.raw(data)),))

@@ -25,17 +25,11 @@ _TRANSFER_HEADERS = ("content-length", "content-encoding", "transfer-encoding")
 _ERROR_SIGNS = (b'"error"', rb"\u006", rb"\u007")  # the name, or one of its letters as an escape
 
 
-def capture_request(
-    method: str, url: str, headers: Mapping[str, str], content: bytes, checked: bytes | None = None
-) -> Request:
-    """`headers` answers to lower-case names. Only those that say what is asked for are kept.
-
-    `checked` is a body that is known to be a JSON document.
-    """
-    encoding: BodyEncoding
-    body, encoding = (Raw(content), "json") if content == checked else _request_body(headers, content)
+def capture_request(method: str, url: str, headers: Mapping[str, str], content: bytes) -> Request:
+    """`headers` answers to lower-case names. Only those that say what is asked for are kept."""
+    body, encoding = _request_body(headers, content)
     kept, others = request_headers.selected(headers, url)
-    return Request(method.upper(), url, body, encoding, kept, True, None, others)
+    return Request(method.upper(), url, body, encoding, kept, wire=True, other_headers=others)
 
 
 def _request_body(headers: Mapping[str, str], content: bytes) -> tuple[Raw, BodyEncoding]:

@@ -2,17 +2,18 @@
 
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
 from .. import json_paths, providers
 from .codecs.payload import encode_line
-from .recording import Headers, Request, Response, llm_endpoint_of
+from .recording import Headers, Payload, Request, Response, llm_endpoint_of
 
 _OF_LLMS = re.compile("|".join(providers.FAILURES.passing), re.IGNORECASE)
 _OF_CLOUDS = re.compile(rf"\b(?:{'|'.join(providers.FAILURES.passing_in_cloud)})\b", re.IGNORECASE)
 _ERROR_HEADERS = {name for provider in providers.ALL for name in provider.errors.headers}
+_PASSING_CLOSE_CODES = (1011, 1012, 1013, 1014)  # internal error, restart, try again later, bad gateway
 
 
 def is_transient(status: int) -> bool:
@@ -30,6 +31,8 @@ def passing_failure(request: Request, response: Response) -> str | None:
         said += [code for payload in errors for code in _cloud_codes(encode_line(payload))]
     if match := _OF_CLOUDS.search(" ".join(said)):
         return match[0]
+    if endpoint and (words := _in_servers_close(payloads)):
+        return words
     if endpoint and response.status == 402:
         return "payment required"
     if endpoint and (failed or endpoint.generates):
@@ -38,6 +41,16 @@ def passing_failure(request: Request, response: Response) -> str | None:
                 return word
             if match := _OF_LLMS.search(word):
                 return match[0]
+    return None
+
+
+def _in_servers_close(payloads: Sequence[Payload]) -> str | None:
+    """A WebSocket is refused after its handshake, so a close frame's code and reason stand for a status."""
+    for close in (each.data for each in payloads if each.event == "close" and each.direction == "receive"):
+        if match := _OF_LLMS.search(str(json_paths.first(close, "reason") or "")):
+            return match[0]
+        if (code := json_paths.first(close, "code")) in _PASSING_CLOSE_CODES:
+            return str(code)
     return None
 
 

@@ -1,7 +1,8 @@
 """Recordings as frozen values. JSON stays unparsed text until it is asked for, so that replay need not parse it."""
 
 import re
-from typing import Annotated, Any, Literal
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta, Raw, Struct, field
 from msgspec.structs import replace
@@ -20,8 +21,23 @@ Seconds = Annotated[float, Meta(ge=0, le=86400)]
 Delay = Seconds | tuple[Seconds, ...]  # one silence, or several in a row
 NO_JSON = Raw()
 NO_REPLY = 599
-# Of new recordings. From format 2, a request holds all of its argument headers, and a look-alike path keeps its host.
-FORMAT = 2
+FORMAT = 3  # of new recordings
+
+
+class Facts(NamedTuple):
+    """What a recording can be relied on for. It follows from its format."""
+
+    knows_headers: bool  # its request holds all of its argument headers, and the digest of the others
+    knows_host: bool  # its host counts even under a path like an LLM API's, unless it is such a call
+    knows_refused_handshakes: bool  # a WebSocket's URL with another status than 101 is a refusal that can replay
+
+
+_FACTS_OF_FORMAT_1 = Facts(knows_headers=False, knows_host=False, knows_refused_handshakes=False)
+_FACTS_SINCE = Facts(knows_headers=True, knows_host=True, knows_refused_handshakes=True)
+
+
+def seconds_in(delays: Iterable[Delay]) -> float:
+    return sum(sum(delay) if isinstance(delay, tuple) else delay for delay in delays)
 
 
 class Payload(Struct, frozen=True, forbid_unknown_fields=True, gc=False, repr_omit_defaults=True):
@@ -41,7 +57,7 @@ class Payload(Struct, frozen=True, forbid_unknown_fields=True, gc=False, repr_om
     extra: dict[str, Any] | None = field(default=None, name="__extra__")  # unknown keys
     # Of a WebSocket's frame. Its `event` is "close", "binary" for JSON in a binary frame, or none.
     direction: Direction | None = None
-    pause: Annotated[int, Meta(ge=0)] = 0  # seconds of silence before the client sent it, unless they were few
+    pause: Annotated[int, Meta(ge=0)] = 0  # seconds since the client's frame before it, unless they were few
 
     @property
     def is_sent_message(self) -> bool:
@@ -175,9 +191,14 @@ class Recording(Struct, frozen=True, gc=False):
     format: int = 1  # the version whose rules it was recorded under
 
     @property
+    def facts(self) -> Facts:
+        return _FACTS_OF_FORMAT_1 if self.format == 1 else _FACTS_SINCE
+
+    @property
     def replayable(self) -> bool:
         if (scheme := self.request.address.scheme) in ("ws", "wss"):
-            return self.response.framing == "websocket" or (self.format > 1 and self.response.status > 101)
+            is_refusal = self.facts.knows_refused_handshakes and self.response.status > 101
+            return self.response.framing == "websocket" or is_refusal
         return scheme in ("http", "https") and self.response.status > 0
 
     @property

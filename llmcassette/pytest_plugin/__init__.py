@@ -113,12 +113,12 @@ def llm_cassette(request: pytest.FixtureRequest) -> "Iterator[Cassette]":
     """The test's cassette, open for the test and its fixtures."""
     from ..block import Block
     from ..cassette import Cassette
-    from .covering import template_of
+    from .covering import arguments_of
 
-    running, template = request.config.stash[RUNNING], template_of(request.node)
-    block = request.node.stash[closing.BLOCK] = Block(template.session(running.context()), ambient=True)
+    running, arguments = request.config.stash[RUNNING], arguments_of(request.node)
+    block = request.node.stash[closing.BLOCK] = Block(arguments.assembled(running.context()), ambient=True)
     running.is_covered = True
-    yield Cassette(template, block)
+    yield Cassette(arguments, block)
     running.is_covered = False
     block.detach()
 

@@ -16,7 +16,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
     outcome = yield
     if block := item.stash.get(BLOCK, None):
         try:
-            block.session.raise_swallowed(outcome.exception)
+            block.assembly.problems.raise_swallowed(outcome.exception)
         except BaseException as error:
             outcome.force_exception(error)
 

@@ -8,17 +8,17 @@ from typing import Any
 
 import pytest
 
-from ..arguments import Template
+from ..arguments import Arguments
 from ..block import Block
-from ..core.test_context import Place
-from ..decorator import TEMPLATE
+from ..core.test_context import TestName
+from ..decorator import ARGUMENTS
 from ..default_paths import marked_path
 from ..errors import CassetteError
 from ..stages import placeholder_keys
-from .running import RUNNING, place_of
+from .running import RUNNING, name_of
 
 
-def template_of(item: Any) -> Template:
+def arguments_of(item: Any) -> Arguments:
     """The path and options of the markers and the decorator, the nearest last."""
     path = steps = None
     options: dict[str, Any] = {}
@@ -30,14 +30,15 @@ def template_of(item: Any) -> Template:
     if path is not None:
         library = {**item.config.stash[RUNNING].context().options, **options}.get("cassette_library_dir")
         path = marked_path(path, str(item.path), library) if isinstance(library, str | os.PathLike | None) else path
-    for template in getattr(item.function, TEMPLATE, ()):
-        path, options, steps = template.path or path, options | template.options, template.steps
-    return Template.of(path, options, place_of(item))._replace(steps=steps)
+    for given in getattr(item.function, ARGUMENTS, ()):
+        path, options, steps = given.path or path, options | given.options, given.steps
+    return Arguments.of(path, options, name_of(item))._replace(steps=steps)
 
 
 def keys_of(item: Any) -> Callable[[], None]:
     try:
-        return placeholder_keys.place(template_of(item).session(item.config.stash[RUNNING].context()).key_variables())
+        assembly = arguments_of(item).assembled(item.config.stash[RUNNING].context())
+        return placeholder_keys.place(assembly.terms.key_variables)
     except CassetteError:  # the test itself reports it
         return lambda: None
 
@@ -45,7 +46,7 @@ def keys_of(item: Any) -> Callable[[], None]:
 def shared_fixture(item: Any, fixturedef: Any, request: pytest.FixtureRequest) -> Generator[None, Any, None]:
     """Wraps the setup of a fixture that outlives the test. It gets cassettes of its own, for its setup and its
     teardown, so that they do not depend on which test happens to run first or last."""
-    source, names, _ = place_of(item)
+    source, names, _ = name_of(item)
     if fixturedef.scope in ("session", "package"):
         source = getattr(getattr(inspect.unwrap(fixturedef.func), "__code__", None), "co_filename", source)
     classes = names[:-1] if fixturedef.scope == "class" else []
@@ -55,13 +56,13 @@ def shared_fixture(item: Any, fixturedef: Any, request: pytest.FixtureRequest) -
         case = f"[{request.param if is_plain else request.param_index}]"  # type: ignore[attr-defined]
 
     running = request.config.stash[RUNNING]
-    options = {**template_of(item).options, "faults": ()}  # those are the test's
+    options = {**arguments_of(item).options, "faults": ()}  # those are the test's
     teardown = ExitStack()
 
     def block(phase: str) -> Block:
-        template = Template(None, options, Place(source, [*classes, fixturedef.argname, phase], case))
+        arguments = Arguments(None, options, TestName(source, [*classes, fixturedef.argname, phase], case))
         with running.for_no_test():
-            return Block(template.session(running.context()), ambient=True)
+            return Block(arguments.assembled(running.context()), ambient=True)
 
     request.addfinalizer(teardown.close)  # finalizers run in reverse
     setup = block("setup")

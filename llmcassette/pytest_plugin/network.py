@@ -8,6 +8,7 @@ import pytest
 
 from ..core import modes
 from ..errors import CassetteError, CassetteMiss
+from ..options import Options, checked
 from ..transports import outside
 from . import settings
 from .running import Running
@@ -43,11 +44,15 @@ class Network:
     def _current_watch(self) -> Any:
         if not self.is_watching:
             return None
-        from ..options import checked, options_from
+        from ..stages.ignored_hosts import IgnoredHosts
         from ..transports.watch import Watch
 
-        self._watch = self._watch or Watch(options_from({}), self._fail, True, logs=False, names_others=False)
-        self._watch.options = options_from(checked(self._running.context().options))  # the fixture may have run by now
+        options = Options(**checked(self._running.context().options))  # the fixture may have run by now
+        ignored, blocks = IgnoredHosts(options.ignore_hosts, options.ignore_localhost), options.block_network
+        self._watch = self._watch or Watch(
+            self._fail, ignored=ignored, blocks_network=blocks, allows_models=True, logs=False, names_others=False
+        )
+        self._watch.ignored, self._watch.blocks_network = ignored, blocks
         return self._watch
 
     def _fail(self, message: str) -> NoReturn:
@@ -55,7 +60,7 @@ class Network:
         raise miss
 
     def note(self, watch: Any, where: str) -> None:
-        self.live += [(line, where) for line in watch.named]
+        self.live += [(line, where) for line in sorted(watch.named)]
 
     def end_watch(self, where: str) -> None:
         if watch := self._watch:

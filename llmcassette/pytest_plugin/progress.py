@@ -45,8 +45,8 @@ class Progress:
         while self._running.closed:
             from .summary import use_of
 
-            session = self._running.closed.pop(0)
+            assembly = self._running.closed.pop(0)
             if item and item.nodeid not in self._running.failed:
-                session.settle()
-            self.network.note(session.watch, item.nodeid if item else session.location.path)
-            self.uses.append(use_of(session, item))
+                assembly.mark_finished()
+            self.network.note(assembly.watch, item.nodeid if item else assembly.setup.location.path)
+            self.uses.append(use_of(assembly, item))

@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 
-from ..core.test_context import Place, Run, TestContext
+from ..core.test_context import Run, TestContext, TestName
 from ..errors import CassetteError
 
 CONFIG_FIXTURE = "llmcassette_config"
@@ -65,7 +65,7 @@ class Running:
         given = (getattr(self.item, "funcargs", None) or {}).get(CONFIG_FIXTURE) or {}
         if not isinstance(given, Mapping):
             raise CassetteError(f"the {CONFIG_FIXTURE} fixture must return a dict, not a {type(given).__name__}")
-        function, place = getattr(self.item, "function", object), self.item and place_of(self.item)
+        function, place = getattr(self.item, "function", object), self.item and name_of(self.item)
         options, callbacks = {**self.ini_options, **given}, (self._is_failing, self.closed.append)
         return TestContext(self.run, self.test_id, options, *callbacks, function, place, self.is_covered)
 
@@ -82,7 +82,7 @@ class Running:
 RUNNING = pytest.StashKey[Running]()
 
 
-def place_of(item: pytest.Item) -> Place:
+def name_of(item: pytest.Item) -> TestName:
     name, bracket, parameters = item.name.partition("[")
     classes = [node.name for node in item.listchain()[:-1] if isinstance(node, pytest.Class)]
-    return Place(str(item.path), [*classes, name], bracket + parameters)
+    return TestName(str(item.path), [*classes, name], bracket + parameters)

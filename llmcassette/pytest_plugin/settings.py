@@ -10,12 +10,7 @@ import pytest
 
 from ..core import modes
 from ..errors import CassetteError
-
-_FLAGS: tuple[str, ...] = ("normalize", "record_errors", "placeholder_keys", "allow_playback_repeats")
-_FLAGS += ("drop_unused_requests", "ignore_localhost", "block_network", "record_websockets")
-_LISTS: tuple[str, ...] = ("ignore", "bind", "keep_headers", "match_on", "ignore_hosts")
-_LISTS += ("filter_headers", "filter_query_parameters", "filter_post_data_parameters")
-_OTHERS = ("record_mode", "chunk_delay", "timing", "max_calls", "cassette_library_dir")
+from ..options import INI_FORMS, items_in
 
 
 def declare(parser: pytest.Parser) -> None:
@@ -27,8 +22,8 @@ def declare(parser: pytest.Parser) -> None:
     group.addoption("--llm-prune", action="store_true", help="delete cassettes and recordings that no test uses")
     group.addoption("--llm-block-network", action="store_true", help="fail on any connection that is not recorded")
     group.addoption("--llm-max-calls", type=int, metavar="N", help="the most live calls that the whole run may make")
-    for name in _FLAGS + _LISTS + _OTHERS:
-        kind: Any = "bool" if name in _FLAGS else "linelist" if name in _LISTS else "string"
+    for name, form in INI_FORMS.items():
+        kind: Any = form if form in ("bool", "linelist") else "string"
         parser.addini(f"llmcassette_{name}", f"the {name} option of every cassette", type=kind, default=None)
 
 
@@ -41,7 +36,7 @@ def flag_mode(arguments: argparse.Namespace) -> modes.Mode | None:
 
 def ini_options(config: pytest.Config) -> dict[str, Any]:
     options = {}
-    for name in _FLAGS + _LISTS + _OTHERS:
+    for name in INI_FORMS:
         try:
             if (value := config.getini(f"llmcassette_{name}")) not in (None, "", []):
                 options[name] = _value(config, name, value)
@@ -50,20 +45,19 @@ def ini_options(config: pytest.Config) -> dict[str, Any]:
     return options
 
 
-def _value(config: pytest.Config, name: str, value: Any) -> Any:
-    if name == "record_mode":
-        return modes.parse_mode(value)
-    if name in ("chunk_delay", "max_calls"):
-        return (float if name == "chunk_delay" else int)(value)
-    if name == "timing":
-        return value.lower() == "true" if value.lower() in ("true", "false") else float(value)
-    if name == "cassette_library_dir":
-        return str(config.rootpath / value)
-    if name in _FLAGS:
-        return value
-    from ..options import items_in
-
-    return [item for line in value for item in items_in(line)]
+def _value(config: pytest.Config, name: str, value: Any) -> object:
+    match INI_FORMS[name]:
+        case "mode":
+            return modes.parse_mode(value)
+        case "count":
+            return int(value)
+        case "number":
+            return value.lower() == "true" if value.lower() in ("true", "false") else float(value)
+        case "path":
+            return str(config.rootpath / value)
+        case "linelist":
+            return [item for line in value for item in items_in(line)]
+    return value
 
 
 def other_mode(config: pytest.Config, arguments: argparse.Namespace) -> modes.Mode | None:

@@ -7,13 +7,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from .. import default_paths, tally
-from ..core.session import Session
+from ..assembly import Assembly, Setup
+from ..core.cassette_source import CassetteSource
 from ..display import transcript
 from ..display.word_diff import counted, one_line
 from ..messages.groups import by_test
 from ..messages.recording import Recording
 from ..storage.formats import writer
-from .running import Running, place_of
+from .running import Running, name_of
 
 MOST_LISTED = 10
 
@@ -34,33 +35,43 @@ def identities(recordings: Iterable[Recording]) -> Iterator[tuple[str, Recording
         yield f"{digest}-{seen[digest]}", recording
 
 
-def use_of(session: Session, item: Any) -> dict[str, Any]:
-    stored, loaded, played = session.recordings(), session.loaded, session.recorder.played
-    if not session.location.is_folder:
-        idle = {*map(id, session.unplayed())}
-    else:  # of a shared folder, only what concerns this test
-        own = [loaded[at] for at in by_test(loaded).get(session.test_id, ()) if at not in played]
-        idle = {id(each) for each in own if each.replayable and session.mode != "all"}
-        if stored[: len(loaded)] == loaded:
-            own_positions = by_test(session.recorder.saved).get(session.test_id, ())
-            stored = [stored[at] for at in sorted({*played, *own_positions})]
-        else:
-            replayed = {id(loaded[at]) for at in played}
-            stored = [each for each in stored if id(each) in replayed or each.test_id == session.test_id]
+def use_of(assembly: Assembly, item: Any) -> dict[str, Any]:
+    setup, source, test_id = assembly.setup, assembly.source, assembly.test_id
+    if assembly.recorded and setup.location.is_folder:
+        stored, idle = _of_shared_folder(assembly.recorded, setup, test_id)
+    else:
+        stored, idle = source.recordings(), {*map(id, source.unplayed())}
+    loaded = setup.loaded.recordings
+    begun = {id(loaded[at]) for at in assembly.recorded.partly_played if at < len(loaded)} if assembly.recorded else ()
     recordings = list(identities(stored))
-    own_names = default_paths.file_names(*place_of(item)[1:]) if item and session.has_default_path else ()
+    name = name_of(item) if item and setup.has_default_path else None
+    own_names = default_paths.file_names(name.names, name.parameters) if name else ()
+    library = setup.options.cassette_library_dir
     return {
-        "path": session.location.path,
-        "library": session.options.cassette_library_dir and os.path.abspath(session.options.cassette_library_dir),
-        "test_id": session.test_id if item and item.nodeid == session.test_id and session.succeeded else None,
-        "named_by_us": os.path.basename(session.location.path) in own_names,
-        "tally": tally.of(session),
-        "discarded": session.discarded,
-        "drift": session.verification.findings if session.verification else [],
-        "where": item.nodeid if item else session.location.path,
+        "path": setup.location.path,
+        "library": library and os.path.abspath(library),
+        "test_id": test_id if item and item.nodeid == test_id and assembly.session.succeeded else None,
+        "named_by_us": os.path.basename(setup.location.path) in own_names,
+        "tally": tally.of(assembly),
+        "discarded": assembly.discarded,
+        "drift": assembly.verify.findings if assembly.verify else [],
+        "where": item.nodeid if item else setup.location.path,
         "played": [identity for identity, each in recordings if id(each) not in idle],
+        "begun": [identity for identity, each in recordings if id(each) in begun],
         "unplayed": [(identity, each.test_id, _title(each)) for identity, each in recordings if id(each) in idle],
     }
+
+
+def _of_shared_folder(source: CassetteSource, setup: Setup, test_id: str | None) -> tuple[list[Recording], set[int]]:
+    """Only the recordings that concern this test, and the `id` of each that it has left unplayed."""
+    loaded, saved = setup.loaded.recordings, source.saver.saved
+    used = {at for at in source.used if at < len(loaded)}
+    own = [loaded[at] for at in by_test(loaded).get(test_id, ()) if at not in used or at in source.partly_played]
+    idle = {id(each) for each in own if each.replayable and setup.mode != "all"}
+    if saved is loaded or saved[: len(loaded)] == loaded:
+        return [saved[at] for at in sorted({*used, *by_test(saved).get(test_id, ())})], idle
+    replayed = {id(loaded[at]) for at in used}
+    return [each for each in saved if id(each) in replayed or each.test_id == test_id], idle
 
 
 def _title(recording: Recording) -> str:
@@ -72,6 +83,7 @@ def _title(recording: Recording) -> str:
 def unplayed(uses: list[dict[str, Any]], running: Running) -> list[Unplayed]:
     has_passed = running.has_passed
     played = {(use["path"], identity) for use in uses for identity in use["played"]}
+    begun = {(use["path"], identity) for use in uses for identity in use["begun"]}
     found = {}
     for use in uses:
         for identity, owner, title in use["unplayed"] if has_passed(use["test_id"]) else ():
@@ -80,8 +92,13 @@ def unplayed(uses: list[dict[str, Any]], running: Running) -> list[Unplayed]:
                 owner in (None, use["test_id"]) or has_passed(owner) or not default_paths.may_exist(running.run, owner)
             )
             if counts and (use["path"], identity) not in played:
+                is_begun = (use["path"], identity) in begun  # so the test needs it
                 found[use["path"], identity] = Unplayed(
-                    use["path"], identity, title, use["test_id"], use["named_by_us"]
+                    use["path"],
+                    identity,
+                    f"the last turns of {title}" if is_begun else title,
+                    use["test_id"],
+                    prunable=use["named_by_us"] and not is_begun,
                 )
     return sorted(found.values(), key=lambda each: each.path)
 

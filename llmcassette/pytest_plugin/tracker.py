@@ -1,6 +1,7 @@
 """Notes each test and its outcome, also those of xdist's workers, and ends the run with the summary."""
 
 import os
+from collections import Counter
 from collections.abc import Generator
 from typing import Any
 
@@ -96,11 +97,11 @@ class Tracker:
         lines += self._misses.lines(self._running.run.known | self._running.passed | self._running.not_passed, most)
         if unplayed and self._config.option.llm_strict:
             refusals.append("--llm-strict fails this run, because of the recordings that were never played")
-        if any(each["verified"] is not None for each in tallies) and not tally.total(tallies, "verified"):
+        if tally.verdicts(tallies) == Counter():
             refusals.append("mode verify fails this run, because it found no model call to compare")
         if refusals:
             session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
-        lines += refusals + tally.lines([*tallies, {"counts": {"live": self._network.model_calls}}], most)
+        lines += refusals + tally.lines([*tallies, tally.Tally(live=self._network.model_calls)], most)
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         here = os.path.join(self._config.invocation_params.dir, "")

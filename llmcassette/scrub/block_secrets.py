@@ -33,7 +33,7 @@ class BlockSecrets:
         self._used: set[str] = set()
         self._late: set[str] = set()  # first seen after a recording was made, which may quote them
         self._has_recorded = False
-        self._assumed: set[str] = set()
+        self._assumed: list[set[str]] = []
 
     def note(self, url: str, headers: Mapping[str, str]) -> None:
         """For every call that has new ones. Most replays never need to know the credentials, so they are read late."""
@@ -80,10 +80,8 @@ class BlockSecrets:
         request, scrubber = self._own_scrubbed(request, credentials)
         return request_without(self._known() - scrubber.credentials, request)
 
-    def stored_forms(
-        self, request: Request, url: str, headers: Mapping[str, str]
-    ) -> Iterator[tuple[Request, int | None]]:
-        """What a cassette may hold in place of this request, each with the one format that would, if not all do.
+    def stored_forms(self, request: Request, url: str, headers: Mapping[str, str]) -> Iterator[Request]:
+        """What a cassette may hold in place of this request.
 
         Take no more of them than the first that matches.
         """
@@ -91,18 +89,18 @@ class BlockSecrets:
         own, scrubber = self._own_scrubbed(request, credentials)
         scrubbed = request_without(self._known() - scrubber.credentials, own)
         if scrubbed is not own:
-            yield scrubbed, None
+            yield scrubbed
         if own is not request:
-            yield own, None
+            yield own
         if (sensitive := self._sensitive()) and (hidden := sensitive.hider().request(request)) is not request:
-            yield sensitive.restored_request(self.request(hidden, credentials)), None
+            yield sensitive.restored_request(self.request(hidden, credentials))
         if self._format1_masks is not None:
-            yield (old := format1.scrubbed(request, url, headers.items())), 1
-            yield from ((form, 1) for form in format1.with_other_masks(old, self._format1_masks))
+            yield (old := format1.scrubbed(request, url, headers.items()))
+            yield from format1.with_other_masks(old, self._format1_masks)
         for words in guesses(scrubbed, self._loaded):
-            before, self._assumed = self._assumed, self._assumed | words
-            yield request_without(words, scrubbed), None
-            self._assumed = before
+            self._assumed.append(words)
+            yield request_without(words, scrubbed)
+            self._assumed.remove(words)
 
     @cached_property
     def _format1_masks(self) -> set[format1.Masks] | None:
@@ -115,7 +113,7 @@ class BlockSecrets:
         if not self._assumed:
             return None
         rewriter = Rewriter(finder_of(self._known(), by_looks=False))
-        if all(rewriter.text(word) == MARKER for word in self._assumed):
+        if all(rewriter.text(word) == MARKER for words in self._assumed for word in words):
             return None
         return (
             "a request was replayed from a recording that quoted another call's credential, but has something else "

@@ -4,10 +4,15 @@ import os
 import re
 import threading
 from collections import ChainMap
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 
 from .. import providers
+from ..core.exchange import Answer, Exchange, Replay, Sent
+from ..core.interfaces import Following, Layer
+from ..core.problems import Problems
+from ..messages import groups
+from ..messages.recording import Recording
 from ..messages.url import Address
 from ..providers.concerns import Login, LoginFile
 from ..scrub.secret_patterns import MARKER
@@ -25,7 +30,19 @@ _lock = threading.RLock()
 _placed: dict[str, tuple[int, str | None]] = {}  # how many blocks need a placeholder, and what the variable was before
 
 
-def variables_for(addresses: Iterable[Address], *, may_go_live: bool) -> set[str]:
+class RefusePlaceholders(Layer):
+    def __init__(self, problems: Problems) -> None:
+        self._problems = problems
+
+    def answer(self, exchange: Exchange, following: Following) -> Answer:
+        answer = following(exchange)
+        if not isinstance(answer, Replay) and (refusal := refusal_of(exchange.sent)):
+            self._problems.fail(refusal)
+        return answer
+
+
+def variables_for(recordings: Sequence[Recording], *, may_go_live: bool) -> set[str]:
+    addresses = (recording.request.address for recording in groups.one_per_url(recordings))
     names = {name for address in addresses for name in _needs(address.host, address.path)}
     return names - _hiding(providers.CREDENTIALS.logins) if may_go_live else names
 
@@ -37,18 +54,23 @@ def _needs(host: str, path: str) -> list[str]:
     by_url = [(each, names) for each, url, names in _BY_URL if re.search(url, host + path)]
     by_path = next((names for part, names in _BY_PATH.items() if part in path), None)
     users = [*filter(None, [at_host]), *([providers.provider_of(endpoint)] if endpoint else [])]
-    groups = [each.keys.variables if by_path is None else by_path for each in users]
-    groups += [names for each, names in by_url if at_host in (None, each) or each in users]
+    sets = [each.keys.variables if by_path is None else by_path for each in users]
+    sets += [names for each, names in by_url if at_host in (None, each) or each in users]
     own = [name for domain, name in _BY_DOMAIN.items() if at_host and f".{host}".endswith(f".{domain}")]
-    return own + [name for names in groups for name in names]
+    return own + [name for names in sets for name in names]
 
 
 def main_variables(*, may_go_live: bool = False, on_import: bool = False) -> list[str]:
     """For when no cassette says which providers are used. Calls to a cloud's other APIs may then go live."""
     usable = [each for each in providers.ALL if each.keys.on_import or not on_import]
-    groups = (names for each in usable for names in (each.keys.variables, *each.keys.by_path.values()))
+    sets = (names for each in usable for names in (each.keys.variables, *each.keys.by_path.values()))
     hiding = _hiding(login for login in providers.CREDENTIALS.logins if may_go_live or login.serves_other_apis)
-    return [name for names in groups for name in names if name not in hiding]
+    return [name for names in sets for name in names if name not in hiding]
+
+
+def all_variables() -> set[str]:
+    """For a script, which may be asked through any provider's client."""
+    return {*main_variables(), *_BY_DOMAIN.values()}
 
 
 def _hiding(logins: Iterable[Login]) -> set[str]:
@@ -103,10 +125,10 @@ def _is_real(name: str) -> bool:
     return os.environ.get(name, "") not in ("", _PREFIX + name)
 
 
-def refusal(head: Iterable[object], content: bytes = b"") -> str | None:
-    """Why a live call with this URL, these header values and this body may not be sent, if it may not."""
-    text = " ".join(map(str, head))
-    if match := _PLACEHOLDER.search(text) or _PLACEHOLDER.search(content.decode("latin-1")):
+def refusal_of(sent: Sent) -> str | None:
+    """Why this may not go live, if it may not."""
+    text = " ".join(map(str, [sent.url, *sent.headers.values()]))
+    if match := _PLACEHOLDER.search(text) or _PLACEHOLDER.search(sent.content.decode("latin-1")):
         return (
             f"this call would go live with a placeholder key, because {match[1]} is not set. Set it and build the "
             "client again, or pass placeholder_keys=False if the client finds its credentials elsewhere."

@@ -1,63 +1,72 @@
-"""The option `timing`: from the waits of a live call to the delays of its recording, and from those to a pace."""
+"""`timing` and `chunk_delay`: the delays that a recording holds, and the pace of a replay."""
 
 import math
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 
+from msgspec.structs import replace
+
+from ..core.exchange import Answer, Exchange, Read, Received, Replay, Waits
+from ..core.interfaces import Following, Layer, Transform
 from ..messages import capture
-from ..messages.recording import Delay, Headers, Response
+from ..messages.recording import Delay, Recording, Response
 
 _SSE_LINE = re.compile(rb"([^\r\n]*)(?:\r\n|\r|\n)")
 
 
-@dataclass
-class Waits:
-    """Seconds in which a client waited for the server. What the caller spent between its reads is not among them."""
+class Pace(Layer):
+    """It only says how fast. The transports do the waiting."""
 
-    for_head: float = 0.0
-    reads: list[tuple[int, float]] = field(default_factory=list)  # each with the size of the body so far
-    read_timeout: float | None = None
+    def __init__(self, time_scale: float | None, chunk_delay: float) -> None:
+        self._time_scale, self._chunk_delay = time_scale, chunk_delay
 
+    def answer(self, exchange: Exchange, following: Following) -> Answer:
+        answer = following(exchange)
+        if later := exchange.after_hidden_call:
+            exchange.after_hidden_call = lambda: self._paced(later())
+        return self._paced(answer) if isinstance(answer, Replay) else answer
 
-@dataclass
-class Pace:
-    """The silences before the headers, and before each piece of the body."""
-
-    silences: list[list[float]]
-    positions: tuple[int, ...] = ()  # of the recording in the cassette, unless a retry has another
-    read_timeout: float | None = None
-    on_timeout: Callable[[], object] | None = None
-
-
-def pace_of(response: Response, scale: float, positions: tuple[int, ...]) -> Pace:
-    delays = (each if isinstance(each, tuple) else (each,) for each in response.delays)
-    return Pace([[seconds * scale for seconds in each] for each in delays], positions)
+    def _paced(self, replay: Replay) -> Replay:
+        if self._time_scale is not None and replay.response.delays:
+            replay.time_scale = self._time_scale
+        else:
+            replay.chunk_delay = self._chunk_delay
+        return replay
 
 
-def delays_of(waits: Waits, headers: Headers, content: bytes, response: Response) -> tuple[Delay, ...]:
-    """`headers` and `content` are as they were received."""
-    reads, ends = waits.reads, [len(content)]
-    is_in_pieces = response.is_streaming and ("content-length" not in response.headers or response.error)
-    if is_in_pieces:
-        if "content-encoding" in headers:
-            reads = [(len(capture.plain_body(headers, content[:size], partial=True)[1]), each) for size, each in reads]
-            content = capture.plain_body(headers, content, partial=True)[1]
+class StoreDelays(Transform):
+    def stored(self, recording: Recording, exchange: Exchange) -> Recording:
+        received = exchange.received
+        if received is None or received.waits is None:
+            return recording
+        delays = _delays_of(received, received.waits, recording.response)
+        return replace(recording, response=replace(recording.response, delays=delays))
+
+
+def _delays_of(received: Received, waits: Waits, response: Response) -> tuple[Delay, ...]:
+    reads, ends = waits.reads, [len(received.content)]
+    if response.is_streaming and ("content-length" not in response.headers or response.error):
+        _, content = received.decompressed()
+        if content != received.content:
+            headers = capture.grouped(received.head.headers)
+            starts = (capture.plain_body(headers, received.content[: read.size], partial=True)[1] for read in reads)
+            reads = [Read(len(start), read.seconds) for start, read in zip(starts, reads, strict=True)]
         ends = [*_event_ends(content, response)]
-        ends += [len(content)] * (not ends or ends[-1] < len(content))
+        if not ends or ends[-1] < len(content):
+            ends.append(len(content))
     groups: list[list[float]] = [[] for _ in ends]
     size_before = 0
-    for size, seconds in reads:
-        # A read delays the first event that was not whole without it.
-        if (at := bisect_left(ends, size_before + 1)) < len(groups):
-            groups[at].append(seconds)
-        size_before = size
+    for read in reads:
+        delayed = bisect_left(ends, size_before + 1)  # the first event that was not whole without this read
+        if delayed < len(groups):
+            groups[delayed].append(read.seconds)
+        size_before = read.size
     return tuple(_delay(group, waits.read_timeout) for group in ([waits.for_head], *groups))
 
 
 def _event_ends(content: bytes, response: Response) -> Iterator[int]:
-    if response.framing == "ndjson":
+    if response.framing in ("ndjson", "websocket"):
         yield from (match.end() for match in re.finditer(re.escape(response.newline.encode()), content))
     elif response.framing == "eventstream":
         end = 0

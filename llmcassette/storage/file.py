@@ -4,13 +4,14 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 
+from ..core.store import Snapshot
 from ..errors import CassetteError
 from ..messages.groups import Recordings
 from ..messages.recording import Recording
 from ..scrub.scrubber import Scrubber
 from . import disk
 from .formats import detect, writer
-from .snapshot import Snapshot, merged
+from .merging import merged
 
 _END = b"\n]\n"  # of a file with several recordings
 _CHEAP_TO_COPY = 65_536  # bytes

@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from ..core.store import Snapshot
 from ..errors import CassetteError
 from ..matching import request_key
 from ..messages.groups import joined
@@ -26,7 +27,7 @@ from . import disk
 from .folder_changes import FolderWatch, watch
 from .formats import detect, writer
 from .formats.reader import NotARecording
-from .snapshot import Snapshot, merged
+from .merging import merged
 
 _STAGE = ".llmcassette-save"
 _COMMIT = ".commit"
@@ -101,7 +102,7 @@ class _Folder:
 def _extended(snapshot: Snapshot, files: list[_File]) -> Snapshot:
     recordings = joined(snapshot.recordings, (recording for file in files for recording in file.recordings))
     writes = [file.stamp[0] / 1e9 for file in files if file.recordings] + [snapshot.oldest_write] * snapshot.exists
-    is_foreign = snapshot.is_vcrpy or any(file.is_foreign for file in files)
+    is_foreign = snapshot.is_foreign or any(file.is_foreign for file in files)
     return Snapshot(recordings, bool(recordings), is_foreign, min(writes, default=0))
 
 

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from ..core.store import Appender, Snapshot
 from ..errors import CassetteError
 from ..messages.recording import Recording
+from ..real_files import real_files
 from . import file, folder
 from .formats import writer
-from .snapshot import Snapshot
 
 StrPath = str | os.PathLike[str]
 VCRPY_SUFFIX = re.compile(r"\.ya?ml(?:\.gz)?$", re.IGNORECASE)
@@ -19,10 +20,9 @@ _FOREIGN_SUFFIX = re.compile(rf"{VCRPY_SUFFIX.pattern}|\.toml$", re.IGNORECASE)
 _SUFFIX = re.compile(r"\.[A-Za-z][A-Za-z0-9]{0,7}$")
 
 
-Appender = file.Appender | folder.Appender
-
-
 class Location(NamedTuple):
+    """The core's `Store`."""
+
     path: str  # absolute, so that a change of directory cannot move it
     is_folder: bool = False
 
@@ -30,15 +30,16 @@ class Location(NamedTuple):
         return folder.read(self.path) if self.is_folder else file.read(self.path)
 
     def save(self, before: Sequence[Recording], after: Sequence[Recording]) -> None:
-        """Turns `before` into `after`, and keeps what other processes have added meanwhile."""
         try:
             (folder.save if self.is_folder else file.save)(self.path, before, after)
         except CassetteError as error:
             raise CassetteError(f"{error}{_rescued(before, after)}") from None
 
     def appender(self) -> Appender:
-        """For adding recordings one at a time. Where it returns false, it has added nothing: use `save`."""
         return folder.Appender(self.path) if self.is_folder else file.Appender(self.path)
+
+    def with_text(self, recording: Recording) -> Recording:
+        return writer.with_text(recording)
 
 
 def _rescued(before: Sequence[Recording], after: Sequence[Recording]) -> str:
@@ -50,7 +51,7 @@ def _rescued(before: Sequence[Recording], after: Sequence[Recording]) -> str:
 
 def set_aside(recordings: Sequence[Recording], why: str) -> str | None:
     """Writes a temporary file, if it can."""
-    with suppress(OSError):
+    with real_files(), suppress(OSError):
         descriptor, path = tempfile.mkstemp(".json", f"llmcassette-{why}-")
         try:
             with open(descriptor, "wb") as copy:

@@ -3,20 +3,20 @@
 import logging
 from weakref import WeakSet
 
-from ..core.new_recordings import caller
-from ..core.session import Session
+from ..core.callers import caller
 from ..errors import CassetteMiss
 from . import open_cassettes
+from .cassette_view import OpenCassette
 
-_shown: WeakSet[Session] = WeakSet()
+_shown: WeakSet[OpenCassette] = WeakSet()
 
 
-def deliver(miss: CassetteMiss, session: Session | None) -> None:
+def deliver(miss: CassetteMiss, cassette: OpenCassette | None) -> None:
     """Called where a miss is raised. Only a cassette's first is logged."""
-    if session is None or session in _shown or session.test.run.is_command:
+    if cassette is None or cassette in _shown or cassette.terms.is_command:
         return
-    if not open_cassettes.is_opener(session) and not _is_main_task():
-        _shown.add(session)
+    if not open_cassettes.is_opener(cassette) and not _is_main_task():
+        _shown.add(cassette)
         logging.getLogger("llmcassette.workers").error("llmcassette: a miss in another thread or task: %s", miss)
 
 

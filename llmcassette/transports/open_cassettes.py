@@ -3,73 +3,73 @@
 import itertools
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 from weakref import WeakKeyDictionary
 
+from ..core.callers import caller
 from ..core.modes import ipython_shell
-from ..core.new_recordings import caller
-from ..core.session import Session
 from ..errors import CassetteMiss
+from .cassette_view import OpenCassette
 
 
 class _Entry(NamedTuple):
-    around: tuple[Session, ...]  # the cassettes that it was opened within
+    around: tuple[OpenCassette, ...]  # the cassettes that it was opened within
     ambient: bool  # opened by `start()` or a fixture, for code that may run in another context
     opener: object
     order: int
 
 
-_open: dict[Session, _Entry] = {}
-_closed: WeakKeyDictionary[Session, int] = WeakKeyDictionary()  # with the `id` of each one's opener
+_open: dict[OpenCassette, _Entry] = {}
+_closed: WeakKeyDictionary[OpenCassette, int] = WeakKeyDictionary()  # with the `id` of each one's opener
 _order = itertools.count(1)
 _within_vcrpy: ContextVar[int] = ContextVar("llmcassette_vcrpy", default=0)  # the order of its innermost cassette
-_under_vcrpy: list[Session | None] = []  # those that a vcrpy cassette was opened within
-_suspended: set[Session] = set()
-_stack: ContextVar[tuple[Session, ...]] = ContextVar("llmcassette", default=())
+_under_vcrpy: list[OpenCassette | None] = []  # those that a vcrpy cassette was opened within
+_suspended: set[OpenCassette] = set()
+_stack: ContextVar[tuple[OpenCassette, ...]] = ContextVar("llmcassette", default=())
 
 
-def add(session: Session, *, ambient: bool) -> None:
+def add(cassette: OpenCassette, *, ambient: bool) -> None:
     # Each cell of a notebook may be a task of its own.
     opener = threading.current_thread() if ipython_shell() else caller()
-    around: tuple[Session, ...] = ()
+    around: tuple[OpenCassette, ...] = ()
     if entries := dict(_open):
         around = tuple(each for each in _stack.get() if each in entries)
         within = _ambient_within(around, entries)
         around += tuple(each for each in within if not ambient or entries[each].opener is opener)
-    _open[session] = _Entry(around, ambient, opener, next(_order))
-    _stack.set((*around, session))
+    _open[cassette] = _Entry(around, ambient, opener, next(_order))
+    _stack.set((*around, cassette))
 
 
-def remove(session: Session) -> None:
-    entry = _open.pop(session, None)
+def remove(cassette: OpenCassette) -> None:
+    entry = _open.pop(cassette, None)
     if entry and not (entry.ambient and ipython_shell()):  # a later cell may inherit the context of an earlier one
-        _closed[session] = id(entry.opener)
-    _leave(session)
+        _closed[cassette] = id(entry.opener)
+    _leave(cassette)
 
 
-def _leave(session: Session) -> None:
-    _stack.set(tuple([each for each in _stack.get() if each is not session]))
+def _leave(cassette: OpenCassette) -> None:
+    _stack.set(tuple([each for each in _stack.get() if each is not cassette]))
 
 
 @contextmanager
-def suspended(session: Session) -> Iterator[None]:
+def suspended(cassette: OpenCassette) -> Iterator[None]:
     """While a generator waits at `yield`, its cassette stays open, but any other comes first."""
-    _leave(session)
-    _suspended.add(session)
+    _leave(cassette)
+    _suspended.add(cassette)
     try:
         yield
     finally:
-        _suspended.discard(session)
-        _stack.set((*_stack.get(), session))
+        _suspended.discard(cassette)
+        _stack.set((*_stack.get(), cassette))
 
 
-def _ambient_within(stack: tuple[Session, ...], entries: dict[Session, _Entry]) -> list[Session]:
+def _ambient_within(stack: tuple[OpenCassette, ...], entries: dict[OpenCassette, _Entry]) -> list[OpenCassette]:
     return [each for each, entry in entries.items() if entry.ambient and (not stack or stack[-1] in entry.around)]
 
 
-def candidates() -> list[Session]:
+def candidates() -> list[OpenCassette]:
     """That of this task or thread. One that has none, such as a pool's worker, gets the innermost that are open."""
     if not _open:
         return []
@@ -90,13 +90,13 @@ def candidates() -> list[Session]:
     return found
 
 
-def current() -> Session | None:
+def current() -> OpenCassette | None:
     if len(found := candidates()) > 1:
         _refuse(found)
     return found[0] if found else None
 
 
-def outlived() -> Session | None:
+def outlived() -> OpenCassette | None:
     """The closed cassette within which this task was started."""
     return next((each for each in reversed(_stack.get()) if each in _closed and _closed[each] != id(caller())), None)
 
@@ -106,20 +106,18 @@ def forget_closed() -> None:
     _stack.set(tuple(each for each in _stack.get() if each in _open))
 
 
-def is_opener(session: Session) -> bool:
-    return session in _open and _open[session].opener is caller()
+def is_opener(cassette: OpenCassette) -> bool:
+    return cassette in _open and _open[cassette].opener is caller()
 
 
-def all_open() -> list[Session]:
+def all_open() -> list[OpenCassette]:
     return list(_open)
 
 
-def replace_all(session: Session | None) -> None:
-    """In a worker process, where only the cassette of the work in hand counts."""
+def forget_all() -> None:
+    """In a forked child, whose copies of its parent's cassettes must get no call."""
     _open.clear()
     _stack.set(())
-    if session:
-        add(session, ambient=True)
 
 
 @contextmanager
@@ -138,12 +136,14 @@ def is_any_open() -> bool:
     return bool(_open)
 
 
-def _refuse(sessions: list[Session]) -> None:
-    miss = CassetteMiss(
+def _refuse(cassettes: list[OpenCassette]) -> NoReturn:
+    """It fails each of them."""
+    message = (
         "several cassettes are open at once, and this call comes from a thread that belongs to none of them:\n"
-        + "".join(f"  {session.location.path}\n" for session in sessions)
+        + "".join(f"  {cassette.terms.path}\n" for cassette in cassettes)
         + "Run it in its cassette's context, with contextvars.copy_context().run or asyncio.to_thread."
     )
-    for session in sessions:
-        session.failures.append(miss)
-    raise miss
+    for cassette in cassettes[1:]:
+        with suppress(CassetteMiss):
+            cassette.session.fail(message)
+    cassettes[0].session.fail(message)

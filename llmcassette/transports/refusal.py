@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import open_cassettes, outside
-from .watch import Connection
+from .watch import Destination
 
 
 def refusing(missing: str, below: Callable[..., Any]) -> Callable[..., Any]:
@@ -12,14 +12,14 @@ def refusing(missing: str, below: Callable[..., Any]) -> Callable[..., Any]:
 
     def refuse(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
-        if session := open_cassettes.current():
-            session.fail(
+        if cassette := open_cassettes.current():
+            cassette.session.fail(
                 f"this release of {library} has no {missing}, which llmcassette needs to see its calls, so it cannot "
                 f"be used within a cassette. Upgrade llmcassette, or install an earlier release of {library}."
             )
-        unseen = Connection("an unknown host", None, f"{library}, which has no {missing},")
+        unseen = Destination("an unknown host", None, f"{library}, which has no {missing},")
         if closed := open_cassettes.outlived():
-            closed.vet_late_call(unseen)
+            closed.watch.vet(unseen._replace(is_model_call=True))
         if watch := outside.watch():
             watch.vet(unseen)
         return below(*args, **kwargs)

@@ -2,18 +2,20 @@
 
 import logging
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
-from typing import NamedTuple, NoReturn
+from dataclasses import KW_ONLY, dataclass, field
+from typing import NamedTuple, NoReturn, Protocol
 
+from ..messages.call_kinds import kind_of
+from ..messages.recording import Request
 from ..messages.url import Address, is_loopback
-from ..options import Options
 from ..providers import is_model_host
+from ..stages.ignored_hosts import IgnoredHosts
 
 
-class Connection(NamedTuple):
+class Destination(NamedTuple):
     host: str
     port: int | None
-    library: str
+    library: str  # that is connecting
     is_model_call: bool = False  # known to be one, whatever its host
 
     @property
@@ -26,41 +28,64 @@ class Connection(NamedTuple):
         return same_host and self.port in (None, address.port)
 
 
+class Vetting(Protocol):
+    """All that a transport sees of a watch, which may be in another process."""
+
+    def vet(self, destination: Destination) -> None:
+        """Raises a miss if this connection may not be made."""
+
+
 @dataclass
 class Watch:
-    options: Options
     fail: Callable[[str], NoReturn]
+    _: KW_ONLY
+    ignored: IgnoredHosts
+    blocks_network: bool
     allows_models: bool
-    model_servers: Callable[[], Iterable[Address]] = tuple  # those that the cassette's own calls name
+    requests: Callable[[], Iterable[Request]] = tuple  # the cassette's own, which show where its model servers are
     logs: bool = True  # false where pytest's summary has the lines instead
     names_others: bool = True
-    named: dict[str, bool] = field(default_factory=dict)  # each line, and whether it is about a model
+    is_over: bool = False  # its block has ended, so it minds only model calls
+    named: set[str] = field(default_factory=set)
     model_calls: int = 0
 
-    def is_to_model(self, connection: Connection) -> bool:
-        is_known = connection.is_model_call or is_model_host(connection.host)
-        return is_known or any(map(connection.leads_to, self.model_servers()))
-
-    def vet(self, connection: Connection) -> None:
-        host, port, library, _ = connection
-        if self.options.ignores(host, port):
+    def vet(self, destination: Destination) -> None:
+        library, address = destination.library, destination.address
+        if self.ignored.has(destination.host, destination.port):
             return
-        exempt = f"add {connection.address!r} to ignore_hosts"
-        if self.options.block_network:
+        if self.is_over:
+            if not self.allows_models and self._is_to_model(destination):
+                self.fail(
+                    f"a task has outlived its cassette, and would now call the model server {address} live, "
+                    f"through {library}. Wait for the task, or cancel it, before the block ends."
+                )
+            return
+        exempt = f"add {address!r} to ignore_hosts"
+        if self.blocks_network:
             self.fail(
-                f"{library} would connect to {connection.address}, but block_network allows only the calls that a "
+                f"{library} would connect to {address}, but block_network allows only the calls that a "
                 f"cassette answers or records. Make the call within a cassette and through a client that is "
                 f"intercepted, or {exempt}."
             )
-        is_model = self.is_to_model(connection)
-        if is_model and not self.allows_models:
-            self.fail(
-                f"{library} would connect to the model server {connection.address} by a way that is not intercepted, "
-                f"so the call cannot be replayed. Have it use httpx or the like, or let it go live: {exempt}."
-            )
-        if is_model or (self.names_others and not is_loopback(host)):
-            self.model_calls += is_model
-            line = f"{library} connected to {'the model server ' * is_model}{connection.address}"
-            if self.logs and line not in self.named:
-                logging.getLogger("llmcassette").warning("llmcassette: live and not recorded: %s", line)
-            self.named[line] = is_model
+        if self._is_to_model(destination):
+            if not self.allows_models:
+                self.fail(
+                    f"{library} would connect to the model server {address} by a way that is not intercepted, "
+                    f"so the call cannot be replayed. Have it use httpx or the like, or let it go live: {exempt}."
+                )
+            self.model_calls += 1
+            self._name(f"{library} connected to the model server {address}")
+        elif self.names_others and not is_loopback(destination.host):
+            self._name(f"{library} connected to {address}")
+
+    def _is_to_model(self, destination: Destination) -> bool:
+        if destination.is_model_call or is_model_host(destination.host):
+            return True
+        by_url = {request.url: request for request in self.requests()}
+        there = (request for request in by_url.values() if destination.leads_to(request.address))
+        return any(request.llm_endpoint or kind_of(request).asks_model for request in there)
+
+    def _name(self, line: str) -> None:
+        if self.logs and line not in self.named:
+            logging.getLogger("llmcassette").warning("llmcassette: live and not recorded: %s", line)
+        self.named.add(line)

@@ -10,19 +10,20 @@ from vcr.cassette import Cassette
 from vcr.persisters.filesystem import CassetteNotFoundError
 
 from ...core import test_context
-from ...core.playlist import Playlist, index_of
+from ...core.playlist import Playlist, PlayRules
 from ...display.json_diff import described, differences
 from ...matching import request_key
 from ...matching.volatile_fields import Normalizer, with_few_headers
 from ...messages import request_headers
+from ...messages.both_forms import respelled_answer
 from ...messages.recording import FORMAT, Recording, Request
 from ...scrub import format1
 from ...scrub.scrubber import Scrubber, credentials_in, without_keys
 from ...scrub.secret_patterns import MARKER
-from ...stages.asked_form import response_for
-from ...stages.hooks.vcrpy_objects import borrowed_paths, fields_of, from_vcr, to_vcr
+from ...stages.hooks.vcrpy_objects import fields_of, from_vcr, to_vcr
 from ...storage.formats import detect, vcrpy_format, writer
 from ...storage.location import Location, locate
+from .releases import borrowed_paths
 
 NAME = "llmcassette"
 # Marks a loaded interaction, so that it is saved as it was. vcrpy copies responses, and this with them.
@@ -45,8 +46,7 @@ class _Method(str):
 
 def _methods(recordings: Sequence[Recording]) -> list[_Method]:
     """For those that can be replayed."""
-    matcher = request_key.DEFAULT
-    playlist = Playlist(recordings, matcher, index_of(recordings, matcher), False, False, None, None)
+    playlist = Playlist(recordings, PlayRules(request_key.DEFAULT))
     methods = []
     for position, recording in enumerate(recordings):
         if recording.replayable:
@@ -209,7 +209,7 @@ def llmcassette(live: Any, stored: Any) -> None:
         matches = _answers(stored.method, new, new_key, old_key)
         if not matches and stored.method.recording.format == 1:
             keys = _format1_keys(fields_of(live), old)
-            matches = request_key.without_headers(old_key) in map(request_key.without_headers, keys)
+            matches = old_key.without_headers() in [key.without_headers() for key in keys]
     else:
         matches = new_key == old_key and (new.llm_endpoint is not None or new.address.site == old.address.site)
     if not matches:
@@ -220,12 +220,12 @@ def llmcassette(live: Any, stored: Any) -> None:
 
 def _answers(loaded: _Method, request: Request, key: request_key.Key, stored_key: request_key.Key) -> bool:
     recording = loaded.recording
-    if candidates := loaded.playlist.candidates(request, key):
+    if candidates := loaded.playlist.candidates(request):
         # vcrpy plays a response as it is, so one that would need another form is of no use.
         return loaded.position in candidates and (
-            bool(recording.aliases) or response_for(recording, request) is recording.response
+            bool(recording.aliases) or respelled_answer(recording, request) is recording.response
         )
     # vcrpy's filters change a request as they load it, so it may match although the file's does not.
-    if recording.format == 1:
-        key, stored_key = request_key.without_headers(key), request_key.without_headers(stored_key)
+    if not recording.facts.knows_headers:
+        key, stored_key = key.without_headers(), stored_key.without_headers()
     return key == stored_key and not request_key.DEFAULT.is_of_another_service(recording, request)

@@ -9,26 +9,26 @@ from typing import Any
 from msgspec import structs
 
 from ... import json_paths, json_text
-from ...matching.request_key import Matcher
+from ...matching.request_key import MASK, Matcher
 from ...messages.recording import Recording, Request, Response, changed
 from .substitution import matches_in, substituted
 
-_MASK = "\N{OBJECT REPLACEMENT CHARACTER}"
+Patterns = Sequence[re.Pattern[str]]
 _MOST_REMEMBERED = 1024
 _Values = dict[tuple[str, int], list[str]]  # by the part of the request and the number of the pattern
 
 
-class Bindings:
+class Pairs:
     """The pairs are one to one, so equal values stay equal and distinct ones distinct. Not thread-safe."""
 
-    def __init__(self, patterns: Sequence[re.Pattern[str]], matcher: Matcher) -> None:
+    def __init__(self, patterns: Patterns, matcher: Matcher) -> None:
         self._patterns, self._matcher = patterns, replace(matcher, ignored_patterns=())
         self._now: dict[str, str] = {}  # by the recorded value
         self._then: dict[str, str] = {}  # the reverse
         self._sent: set[str] = set()  # in live calls, and so free to be paired later
         self._values: dict[int, tuple[Request, _Values]] = {}
 
-    def copy(self) -> "Bindings":
+    def copy(self) -> "Pairs":
         other = copy.copy(self)
         other._now, other._then = dict(self._now), dict(self._then)
         return other
@@ -42,7 +42,7 @@ class Bindings:
                 for text in _strings(content) if part in ("path", "query", "headers", "body") else ():
                     for number, pattern in enumerate(self._patterns):
                         values.setdefault((part, number), []).extend(match[0] for match in pattern.finditer(text))
-                        text = pattern.sub(_MASK, text)
+                        text = pattern.sub(MASK, text)
             self._values[id(request)] = request, values  # kept alive, so that its id stays its own
         return self._values[id(request)][1]
 
@@ -80,7 +80,9 @@ class Bindings:
         return substituted(recording.response, self._now)
 
     def note_live(self, recording: Recording) -> None:
+        frames = tuple(frame for frame in recording.response.payloads if frame.direction == "send")
         self._sent.update(*self._values_of(recording.request).values())
+        self._sent.update(matches_in(Response(payloads=frames), self._patterns) if frames else ())
         for value in matches_in(_without_clocks(recording), self._patterns):
             if value not in self._sent:
                 self._fix(value)

@@ -9,6 +9,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from ... import json_paths, json_text
+from ...matching.renames import CHECKSUM_HEADER
 from ...messages import argument_numbers
 from ...messages.codecs.payload import encode_text
 from ...messages.recording import Request, Response
@@ -24,7 +25,7 @@ _BASE64 = re.compile(r"(?:data:[^,]*,)?(?:[A-Za-z0-9+/]{4}){16,}+(?:[A-Za-z0-9+/
 _ESCAPE = re.compile(r"(?:\\[nrt]|\\u[0-9a-fA-F]{4}|%[0-9a-fA-F]{2})\Z")
 
 
-class _Once(Generic[Message]):
+class _Replacement(Generic[Message]):
     """A `Rewriter` searches a stream's joined text and then each chunk, and would replace a replacement.
 
     So it first writes marks, which no search finds, and then their texts.
@@ -88,7 +89,7 @@ def matches_in(response: Response, patterns: Sequence[re.Pattern[str]]) -> list[
             return []
         return _first_of([(*match.span(), "") for each in patterns for match in each.finditer(text) if match[0]])
 
-    return [old for old, _ in _Once(_with_arguments(response, argument_numbers.as_strings), find).replaced]
+    return [old for old, _ in _Replacement(_with_arguments(response, argument_numbers.as_strings), find).replaced]
 
 
 def substituted(message: Message, values: Mapping[str, str], *, to_placeholders: bool = False) -> Message:
@@ -118,10 +119,20 @@ def substituted(message: Message, values: Mapping[str, str], *, to_placeholders:
     def as_number(text: str) -> Any:
         return argument_numbers.as_number(text, may_stay=to_placeholders)
 
-    once = _Once(_with_arguments(message, argument_numbers.as_strings), find)
+    once = _Replacement(_with_arguments(message, argument_numbers.as_strings), find)
     if all(old == new for old, new in once.replaced):
         return message
-    return _with_arguments(once.result, lambda document: json_paths.map_strings(document, as_number))
+    return _without_checksums(
+        _with_arguments(once.result, lambda document: json_paths.map_strings(document, as_number))
+    )
+
+
+def _without_checksums(message: Message) -> Message:
+    """A changed body would fail them."""
+    if isinstance(message, Request):
+        return message
+    kept = {name: values for name, values in message.headers.items() if not CHECKSUM_HEADER.fullmatch(name)}
+    return replace(message, headers=kept)
 
 
 def _first_of(spans: list[Span]) -> list[Span]:

@@ -12,7 +12,18 @@ from msgspec.structs import replace
 from ... import json_text, limits
 from ...errors import CassetteError
 from ...messages import capture
-from ...messages.recording import NO_JSON, BodyEncoding, Break, Delay, Framing, Payload, Recording, Request, Response
+from ...messages.recording import (
+    FORMAT,
+    NO_JSON,
+    BodyEncoding,
+    Break,
+    Delay,
+    Framing,
+    Payload,
+    Recording,
+    Request,
+    Response,
+)
 from .decoding import TOO_DEEP, parse_json
 from .defaults import default_done, default_framing
 from .ogx import sdk_arguments, vertex
@@ -63,7 +74,7 @@ class _Recording(Struct, forbid_unknown_fields=True):
     response: _Response
     test_id: str | None = None
     unfinished: bool = False
-    format: Annotated[int, Meta(ge=1, le=2)] = 1
+    format: Annotated[int, Meta(ge=1, le=FORMAT)] = 1
     extra: _Extra = field(default=None, name="__extra__")
 
 

@@ -45,7 +45,7 @@ def source_text(source: Raw) -> bytes:
     return text.replace(text[last_line:-1], b"\n") if text[last_line + 1 : -1].isspace() else text
 
 
-def sealed(recording: Recording) -> Recording:
+def with_text(recording: Recording) -> Recording:
     """With its text, so that further saves need not work it out again."""
     return recording if recording.source else replace(recording, source=Raw(_dumped(recording)))
 
@@ -106,7 +106,7 @@ def _request(recording: Recording) -> bytes:
         "method": request.method,
         "url": request.url,
         "headers": request.headers,
-        **_unusual(other_headers=(request.other_headers if recording.format > 1 else "", "")),
+        **_unusual(other_headers=(request.other_headers if recording.facts.knows_headers else "", "")),
         **_unusual(body_encoding=(request.encoding, "text" if request.encoding == "text" else "json")),
         "body": request.body,
         "endpoint": request.endpoint,

@@ -19,13 +19,14 @@ from ...messages.url import address_of, is_loopback
 from .. import open_cassettes, outside, patching
 from ..http import dispatch
 from ..misses import deliver
-from ..watch import Connection
+from ..watch import Destination
 
 _EVENTS = frozenset(f"socket.{name}" for name in ("connect", "sendto", "getaddrinfo", "gethostbyname"))
 _PLUMBING = ("llmcassette", "anyio", "trio", "uvloop", "aiohappyeyeballs", "gevent")
 _CONNECTORS = ("create_connection", "connect_tcp", "open_tcp_stream")
 names: dict[str, str] = {}  # the name that each address was looked up by
-own_ports: set[int] = set()  # of our proxies
+# The ports of our proxies, each with those from which this process has connected to it. None is an unknown one.
+own_proxies: dict[int, set[int | None]] = {}
 _checked_lookups: list[str] = []  # those that are under way
 
 
@@ -105,11 +106,24 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     sock, address = arguments
     if sock.family in (socket.AF_INET, socket.AF_INET6) and address:
         host = host_text(address[0])
+        if is_own_proxy(host, address[1]):
+            return own_proxies[address[1]].add(_port_of(sock))
         try:
             check(_current_attempt().name or names.get(host, host), address[1])
         except CassetteMiss:
             sock.close()  # its owner expects only an OSError
             raise
+
+
+def is_own_proxy(host: str, port: int | None) -> bool:
+    return port in own_proxies and is_loopback(host)
+
+
+def _port_of(sock: socket.socket) -> int:
+    """One that is about to connect gets its port now."""
+    if not sock.getsockname()[1]:
+        sock.bind(("", 0))
+    return int(sock.getsockname()[1])
 
 
 def _check_lookup(host: str, service: object) -> None:
@@ -162,29 +176,31 @@ def _calling_library() -> str:
 def check(host: str, port: int | None, library: str | None = None) -> None:
     """Raises a miss if this connection may not be made."""
     __tracebackhide__ = True
-    connection = Connection(host.lower().rstrip("."), port, "")
+    destination = Destination(host.lower().rstrip("."), port, "")
     sending = dispatch.call_being_sent()
-    if (sending and sending.may_connect) or (port in own_ports and is_loopback(host)) or _current_attempt().is_exempt:
+    if port and is_own_proxy(host, port):
+        return own_proxies[port].add(None)
+    if (sending and sending.may_connect) or _current_attempt().is_exempt:
         return
     # Tornado connects for one call within another.
-    if any(connection.leads_to(address_of(call.url)) for call in _calls_going_live()):
+    if any(destination.leads_to(address_of(call.url)) for call in _calls_going_live()):
         return
-    connection = connection._replace(library=library or _calling_library())
+    destination = destination._replace(library=library or _calling_library())
     try:
-        if sessions := open_cassettes.candidates() or list(filter(None, [open_cassettes.outlived()])):
-            for session in sessions:
-                session.vet(_with_doubt(connection))
+        if cassettes := open_cassettes.candidates() or list(filter(None, [open_cassettes.outlived()])):
+            for cassette in cassettes:
+                cassette.watch.vet(_with_doubt(destination))
         elif watch := outside.watch():
-            watch.vet(connection)
+            watch.vet(destination)
     except CassetteMiss as miss:
-        deliver(miss, sessions[0] if sessions else None)
+        deliver(miss, cassettes[0] if cassettes else None)
         raise
 
 
-def _with_doubt(connection: Connection) -> Connection:
+def _with_doubt(destination: Destination) -> Destination:
     """While a mock keeps one of our patches off, any connection may be a model call that the patch would have seen."""
     unpatched = next((target for target in list(patching.hidden) if not target.is_optional), None)
     if unpatched is None or not open_cassettes.is_any_open():
-        return connection
-    library = f"{connection.library}, while a mock that is older than the cassette hides {unpatched.name} from us,"
-    return connection._replace(library=library, is_model_call=True)
+        return destination
+    library = f"{destination.library}, while a mock that is older than the cassette hides {unpatched.name} from us,"
+    return destination._replace(library=library, is_model_call=True)

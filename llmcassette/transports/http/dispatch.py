@@ -1,26 +1,26 @@
-"""The one way from any client to a session, and from its answer back to the client."""
+"""The one way from any HTTP client to a session, and from its answer back to the client."""
 
 import http.client
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import partial
 from typing import Any
 
-from ...core.exchange import Answer, Given, LiveCall, Replay, Sent, Unrecorded
-from ...core.session import Session
+from ...core.exchange import Answer, CallerInput, Head, Live, Received, Replay, Sent, Unwatched, Waits
 from ...errors import CassetteMiss
 from ...messages.call_kinds import kind_of
 from ...messages.recording import Break, Request
 from ...messages.url import address_of
 from ...providers import is_model_host
 from ...stages import placeholder_keys
-from ...stages.timing import Waits
 from .. import open_cassettes, outside
+from ..cassette_view import OpenCassette
+from ..clock import clock
 from ..misses import deliver
-from ..watch import Connection
+from ..watch import Destination
 from . import failures, replay_stream, stream_readers
-from .stream_capture import Capture, clock
+from .replay_stream import HttpReplay
+from .stream_capture import Capture
 
 # The call that this context is sending. A task that is started meanwhile inherits it, and may outlive it.
 _sending: ContextVar["Call | None"] = ContextVar("llmcassette_sending", default=None)
@@ -28,20 +28,20 @@ being_sent: set["Call"] = set()
 
 
 class Call:
-    """One request on its way. A patch fills in the methods that translate, and runs it."""
+    """One request in a client library's terms. A patch fills in the methods that translate, and runs it."""
 
     read: Callable[..., Any]  # the request's body; for an async library, an awaitable
     send: Callable[..., Any]  # likewise, the library's own response from the server
-    head: Callable[..., Any]  # the `Head` of such a response
+    head: Callable[..., Head]  # of such a response
     captured: Callable[..., Any]  # from such a response and a `Capture`, a like one whose body passes through it
-    replayed: Callable[..., Any]  # the library's response for a `Replay`
+    replayed: Callable[..., Any]  # the library's response for an `HttpReplay`
     error: Callable[..., BaseException]  # its exception for a `Break`
 
     library = ""  # its name in messages; empty if it makes no connection, as a mock transport does
-    session: Session | None = None
-    answer: Answer = Unrecorded()
+    cassette: OpenCassette | None = None
+    answer: HttpReplay | Live | Unwatched = Unwatched()
     content = b""
-    given = Given()
+    caller_input = CallerInput()
     _waited = 0.0  # seconds, for the headers of the live response
 
     def __init__(self, method: str, url: str, headers: Mapping[str, str]) -> None:
@@ -54,97 +54,117 @@ class Call:
 
     def run(self) -> Any:
         __tracebackhide__ = True
-        if self.find_session() and (replay := self.decide(self.read())):
-            if replay.to_verify:
-                self.verify(replay.to_verify)
-            if replay.pace or replay.response.error:
-                replay_stream.wait_for_head(replay, self.error)
-            return self.replayed(replay)
+        if self.find_cassette():
+            self.decide(self.read())
+        if self.is_hidden:
+            self.send_hidden()
+        if isinstance(self.answer, HttpReplay):
+            replay_stream.wait_for_head(self.answer, self.error)
+            return self.replayed(self.answer)
         with self.sending():
             response = self.send()
         return self.received(response)
 
     async def run_async(self) -> Any:
         __tracebackhide__ = True
-        if self.find_session() and (replay := self.decide(await self.read())):
-            if replay.to_verify:
-                self.answer = replay.to_verify
-                with suppress(Exception):
-                    with self.sending():
-                        response = await self.send()
-                    response = self.received(response)  # kept, or it would be closed
-                    async for _ in stream_readers.of(self._capture):
-                        pass
-            if replay.pace or replay.response.error:
-                await replay_stream.wait_for_head_async(replay, self.error)
-            return self.replayed(replay)
+        if self.find_cassette():
+            self.decide(await self.read())
+        if self.is_hidden:
+            await self._send_hidden_async()
+        if isinstance(self.answer, HttpReplay):
+            await replay_stream.wait_for_head_async(self.answer, self.error)
+            return self.replayed(self.answer)
         with self.sending():
             response = await self.send()
         return self.received(response)
 
-    # The steps of `run`, for a library that sends in one method and receives in another.
+    # The steps of `run`, which a library that sends in one method and receives in another takes one by one.
 
-    def verify(self, call: LiveCall) -> None:
-        """Sends the call and reads its answer, which only the session gets to see, as it does any failure."""
-        self.answer = call
+    def find_cassette(self) -> OpenCassette | None:
+        """None outside a cassette, and in the libraries beneath the one that has handed the call to us."""
+        __tracebackhide__ = True
+        if call_being_sent():
+            return None
+        self.cassette = self.cassette or open_cassettes.current()
+        if self.cassette is None and "cassette" not in vars(http.client.HTTPConnection):  # nor within one of vcrpy's
+            self._check_outside()
+        return self.cassette
+
+    def _check_outside(self) -> None:
+        __tracebackhide__ = True
+        # A client that was built within a cassette may still hold a placeholder key or a scrubbed token.
+        if refusal := placeholder_keys.refusal_of(Sent(self.method, self.url, self.headers, b"")):
+            raise CassetteMiss(refusal)
+        closed, watch = open_cassettes.outlived(), outside.watch()
+        destination = self._model_destination() if closed or watch else None
+        if destination and closed:
+            closed.watch.vet(destination)
+        if destination and watch:
+            watch.vet(destination)
+            self.answer = Unwatched(is_vetted=True)
+
+    def _model_destination(self) -> Destination | None:
+        address = address_of(self.url)
+        kind = kind_of(Request(self.method.upper(), self.url), has_body=False)
+        if self.library and (kind.asks_model or is_model_host(address.host)):
+            return Destination(address.host, address.port, self.library, is_model_call=True)
+        return None
+
+    def decide(self, content: bytes) -> None:
+        """Asks the session, and keeps its answer."""
+        __tracebackhide__ = True
+        assert self.cassette
+        self.content = content
+        try:
+            sent = Sent(self.method, self.url, self.headers, content, self.caller_input)
+            self.take(self.cassette.session.answer(sent))
+            # It may go over a connection that is open already, of which the guard would see nothing.
+            if not self.may_connect and (destination := self._model_destination()):
+                self.cassette.watch.vet(destination)
+        except CassetteMiss as miss:
+            deliver(miss, self.cassette)
+            raise
+
+    def take(self, answer: Answer) -> None:
+        assert self.cassette
+        if isinstance(answer, Replay):
+            self.answer = HttpReplay(answer, self.url, self.cassette.session, self.read_timeout)
+        else:
+            self.answer = answer
+
+    @property
+    def is_hidden(self) -> bool:
+        """Whether the live response is for the session alone, as is any failure. The client then gets a replay."""
+        return isinstance(self.answer, Live) and self.answer.is_hidden
+
+    def send_hidden(self) -> None:
+        __tracebackhide__ = True
         with suppress(Exception):
             with self.sending():
                 response = self.send()
             response = self.received(response)  # kept, or it would be closed
             for _ in stream_readers.of(self._capture):
                 pass
+        self._resume()
 
-    def find_session(self) -> Session | None:
-        """None outside a cassette, and in the libraries beneath the one that has handed the call to us."""
+    async def _send_hidden_async(self) -> None:
         __tracebackhide__ = True
-        if call_being_sent():
-            return None
-        self.session = self.session or open_cassettes.current()
-        if self.session is None and "cassette" not in vars(http.client.HTTPConnection):  # nor within one of vcrpy's
-            self._check_outside()
-        return self.session
+        with suppress(Exception):
+            with self.sending():
+                response = await self.send()
+            response = self.received(response)  # kept, or it would be closed
+            async for _ in stream_readers.of(self._capture):
+                pass
+        self._resume()
 
-    def _check_outside(self) -> None:
+    def _resume(self) -> None:
         __tracebackhide__ = True
-        # A client that was built within a cassette may still hold a placeholder key or a scrubbed token.
-        if refusal := placeholder_keys.refusal([self.url, *self.headers.values()]):
-            raise CassetteMiss(refusal)
-        closed, watch = open_cassettes.outlived(), outside.watch()
-        if self.library and (closed or watch) and (connection := self._model_connection()):
-            if closed:
-                closed.vet_late_call(connection)
-            if watch:
-                watch.vet(connection)
-                self.answer = Unrecorded(is_vetted=True)
-
-    def _model_connection(self) -> Connection | None:
-        address = address_of(self.url)
-        kind = kind_of(Request(self.method.upper(), self.url), has_body=False)
-        is_model = kind.asks_model or is_model_host(address.host)
-        return Connection(address.host, address.port, self.library, True) if is_model else None
-
-    def decide(self, content: bytes) -> Replay | None:
-        __tracebackhide__ = True
-        assert self.session
-        try:
-            self.content = content
-            self.answer = self.session.handle(Sent(self.method, self.url, self.headers, content, self.given))
-            if isinstance(self.answer, Replay):
-                if pace := self.answer.pace:
-                    pace.read_timeout = self.read_timeout()
-                    pace.on_timeout = partial(self.session.put_back, pace.positions)
-                return self.answer
-            # It may go over a connection that is open already, of which the guard would see nothing.
-            if self.library and not self.may_connect and (connection := self._model_connection()):
-                self.session.vet(connection)
-        except CassetteMiss as miss:
-            deliver(miss, self.session)
-            raise
-        return None
+        assert self.cassette and isinstance(self.answer, Live)
+        self.take(self.cassette.session.resume(self.answer.number))
 
     @property
     def may_connect(self) -> bool:
-        return not isinstance(self.answer, Unrecorded) or self.answer.is_vetted
+        return not isinstance(self.answer, Unwatched) or self.answer.is_vetted
 
     @contextmanager
     def sending(self) -> Iterator[None]:
@@ -156,8 +176,9 @@ class Call:
         try:
             yield
         except BaseException as error:
-            if self.session and isinstance(self.answer, LiveCall):
-                self.session.finish_unanswered(self.answer, self.failure(error))
+            if self.cassette and isinstance(self.answer, Live):
+                failure = self.failure(error)
+                self.cassette.session.finish(self.answer.number, Received.nothing(failure) if failure else None)
             raise
         finally:
             self._waited += clock() - started
@@ -167,19 +188,22 @@ class Call:
     def failure(self, error: BaseException) -> Break | None:
         return failures.before_headers(error)
 
+    def waits(self) -> Waits:
+        return Waits(for_head=self._waited, read_timeout=self.read_timeout())
+
     def received(self, response: Any) -> Any:
-        if not (self.session and isinstance(self.answer, LiveCall)):
+        if not (self.cassette and isinstance(self.answer, Live)):
             return response
-        head = self.head(response)
+        session, head = self.cassette.session, self.head(response)
         if head.status != 101:
-            self.answer.waits = Waits(self._waited, [], self.read_timeout())
-            self._capture = Capture(self.session, self.answer, head)
+            self._capture = Capture(session, self.answer.number, head, self.waits())
             return self.captured(response, self._capture)
-        self.session.abandon(self.answer)
-        self.session.warn(f"the WebSocket at {address_of(self.url).path} is live and not recorded")
+        session.finish(self.answer.number, None)
+        session.warn(f"the WebSocket at {address_of(self.url).path} is live and not recorded")
         return response
 
 
 def call_being_sent() -> Call | None:
     """The one that a library higher up has handed to us, if we are beneath it."""
-    return call if (call := _sending.get()) in being_sent else None
+    call = _sending.get()
+    return call if call in being_sent else None

@@ -5,23 +5,22 @@ import select
 import socket
 import socketserver
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from importlib.util import find_spec
-from typing import Any
+from typing import Any, Protocol
 
 import h11
 
 from ... import json_text, limits, providers
-from ...core.exchange import Head, LiveCall, Replay, Sent, Unrecorded
-from ...core.session import Session
+from ...core.exchange import Head, Unwatched
 from ...errors import CassetteMiss
-from ...messages.recording import Break, Payload
+from ...messages.recording import Break
 from ...messages.render import REASONS, chunked, head_bytes
 from ...messages.url import address_of
-from ..websocket.client_state import ClientState
-from ..websocket.replaying import Playback, Take, is_recorded
+from ..cassette_view import OpenCassette
 from . import dispatch, failures, replay_stream
+from .header_lines import by_name
+from .replay_stream import HttpReplay
 from .stream_capture import Capture
 from .stream_readers import SyncReader
 from .upstream import HOP_BY_HOP, Upstream
@@ -35,18 +34,27 @@ class Refusal(Exception):
         self.status, self.message, self.headers = status, message, headers or {}
 
 
-class Server(socketserver.ThreadingTCPServer):
+class Serving(Protocol):
+    """What a connection needs of whatever has accepted it."""
+
+    cassette: OpenCassette
+
+    @property
+    def upstream(self) -> Upstream | None: ...
+
+
+class TcpServer(socketserver.ThreadingTCPServer):
     daemon_threads = True
     allow_reuse_address = True
     request_queue_size = 512
-    session: Session
+    cassette: OpenCassette
     upstream: Upstream | None = None  # None if it never calls out
 
 
 class ServedCall(dispatch.Call):
     library = "another process"
 
-    def __init__(self, connection: "Connection", request: h11.Request, url: str) -> None:
+    def __init__(self, connection: "ClientConnection", request: h11.Request, url: str) -> None:
         self._pairs = request.headers.raw_items()
         self._connection = connection
         super().__init__(request.method.decode(), url, connection.headers)
@@ -75,25 +83,23 @@ class ServedCall(dispatch.Call):
             return refusal
         return ConnectionAbortedError()
 
-    def replayed(self, replay: Replay) -> None:
+    def replayed(self, replay: HttpReplay) -> None:
         body = replay.body if isinstance(replay.body, bytes) else replay_stream.pieces(replay, self.error)
         self._connection.send(replay.head, body)
 
     def captured(self, response: Any, capture: Capture) -> None:
         reader = SyncReader(capture, self._upstream, iter(response.stream), response.close)
-        if isinstance(self.answer, LiveCall) and self.answer.is_hidden:
+        if self.is_hidden:
             return
         try:
-            self._connection.send(capture.head, reader)
+            self._connection.send(capture.head, _stored_before_its_end(reader))
         finally:  # the openai SDK hangs up at `[DONE]`
             reader.drain_now()
 
     def serve(self, content: bytes) -> None:
-        self.content, self.session = content, self._connection.server.session
-        # This process may use the variables of `cassette.env` itself. Then its patches have the call already.
-        patched = (call for call in list(dispatch.being_sent) if not isinstance(call, ServedCall))
-        if any((call.method, call.url, call.content) == (self.method, self.url, content) for call in patched):
-            self.answer = Unrecorded(is_vetted=True)
+        self.content, self.cassette = content, self._connection.server.cassette
+        if self._connection.has_passed_a_patch(self):
+            self.answer = Unwatched(is_vetted=True)
             with self.sending():
                 response = self.send()
         else:
@@ -109,59 +115,19 @@ class ServedCall(dispatch.Call):
         self._connection.socket.sendall(head_bytes(101, "Switching Protocols", self.head(response).headers))
         stream = response.extensions["network_stream"]
         self._connection.socket.sendall(getattr(stream, "_leading_data", b""))
-        relay(self._connection.socket, stream.get_extra_info("socket"))
+        copy_both_ways(self._connection.socket, stream.get_extra_info("socket"))
 
 
-class _WebSocketCall(ServedCall):
-    """A handshake whose frames the cassette takes. If the server refuses it, it is a call like any other."""
-
-    _response: Any = None
-
-    def serve(self, content: bytes) -> None:
-        self.session = session = self._connection.server.session
-        if not find_spec("websockets"):
-            session.fail('a WebSocket needs the `proxy` extra: pip install "path/to/llmcassette[proxy]"')
-        from ..websocket.relay import Relay
-
-        # Frames are read in passing, so they must not be compressed.
-        self._pairs = [pair for pair in self._pairs if pair[0].lower() != b"sec-websocket-extensions"]
-        if not (key := self.headers.get("sec-websocket-key")):
-            raise Refusal(400, "the handshake lacks its Sec-WebSocket-Key")
-        try:
-            if not (playback := Playback.of(session, Sent(self.method, self.url, self.headers, content))):
-                super().serve(content)
-            if playback or self._response is not None:
-                connection, head = self._connection, None if playback else self.head(self._response)
-                connection.has_replied = True
-                ends = Relay(session, self.url, connection.socket, connection.unread, connection.client_state())
-                ends.run(playback, self._take, head, key)
-                raise ConnectionAbortedError
-        finally:
-            if self._response is not None:
-                self._response.close()
-
-    def received(self, response: Any) -> Any:
-        if response.status_code != 101 or not isinstance(self.answer, LiveCall):
-            return super().received(response)
-        self._response = response
-        return None
-
-    def _take(self, history: list[Payload]) -> tuple[Take, Any, bytes]:
-        assert self.session
-        if self._response is None:
-            self.answer = self.session.go_live(Sent(self.method, self.url, self.headers, b""))
-            with self.sending():
-                self._response = self.send()
-                if (status := self._response.status_code) != 101:
-                    self.session.fail(f"the server has refused the WebSocket at {self.url} with a {status}.")
-        assert isinstance(self.answer, LiveCall)
-        stream = self._response.extensions["network_stream"]
-        take = Take(self.session, self.answer, self.head(self._response), history)
-        return take, stream.get_extra_info("socket"), getattr(stream, "_leading_data", b"")
+def _stored_before_its_end(reader: SyncReader) -> Iterator[bytes]:
+    """Once a client has the whole of an answer, it may kill us."""
+    for piece in reader:
+        if reader.capture.looks_whole():
+            reader.drain_now()
+        yield piece
 
 
-def relay(a: Any, b: Any) -> None:
-    """Copies bytes both ways until either side ends."""
+def copy_both_ways(a: Any, b: Any) -> None:
+    """Between two sockets, until either side ends."""
     while True:
         decrypted = [each for each in (a, b) if getattr(each, "pending", bool)()]
         for source in decrypted or select.select([a, b], [], [])[0]:
@@ -170,8 +136,8 @@ def relay(a: Any, b: Any) -> None:
             (b if source is a else a).sendall(data)
 
 
-class Connection(socketserver.BaseRequestHandler):
-    server: Server
+class ClientConnection(socketserver.BaseRequestHandler):
+    server: Serving  # type: ignore[assignment]
     own_headers = re.compile("|".join(HOP_BY_HOP))
 
     def url_of(self, request: h11.Request) -> str | None:
@@ -182,8 +148,12 @@ class Connection(socketserver.BaseRequestHandler):
         """What the client is told."""
         return str(miss)
 
-    def client_state(self) -> ClientState:
-        return ClientState(self.missed)
+    def call_for(self, request: h11.Request, url: str) -> ServedCall:
+        return ServedCall(self, request, url)
+
+    def has_passed_a_patch(self, call: ServedCall) -> bool:
+        """Whether the cassette has had this call already, from a client in this process."""
+        return False
 
     def handle(self) -> None:
         self.socket, self.unread = self.request, b""
@@ -231,7 +201,7 @@ class Connection(socketserver.BaseRequestHandler):
         if (is_long := len(request.target) > _LONGEST_TARGET) or not request.http_version.startswith(b"1."):
             raise Refusal(414 if is_long else 400, "malformed request line")
         self.method = request.method.decode()
-        self.headers = {name.decode(): value.decode("latin-1") for name, value in request.headers}
+        self.headers = by_name((name.decode(), value.decode("latin-1")) for name, value in request.headers)
         content = bytearray()
         while max(len(content), int(self.headers.get("content-length", 0))) <= limits.SERVED_REQUEST_BYTES:
             if isinstance(event := self._next_event(), h11.EndOfMessage):
@@ -246,10 +216,8 @@ class Connection(socketserver.BaseRequestHandler):
             address_of(url)
         except ValueError as error:
             raise Refusal(400, f"malformed URL: {error}") from None
-        is_socket, socket_url = self.headers.get("upgrade", "").lower() == "websocket", re.sub("^http", "ws", url)
-        is_socket = is_socket and is_recorded(self.server.session, socket_url, self.headers.get("user-agent", ""))
-        self.url = socket_url if is_socket else url
-        call = (_WebSocketCall if is_socket else ServedCall)(self, request, self.url)
+        call = self.call_for(request, url)
+        self.url = call.url
         try:
             call.serve(bytes(content))
         except (Refusal, ConnectionAbortedError):

@@ -1,28 +1,25 @@
 """The copy of a live response's body, and how it ended. No I/O: `stream_readers` feeds it, sync or async."""
 
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from ... import limits
-from ...core.exchange import Head, LiveCall
-from ...core.session import Session
+from ...core.exchange import Head, Read, Received, Waits
+from ...core.session import Answering
 from ...errors import CassetteError
 from ...messages.recording import Break
+from ..clock import clock
 from .failures import is_cancellation
 
 _GRACE_SECONDS = 1.0  # for the end of a stream that has said `[DONE]`
 
 
-def clock() -> float:
-    """Seconds by a clock that freezegun and its like leave running."""
-    return time.clock_gettime(time.CLOCK_MONOTONIC) if hasattr(time, "CLOCK_MONOTONIC") else time.monotonic()
-
-
 class Capture:
-    def __init__(self, session: Session, call: LiveCall, head: Head) -> None:
-        self.session, self.head, self._call = session, head, call
+    def __init__(self, session: Answering, number: int, head: Head, waits: Waits) -> None:
+        """`number` is that of the exchange."""
+        self.session, self._number, self.head, self._waits = session, number, head, waits
+        self._lower_case_headers = {(name.lower(), value) for name, value in head.headers}
         self._pieces: list[bytes] = []
         self._size = 0
         self._read_since = clock()
@@ -66,8 +63,7 @@ class Capture:
         elif piece and not self.ended:
             self._pieces.append(bytes(piece))
             self._size += len(piece)
-            if self._call.waits:
-                self._call.waits.reads.append((self._size, clock() - self._read_since))
+            self._waits.reads.append(Read(self._size, clock() - self._read_since))
 
     def fail(self, error: Exception) -> None:
         timed_out = any("Timeout" in kind.__name__ for kind in type(error).__mro__)
@@ -89,6 +85,10 @@ class Capture:
 
     def _said_done(self) -> bool:
         return b"".join(self._pieces[-16:]).endswith((b" [DONE]\n\n", b" [DONE]\r\n\r\n"))
+
+    def looks_whole(self) -> bool:
+        """Whether a client that has had these pieces will wait for no more."""
+        return self._said_done() or ("content-length", str(self._size)) in self._lower_case_headers
 
     def seconds_allowed(self) -> float:
         """For reading the rest, once the caller has left."""
@@ -119,9 +119,8 @@ class Capture:
                 return
             self._is_stored = True
             try:
-                if (whole_only or self.is_interrupted) and self._break:
-                    self.session.abandon(self._call)
-                else:
-                    self.session.finish(self._call, self.head, b"".join(self._pieces), self._break)
+                is_stump = (whole_only or self.is_interrupted) and self._break
+                received = Received(self.head, b"".join(self._pieces), self._break, self._waits)
+                self.session.finish(self._number, None if is_stump else received)
             finally:
                 self.on_stored()  # not before: a block that ends meanwhile must find this call, and wait for it

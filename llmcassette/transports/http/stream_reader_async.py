@@ -10,7 +10,8 @@ from typing import Any
 import anyio
 
 from ... import limits
-from .stream_capture import Capture, clock
+from ..clock import clock
+from .stream_capture import Capture
 from .stream_readers import Reader
 
 

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from .stream_capture import Capture, clock
+from ..clock import clock
+from .stream_capture import Capture
 
 _readers: dict["Reader", None] = {}
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from ...core.exchange import Given
+from ...core.exchange import CallerInput
 from ..http.dispatch import Call
 from ..http.stream_readers import draining_first_async
 from ..patching import Function, Target
@@ -24,7 +24,7 @@ async def _middleware(client: Any, options: dict[str, Any], request: Any, handle
     call = AiohttpCall(client, request, handler, options.get("timeout", client.timeout))
     is_form = isinstance(options.get("data"), Mapping) and "urlencoded" in getattr(request.body, "content_type", "")
     names = [*map(str, client.headers), *map(str, dict(options.get("headers") or {}))]
-    call.given = Given(names, is_form or options.get("json") is not None)
+    call.caller_input = CallerInput(names, is_form or options.get("json") is not None)
     return await call.run_async()
 
 
@@ -34,8 +34,10 @@ def _request(below: Function) -> Function:
             theirs = client._middlewares if options.get("middlewares") is None else options["middlewares"]
             if not any(getattr(each, "func", None) is _middleware for each in theirs or ()):
                 options["middlewares"] = (*(theirs or ()), partial(_middleware, client, dict(options)))
-        elif session := Call(method, str(url), {**client.headers, **dict(options.get("headers") or {})}).find_session():
-            session.fail("aiohttp 3.12 or later is needed within a cassette.")
+        elif cassette := Call(
+            method, str(url), {**client.headers, **dict(options.get("headers") or {})}
+        ).find_cassette():
+            cassette.session.fail("aiohttp 3.12 or later is needed within a cassette.")
         return await below(client, method, url, **options)
 
     return request

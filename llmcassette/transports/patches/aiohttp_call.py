@@ -10,12 +10,13 @@ from typing import Any
 import aiohttp
 from multidict import CIMultiDict, CIMultiDictProxy
 
-from ...core.exchange import Head, Replay
+from ...core.exchange import Head
 from ...messages.recording import Break
 from ...messages.render import header_bytes
 from ..http import replay_stream
 from ..http.dispatch import Call
 from ..http.failures import builtin_error
+from ..http.replay_stream import HttpReplay
 from ..http.stream_capture import Capture
 from ..http.stream_reader_async import AsyncReader
 
@@ -112,11 +113,11 @@ class AiohttpCall(Call):
         """Its total timeout cancels us, and only higher up becomes a timeout."""
         return super().failure(TimeoutError() if getattr(self._request._timer, "_cancelled", False) else error)
 
-    def replayed(self, replay: Replay) -> Any:
+    def replayed(self, replay: HttpReplay) -> Any:
         is_whole = isinstance(replay.body, bytes)
         body = replay.body if is_whole else replay_stream.async_pieces(replay, self.error)
         response = self._response(replay.head, body)
-        if replay.pace and self._timeout.total:
+        if replay.silences and self._timeout.total:
             response.content.deadline = self._started + self._timeout.total
         return response
 

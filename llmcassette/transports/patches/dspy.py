@@ -4,11 +4,12 @@ import sys
 from collections.abc import AsyncIterator
 from typing import Any
 
-from ...core.exchange import Head, Replay
+from ...core.exchange import Head
 from ...messages.recording import Break
 from ..http import replay_stream
 from ..http.dispatch import Call
 from ..http.header_lines import by_name
+from ..http.replay_stream import HttpReplay
 from ..http.stream_capture import Capture
 from ..http.stream_readers import SyncReader, draining_first, draining_first_async
 from ..patching import Function, Target
@@ -48,7 +49,7 @@ class _Call(Call):
         reader = SyncReader(capture, self._transport, iter(response), response.close)
         return self._response("TransportResponse", capture.head, iter(reader), lambda _: reader.drain_now())
 
-    def replayed(self, replay: Replay) -> Any:
+    def replayed(self, replay: HttpReplay) -> Any:
         return self._response("TransportResponse", replay.head, replay_stream.pieces(replay, self.error), bool)
 
 
@@ -62,7 +63,7 @@ class _AsyncCall(_Call):
         reader = AsyncReader(capture, self._transport, aiter(response), response.aclose)
         return self._response("AsyncTransportResponse", capture.head, aiter(reader), lambda _: reader.drain())
 
-    def replayed(self, replay: Replay) -> Any:
+    def replayed(self, replay: HttpReplay) -> Any:
         pieces: AsyncIterator[bytes] = replay_stream.async_pieces(replay, self.error)
         return self._response("AsyncTransportResponse", replay.head, pieces, lambda _: pieces.aclose())  # type: ignore[attr-defined]
 

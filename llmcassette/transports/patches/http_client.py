@@ -5,13 +5,14 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from ...core.exchange import Given, Head, Replay, Unrecorded
+from ...core.exchange import CallerInput, Head, Unwatched
 from ...messages.recording import Break
 from .. import open_cassettes
 from ..http import replay_stream
 from ..http.dispatch import Call, call_being_sent
 from ..http.failures import builtin_error
 from ..http.header_lines import by_name
+from ..http.replay_stream import HttpReplay
 from ..http.stream_capture import Capture
 from ..http.stream_readers import SyncReader, draining_first
 from ..patching import Function, Target
@@ -40,9 +41,9 @@ class _Call(Call):
             self._parsed = end + 4
             unfolded = re.sub(r"\r\n[ \t]+", " ", self._data[:end].decode("latin-1"))
             lines = [line.partition(":") for line in unfolded.split("\r\n")[1:]]
-            self.given = Given([name for name, _, _ in lines])
+            self.caller_input = CallerInput([name for name, _, _ in lines])
             self.headers = by_name((name, value.strip()) for name, _, value in lines)
-            if not self.find_session() or self._is_whole():
+            if not self.find_cassette() or self._is_whole():
                 self.flush()
         elif self._parsed and self._is_whole():
             self.flush()
@@ -62,16 +63,18 @@ class _Call(Call):
     def flush(self) -> None:
         self.is_buffering = False
         content = b"".join(self._chunks) if "transfer-encoding" in self.headers else bytes(self._data[self._parsed :])
-        if not (replay := self.session and self.decide(content)):
-            with self.sending():
-                self._connection.send(bytes(self._data))
-        elif replay.to_verify:
-            self.verify(replay.to_verify)
+        if self.cassette:
+            self.decide(content)
+        if self.is_hidden:
+            self.send_hidden()
             self._connection.close()
             self._connection._HTTPConnection__state = http.client._CS_REQ_SENT  # type: ignore[attr-defined]
-            self.answer, vars(self._connection)[_CALL] = replay, self
-        if replay and replay.response.error and replay.response.error.kind == "refused":
-            raise self.error(replay.response.error)
+            vars(self._connection)[_CALL] = self
+        if not isinstance(self.answer, HttpReplay):
+            with self.sending():
+                self._connection.send(bytes(self._data))
+        elif (error := self.answer.response.error) and error.kind == "refused":
+            raise self.error(error)
 
     def send(self) -> Any:
         """Both steps at once, for a call whose caller gets a replay."""
@@ -119,7 +122,7 @@ def _send(below: Function) -> Function:
             except BaseException:
                 connection.close()
                 raise
-        elif not (call and isinstance(call.answer, Replay)):
+        elif not (call and isinstance(call.answer, HttpReplay)):
             below(connection, data)
 
     return send
@@ -132,7 +135,7 @@ def _getresponse(below: Function) -> Function:
         if call.is_buffering:
             call.flush()
         vars(connection)[_CALL] = None
-        if isinstance(call.answer, Replay):
+        if isinstance(call.answer, HttpReplay):
             connection.close()  # which readies it for the next request
             replay_stream.wait_for_head(call.answer, call.error)
             return stdlib_response.replayed(call.method, call.answer)
@@ -146,17 +149,19 @@ def _getresponse(below: Function) -> Function:
 def _connect(below: Function) -> Function:
     def connect(connection: Any) -> Any:
         """Put off if the request may be replayed: `send` connects when it does go live."""
-        if call_being_sent() or (session := open_cassettes.current()) is None:
+        if call_being_sent() or (cassette := open_cassettes.current()) is None:
             return below(connection)
         call = _Call(connection, "GET", "/")
-        if (is_vetted := session.connects_at_once(call.url)) is not None:
-            call.answer = Unrecorded(is_vetted)
+        is_left_alone = cassette.terms.leaves_alone(call.url)
+        if is_left_alone or cassette.terms.records_all:
+            call.answer = Unwatched(is_vetted=not is_left_alone)
             try:
                 with call.sending():
                     below(connection)
             except OSError as error:
-                if is_vetted:
-                    session.warn(f"the {type(error).__name__} was not stored; pass record_errors=True to store it")
+                if not is_left_alone:
+                    name = type(error).__name__
+                    cassette.session.warn(f"the {name} was not stored; pass record_errors=True to store it")
                 raise
         return None
 

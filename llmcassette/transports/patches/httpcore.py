@@ -4,12 +4,13 @@ import sys
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
-from ...core.exchange import Head, Replay
+from ...core.exchange import Head
 from ...messages.recording import Break
 from ...messages.render import header_bytes
 from ..http import replay_stream
 from ..http.dispatch import Call, call_being_sent
 from ..http.header_lines import by_name
+from ..http.replay_stream import HttpReplay
 from ..http.stream_capture import Capture
 from ..http.stream_readers import Reader, SyncReader, draining_first, draining_first_async
 from ..patching import Function, Target
@@ -87,10 +88,10 @@ class _Call(Call):
         response.stream = _Body(SyncReader(capture, self._owner, iter(response.stream), response.stream.close))
         return response
 
-    def body(self, replay: Replay) -> Any:
+    def body(self, replay: HttpReplay) -> Any:
         return _Body(replay_stream.pieces(replay, self.error))
 
-    def replayed(self, replay: Replay) -> Any:
+    def replayed(self, replay: HttpReplay) -> Any:
         headers = [(header_bytes(name), header_bytes(value)) for name, value in replay.head.headers]
         extensions = {"http_version": b"HTTP/1.1", "reason_phrase": header_bytes(replay.head.reason or "")}
         content = replay.body if isinstance(replay.body, bytes) else self.body(replay)
@@ -107,7 +108,7 @@ class _AsyncCall(_Call):
         response.stream = _AsyncBody(AsyncReader(capture, self._owner, aiter(response.stream), response.stream.aclose))
         return response
 
-    def body(self, replay: Replay) -> Any:
+    def body(self, replay: HttpReplay) -> Any:
         return _AsyncBody(replay_stream.async_pieces(replay, self.error))
 
 

@@ -5,11 +5,12 @@ from collections.abc import AsyncIterator, Iterator
 from functools import cache, lru_cache
 from typing import Any
 
-from ...core.exchange import Head, Replay
+from ...core.exchange import Head
 from ...messages.recording import Break
 from ...messages.render import header_bytes, joined
 from ..http import replay_stream
 from ..http.dispatch import Call
+from ..http.replay_stream import HttpReplay
 from ..http.stream_capture import Capture
 from ..http.stream_readers import Reader, SyncReader, draining_first, draining_first_async
 from ..patching import Function, Target, is_patched
@@ -106,7 +107,7 @@ class _Call(Call):
         stream, extra = stream_class(self.reader(response.stream, capture)), response.extensions
         return httpx.Response(capture.head.status, headers=response.headers, stream=stream, extensions=extra)
 
-    def replayed(self, replay: Replay) -> Any:
+    def replayed(self, replay: HttpReplay) -> Any:
         httpx, stream_class, response_class = _library(self._request.__class__)
         if isinstance(replay.body, bytes):
             stream = httpx.ByteStream(replay.body)
@@ -115,10 +116,10 @@ class _Call(Call):
         headers = [*map(_encoded, replay.head.headers)]
         extensions = {"http_version": b"HTTP/1.1", "reason_phrase": header_bytes(replay.head.reason or "")}
         recorded = replay.response
-        if replay.chunk_delay or replay.pace or recorded.error or "content-encoding" in recorded.headers:
+        if not replay.is_plain or "content-encoding" in recorded.headers:
             return httpx.Response(recorded.status, headers=headers, stream=stream, extensions=extensions)
         response = response_class(recorded.status, headers=headers, stream=stream, extensions=extensions)
-        if self.pieces is replay_stream.pieces and recorded.is_streaming:
+        if self.pieces is replay_stream.pieces and not isinstance(replay.body, bytes):
             response._events = stream
         return response
 

@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ...core.session import Session
 from ...errors import CassetteError
 from .. import open_cassettes, outside
+from ..cassette_view import OpenCassette
 from ..patching import Function, Target
-from ..watch import Connection
+from ..watch import Destination
 
 _LOCAL_ROUTES = ("token_counter", "tokenizer", "messages")  # the last is sent through Python, when we ask for that
 _lock = threading.Lock()
-_diverted: list[Session] = []  # one entry for each call that is under way
+_diverted: list[OpenCassette] = []  # one entry for each call that is under way
 _before: dict[str, str | None] = {}
 
 
@@ -29,30 +29,35 @@ def _sends_through_python(below: Function) -> Function:
 @contextmanager
 def _through_proxy(route: str) -> Iterator[None]:
     """The other routes read the proxy variables at each call, so those name the cassette's proxy meanwhile."""
-    if route in _LOCAL_ROUTES or not isinstance(session := open_cassettes.current(), Session):
-        watchers = () if route in _LOCAL_ROUTES else (session, open_cassettes.outlived(), outside.watch())
-        for watcher in filter(None, watchers):  # a worker process has no proxy of its own
-            watcher.vet(Connection(f"of its {route} route", None, "litellm", True))
+    if route in _LOCAL_ROUTES:
+        yield
+        return
+    cassette = open_cassettes.current()
+    if cassette is None or cassette.loaded is None:  # a worker process has no proxy of its own
+        watches = [each.watch for each in (cassette, open_cassettes.outlived()) if each]
+        for watch in filter(None, [*watches, outside.watch()]):
+            watch.vet(Destination(f"of its {route} route", None, "litellm", is_model_call=True))
         yield
         return
     from ..processes.proxy import proxy_of
 
     try:
-        variables, failures = proxy_of(session).variables, len(session.failures)
+        proxy = proxy_of(cassette)
     except CassetteError as error:
-        session.fail(f"LiteLLM sends its {route} route from Rust: {error}")
+        cassette.session.fail(f"LiteLLM sends its {route} route from Rust: {error}")
+    variables, earlier_misses = proxy.variables, len(proxy.misses)
     with _lock:
-        if _diverted and _diverted[0] is not session:
-            session.fail(f"LiteLLM's {route} route can be used by only one cassette at a time.")
+        if _diverted and _diverted[0] is not cassette:
+            cassette.session.fail(f"LiteLLM's {route} route can be used by only one cassette at a time.")
         if not _diverted:
             _before.update((name, os.environ.get(name)) for name in variables)
             os.environ.update(variables)
-        _diverted.append(session)
+        _diverted.append(cassette)
     try:
         yield
     except Exception:
-        if session.failures[failures:]:  # Rust has turned our 400 into an error of LiteLLM's
-            raise session.failures[-1] from None
+        if proxy.misses[earlier_misses:]:  # Rust has turned our 400 into an error of LiteLLM's
+            raise proxy.misses[-1] from None
         raise
     finally:
         with _lock:

@@ -9,10 +9,11 @@ import socket
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from ...core.exchange import Head, Replay
+from ...core.exchange import Head
 from ...messages.recording import Break
 from ...messages.render import chunked, head_bytes
 from ..http import replay_stream
+from ..http.replay_stream import HttpReplay
 from ..http.stream_readers import SyncReader
 
 PIECE = 64 * 1024
@@ -89,7 +90,7 @@ def _error(error: Break) -> BaseException:
     return TimeoutError(error.message) if error.kind == "timeout" else _Dropped()
 
 
-def replayed(method: str, replay: Replay) -> http.client.HTTPResponse:
+def replayed(method: str, replay: HttpReplay) -> http.client.HTTPResponse:
     return _response(method, _Socket(_message(replay.head, replay_stream.pieces(replay, _error)), None))
 
 

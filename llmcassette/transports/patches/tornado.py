@@ -6,13 +6,14 @@ import sys
 from importlib import import_module
 from typing import Any
 
-from ...core.exchange import Given, Head, LiveCall, Replay
+from ...core.exchange import Answer, CallerInput, Head, Live
 from ...errors import CassetteMiss
 from ...messages.recording import Break
 from ..http import replay_stream
 from ..http.dispatch import Call, call_being_sent
 from ..http.failures import builtin_error
 from ..http.header_lines import by_name
+from ..http.replay_stream import HttpReplay
 from ..http.stream_capture import Capture
 from ..patching import Function, Target
 
@@ -26,7 +27,7 @@ class _Call(Call):
         lines = getattr(request.headers, "get_all", request.headers.items)()
         headers = by_name((name, str(value)) for name, value in lines)
         super().__init__(request.method, request.url, headers)
-        self.given = Given([*request.headers])
+        self.caller_input = CallerInput([*request.headers])
         self._below, self._client, self._request = below, client, request
         self._streamed = io.BytesIO()
         self._tornado = sys.modules["tornado"]
@@ -38,16 +39,16 @@ class _Call(Call):
             self._request.body, self._request.body_producer = body.getvalue(), None
         return self._request.body or b""
 
-    def decide(self, content: bytes) -> Replay | None:
+    def take(self, answer: Answer) -> None:
         """All of the wait comes first, as a replay hands the body over at once, and the timeout is for all of it."""
-        if (replay := super().decide(content)) and replay.pace:
-            replay.pace.silences = [[sum(map(sum, replay.pace.silences))]]
-            replay.pace.read_timeout = self._request.request_timeout or None
-        return replay
+        super().take(answer)
+        if isinstance(self.answer, HttpReplay) and self.answer.silences:
+            self.answer.silences = [[sum(map(sum, self.answer.silences))]]
+            self.answer.read_timeout = self._request.request_timeout or None
 
     async def send(self) -> Any:
         request, future = self._request, self._tornado.concurrent.Future()
-        if isinstance(self.answer, LiveCall) and (streaming := request.streaming_callback):
+        if isinstance(self.answer, Live) and (streaming := request.streaming_callback):
             is_shown = not self.answer.is_hidden
 
             def on_piece(piece: bytes) -> Any:
@@ -72,7 +73,7 @@ class _Call(Call):
         capture.store()
         return response
 
-    def replayed(self, replay: Replay) -> Any:
+    def replayed(self, replay: HttpReplay) -> Any:
         request, (status, reason, pairs) = self._request, replay.head
         headers, buffer = self._tornado.httputil.HTTPHeaders(), io.BytesIO()
         for name, value in pairs:

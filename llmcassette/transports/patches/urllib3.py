@@ -11,12 +11,13 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any, ClassVar
 
-from ...core.exchange import Given, Head, LiveCall, Replay
+from ...core.exchange import CallerInput, Head, Live
 from ...messages.recording import Break
 from ..http import replay_stream
 from ..http.dispatch import Call
 from ..http.failures import builtin_error
 from ..http.header_lines import by_name
+from ..http.replay_stream import HttpReplay
 from ..http.stream_capture import Capture
 from ..http.stream_readers import SyncReader
 from ..patching import Function, Target
@@ -51,7 +52,7 @@ class _Call(Call):
         given = pool.headers if options.get("headers") is None else options["headers"]
         headers = by_name((_text(name), _text(value)) for name, value in given.items())
         super().__init__(method, stdlib_response.full_url(pool.scheme, pool.host, pool.port, target), headers)
-        self.given = Given([*map(_text, given)])
+        self.caller_input = CallerInput([*map(_text, given)])
         self._below, self._pool, self._target, self._options = below, pool, target, options
         self._urllib3 = _package_of(pool)
 
@@ -60,17 +61,19 @@ class _Call(Call):
         self._options |= {"body": None if body is None else content, "body_pos": None}
         return content
 
-    def decide(self, content: bytes) -> Replay | None:
+    def decide(self, content: bytes) -> None:
         """urllib3's retries happen below us, so only their result is recorded. vcrpy's cassettes hold each try."""
         retries: Any = self._options.get("retries")
-        while (replay := super().decide(content)) and replay.has_next and getattr(retries, "total", None):
-            if not retries.is_retry(self.method, replay.response.status, "retry-after" in replay.response.headers):
+        super().decide(content)
+        while isinstance(self.answer, HttpReplay) and self.answer.has_next and getattr(retries, "total", None):
+            response = self.answer.response
+            if not retries.is_retry(self.method, response.status, "retry-after" in response.headers):
                 break
             retries = retries.new(total=retries.total - 1)
-        return replay
+            super().decide(content)
 
     def send(self) -> Any:
-        options = self._options | (self.raw_options if isinstance(self.answer, LiveCall) else {})
+        options = self._options | (self.raw_options if isinstance(self.answer, Live) else {})
         return self._below(self._pool, self.method, self._target, **options)
 
     def read_timeout(self) -> float | None:
@@ -116,7 +119,7 @@ class _Call(Call):
             raised = last
         return raised
 
-    def replayed(self, replay: Replay) -> Any:
+    def replayed(self, replay: HttpReplay) -> Any:
         inner = stdlib_response.replayed(self.method, replay)
         return self._response(self._urllib3.HTTPResponse, inner, self._head_of(inner))
 
@@ -139,11 +142,11 @@ class _FutureCall(_Call):
     # With `release_conn`, each read borrows the connection, so that another thread can read the rest.
     raw_options = _Call.raw_options | {"release_conn": True, "multiplexed": False}
 
-    def decide(self, content: bytes) -> Replay | None:
-        assert self.session
-        if self._options.get("extension") and self.session.connects_at_once(self.url) is not False:
-            self.session.fail("the ws:// and sse:// URLs of niquests and urllib3-future cannot be recorded.")
-        return super().decide(content)
+    def decide(self, content: bytes) -> None:
+        assert self.cassette
+        if self._options.get("extension") and not self.cassette.terms.leaves_alone(self.url):
+            self.cassette.session.fail("the ws:// and sse:// URLs of niquests and urllib3-future cannot be recorded.")
+        super().decide(content)
 
     def captured(self, response: Any, capture: Capture) -> Any:
         reader = SyncReader(capture, self._pool, response.stream(-1, decode_content=False), response.close)
@@ -151,7 +154,7 @@ class _FutureCall(_Call):
             reader.drain_now()
         return self._over(capture.head, iter(reader), reader.drain_now, response.retries)
 
-    def replayed(self, replay: Replay) -> Any:
+    def replayed(self, replay: HttpReplay) -> Any:
         return self._over(replay.head, replay_stream.pieces(replay, self._error_in_body))
 
     def _error_in_body(self, error: Break) -> BaseException:
@@ -202,7 +205,7 @@ class _AsyncFutureCall(_FutureCall):
     async def run_async(self) -> Any:
         __tracebackhide__ = True
         response = await super().run_async()
-        if isinstance(self.answer, LiveCall | Replay) and self._options.get("preload_content", True):
+        if isinstance(self.answer, Live | HttpReplay) and self._options.get("preload_content", True):
             await response.data
         return response
 
@@ -216,7 +219,7 @@ class _AsyncFutureCall(_FutureCall):
             reader.wake()
         return self._over_async(capture.head, aiter(reader), reader.wake, response.retries)
 
-    def replayed(self, replay: Replay) -> Any:
+    def replayed(self, replay: HttpReplay) -> Any:
         return self._over_async(replay.head, replay_stream.async_pieces(replay, self._error_in_body))
 
     def _over_async(

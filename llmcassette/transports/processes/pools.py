@@ -1,30 +1,28 @@
 """Work that is handed to another process takes the cassette that is open along with it."""
 
+import weakref
+from concurrent.futures import Future
 from functools import partial
 from importlib import import_module
 from typing import Any
 
 from ...errors import CassetteError, CassetteMiss
 from .. import open_cassettes, outside
-from ..http import stream_readers
+from ..cassette_view import OpenCassette
 from ..patching import Function, Target
 from . import workers
 
 
-def _join(ticket: workers.Ticket | None) -> Any:
+def _join(ticket: workers.Ticket | None) -> None:
     import_module("..install", __package__).install()  # a spawned process has no patches yet
-    return workers.work_for(ticket)
+    workers.work_for(ticket)
 
 
 def _covered(ticket: workers.Ticket | None, function: Function, /, *args: Any, **kwargs: Any) -> Any:
-    remove_keys = _join(ticket)
-    sessions = open_cassettes.all_open()
+    _join(ticket)
     try:
         return function(*args, **kwargs)
     finally:
-        for session in sessions:
-            stream_readers.drain(stream_readers.unfinished(session))
-        remove_keys()
         workers.work_for(None)
 
 
@@ -37,37 +35,51 @@ def _reporting(function: Function, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _submit(below: Function) -> Function:
-    def covered(pool: Any, function: Function) -> Function:
+    def covered(pool: Any, function: Function, cassette: OpenCassette | None) -> Function:
         if hasattr(pool, "_wrap_exception") and (open_cassettes.is_any_open() or outside.covers_workers):  # a `Pool`
             function = partial(_reporting, function)
         if not getattr(pool, "_wrap_exception", True):  # a `ThreadPool`
             return function
         # Without a ticket too, since the worker may have been started under a cassette that has ended.
-        ticket = workers.ticket()
+        ticket = workers.ticket_for(cassette)
         return partial(_covered, ticket, function) if ticket or workers.has_workers() else function
 
     def submit(pool: Any, /, *args: Any, **kwargs: Any) -> Any:
+        cassette = workers.current_cassette()
         if args:
-            return below(pool, covered(pool, args[0]), *args[1:], **kwargs)
-        return below(pool, **kwargs | {name: covered(pool, kwargs[name]) for name in kwargs.keys() & {"func", "fn"}})
+            result = below(pool, covered(pool, args[0], cassette), *args[1:], **kwargs)
+        else:
+            functions = {name: covered(pool, kwargs[name], cassette) for name in kwargs.keys() & {"func", "fn"}}
+            result = below(pool, **kwargs | functions)
+        if cassette:
+            _hold_until_done(cassette, result)
+        return result
 
     return submit
 
 
+def _hold_until_done(cassette: OpenCassette, result: object) -> None:
+    """The work may outlast the block. A pool keeps its future or result for as long as it is not done."""
+    holding = weakref.finalize(result, id, cassette)
+    if isinstance(result, Future):
+        result.add_done_callback(lambda _: holding())
+
+
 class _Joining:
-    """Takes effect in a spawned process, as it unpickles its `Process`."""
+    """Takes effect in a spawned process, as it unpickles its `Process`. In the parent, it holds the cassette."""
 
-    def __init__(self, ticket: workers.Ticket) -> None:
-        self._ticket = ticket
+    def __init__(self, ticket: workers.Ticket, cassette: OpenCassette | None) -> None:
+        self._ticket, self._cassette = ticket, cassette
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[Function, tuple[workers.Ticket]]:
         return _join, (self._ticket,)
 
 
 def _start(below: Function) -> Function:
     def start(process: Any) -> Any:
-        if ticket := workers.ticket():
-            process._llmcassette = _Joining(ticket)
+        cassette = workers.current_cassette()
+        if ticket := workers.ticket_for(cassette):
+            process._llmcassette = _Joining(ticket, cassette)
         return below(process)
 
     return start

@@ -18,33 +18,36 @@ from pathlib import Path
 import h11
 
 from ... import limits
-from ...core.session import Session
-from ...errors import CassetteError
+from ...core.exchange import Sent
+from ...errors import CassetteError, CassetteMiss
 from ...messages.url import address_of
 from ...real_files import real_files
 from ...stages import placeholder_keys
+from ..cassette_view import OpenCassette
+from ..clock import clock
 from ..guard import vetting
 from ..http import stream_readers
-from ..http.server import Connection, Refusal, Server, relay
-from ..http.stream_capture import clock
+from ..http.dispatch import being_sent
+from ..http.server import ClientConnection, Refusal, ServedCall, TcpServer, copy_both_ways
 from ..http.upstream import EXTRA_ROOTS_VARIABLE, ROOT_VARIABLES, Upstream, root_files
+from ..websocket import handshake
 
 _TLS_HANDSHAKE = b"\x16"
 _MORE_ROOT_VARIABLES = ("HTTPLIB2_CA_CERTS", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", "DENO_CERT", "GIT_SSL_CAINFO")
-_proxies: dict[Session, "Proxy"] = {}
+_proxies: dict[OpenCassette, "Proxy"] = {}
 _lock = threading.Lock()
 
 
-def proxy_of(session: Session) -> "Proxy":
+def proxy_of(cassette: OpenCassette) -> "Proxy":
     with _lock, real_files():
-        if session not in _proxies:
-            _proxies[session] = Proxy(session)
-            session.on_detach.append(lambda error: _proxies.pop(session).stop(error))
-        return _proxies[session]
+        if cassette not in _proxies:
+            _proxies[cassette] = Proxy(cassette)
+            cassette.on_detach.append(lambda error: _proxies.pop(cassette).stop(error))
+        return _proxies[cassette]
 
 
-class Proxy(Server):
-    def __init__(self, session: Session) -> None:
+class Proxy(TcpServer):
+    def __init__(self, cassette: OpenCassette) -> None:
         try:
             import trustme
         except ImportError:
@@ -52,11 +55,12 @@ class Proxy(Server):
                 "a proxy is needed to record calls from outside Python's sockets, and it needs llmcassette's `proxy` "
                 'extra: pip install "path/to/llmcassette[proxy]"'
             ) from None
-        self.session, self._authority = session, trustme.CA(organization_name="llmcassette")
-        self.upstream = Upstream() if session.may_go_live else None
+        self.cassette, self._authority = cassette, trustme.CA(organization_name="llmcassette")
+        self.upstream = Upstream() if cassette.terms.may_go_live else None
         self.has_outer_proxy = bool(urllib.request.getproxies().keys() - {"no"})
         self.is_used = self.is_handed_out = False
-        self.clients: set[Connection] = set()
+        self.misses: list[CassetteMiss] = []
+        self.clients: set[ClientConnection] = set()
         self.handshakes: dict[str, OSError | None] = {}  # None once one has worked: clients drop spare connections
         self.context_for = cache(self._context_for)
         token = secrets.token_hex(16)
@@ -64,7 +68,7 @@ class Proxy(Server):
         roots = [Path(file).read_bytes() for file in root_files() if os.path.isfile(file)]
         super().__init__(("127.0.0.1", 0), _Connection)
         self.port = self.socket.getsockname()[1]
-        vetting.own_ports.add(self.port)
+        self.own_clients = vetting.own_proxies[self.port] = set[int | None]()
         self._folder = tempfile.mkdtemp(prefix="llmcassette-roots-")
         (bundle := Path(self._folder, "roots.pem")).write_bytes(b"\n".join([self._authority.cert_pem.bytes(), *roots]))
         names = {"HTTP_PROXY": f"http://llmcassette:{token}@127.0.0.1:{self.port}", "NO_PROXY": ""}
@@ -97,12 +101,10 @@ class Proxy(Server):
         return context
 
     def stop(self, error: BaseException | None) -> None:
-        if self.session.is_inherited:
-            return
         self._stopper.send(b".")
         self._thread.join()
         # A child that has got its whole answer may end before we have stored it.
-        stream_readers.drain(stream_readers.unfinished(self.session))
+        stream_readers.drain(stream_readers.unfinished(self.cassette.session))
         for client in list(self.clients):
             with suppress(OSError):
                 socket.socket.shutdown(client.socket, socket.SHUT_RDWR)
@@ -114,20 +116,20 @@ class Proxy(Server):
             each.close()
         if self.upstream:
             self.upstream.close()
-        vetting.own_ports.discard(self.port)
+        del vetting.own_proxies[self.port]
         with real_files():
             shutil.rmtree(self._folder, ignore_errors=True)
         refused = {host: why for host, why in self.handshakes.copy().items() if why}
         for host, why in refused.items():
-            self.session.warn(f"a child's TLS to {host} failed; it may not trust our authority: {why}")
+            self.cassette.session.warn(f"a child's TLS to {host} failed; it may not trust our authority: {why}")
         if self.is_handed_out and not self.is_used and not refused and error is None:
-            self.session.warn(
+            self.cassette.session.warn(
                 "no child process made a call through the variables of cassette.env. If it called a model, it did so "
                 "live: its client may ignore proxy variables, and then needs `llmcassette serve`"
             )
 
 
-class _Connection(Connection):
+class _Connection(ClientConnection):
     server: Proxy
     _origin = ""  # of a tunnel, once there is one
 
@@ -138,6 +140,20 @@ class _Connection(Connection):
             super().handle()
         finally:
             self.server.clients.discard(self)
+
+    def call_for(self, request: h11.Request, url: str) -> ServedCall:
+        return handshake.call_for(self, request, url)
+
+    def missed(self, miss: CassetteMiss) -> str:
+        self.server.misses.append(miss)
+        return str(miss)
+
+    def has_passed_a_patch(self, call: ServedCall) -> bool:
+        """This process may use the variables of `cassette.env` itself."""
+        if self.server.own_clients.isdisjoint((self.client_address[1], None)):
+            return False
+        patched = (each for each in list(being_sent) if not isinstance(each, ServedCall))
+        return any((each.method, each.url, each.content) == (call.method, call.url, call.content) for each in patched)
 
     def url_of(self, request: h11.Request) -> str | None:
         target = request.target.decode()
@@ -161,17 +177,17 @@ class _Connection(Connection):
             host, port = address_of(f"//{target}")[1:3]
             if not host or not port:
                 raise ValueError("it must be host:port")
-            is_ignored = self.server.session.options.ignores(host, port) and not self.server.has_outer_proxy
+            is_ignored = self.server.cassette.terms.ignored.has(host, port) and not self.server.has_outer_proxy
             context = None if is_ignored else self.server.context_for(host)
         except ValueError as error:
             raise Refusal(400, f"malformed CONNECT target: {error}") from None
         self.socket.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n")
         if context is None:  # whatever it speaks, such as gRPC
             self.server.is_used = True
-            self.server.session.calls_made += 1
+            self.server.cassette.session.answer(Sent("CONNECT", f"https://{target}", {}, b""))  # so that it is counted
             with socket.create_connection((host, port), 30) as remote:
                 remote.sendall(self.unread)
-                relay(self.socket, remote)
+                copy_both_ways(self.socket, remote)
         is_tls = not self.unread and self.socket.recv(1, socket.MSG_PEEK) == _TLS_HANDSHAKE
         if is_tls and context:
             try:

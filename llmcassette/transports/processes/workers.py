@@ -4,59 +4,57 @@ A worker hands each of its calls to the session in the parent, so equal requests
 the options need not be pickled. It sends what goes live itself.
 """
 
+import itertools
 import os
+import sys
 import threading
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from types import SimpleNamespace
-from typing import Any, NamedTuple, NoReturn, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
-from ...core.exchange import Answer, LiveCall, Replay, Sent
-from ...core.session import Session
-from ...core.test_context import Run, TestContext
+from ...core.exchange import Answer, Live, Received, Replay, Sent, Turn
 from ...errors import CassetteMiss
-from ...stages import placeholder_keys
-from .. import open_cassettes, outside
+from ...messages.recording import Payload
+from .. import attachment, open_cassettes, outside
+from ..cassette_view import OpenCassette, Terms
+from ..watch import Destination
 
-_METHODS: tuple[str, ...] = (
-    "handle",
-    "finish",
-    "finish_unanswered",
-    "abandon",
-    "warn",
-    "fail",
-    "vet",
-    "connects_at_once",
-)
-_METHODS += ("put_back",)
+if TYPE_CHECKING:
+    from multiprocessing.connection import Connection
 
 
 class Ticket(NamedTuple):
-    """What a worker needs to reach a session."""
+    """What a worker needs to reach a cassette. It is of use only while something in the parent holds that cassette."""
 
-    address: Any
+    address: str
     key: bytes
-    number: int  # 0 stands for what watches the connections outside any cassette
-    key_variables: tuple[str, ...]
+    number: int
+    terms: Terms | None  # None if there is no cassette, and the worker only reports its connections
 
 
-class _Desk:
+class _Listener:
     """Answers the workers of this process."""
 
     def __init__(self) -> None:
         from multiprocessing.connection import Listener
 
         self._key = os.urandom(32)
-        self._listener = Listener(backlog=128, authkey=self._key)
-        self._sessions: dict[int, Any] = {0: SimpleNamespace(vet=_vet_outside)}
-        self._calls: dict[int, LiveCall] = {}  # that workers are sending
+        # A temporary folder can use up the 100 characters that a socket's path may have. On Linux it needs none.
+        nameless = f"\0llmcassette-{os.urandom(8).hex()}" if sys.platform == "linux" else None
+        self._listener = Listener(nameless, backlog=128, authkey=self._key)
+        self._numbers: WeakKeyDictionary[OpenCassette, int] = WeakKeyDictionary()
+        self._cassettes: WeakValueDictionary[int, OpenCassette] = WeakValueDictionary()
+        self._next_number = itertools.count(1).__next__
         threading.Thread(target=self._accept, name="llmcassette-workers", daemon=True).start()
 
-    def ticket(self, session: Session | None) -> Ticket:
-        if session is None:
-            return Ticket(self._listener.address, self._key, 0, ())
-        self._sessions[id(session)] = session
-        return Ticket(self._listener.address, self._key, id(session), tuple(session.key_variables()))
+    def ticket(self, cassette: OpenCassette | None) -> Ticket:
+        address = str(self._listener.address)
+        if cassette is None:
+            return Ticket(address, self._key, 0, None)
+        number = self._numbers.setdefault(cassette, self._next_number())
+        self._cassettes[number] = cassette
+        return Ticket(address, self._key, number, cassette.terms)
 
     def forsake(self) -> None:
         """In a forked child, whose copy of the socket would leave workers waiting once the parent has ended."""
@@ -69,124 +67,170 @@ class _Desk:
             with suppress(AuthenticationError, EOFError, ConnectionError):
                 threading.Thread(target=self._serve, args=(self._listener.accept(),), daemon=True).start()
 
-    def _serve(self, connection: Any) -> None:
+    def _serve(self, connection: "Connection[Any, Any]") -> None:
         with connection, suppress(EOFError, OSError):
             number, method, arguments = connection.recv()
             try:
-                reply: tuple[Any, str | None] = self._result(self._sessions[number], method, *arguments), None
+                result, refusal = self._method(number, method)(*arguments), None
             except (Exception, CassetteMiss) as error:
-                reply = None, str(error) if isinstance(error, CassetteMiss) else repr(error)
-            connection.send(reply)
+                result, refusal = None, str(error) if isinstance(error, CassetteMiss) else repr(error)
+            connection.send((result, refusal))
 
-    def _result(self, session: Session, method: str, first: Any, *rest: Any) -> Any:
-        if method == "finish":
-            self._calls[first].waits, rest = rest[-1], rest[:-1]
-        result = getattr(session, method)(self._calls.pop(first) if isinstance(first, int) else first, *rest)
-        if isinstance(result, LiveCall):
-            self._calls[id(result)] = result
-            return id(result)
-        if isinstance(result, Replay):
-            body = result.body if isinstance(result.body, bytes) else iter([*result.body])
-            if call := result.to_verify:
-                self._calls[id(call)] = call
-            return replace(result, body=body, fail=cast(Any, None), to_verify=cast(Any, call and id(call)))
-        return result
+    def _method(self, number: int, name: str) -> Callable[..., object]:
+        if not number:
+            watch = outside.watch()
+            return watch.vet if watch else lambda _: None
+        cassette = self._cassettes.get(number)
+        if cassette is None:
+            raise CassetteMiss("this process works for a cassette that has ended.")
+        return cassette.watch.vet if name == "vet" else getattr(cassette.session, name)
 
 
-def _vet_outside(connection: Any) -> None:
-    if watch := outside.watch():
-        watch.vet(connection)
-
-
-def _remote_call(number: Any) -> LiveCall:
-    return LiveCall(cast(Any, None), set(), caller=number)
-
-
-class _Remote:
-    """Stands in for the parent's session."""
-
-    test = TestContext(Run())
+class _Parent:
+    """Stands in for the session and the watch of the parent's cassette."""
 
     def __init__(self, ticket: Ticket) -> None:
         self.ticket = ticket
-        self.failures: list[BaseException] = []
 
-    def _ask(self, method: str, *arguments: Any) -> Any:
+    def _ask(self, method: str, *arguments: object) -> Any:
         from multiprocessing.connection import Client
 
+        __tracebackhide__ = True
         try:
             with Client(self.ticket.address, authkey=self.ticket.key) as connection:
-                plain = [each.caller if isinstance(each, LiveCall) else each for each in arguments]
-                connection.send((self.ticket.number, method, plain))
+                connection.send((self.ticket.number, method, arguments))
                 result, refusal = connection.recv()
         except (OSError, EOFError):
-            result, refusal = None, "this process works for a cassette whose own process has ended."
+            result, refusal = None, "this process works for a cassette whose own process cannot be reached."
         if refusal is not None:
-            self.failures.append(miss := CassetteMiss(refusal))
-            raise miss
+            raise CassetteMiss(refusal)
         return result
 
-    def __getattr__(self, method: str) -> Any:
-        if method not in _METHODS:
-            raise AttributeError(method)
-        return lambda *arguments: self._ask(method, *arguments)
+    def answer(self, sent: Sent) -> Answer:
+        headers = {name.lower(): value for name, value in sent.headers.items()}
+        answer: Answer = self._ask("answer", sent._replace(headers=headers))
+        return answer
 
-    def handle(self, sent: Sent) -> Answer:
-        answer = self._ask("handle", sent._replace(headers={name.lower(): each for name, each in sent.headers.items()}))
-        if isinstance(answer, Replay):
-            return replace(answer, fail=self.fail, to_verify=answer.to_verify and _remote_call(answer.to_verify))
-        return _remote_call(answer) if isinstance(answer, int) else cast(Answer, answer)
+    def finish(self, number: int, received: Received | None) -> None:
+        self._ask("finish", number, received)
 
-    def finish(self, call: LiveCall, *arguments: Any) -> None:
-        self._ask("finish", call, *arguments, call.waits)
+    def resume(self, number: int) -> Replay:
+        replay: Replay = self._ask("resume", number)
+        return replay
+
+    def converse(self, number: int, frame: Payload | None) -> Turn | Live:
+        answer: Turn | Live = self._ask("converse", number, frame)
+        return answer
+
+    def put_back(self, positions: Sequence[int]) -> None:
+        self._ask("put_back", positions)
 
     def fail(self, message: str) -> NoReturn:
         raise self._ask("fail", message)
 
+    def warn(self, message: str) -> None:
+        self._ask("warn", message)
 
-_desk: _Desk | None = None
+    def vet(self, destination: Destination) -> None:
+        self._ask("vet", destination)
+
+
+_listener: _Listener | None = None
 _lock = threading.Lock()
-_inherited: Ticket | None = None  # from just before a fork
+_borrowed: OpenCassette | None = None  # the parent's, in a worker
 
 
 def has_workers() -> bool:
-    return _desk is not None
+    return _listener is not None or _borrowed is not None
 
 
-def ticket() -> Ticket | None:
-    """For the cassette of this task or thread."""
-    global _desk
-    session: Any = next(iter(open_cassettes.candidates()), None)
-    if isinstance(session, _Remote) or not (session or outside.covers_workers):
-        return session.ticket if session else None
+def current_cassette() -> OpenCassette | None:
+    return next(iter(open_cassettes.candidates()), None)
+
+
+def ticket_for(cassette: OpenCassette | None) -> Ticket | None:
+    """None if there is nothing for a worker to report to."""
+    global _listener
+    if cassette and isinstance(cassette.session, _Parent):
+        return cassette.session.ticket
+    if not (cassette or outside.covers_workers):
+        return None
     with _lock:
-        _desk = _desk or _Desk()
-    return _desk.ticket(session)
+        _listener = _listener or _Listener()
+        return _listener.ticket(cassette)
 
 
-def work_for(ticket: Ticket | None) -> Any:
-    """From now on, this process uses that cassette and no other. Returns what takes its placeholder keys away."""
-    remote = ticket and _Remote(ticket)
-    if ticket and not ticket.number:
-        outside.watch, outside.covers_workers = lambda: remote, True
-    open_cassettes.replace_all(cast(Session, remote) if ticket and ticket.number else None)
-    return placeholder_keys.place(ticket.key_variables if ticket else ())
+def work_for(ticket: Ticket | None) -> None:
+    """From now on, this process borrows that cassette, in place of any other. Those that it opened itself stay open."""
+    global _borrowed
+    if _borrowed:
+        returned, _borrowed = _borrowed, None
+        attachment.detach(returned)
+    if ticket is None:
+        return
+    parent = _Parent(ticket)
+    if ticket.terms is None:
+        outside.watch, outside.covers_workers = lambda: parent, True
+        return
+    _borrowed = OpenCassette(parent, parent, ticket.terms)
+    attachment.attach(_borrowed, ambient=True)
+
+
+class _Fork:
+    """What a forked child is to take over."""
+
+    def __init__(self) -> None:
+        self._cassette = current_cassette()
+        self.ticket = _UNREACHABLE._replace(terms=self._cassette.terms) if self._cassette else None
+        self._pipe: tuple[int, int] | None = None
+
+    def prepare(self) -> None:
+        """If this fails, Python prints why and forks all the same. The child's calls are then misses."""
+        self.ticket = ticket_for(self._cassette)
+        self._pipe = os.pipe() if self._cassette else None
+
+    def in_parent(self) -> None:
+        if self._pipe:
+            reading, writing = self._pipe
+            os.close(writing)
+            threading.Thread(target=self._hold_cassette, args=(reading,), name="llmcassette-fork", daemon=True).start()
+
+    def _hold_cassette(self, reading: int) -> None:
+        """Until the child has ended or given it back, which closes the other end."""
+        os.read(reading, 1)
+        os.close(reading)
+
+    def in_child(self) -> None:
+        work_for(self.ticket)
+        if self._pipe and _borrowed:
+            reading, writing = self._pipe
+            os.close(reading)
+            _borrowed.on_detach.append(lambda _: os.close(writing))
+
+
+_UNREACHABLE = Ticket(os.devnull, b"", 0, None)
+_forks: dict[int, _Fork] = {}  # by the thread that is forking
 
 
 def _before_fork() -> None:
-    global _inherited
-    _inherited = ticket()
+    fork = _forks[threading.get_ident()] = _Fork()
+    fork.prepare()
 
 
-def _in_forked_child() -> None:
-    global _desk, _lock
-    if _desk:
-        _desk.forsake()
-    _desk, _lock = None, threading.Lock()
-    for session in open_cassettes.all_open():
-        session.is_inherited = True
-    work_for(_inherited)
+def _after_fork_in_parent() -> None:
+    _forks.pop(threading.get_ident()).in_parent()
+
+
+def _after_fork_in_child() -> None:
+    global _listener, _lock, _borrowed
+    if _listener:
+        _listener.forsake()
+    _listener, _lock, _borrowed = None, threading.Lock(), None
+    for cassette in open_cassettes.all_open():
+        cassette.on_detach.clear()  # its servers and relays are the parent's to end
+    open_cassettes.forget_all()
+    _forks.pop(threading.get_ident()).in_child()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_child=_in_forked_child)
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child)

@@ -7,12 +7,13 @@ import aiohttp
 from aiohttp.connector import Connection
 
 from . import interception
+from .link import Link, Route, link_to
 
 _ENDS = (aiohttp.WSMsgType.CLOSE, aiohttp.WSMsgType.CLOSED, aiohttp.WSMsgType.ERROR)
 
 
-def link_for(client: Any, request: Any) -> Any:
-    if (session := interception.session_for(str(request.url), request.headers.items())) is None:
+def link_for(client: Any, request: Any) -> Link | None:
+    if (cassette := interception.cassette_for(str(request.url), request.headers.items())) is None:
         return None
     connector, proxy = client.connector, request.proxy
     if proxy and request.proxy_auth:
@@ -22,10 +23,10 @@ def link_for(client: Any, request: Any) -> Any:
     unsupported = "" if is_usual else "a connector or resolver of its own"
     if request.server_hostname or isinstance(context, aiohttp.Fingerprint):
         unsupported = "`server_hostname` or a fingerprint"
-    return interception.link(session, str(request.url), context, proxy and str(proxy), unsupported)
+    return link_to(cassette, str(request.url), Route(context, proxy and str(proxy), unsupported))
 
 
-async def handshake(client: Any, request: Any, link: Any) -> Any:
+async def handshake(client: Any, request: Any, link: Link) -> Any:
     __tracebackhide__ = True
     loop, connector, request.proxy = asyncio.get_running_loop(), client.connector, None
     request.headers.popall("proxy-authorization", None)

@@ -1,29 +1,26 @@
-"""Which of this process's WebSockets a cassette takes, whichever library opens them."""
+"""Which WebSockets a cassette takes, whichever library or process opens them."""
 
+import re
 from collections.abc import Iterable
-from typing import Any
 
-from ...core.session import Session
-from ...messages.url import address_of, is_loopback
-from ..guard import vetting
+from ...messages.call_kinds import kind_of
+from ...messages.recording import Request
+from ...providers.base import CallKind
+from ..cassette_view import OpenCassette, Terms
 from ..http.dispatch import Call
-from ..http.header_lines import by_name
-from . import replaying
 
 
-def session_for(url: str, pairs: Iterable[tuple[str, str]], agent: str | None = None) -> Session | None:
+def is_taken(terms: Terms, url: str, agent: str) -> bool:
+    """`agent` names the client."""
+    if terms.websockets == "none" or terms.ignored.has_url(url):
+        return False
+    is_to_model = kind_of(Request("GET", url, headers={"user-agent": agent})) is CallKind.MODEL_SOCKET
+    return is_to_model or terms.websockets == "all"
+
+
+def cassette_for(url: str, pairs: Iterable[tuple[str, str]], agent: str | None = None) -> OpenCassette | None:
+    """For a WebSocket that this process is about to open."""
     __tracebackhide__ = True
-    headers = by_name((name, str(value)) for name, value in pairs)
-    url = f"ws{url[4:]}" if url.startswith("http") else url
-    session = Call("GET", url, headers).find_session()
-    is_taken = session and replaying.is_recorded(session, url, headers.get("user-agent") or agent or "")
-    return session if is_taken else None
-
-
-def link(session: Session, url: str, context: Any, proxy: str | None, unsupported: str) -> Any:
-    """None if the connection goes through a proxy of ours, which will take it."""
-    from .link import Link, Route
-
-    if proxy and address_of(proxy).port in vetting.own_ports and is_loopback(address_of(proxy).host):
-        return None
-    return Link(session, f"ws{url[4:]}" if url.startswith("http") else url, Route(context, proxy, unsupported))
+    url, headers = re.sub("^http", "ws", url), {name.lower(): str(value) for name, value in pairs}
+    cassette = Call("GET", url, headers).find_cassette()
+    return cassette if cassette and is_taken(cassette.terms, url, headers.get("user-agent") or agent or "") else None

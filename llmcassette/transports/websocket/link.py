@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 import socket
 import ssl
 import threading
@@ -11,11 +12,14 @@ from typing import Any, NamedTuple
 
 import h11
 
-from ...core.session import Session
 from ...errors import CassetteMiss
-from ..http.server import Connection, Refusal
+from ...messages.url import address_of
+from ..cassette_view import OpenCassette
+from ..guard.vetting import is_own_proxy
+from ..http.server import ClientConnection, Refusal, ServedCall
 from ..http.upstream import Upstream
 from ..misses import deliver
+from . import handshake
 from .client_state import OwnClientState
 
 
@@ -28,8 +32,9 @@ class Route(NamedTuple):
 
 
 class Link:
-    def __init__(self, session: Session, url: str, route: Route) -> None:
-        self.session, self._route, self.origin = session, route, "/".join(url.split("/", 3)[:3]).partition("?")[0]
+    def __init__(self, cassette: OpenCassette, url: str, route: Route) -> None:
+        self.cassette, self._route = cassette, route
+        self.origin = "/".join(re.sub("^http", "ws", url).split("/", 3)[:3]).partition("?")[0]
         self.state = OwnClientState()
         self.failure: BaseException | None = None  # of the attempt to reach the server
         self._upstream: Upstream | None = None
@@ -40,7 +45,7 @@ class Link:
     def upstream(self) -> Upstream:
         context, proxy, unsupported = self._route
         if unsupported:
-            self.session.fail(f"a WebSocket that is opened with {unsupported} cannot be recorded.")
+            self.cassette.session.fail(f"a WebSocket that is opened with {unsupported} cannot be recorded.")
         if not (context is False or isinstance(context, ssl.SSLContext)):
             context = self.origin.startswith("wss:") and ssl.create_default_context()
         self._upstream = self._upstream or Upstream((context, proxy))
@@ -56,7 +61,7 @@ class Link:
     def raise_miss(self) -> None:
         __tracebackhide__ = True
         if miss := self.state.miss:
-            deliver(miss, self.session)
+            deliver(miss, self.cassette)
             raise miss from None
 
     @contextmanager
@@ -123,6 +128,12 @@ class Link:
         return functools.wraps(method)(call_async if inspect.iscoroutinefunction(method) else call)
 
 
+def link_to(cassette: OpenCassette, url: str, route: Route) -> Link | None:
+    """None if the connection goes through a proxy of ours, which will take it."""
+    proxy = address_of(route.proxy) if route.proxy else None
+    return None if proxy and is_own_proxy(proxy.host, proxy.port) else Link(cassette, url, route)
+
+
 def _system_error(error: BaseException) -> OSError:
     cause: BaseException | None = error
     while cause and not isinstance(cause, OSError):
@@ -130,17 +141,17 @@ def _system_error(error: BaseException) -> OSError:
     return cause if isinstance(cause, OSError) else ConnectionError(str(error))
 
 
-class _Connection(Connection):
-    server: Any  # a `Link`
+class _Connection(ClientConnection):
+    server: Link
 
     def url_of(self, request: h11.Request) -> str:
         return f"{self.server.origin}{request.target.decode()}"
 
-    def client_state(self) -> OwnClientState:
-        return self.server.state  # type: ignore[no-any-return]
+    def call_for(self, request: h11.Request, url: str) -> ServedCall:
+        return handshake.call_for(self, request, url, self.server.state)
 
     def missed(self, miss: CassetteMiss) -> str:
-        return self.client_state().missed(miss)
+        return self.server.state.missed(miss)
 
     def refuse(self, refusal: Refusal) -> None:
         self.server.failure = refusal.__context__ or refusal.cause or ConnectionError(refusal.message)

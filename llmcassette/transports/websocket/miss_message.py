@@ -1,22 +1,14 @@
 """Why a WebSocket cannot go on as it was recorded."""
 
-import hashlib
 from itertools import islice
-from typing import Any
 
+from ...display.frames import shown
 from ...display.json_diff import as_text, described, differences
 from ...display.word_diff import common_prefix, one_line
 from ...matching.sent_frames import Message, is_alike
 from ...messages.recording import Recording
 
 _MOST_LINES = 8
-
-
-def shown(message: Message) -> Any:
-    if message.audio is None or not isinstance(message.view, dict):
-        return message.view
-    digest = hashlib.sha256(message.audio).hexdigest()[:12]
-    return message.view | {"audio": f"<{len(message.audio):,} bytes, SHA-256 {digest}>"}
 
 
 def _title(recording: Recording) -> str:
@@ -41,6 +33,10 @@ def changed(recording: Recording, number: int, expected: Message | None, sent: M
         lines.append("  differences, as [-recorded-]{+requested+}:")
         lines += [f"    {line}" for line in changes[:_MOST_LINES] + ["and more"] * (len(changes) > _MOST_LINES)]
     return "\n".join(lines)
+
+
+def ruled_out(recording: Recording, number: int, objection: str) -> str:
+    return f"no recording for sent frame {number} of {_title(recording)}\n  Here {one_line(objection, 400)}."
 
 
 def stalled(recording: Recording, expected: Message | None) -> str:

@@ -1,346 +1,211 @@
-"""A WebSocket's messages against a cassette, with no I/O: played back, or passed on and recorded."""
+"""The layer that answers a WebSocket from a recording, frame by frame. It runs in the session, and does no I/O."""
 
-import threading
-import time
-from collections import deque
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
-from typing import Any, NoReturn
-from weakref import WeakKeyDictionary
+from collections.abc import Callable, Sequence
+from typing import NoReturn
 
-from msgspec import Raw
 from msgspec.structs import replace
 
-from ... import json_paths, json_text, limits
-from ...core.exchange import Head, LiveCall, Sent
-from ...core.playlist import Playlist
-from ...core.session import Session
-from ...matching.sent_frames import FrameMatcher, Message, as_request, continues, is_alike, socket_of
+from ... import json_text
+from ...core.cassette_source import CassetteSource
+from ...core.exchange import Answer, Exchange, Replay, Turn
+from ...core.interfaces import Following, Layer
+from ...core.problems import Problems
+from ...matching.sent_frames import FrameMatcher, Message, as_request, socket_of
 from ...messages import model_output
-from ...messages.call_kinds import kind_of
-from ...messages.codecs import frames
-from ...messages.recording import Break, Payload, Recording, Request, Response
-from ...providers.base import CallKind
+from ...messages.recording import Payload, Request, Response, seconds_in
 from . import miss_message
-
-_open: WeakKeyDictionary[Session, list["Playback"]] = WeakKeyDictionary()
-_lock = threading.RLock()
-
-
-def is_recorded(session: Session, url: str, agent: str = "") -> bool:
-    """Whether the cassette takes the WebSocket at this URL. `agent` names its client."""
-    if session.mode == "off" or not session.takes_websockets or session.options.ignores_url(url):
-        return False
-    handshake = Request("GET", url, headers={"user-agent": agent})
-    return session.options.record_websockets or kind_of(handshake) is CallKind.MODEL_SOCKET
+from .cursor import Cursor
+from .frame_ids import kind_of, with_ids
 
 
-class Diverged(Exception):
-    """The client has left the recording, early enough to go on with the server."""
+class ReplayWebSockets(Layer):
+    """A handshake that is live, or that the server refused, is left to the source, as any other request is."""
 
+    def __init__(
+        self, source: CassetteSource, problems: Problems, shown: Callable[[Request], Request], remedy: str
+    ) -> None:
+        """`shown` takes out of a request what a message may not hold. `remedy` says how to record what is missing."""
+        self.source, self.problems, self.shown, self.remedy = source, problems, shown, remedy
+        self.open: list[_Conversation] = []
 
-class _Cursor:
-    """A place in one recording."""
-
-    def __init__(self, position: int, recording: Recording, matcher: FrameMatcher) -> None:
-        self.position, self.recording, self._matcher = position, recording, matcher
-        self.frames = recording.response.payloads
-        self.at = 0  # the frames before it are done
-        self.released: list[Payload] = []
-        self._heard = 0  # bytes of the audio of the frame at `at`
-        self._message = lru_cache(2)(self._parsed)
-        self._last: Message | None = None
-        self._event_ids: dict[str, str] = {}  # the client's of this run, by those recorded
-        self._release()
-
-    def _parsed(self, at: int) -> Message:
-        return self._matcher.message(as_request(self.frames[at], self.recording.request.url))
-
-    def _next_sends(self) -> Iterator[int]:
-        return (at for at in range(self.at, len(self.frames)) if self.frames[at].is_sent_message)
-
-    def expected(self) -> Message | None:
-        at = next(self._next_sends(), None)
-        message = None if at is None else self._message(at)
-        return message._replace(audio=message.audio[self._heard :]) if message and message.audio else message
-
-    def pause(self) -> float:
-        """For how long the client was silent here."""
-        return self.frames[min(self.at, len(self.frames) - 1)].pause if self.frames else 0
-
-    def _release(self) -> None:
-        """The server's frames, up to the next that the client owes."""
-        while self.at < len(self.frames):
-            frame = self.frames[self.at]
-            if frame.direction != "send":
-                self.released.append(self._with_event_ids(frame))
-            elif not (frame.is_sent_message and self._is_idle(self._message(self.at))):
-                return
-            self.at += 1
-
-    def _is_idle(self, message: Message) -> bool:
-        """Audio that is empty or ignored adds nothing to the audio before it."""
-        return message.audio == b"" and self._last is not None and continues(self._last, message)
-
-    def _with_event_ids(self, frame: Payload) -> Payload:
-        may_quote = self._event_ids and any(sign in bytes(frame.json) for sign in (b'"error"', b'_event_id"'))
-        return _renamed(frame, self._event_ids) if may_quote else frame
-
-    def take(self, sent: Message) -> bool:
-        """Moves past this message, if it is what comes next."""
-        if self._is_idle(sent):
-            return True
-        rest, heard = sent.audio or b"", self._heard
-        for at in self._next_sends():
-            owed = self._message(at)
-            sound = (owed.audio or b"")[heard:]
-            if not is_alike(owed, sent) or sound[: len(rest)] != rest[: len(sound)]:
-                return False
-            if len(rest) <= len(sound):
-                break
-            rest, heard = rest[len(sound) :], 0
-        else:
-            return False
-        if isinstance(owed.event_id, str) and isinstance(sent.event_id, str):
-            self._event_ids[owed.event_id] = sent.event_id
-        self.released += [self._with_event_ids(each) for each in self.frames[self.at : at] if each.direction != "send"]
-        self.at, self._heard = (at + 1, 0) if len(rest) == len(sound) else (at, heard + len(rest))
-        self._last = sent
-        self._release()
-        return True
-
-
-class Playback:
-    """Connections to one URL are told apart by what they send, so it follows each recording that still fits."""
-
-    def __init__(self, session: Session, sent: Sent, playlist: Playlist, positions: Sequence[int]) -> None:
-        self._session, self._sent, self._playlist = session, sent, playlist
-        self._matcher = FrameMatcher(playlist.matcher)
-        self._cursors = [_Cursor(at, playlist.recordings[at], self._matcher) for at in positions]
-        self._cursor = self._cursors[0]
-        self._claim: int | None = None if positions[0] in playlist.played else positions[0]
-        self._given = 0  # of the released frames
-        self.history: list[Payload] = []
-        self.to_client: deque[Payload] = deque()
-        self.to_server: deque[Payload] = deque()
-        playlist.played.add(positions[0])
-        session.replayed.append(self._cursor.recording)
-        session.note_call(sent, self)
-        _open.setdefault(session, []).append(self)
-        if session.verification and self._cursor.recording.llm_endpoint:
-            session.verification.note(self._cursor.recording, "unchecked", "a WebSocket is not verified")
-        self._give()
-
-    @classmethod
-    def of(cls, session: Session, sent: Sent) -> "Playback | None":
-        """None unless a recorded connection is next in line for this handshake."""
-        with _lock:
-            playlist, positions = session.candidates(sent)
+    def answer(self, exchange: Exchange, following: Following) -> Answer:
+        if not exchange.sent.url.startswith(("ws:", "wss:")) or exchange.has_left_recording:
+            return following(exchange)
+        form, positions = self._candidates(exchange)
+        playlist = self.source.playlist
+        with self.source.lock:
             unplayed = [at for at in positions if at not in playlist.played]
-            first = unplayed[:1] or (positions[-1:] if session.repeats else [])
+            in_line = unplayed[:1] or (positions[-1:] if playlist.rules.repeats else [])
             sockets = [at for at in positions if playlist.recordings[at].response.framing == "websocket"]
-            if not first or first[0] not in sockets:
-                return None
-            return cls(session, sent, playlist, [*dict.fromkeys(first + sockets)])
+            if in_line and in_line[0] in sockets:
+                return _Conversation(self, exchange, form, [*dict.fromkeys(in_line + sockets)]).start()
+        return following(exchange)
+
+    def _candidates(self, exchange: Exchange) -> tuple[Request, list[int]]:
+        """The form of the handshake that has recordings, and those, played or not."""
+        playlist, transforms = self.source.playlist, self.source.transforms
+        for form in transforms.forms(exchange.request, exchange):
+            accepted = (at for at in playlist.candidates(form) if playlist.accepts(form, at))
+            if positions := [at for at in accepted if not transforms.objection(form, playlist.recordings[at].request)]:
+                return form, positions
+        return exchange.request, []
+
+
+class _Conversation:
+    """Connections to one URL are told apart by what they send, so it follows each recording that still fits.
+
+    The client hears one of them, and is moved to another when it sends what only that one has.
+    """
+
+    def __init__(self, layer: ReplayWebSockets, exchange: Exchange, handshake: Request, positions: list[int]) -> None:
+        self._layer, self._source, self._exchange = layer, layer.source, exchange
+        self._playlist, self._transforms = layer.source.playlist, layer.source.transforms
+        self._matcher = FrameMatcher(self._playlist.matcher)
+        self._fitting = [Cursor(at, self._playlist.recordings[at], handshake, self._matcher) for at in positions]
+        self._cursor = self._fitting[0]
+        # The position that this connection has used up, if it was free. Open connections may swap theirs.
+        self._claim: int | None = None if positions[0] in self._playlist.played else positions[0]
+        self._for_client: dict[int, Payload] = {}  # the cursor's frames with this run's values, as far as is known
+        self._translated = 0  # of the cursor's matches
+        self._given = 0  # of its released frames
+        self._history: list[Payload] = []
+
+    def start(self) -> Replay:
+        self._exchange.conversation = self
+        self._playlist.played.add(self._cursor.position)
+        self._source.replayed[self._exchange.number] = self._cursor.recording
+        self._layer.open.append(self)
+        handshake = replace(self._cursor.recording.response, payloads=(), error=None)
+        return Replay(self._exchange.number, handshake, opening=self._turn())
 
     @property
     def response(self) -> Response:
-        """With the frames so far."""
-        return replace(self._cursor.recording.response, payloads=tuple(self.history))
+        return replace(self._cursor.recording.response, payloads=tuple(self._history))
 
-    @property
-    def subprotocol(self) -> str:
-        return "".join(self._cursor.recording.response.headers.get("sec-websocket-protocol", ())[:1])
+    def hear(self, frame: Payload | None) -> Turn | None:
+        with self._source.lock:
+            if frame is None:
+                ahead = [cursor for cursor in self._fitting if len(cursor.released) > self._given]
+                if not self._moves_to(ahead):
+                    self._fail(miss_message.stalled(self._cursor.recording, self._expected()))
+                return self._turn()
+            self._history.append(frame)
+            fitting = self._cursors_taking(frame)
+            if self._cursor in fitting or self._moves_to(fitting):
+                self._fitting = fitting
+                return self._turn()
+            if not self._source.may_record or self._has_spoken():
+                self._fail(self._difference(frame, is_used_up=bool(fitting)))
+            self._leave()
+            return None
 
-    @property
-    def has_broken(self) -> bool:
-        error = self._cursor.recording.response.error
-        return error is not None and self._cursor.at == len(self._cursor.frames)
+    def end(self) -> None:
+        with self._source.lock:
+            if self not in self._layer.open:
+                return
+            self._layer.open.remove(self)
+            position = self._cursor.position
+            if not self._cursor.owes_a_message:
+                self._source.partly_played.discard(position)
+            elif position not in self._source.used:
+                self._source.partly_played.add(position)
+            self._source.used.add(position)
 
-    @property
-    def patience(self) -> float:
-        return limits.STALL_SECONDS + self._cursor.pause()
+    def _leave(self) -> None:
+        """The model has said nothing yet, so a server can take over, and the recording stays unplayed."""
+        self._layer.open.remove(self)
+        self._playlist.played -= {self._claim}
+        self._source.replayed.pop(self._exchange.number, None)
 
-    def _give(self) -> None:
-        new = self._cursor.released[self._given :]
-        self._given += len(new)
-        self.to_client += new
-        self.history += new
+    def _cursors_taking(self, frame: Payload) -> list[Cursor]:
+        fitting: list[Cursor] = []
+        for form in self._transforms.forms(as_request(frame, self._exchange.request.url), self._exchange):
+            message = self._matcher.message(form)
+            others = [cursor for cursor in self._fitting if cursor not in fitting]
+            fitting += [cursor for cursor in others if cursor.take(message, self._transforms.objection)]
+            if self._cursor in fitting:
+                break
+        return fitting
 
-    def from_client(self, frame: Payload) -> None:
-        if frame.event == "close":
-            return
-        self.history.append(frame)
-        request = as_request(frame, self._sent.url)
-        message = self._matcher.message(request)
-        fitting = [cursor for cursor in self._cursors if cursor.take(message)]
-        if self._cursor not in fitting:
-            for form, _ in self._session.recorder.secrets.stored_forms(request, self._sent.url, self._sent.headers):
-                message = self._matcher.message(form)
-                fitting += [cursor for cursor in self._cursors if cursor not in fitting and cursor.take(message)]
-                if fitting:
-                    break
-        if self._cursor not in fitting and not self._changes_to(fitting):
-            self._miss(frame, fitting)
-        self._cursors = fitting
-        self._give()
+    def _turn(self) -> Turn:
+        cursor, recorded = self._cursor, self._cursor.recording.response
+        for match in cursor.matches[self._translated :]:
+            positions = cursor.answer_to(match)
+            part = replace(recorded, payloads=tuple(cursor.frames[at] for at in positions))
+            answer = replace(cursor.recording, request=match.recorded, response=part)
+            translated = self._transforms.replayed(answer, match.form, self._exchange).response.payloads
+            self._for_client.update(zip(positions, translated, strict=True))
+        due = cursor.released[self._given :]
+        self._translated, self._given = len(cursor.matches), len(cursor.released)
+        frames = tuple(self._with_event_ids(self._for_client[at]) for at in due)
+        self._history += frames
+        delays = tuple(seconds_in(recorded.delays[at + 1 : at + 2]) for at in due)  # the first is the handshake's
+        return Turn(frames, delays, cursor.pause(), breaks=recorded.error is not None and cursor.is_at_end)
 
-    def _changes_to(self, others: Sequence[_Cursor]) -> bool:
+    def _with_event_ids(self, frame: Payload) -> Payload:
+        may_quote = any(sign in bytes(frame.json) for sign in (b'"error"', b'_event_id"'))
+        return with_ids(frame, self._cursor.event_ids) if may_quote else frame
+
+    # Moving to another recording.
+
+    def _moves_to(self, others: Sequence[Cursor]) -> bool:
         """To the first that is free, and starts with what the client has been given."""
-        given = [each for each in self.history if each.direction != "send"]
+        given = self._cursor.said()[: self._given]
         for cursor in others:
-            start = [each for each in cursor.frames if each.direction != "send"][: len(given)]
-            is_same = [*map(_kind, start)] == [*map(_kind, given)] and self._said(start) == self._said(given)
-            if is_same and self._claims(cursor):
-                self._count(cursor)
+            start = [frame for frame in cursor.frames if frame.direction != "send"][: len(given)]
+            is_same = [*map(kind_of, start)] == [*map(kind_of, given)] and self._gist(start) == self._gist(given)
+            is_ruled_out = any(self._transforms.objection(match.form, match.recorded) for match in cursor.matches)
+            if is_same and not is_ruled_out and self._claims(cursor.position):
+                self._cursor, self._for_client, self._translated = cursor, {}, 0
+                self._source.replayed[self._exchange.number] = cursor.recording
                 return True
         return False
 
-    def _said(self, given: Sequence[Payload]) -> Any:
-        """What the client has been told, past the ids and settings that every connection starts with."""
-        if (endpoint := self._cursor.recording.request.address.endpoint) and (socket := endpoint.socket):
-            documents = [each.data for each in given if each.json]
-            sounds = [parent[key] for each in documents for parent, key in socket.audio(each)]
-            return model_output.preview(endpoint, documents) + "".join(sounds)
-        return [each.data for each in given]
-
-    def _claims(self, cursor: _Cursor) -> bool:
+    def _claims(self, position: int) -> bool:
         """Takes this recording in exchange for ours, unless a connection that has ended has used it up."""
-        with _lock:
-            played, wanted = self._playlist.played, cursor.position
-            holders = (each for each in _open[self._session] if each._playlist is self._playlist)
-            if holder := next((each for each in holders if each._claim == wanted), None):
-                holder._claim = self._claim
-            elif wanted in played:
-                return self._session.repeats
-            elif self._claim is not None:
-                played.discard(self._claim)
-            played.add(wanted)
-            self._claim = wanted
-            return True
+        played = self._playlist.played
+        holders = (each for each in self._layer.open if each._playlist.played is played and each._claim == position)
+        if holder := next(holders, None):
+            holder._claim = self._claim
+        elif position in played:
+            return self._playlist.rules.repeats
+        elif self._claim is not None:
+            played.discard(self._claim)
+        played.add(position)
+        self._claim = position
+        return True
 
-    def _count(self, cursor: _Cursor | None) -> None:
-        """As the one that is replayed, in place of the present one."""
-        replayed = self._session.replayed
-        with _lock:
-            for at in [at for at, each in enumerate(replayed) if each is self._cursor.recording][-1:]:
-                replayed[at : at + 1] = [cursor.recording] if cursor else []
-        self._cursor = cursor or self._cursor
+    def _gist(self, frames: Sequence[Payload]) -> object:
+        """What these tell the client, past the ids and settings that every connection starts with."""
+        request = self._cursor.recording.request
+        socket, endpoint = socket_of(request), request.address.endpoint
+        if socket is None or endpoint is None:
+            return [frame.data for frame in frames]
+        documents = [frame.data for frame in frames if frame.json]
+        sounds = [parent[key] for document in documents for parent, key in socket.audio(document)]
+        return model_output.preview(endpoint, documents) + "".join(sounds)
 
-    def _miss(self, frame: Payload, fitting: Sequence[_Cursor]) -> NoReturn:
-        session, cursor = self._session, self._cursor
-        if session.may_record and not self._said(cursor.released):
-            with _lock:
-                _open[session].remove(self)
-                self._playlist.played -= {self._claim}
-                self._count(None)
-            raise Diverged
-        secrets, url = session.recorder.secrets, self._sent.url
-        request = secrets.request(as_request(frame, url), secrets.credentials(url, self._sent.headers))
-        sent = self._matcher.message(secrets.shown(request))
-        number = sum(each.is_sent_message for each in self.history)
-        self._fail(miss_message.changed(cursor.recording, number, self._expected(), sent, is_used_up=bool(fitting)))
+    def _has_spoken(self) -> bool:
+        return bool(self._gist(self._cursor.said()))
+
+    # Misses.
+
+    def _difference(self, frame: Payload, *, is_used_up: bool) -> str:
+        number = sum(each.is_sent_message for each in self._history)
+        if self._cursor.objection:
+            return miss_message.ruled_out(self._cursor.recording, number, self._cursor.objection)
+        sent = self._matcher.message(self._layer.shown(as_request(frame, self._exchange.request.url)))
+        return miss_message.changed(self._cursor.recording, number, self._expected(), sent, is_used_up=is_used_up)
 
     def _expected(self) -> Message | None:
-        """As a message may show it."""
-        if (message := self._cursor.expected()) is None:
+        """As a miss may show it."""
+        message = self._cursor.expected()
+        if message is None:
             return None
-        request = as_request(Payload(json=json_text.raw(message.view)), self._sent.url)
-        return message._replace(view=self._session.recorder.secrets.shown(request).body)
-
-    def stalled(self) -> None:
-        if not self._changes_to([cursor for cursor in self._cursors if len(cursor.released) > self._given]):
-            self._fail(miss_message.stalled(self._cursor.recording, self._expected()))
-        self._give()
+        request = as_request(Payload(json=json_text.raw(message.view)), self._exchange.request.url)
+        return message._replace(view=self._layer.shown(request).body)
 
     def _fail(self, why: str) -> NoReturn:
+        is_too_late = self._source.may_record or self._has_spoken()
         remedy = "A WebSocket cannot go on live from here. To record it again, use the record mode 'all'."
-        is_too_late = self._said(self._cursor.released) and not self._session.advice
-        self._session.fail(f"{why}\n{remedy if is_too_late or self._session.may_record else self._session.remedy()}")
-
-    def end(self, error: Break | None) -> None:
-        with _lock:
-            if self in _open[self._session]:
-                _open[self._session].remove(self)
-                self._session.recorder.played.add(self._cursor.position)
-
-
-def _kind(frame: Payload) -> Any:
-    data = frame.data
-    return (json_paths.first(data, "type") or sorted(data)) if isinstance(data, dict) else None
-
-
-def _changed_ids(old: Any, new: Any) -> Iterator[tuple[str, str]]:
-    if isinstance(old, dict) and isinstance(new, dict):
-        for key in old.keys() & new.keys():
-            if key.lower().endswith("id") and isinstance(old[key], str) and isinstance(new[key], str):
-                yield from [(old[key], new[key])] if old[key] != new[key] else []
-            yield from _changed_ids(old[key], new[key])
-    elif isinstance(old, list) and isinstance(new, list):
-        for pair in zip(old, new, strict=False):
-            yield from _changed_ids(*pair)
-
-
-def _renamed(frame: Payload, ids: dict[str, str]) -> Payload:
-    if not ids or not frame.json:
-        return frame
-    text = bytes(frame.json)
-    for old, new in ids.items():
-        text = text.replace(json_text.dumps(old), json_text.dumps(new))
-    return replace(frame, json=Raw(text))
-
-
-class Take:
-    """A live connection. `history` is what the client has sent and been given before it was made."""
-
-    has_broken = False
-    patience = limits.CATCH_UP_SECONDS
-
-    def __init__(self, session: Session, call: LiveCall, head: Head, history: Sequence[Payload] = ()) -> None:
-        self._session, self._call, self._head = session, call, head
-        self._frames: list[Payload] = []
-        self._behind, self._latest = deque(history), time.monotonic()
-        self.to_client: deque[Payload] = deque()
-        self.to_server: deque[Payload] = deque()
-        self._live_ids: dict[str, str] = {}  # by those that the client has had from the recording
-        self._catch_up()
-
-    def _catch_up(self) -> None:
-        while self._behind and self._behind[0].direction == "send":
-            frame, now = _renamed(self._behind.popleft(), self._live_ids), time.monotonic()
-            self.to_server.append(frame)
-            pause = round(now - self._latest)
-            self._frames.append(replace(frame, pause=pause) if pause > 1 else frame)
-            self._latest = now
-
-    def from_client(self, frame: Payload) -> None:
-        if frame.event == "close":
-            self.stalled()
-        self._behind.append(frame)
-        self._catch_up()
-
-    def from_server(self, frame: Payload) -> None:
-        # A greeting answers nothing, though a quick client sends before it arrives.
-        socket = socket_of(self._call.request)
-        is_greeting = socket and socket.greeting and _kind(frame) == socket.greeting
-        is_first = is_greeting and all(each.direction == "send" for each in self._frames)
-        self._frames.insert(0 if is_first else len(self._frames), frame)
-        self._latest = time.monotonic()
-        if self._behind and _kind(self._behind[0]) == _kind(frame):
-            self._live_ids.update(_changed_ids(self._behind.popleft().data, frame.data))  # the client has had its like
-            self._catch_up()
-        else:
-            self.to_client.append(_renamed(frame, {new: old for old, new in self._live_ids.items()}))
-
-    def stalled(self) -> None:
-        """Stops waiting for the server to say again what the recording said."""
-        self._behind = deque(each for each in self._behind if each.direction == "send")
-        self._catch_up()
-
-    def end(self, error: Break | None) -> None:
-        if self._frames and not error and (pause := round(time.monotonic() - self._latest)) > 1:
-            last = self._frames[-1]
-            self._frames[-1] = last if last.event == "close" else replace(last, pause=max(pause, last.pause))
-        headers = [each for each in self._head.headers if each[0].lower() != "content-type"]
-        head = self._head._replace(headers=[*headers, ("content-type", frames.MEDIA_TYPE)])
-        self._session.finish(self._call, head, b"".join(frames.encode(Response(101, tuple(self._frames)))), error)
+        self._layer.problems.fail(f"{why}\n{remedy if is_too_late else self._layer.remedy}")

@@ -19,8 +19,10 @@ def _link(uri: str, agent: Any, headers: Any, given: Mapping[str, Any]) -> Any:
     """`given` are the arguments of `connect`."""
     from websockets.datastructures import Headers
 
-    session = interception.session_for(uri, Headers(headers or ()).raw_items(), agent)
-    if session is None:
+    from .link import Route, link_to
+
+    cassette = interception.cassette_for(uri, Headers(headers or ()).raw_items(), agent)
+    if cassette is None:
         return None
     proxy = given.get("proxy")
     if proxy is True:
@@ -29,7 +31,7 @@ def _link(uri: str, agent: Any, headers: Any, given: Mapping[str, Any]) -> Any:
         proxy = sys.modules["websockets.proxy" if "websockets.proxy" in sys.modules else "websockets.uri"]
         proxy = proxy.get_proxy(parse_uri(uri)) if hasattr(proxy, "get_proxy") else None
     unsupported = next((f"`{name}`" for name in _ELSEWHERE if given.get(name)), "")
-    return interception.link(session, uri, given.get("ssl"), proxy, unsupported)
+    return link_to(cassette, uri, Route(given.get("ssl"), proxy, unsupported))
 
 
 def _watch(link: Any, connection: Any) -> Any:

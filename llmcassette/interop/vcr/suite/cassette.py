@@ -12,14 +12,16 @@ from msgspec.structs import replace
 from vcr.persisters.filesystem import CassetteDecodeError, CassetteNotFoundError
 from vcr.util import CaseInsensitiveDict
 
+from ....core.store import Snapshot
 from ....messages.recording import Break, Recording
 from ....scrub.block_secrets import BlockSecrets
-from ....stages.hooks.vcrpy_objects import borrowed_paths, from_vcr, given_stored, to_vcr
+from ....stages.hooks.vcrpy_objects import from_vcr, to_vcr
 from ....storage.formats import vcrpy_format
-from ....storage.snapshot import Snapshot
+from ..releases import borrowed_paths
 from . import files
 from .files import Interaction
 from .header_matchers import adapted, with_headers_like
+from .translation import given_stored
 
 
 class Origin(NamedTuple):
@@ -141,7 +143,7 @@ class SuiteCassette(vcr.cassette.Cassette):  # type: ignore[misc]
         if self._from_our_files and (filtered := self.filter_request(request)):
             yield with_headers_like(to_vcr(plain := from_vcr(filtered)), filtered)
             forms = self.secrets.stored_forms(plain, request.uri, _joined_headers(request))
-            yield from (with_headers_like(to_vcr(form), filtered) for form, _ in forms)
+            yield from (with_headers_like(to_vcr(form), filtered) for form in forms)
 
     def play_response(self, request: Any) -> Any:
         return self.data[self.play(request)][1]

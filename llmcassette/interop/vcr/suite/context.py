@@ -2,8 +2,9 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import cache, partial
 from itertools import islice
 from typing import Any
@@ -11,22 +12,29 @@ from unittest import mock
 
 import vcr.patch
 from vcr.cassette import Cassette, CassetteContextDecorator
+from vcr.record_mode import RecordMode
 from vcr.stubs import VCRConnection
 
+from ....assembly import Assembly, Setup
 from ....block import Block
-from ....core import test_context
+from ....core import modes, test_context
+from ....core.store import Snapshot
+from ....core.test_context import TestContext
 from ....errors import CassetteError
+from ....options import Options, checked
+from ....stages.ignored_hosts import IgnoredHosts
+from ....storage.location import Location
 from ....transports import open_cassettes
 from . import private_names
 from .cassette import SuiteCassette
-from .source import SuiteSession
+from .source import OnChangedBody, SuiteSource
 
 # Our patches let these transports run their application, which a suite that replays its answers may be unable to do.
 _APPLICATIONS = ("WSGITransport", "ASGITransport", "_TestClientTransport")
 _OWNERS = (*_APPLICATIONS, "Client", "AsyncClient")
 
 
-def context_class(on_changed_body: Callable[[dict[str, str]], None], to_rewrite: set[str]) -> type:
+def context_class(on_changed_body: OnChangedBody, to_rewrite: set[str]) -> type:
     """A class, since vcrpy makes another of its kind for each call of a decorated function."""
     private_names.check()
     owners: dict[str, str] = {}  # for each file of ours, the suite's path that it stands for
@@ -48,13 +56,13 @@ def context_class(on_changed_body: Callable[[dict[str, str]], None], to_rewrite:
             ours = cassette.location.path
             if (owner := owners.setdefault(ours, path)) != path and os.path.exists(ours) and ours not in (owner, path):
                 raise CassetteError(f"{path} and {owner} would both be stored in {ours}. Rename one of them.")
-            session = SuiteSession(cassette, test_context.current(), on_changed_body)
+            assembly, source = _assembled(cassette, test_context.current(), on_changed_body)
 
             def forget_if_failed(kind: object, *_: object) -> None:
-                session.saves = session.saves and (not kind or own.get("record_on_exception", True))
+                source.saves = source.saves and (not kind or own.get("record_on_exception", True))
 
             with ExitStack() as stack:
-                _intercept(session, stack)
+                _intercept(assembly, source, stack)
                 # vcrpy puts the patchers in place, since it knows how its threads share them.
                 stack.enter_context(contextmanager(self._patch_generator)(cassette))
                 stack.push(forget_if_failed)
@@ -75,21 +83,48 @@ def _cassette_class(given: type) -> Any:
     return SuiteCassette if given is Cassette else type(given.__name__, (SuiteCassette, given), {})
 
 
-def _intercept(session: SuiteSession, stack: ExitStack) -> None:
-    if getattr(session.cassette, "skip_patchers", ()):  # our patches cannot be left off for one library
-        stack.push(lambda kind, *_: session.close(succeeded=not kind))
+def _assembled(cassette: SuiteCassette, test: TestContext, on_changed: OnChangedBody) -> tuple[Assembly, SuiteSource]:
+    asked = test.run.mode or modes.mode_from_environment()
+    if asked in ("once", "none", "new_episodes", "all"):
+        cassette.record_mode = RecordMode(asked)
+    elif asked and asked != "off":
+        raise CassetteError(f"vcrpy has no record mode {asked!r}: it needs the llmcassette marker, not --llm-vcr")
+    suite = Options(**checked(test.options))
+    source = SuiteSource(cassette, on_changed, is_off=asked == "off", blocks_network=suite.block_network)
+    setup = Setup(
+        options=Options(
+            placeholder_keys=False, match_on=("body",), ignore=suite.ignore, block_network=suite.block_network
+        ),
+        mode="off" if asked == "off" else "none" if cassette.write_protected else "new_episodes",
+        test=test,
+        location=Location(cassette.source_path()),
+        loaded=Snapshot([origin.recording for origin in cassette.origins.values() if origin.recording]),
+        source=source,
+    )
+    assembly = Assembly(setup)
+    assembly.terms = replace(assembly.terms, websockets="none", records_all=False)
+    # vcrpy lets through what it does not intercept, so that is only named.
+    assembly.watch.ignored = IgnoredHosts(suite.ignore_hosts, suite.ignore_localhost)
+    assembly.watch.allows_models = True
+    cassette.secrets, source.matcher = assembly.secrets, assembly.rules.matcher
+    return assembly, source
+
+
+def _intercept(assembly: Assembly, source: SuiteSource, stack: ExitStack) -> None:
+    if getattr(source.cassette, "skip_patchers", ()):  # our patches cannot be left off for one library
+        stack.push(lambda kind, *_: assembly.close(succeeded=not kind))
         stack.enter_context(open_cassettes.within_vcrpy())
     else:
-        stack.enter_context(Block(session, ambient=True))
-        session.cassette.patchers = partial(_patchers_beside_ours, session)
+        stack.enter_context(Block(assembly, ambient=True))
+        source.cassette.patchers = partial(_patchers_beside_ours, source)
 
 
-def _patchers_beside_ours(session: SuiteSession, builder: Any) -> Iterator[Any]:
+def _patchers_beside_ours(source: SuiteSource, builder: Any) -> Iterator[Any]:
     """So that the same calls reach the cassette as on this release of vcrpy."""
     # A stub for a connection class is not needed: we patch the methods that it inherits.
-    custom = [each for each in session.cassette.custom_patches if VCRConnection not in getattr(each[2], "__mro__", ())]
+    custom = [each for each in source.cassette.custom_patches if VCRConnection not in getattr(each[2], "__mro__", ())]
     yield from builder._build_patchers_from_mock_triples(custom)
-    yield _following_force_reset(session)
+    yield _following_force_reset(source)
     for name in ("httpx", "httpx2"):
         if patchers := getattr(builder, f"_{name}", None):
             wanted = (each for each in patchers() if each.getter().__name__ in _OWNERS)
@@ -99,16 +134,16 @@ def _patchers_beside_ours(session: SuiteSession, builder: Any) -> Iterator[Any]:
                 yield patcher
         elif transport := getattr(sys.modules.get(name), "MockTransport", None):  # vcrpy 8.0 and 8.1 patch httpcore
             for method in ("handle_request", "handle_async_request"):
-                yield mock.patch.object(transport, method, _passing(session, getattr(transport, method)))
+                yield mock.patch.object(transport, method, _passing(source, getattr(transport, method)))
 
 
-def _following_force_reset(session: SuiteSession) -> Any:
+def _following_force_reset(source: SuiteSource) -> Any:
     """With it, a suite leaves its cassette for a moment: in one thread since vcrpy 10, and in all before that."""
     if below := getattr(vcr.patch, "reset_connections", None):
         return mock.patch.object(vcr.patch, "reset_connections", partial(_reset_in_this_thread, below))
     resets = vcr.patch.reset_patchers
     return mock.patch.object(
-        vcr.patch, "reset_patchers", lambda: [*resets(), mock.patch.object(session, "mode", "off")]
+        vcr.patch, "reset_patchers", lambda: [*resets(), mock.patch.object(source, "is_off", True)]
     )
 
 
@@ -116,15 +151,15 @@ def _following_force_reset(session: SuiteSession) -> Any:
 def _reset_in_this_thread(below: Any, *, transports: bool = False) -> Iterator[None]:
     """Without `transports`, it is one of vcrpy's stubs that asks."""
     with below(transports=transports), ExitStack() as stack:
-        for session in open_cassettes.all_open():
-            if transports and isinstance(session, SuiteSession):
-                stack.enter_context(session.left_by_this_thread())
+        for cassette in open_cassettes.all_open():
+            if transports and isinstance(source := getattr(cassette.session, "source", None), SuiteSource):
+                stack.enter_context(source.left_by_this_thread())
         yield
 
 
-def _passing(session: SuiteSession, below: Any) -> Any:
+def _passing(source: SuiteSource, below: Any) -> Any:
     def handle(transport: Any, request: Any) -> Any:
-        session.passing[id(request.headers)] = request.headers
+        source.passing[id(request.headers)] = request.headers
         return below(transport, request)
 
     return handle

@@ -12,12 +12,12 @@ from typing import Any
 from vcr.persisters.filesystem import CassetteNotFoundError, FilesystemPersister
 from vcr.serialize import deserialize, serialize
 
+from ....core.store import Snapshot
 from ....errors import CassetteError
 from ....scrub.secret_patterns import MARKER, is_secret_header
 from ....storage import tree
 from ....storage.formats.reader import NotARecording
 from ....storage.location import Location
-from ....storage.snapshot import Snapshot
 from .confined_writes import WritesElsewhere, writing_only_in
 
 Interaction = tuple[Any, Any]  # vcrpy's request and response
@@ -34,7 +34,7 @@ def ours_beside(path: str) -> tuple[Location, Snapshot]:
             usual = Location(stem, True)
         with suppress(NotARecording):
             snapshot = usual.read()
-            if not snapshot.is_vcrpy and (snapshot.exists or usual.path != path):
+            if not snapshot.is_foreign and (snapshot.exists or usual.path != path):
                 if snapshot.exists and tree.has_changed_since(path, usual.path):
                     warnings.warn(f"llmcassette: {path} has changed since {usual.path}, {_REPLAYS}", stacklevel=2)
                 return usual, snapshot

@@ -8,7 +8,8 @@ import vcr.cassette
 import vcr.patch
 from vcr.request import Request
 
-from ....stages.hooks.vcrpy_objects import release, unsupported
+from ....stages.hooks.vcrpy_objects import unsupported
+from ..releases import release
 
 
 def check() -> None:

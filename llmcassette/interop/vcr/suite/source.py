@@ -1,5 +1,6 @@
-"""A session whose requests fare as they would on vcrpy."""
+"""A source whose requests fare as they would on vcrpy."""
 
+import itertools
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -7,51 +8,37 @@ from typing import Any
 
 from msgspec import Raw
 from vcr.errors import CannotOverwriteExistingCassetteException
-from vcr.record_mode import RecordMode
 
 from .... import json_text
-from ....core import modes
-from ....core.exchange import Answer, Head, LiveCall, Sent, Unrecorded
-from ....core.session import Session
-from ....core.test_context import TestContext
+from ....core.exchange import Answer, Exchange, Unwatched
+from ....core.interfaces import Source
 from ....errors import CassetteError
-from ....messages.recording import Break, Payload, Recording, Request, Response
-from ....options import checked, options_from
-from ....stages.hooks.vcrpy_objects import from_vcr
+from ....matching.request_key import Matcher
+from ....messages.recording import NO_REPLY, Payload, Recording, Request, Response
+from ....stages.hooks.vcrpy_objects import VcrRequest, from_vcr
 from ....storage.formats import vcrpy_format
-from ....storage.location import Location
-from ....storage.snapshot import Snapshot
 from . import changed_body, translation
 from .cassette import Origin, SuiteCassette
 
+OnChangedBody = Callable[[dict[str, str]], None]
 
-class SuiteSession(Session):
-    takes_websockets = False
+
+class SuiteSource(Source):
+    matcher: Matcher  # its session's, by which a body counts as changed
 
     def __init__(
-        self, cassette: SuiteCassette, test: TestContext, on_changed_body: Callable[[dict[str, str]], None]
+        self, cassette: SuiteCassette, on_changed_body: OnChangedBody, *, is_off: bool, blocks_network: bool
     ) -> None:
-        asked = test.run.mode or modes.mode_from_environment()
-        if asked in ("once", "none", "new_episodes", "all"):
-            cassette.record_mode = RecordMode(asked)
-        elif asked and asked != "off":
-            raise CassetteError(f"vcrpy has no record mode {asked!r}: it needs the llmcassette marker, not --llm-vcr")
-        mode: modes.Mode = "off" if asked == "off" else "none" if cassette.write_protected else "new_episodes"
-        suite = checked(test.options)
-        given: dict[str, Any] = {name: suite[name] for name in ("ignore", "block_network") if name in suite}
-        options = options_from({"placeholder_keys": False, "match_on": ("body",), **given})
-        ours = Snapshot([each.recording for each in cassette.origins.values() if each.recording])
-        super().__init__(Location(cassette.source_path()), ours, options, mode, test)
-        self.sources = [self._as_vcrpy]
-        # vcrpy lets through what it does not intercept, so that is only named.
-        self.watch.options, self.watch.allows_models = options_from(suite), True
-        self.cassette, self._on_changed_body = cassette, on_changed_body
-        self.saves = mode != "off"
-        self._in_flight: dict[LiveCall, tuple[Sent, Any, int]] = {}
-        self._threads_outside: list[threading.Thread] = []
+        super().__init__()
+        self.cassette, self._on_changed_body, self._is_vetted = cassette, on_changed_body, not blocks_network
+        self.is_off, self.saves = is_off, not is_off
         self.passing: dict[int, object] = {}  # by their id, the headers of requests that vcrpy would not have seen
+        self._in_flight: dict[int, tuple[VcrRequest, int]] = {}  # by the exchange's number, each with its order
+        self._threads_outside: list[threading.Thread] = []
         self._listed: dict[int, Recording] = {}
-        cassette.on_play, cassette.secrets = self._played, self.recorder.secrets
+        self._plays = itertools.count()
+        self._appending = threading.RLock()
+        cassette.on_play = self._played
 
     @contextmanager
     def left_by_this_thread(self) -> Iterator[None]:
@@ -61,64 +48,52 @@ class SuiteSession(Session):
         finally:
             self._threads_outside.remove(thread)
 
-    def _is_left(self) -> bool:
-        return threading.current_thread() in self._threads_outside
-
-    def _as_vcrpy(self, sent: Sent, request: Request) -> Answer:
+    def answer(self, exchange: Exchange) -> Answer:
         """A miss is vcrpy's exception, and the suite may catch it."""
+        sent, cassette = exchange.sent, self.cassette
         if self.passing.pop(id(sent.headers), None) is not None:
-            return Unrecorded(is_vetted=True)
-        if self._is_left():
-            return self._while_off(sent)
-        cassette = self.cassette
+            return Unwatched(is_vetted=True, is_ignored=True)
+        if self.is_off or threading.current_thread() in self._threads_outside:
+            return Unwatched(self._is_vetted)
         asked = translation.request_of(sent, cassette)
         if cassette.can_play_response_for(asked):
             position = cassette.play(asked)
             response = cassette.data[position][1]
             has_next = translation.status_of(response) >= 400 and bool(cassette.can_play_response_for(asked))
-            return translation.replay_of(sent, response, cassette.origin(position).error, has_next, self.fail)
+            return translation.replay_of(exchange, response, cassette.origin(position).error, has_next=has_next)
         if not cassette.filter_request(asked):
-            self.recorder.secrets.note_unrecorded(*sent.parts)
-            return self._live(sent, Unrecorded(is_vetted=not self.options.block_network))
+            return Unwatched(self._is_vetted, is_ignored=True)
         if cassette.write_protected:
             raise CannotOverwriteExistingCassetteException(cassette=cassette, failed_request=asked)
-        self._live(sent, call := LiveCall(request, set()))
         asked.method, asked.uri = sent.method, sent.url
-        self._in_flight[call] = sent, asked, cassette.next_order()
-        return call
+        self._in_flight[exchange.number] = asked, cassette.next_order()
+        return exchange.live()
 
-    def _played(self, asked: Any, position: int) -> None:
-        if changes := changed_body.changes(self.cassette, asked, position, self.options.matcher):
+    def _played(self, asked: VcrRequest, position: int) -> None:
+        """Also for what one of vcrpy's own stubs plays, which is no exchange of ours."""
+        if changes := changed_body.changes(self.cassette, asked, position, self.matcher):
             self._on_changed_body(changes)
-        origin = self.cassette.origin(position)
-        self.replayed.append(origin.recording or _for_its_usage(asked, self.cassette.data[position][1]))
+        recording = self.cassette.origin(position).recording
+        self.replayed[next(self._plays)] = recording or _for_its_usage(asked, self.cassette.data[position][1])
 
-    def finish(self, call: LiveCall, head: Head, content: bytes, error: Break | None) -> None:
-        with self._lock:
-            sent, asked, order = self._in_flight.pop(call)
-            try:
-                response = translation.response_of(sent, head, content, partial=error is not None)
-                self.cassette.append(asked, response, Origin(order=order, error=error))
-            except Exception as problem:  # within a client's read, an SDK would retry, and pay again
-                self.failures.append(problem)
+    def end_live(self, exchange: Exchange) -> None:
+        """If there was no response, the suite gets its client's exception, and as on vcrpy nothing is stored."""
+        (asked, order), received = self._in_flight.pop(exchange.number), exchange.received
+        if received and not (received.error and received.head.status == NO_REPLY):
+            exchange.is_recorded = True
+            response = translation.response_of(exchange.sent, received)
+            with self._appending:
+                self.cassette.append(asked, response, Origin(order=order, error=received.error))
 
-    def finish_unanswered(self, call: LiveCall, error: Break | None) -> None:
-        """The suite gets its client's exception, and as on vcrpy nothing is stored."""
-
-    def connects_at_once(self, url: str) -> bool | None:
-        return False if self.mode == "off" or self._is_left() else None
-
-    def _save(self, succeeded: bool | None) -> None:
-        if self.saves and not self.is_inherited:
-            with self._lock:
+    def save(self, succeeded: bool | None) -> None:
+        if self.saves:
+            with self._appending:
                 self.cassette._save()
 
-    def close(self, *, succeeded: bool) -> None:
-        with self._lock:
-            origins = map(self.cassette.origin, range(len(self.cassette.data)))
-            self.recorder.calls.recorded = sum(each.order > 0 for each in origins) if self.saves else 0
-            self.calls_made = max(self.calls_made, self.recorder.calls.recorded)
-        super().close(succeeded=succeeded)
+    def new_recordings(self) -> list[Recording]:
+        """For the run's summary."""
+        new = (pair for at, pair in enumerate(self.cassette.data) if self.saves and self.cassette.origin(at).order)
+        return [_for_its_usage(request, response) for request, response in new]
 
     def recordings(self) -> list[Recording]:
         """For the run's summary, which tells them apart by their text and shows only those that were not played."""
@@ -136,7 +111,7 @@ class SuiteSession(Session):
         return Request(interaction[0].method, "")
 
     def unplayed(self) -> list[Recording]:
-        if self.mode == "off" or self.cassette.record_mode == "all":
+        if self.is_off or self.cassette.record_mode == "all":
             return []
         self.recordings()
         return [each for position, each in self._listed.items() if position not in self.cassette.played]

@@ -4,19 +4,21 @@ import copy
 import json
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from vcr.request import Request
 
-from ....core.exchange import Head, Replay, Sent
+from ....core.exchange import Exchange, Head, Received, Replay, Sent
 from ....errors import CassetteError
 from ....messages import capture
 from ....messages.codecs.compression import decompress
 from ....messages.codecs.payload import encode_text
-from ....messages.recording import Break, Response
+from ....messages.recording import Break, Recording, Response
 from ....messages.render import REASONS, HeaderList
-from ....stages.hooks import vcrpy_objects
+from ....stages.hooks.vcrpy_objects import to_vcr
+from ....storage.formats import vcrpy_format
+from ..releases import release
 from .header_matchers import may_read_headers
 
 # Some clients add these beneath vcrpy's stubs, but above our patches.
@@ -33,12 +35,18 @@ class _Request(Request):  # type: ignore[misc]
 
 def request_of(sent: Sent, cassette: Any) -> Any:
     """Each stub has its own habits, which a recorded request to the same path gives away."""
-    is_httpx, headers = vcrpy_objects.is_httpx(sent), vcrpy_objects.headers_of(sent)
+    is_httpx, headers = _is_httpx(sent), _in_callers_case(sent)
     request = _Request(sent.method, sent.url, sent.content or (b"" if is_httpx else None), headers)
     late_type = (
-        ["content-type"] if _is_aiohttp(sent) and "content-type" not in map(str.lower, sent.given.header_names) else []
+        ["content-type"]
+        if _is_aiohttp(sent) and "content-type" not in map(str.lower, sent.caller_input.header_names)
+        else []
     )
-    if sent.given.is_structured and sent.content and isinstance(value := _unencoded(sent.content, {}), dict | list):
+    if (
+        sent.caller_input.is_structured
+        and sent.content
+        and isinstance(value := _unencoded(sent.content, {}), dict | list)
+    ):
         request.body = value
         request.headers = {name: each for name, each in headers.items() if name.lower() not in late_type}
     wanted = sent.method.upper(), request.path
@@ -61,6 +69,15 @@ def request_of(sent: Sent, cassette: Any) -> Any:
     return request
 
 
+def _is_httpx(sent: Sent) -> bool:
+    return hasattr(sent.headers, "multi_items")
+
+
+def _in_callers_case(sent: Sent) -> dict[str, str]:
+    spelled = {name.lower(): name for name in sent.caller_input.header_names}
+    return {spelled.get(name, name): value for name, value in sent.headers.items()}
+
+
 def _is_aiohttp(sent: Sent) -> bool:
     return hasattr(sent.headers, "getall")
 
@@ -76,9 +93,33 @@ def _unencoded(content: bytes, recorded: Any) -> Any:
     return None
 
 
-def response_of(sent: Sent, head: Head, content: bytes, *, partial: bool) -> dict[str, Any]:
-    plain, content = capture.plain_body(capture.grouped(head.headers), content, partial=partial)
-    return vcrpy_objects.live_response(sent, head, plain, content)
+def response_of(sent: Sent, received: Received) -> dict[str, Any]:
+    """As vcrpy would give it to a hook: plain data, with names in the server's case, or in lower case from httpx."""
+    head, is_partial = received.head, received.error is not None
+    plain, content = capture.plain_body(capture.grouped(head.headers), received.content, partial=is_partial)
+    is_lower = _is_httpx(sent) and release() >= (8, 2)
+    spelled = {} if is_lower else {name.lower(): str(name) for name, _ in reversed(head.headers)}
+    headers = {spelled.get(name, name): [*values] for name, values in plain.items()}
+    return {"status": {"code": head.status, "message": head.reason}, "headers": headers, "body": {"string": content}}
+
+
+def given_stored(hook: Callable[[Any, Any], Any], recording: Recording) -> Any:
+    """Our files hold header names in lower case. A hook that fails on those gets the case that it may expect."""
+    spellings: list[list[str]] = []
+    tried = 0
+    while True:
+        response = vcrpy_format.response_to(recording.response)
+        spellings = spellings or [[*response["headers"]], [*map(str.title, response["headers"])]]
+        names, tried = spellings[tried], tried + 1
+        response["headers"] = dict(zip(names, response["headers"].values(), strict=True))
+        try:
+            return hook(to_vcr(recording.request), response)
+        except Exception as error:
+            asked = str(error.args[0]) if isinstance(error, KeyError) and error.args else ""  # such as "ETag"
+            if (respelled := [asked if each.lower() == asked.lower() else each for each in names]) not in spellings:
+                spellings.append(respelled)
+            if tried == len(spellings):
+                raise
 
 
 def status_of(response: Any) -> int:
@@ -91,9 +132,7 @@ def content_of(response: Any) -> bytes:
     return encode_text(body) if isinstance(body, str) else bytes(body or b"")
 
 
-def replay_of(
-    sent: Sent, response: Any, error: Break | None, has_next: bool, fail: Callable[[str], NoReturn]
-) -> Replay:
+def replay_of(exchange: Exchange, response: Any, error: Break | None, *, has_next: bool) -> Replay:
     """Byte for byte and in one piece, as the suite has always got it."""
     status = status_of(response)
     reason = response.get("status", {}).get("message") or REASONS.get(status, "")
@@ -102,9 +141,9 @@ def replay_of(
         for name, values in (response.get("headers") or {}).items()
         for value in (values if isinstance(values, list | tuple) else [values])
     ]
-    headers, content = _framed(sent, headers, content_of(response), is_whole=error is None)
+    headers, content = _framed(exchange.sent, headers, content_of(response), is_whole=error is None)
     summary = Response(status, headers=capture.grouped(headers), error=error)
-    return Replay(summary, Head(status, reason, headers), iter([content]) if error else content, 0.0, has_next, fail)
+    return Replay(exchange.number, summary, has_next, verbatim=Received(Head(status, reason, headers), content))
 
 
 def _framed(sent: Sent, headers: HeaderList, content: bytes, *, is_whole: bool) -> tuple[HeaderList, bytes]:

@@ -4,13 +4,15 @@ They are read as requests to `ANYWHERE`, in one spelling. `comparable` gives a l
 """
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from msgspec.structs import replace
 
 from .... import json_paths, json_text
-from ....messages.recording import Recording, Request
+from ....core.exchange import Exchange
+from ....core.interfaces import Transform
+from ....messages.recording import Request
 
 SCHEME = "vertexai://"
 ANYWHERE = "https://aiplatform.googleapis.com/v1beta1/projects/-/locations/-/"
@@ -64,10 +66,11 @@ def comparable(request: Request) -> Request | None:
     return replace(request, url=url, json=json_text.raw(_in_one_spelling(request.body)))
 
 
-def as_stored_in(recordings: Iterable[Recording], request: Request) -> Request:
-    """For a miss to show only what counts."""
-    is_from_ogx = any(each.request.url.startswith(ANYWHERE) for each in recordings)
-    return (is_from_ogx and comparable(request)) or request
+class VertexAnywhere(Transform):
+    def forms(self, request: Request, exchange: Exchange) -> Iterator[Request]:
+        yield request
+        if anywhere := comparable(request):
+            yield anywhere
 
 
 def _in_one_spelling(body: dict[str, Any]) -> dict[str, Any]:

@@ -1,23 +1,6 @@
-"""A cassette as it was read, and how one run's changes combine with another's."""
+"""How one run's changes to a cassette combine with another's."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
-
-from ..matching.index import Index
-from ..matching.request_key import Matcher
-from ..messages.recording import Recording
-
-
-@dataclass
-class Snapshot:
-    recordings: Sequence[Recording] = ()
-    exists: bool = False
-    is_vcrpy: bool = False
-    oldest_write: float = 0.0  # among a folder's files
-
-    def index(self, matcher: Matcher) -> Index:
-        return Index(self.recordings, matcher)
 
 
 def merged(before: list[bytes], after: list[bytes], current: list[bytes]) -> list[bytes]:
