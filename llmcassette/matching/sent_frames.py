@@ -78,7 +78,7 @@ def continues(earlier: Message, later: Message) -> bool:
 
 def _decoded(text: str) -> bytes:
     try:
-        return base64.urlsafe_b64decode(text + "==")  # which reads the standard alphabet too
+        return base64.b64decode(text.replace("-", "+").replace("_", "/") + "==")  # in either alphabet
     except ValueError:
         return encode_text(text)
 

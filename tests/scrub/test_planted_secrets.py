@@ -109,9 +109,9 @@ KINDS = [
 def readings(text):
     """The text, and all that its escapes and its base64 may stand for."""
     yield (text := unquote(re.sub(r"\\+n", "", text)))
-    for run in re.findall(r"[\w+/-]{16,}", text, re.ASCII):
+    for run in re.findall(r"[\w+/]{16,}", text.replace("-", "+").replace("_", "/"), re.ASCII):
         for start in range(4):
-            yield base64.urlsafe_b64decode(run[start:][: (len(run) - start) // 4 * 4]).decode("latin-1")
+            yield base64.b64decode(run[start:][: (len(run) - start) // 4 * 4]).decode("latin-1")
 
 
 def shows(core, *texts):
