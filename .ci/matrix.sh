@@ -27,7 +27,7 @@ step_lowest() {
 
 step_openai() {
     environment_without "langchain litellm pydantic_ai" "openai==$1.*"
-    "$bin/pytest" -n 2 -q -k openai
+    "$bin/pytest" -n 2 -q -k "test_openai.py or (openai and not recent_clients)"
 }
 
 step_vcrpy() {
@@ -67,8 +67,8 @@ step_python() {
             "$bin/pytest" -n 2 -q
             ;;
         3.14t)
-            environment_without "gevent litellm"  # these have no free-threaded wheels
-            PYTHON_GIL=0 "$bin/pytest" -n 2 -q    # or the first extension that asks for the GIL would turn it on
+            environment_without "gevent langchain litellm"  # these, or what they need, have no free-threaded wheels
+            PYTHON_GIL=0 "$bin/pytest" -n 2 -q  # or the first extension that asks for the GIL would turn it on
             ;;
         *)  # Between the oldest and the newest, only what rests on the interpreter's own internals.
             environment "-e .[test]"
