@@ -4,6 +4,7 @@ import base64
 import gzip
 import json
 import os
+import sys
 import zlib
 
 import brotli
@@ -173,11 +174,13 @@ TOO_MUCH = {
 
 
 @pytest.mark.parametrize(("limit", "content"), TOO_MUCH.values(), ids=TOO_MUCH)
-def test_past_a_limit_it_refuses_within_a_memory_cap(path, limit, content):
+def test_past_a_limit_it_refuses_within_a_memory_cap(path, monkeypatch, limit, content):
+    monkeypatch.setenv("MIMALLOC_ARENA_RESERVE", "0")  # or free-threaded Python reserves 1 GiB as it starts
     path.write_bytes(content())
     if limit == "512 MiB":
         os.truncate(path, 2**32)
-    cap = "import resource; resource.setrlimit(resource.RLIMIT_AS, (450 * 2**20,) * 2)"
+    mib = 900 if "t" in sys.abiflags else 450  # the free-threaded allocator copies a buffer to grow it
+    cap = f"import resource; resource.setrlimit(resource.RLIMIT_AS, ({mib} * 2**20,) * 2)"
     done = python("-c", f"{cap}; import llmcassette; llmcassette.load({str(path)!r})")
     assert done.stderr.splitlines()[-1].startswith("llmcassette.CassetteError") and f"limit of {limit}" in done.stderr
 
