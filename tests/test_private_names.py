@@ -86,6 +86,7 @@ RELIED_ON = {
     "vcr.cassette: @ vcrpy 9.4": "_run_hooks Cassette._before_save_interaction Cassette._metadata",
     "vcr.patch:": "reset_patchers CassettePatcherBuilder._build_patchers_from_mock_triples",
     "vcr.patch: @ vcrpy 8.2": "CassettePatcherBuilder._httpx CassettePatcherBuilder._httpx2",
+    "vcr.patch:CassettePatcherBuilder": "_cassette",
     "vcr.request:": "Request._to_dict",
     "vcr.stubs:": "VCRHTTPConnection._baseclass VCRHTTPSConnection._baseclass",
 }

@@ -15,7 +15,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from types import FunctionType, ModuleType
+from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, ModuleType, NoneType
 from typing import Any, NamedTuple
 
 import wrapt
@@ -70,6 +70,8 @@ def _held_by(wrapper: object) -> Iterator[object]:
                 yield cell.cell_contents
         yield from wrapper.__defaults__ or ()
         yield from (wrapper.__globals__.get(name) for name in wrapper.__code__.co_names)
+    elif not isinstance(wrapper, type):  # such as a mock that wraps it, or vcrpy's descriptor
+        yield from list(getattr(wrapper, "__dict__", {}).values())
 
 
 def _original(owner: Any, name: str) -> FunctionType | None:
@@ -86,7 +88,7 @@ def _original(owner: Any, name: str) -> FunctionType | None:
     for _ in range(_MOST_WRAPPERS):
         if found := next(filter(is_it, layer), None):
             return found  # type: ignore[no-any-return]
-        layer = list({id(held): held for each in layer if callable(each) for held in _held_by(each)}.values())
+        layer = list({id(held): held for each in layer for held in _held_by(each) if callable(held)}.values())
     return next(filter(is_it, list(vars(owner).values())), None)  # a patcher may keep it under another name
 
 
@@ -98,7 +100,7 @@ def _is_from_package_of(owner: Any, function: FunctionType) -> bool:
 def _is_hidden(owner: Any, name: str) -> bool:
     """Whether another patcher has put something in its place from which the library's function cannot be had."""
     present = vars(owner).get(name)
-    if present is None or inspect.ismethoddescriptor(present) or inspect.isbuiltin(present):  # inherited or compiled
+    if type(present) in (NoneType, MethodDescriptorType, BuiltinFunctionType):  # inherited or compiled
         return False
     if type(present) is FunctionType and (_is_from_package_of(owner, present) or _OURS in vars(present)):
         return False

@@ -64,6 +64,23 @@ with llmcassette.use({str(path)!r}):
     assert python("-c", script).stderr == "" and texts(path) == ["GET /a ", "GET /b "]
 
 
+@pytest.mark.parametrize(
+    "earlier", ["vcr.use_cassette('theirs.yaml')", "mock.patch.object(session, '_request', wraps=session._request)"]
+)
+def test_a_patcher_around_the_first_cassette_does_not_take_our_patch_with_it(server, tmp_path, earlier):
+    script = f"""
+import aiohttp, asyncio, contextlib, llmcassette, vcr
+from unittest import mock
+async def get():
+    async with aiohttp.request("GET", "{server.url}/a") as answer: await answer.read()
+session, around = aiohttp.ClientSession, contextlib.ExitStack()
+around.enter_context({earlier})
+with llmcassette.use("c.json"):
+    around.close()
+    asyncio.run(get())"""
+    assert python("-c", script, cwd=tmp_path).stderr == "" and texts(tmp_path / "c.json") == ["GET /a "]
+
+
 def test_a_call_past_a_patch_that_a_mock_kept_off_is_a_miss_and_the_next_cassette_records(server, tmp_path):
     script = f"""
 import aiohttp, asyncio, llmcassette
