@@ -16,7 +16,7 @@ from .patches import (
     vcrpy,
 )
 from .patching import Patches
-from .processes import pools
+from .processes import forks, pools
 from .websocket import websockets_patch
 
 _CLIENTS = (http_client, httpx, httpcore, urllib3, aiohttp, tornado, dspy, litellm, google_auth, websockets_patch)
@@ -26,5 +26,6 @@ _patches: Patches = Patches([*_TARGETS, *vcrpy.targets(lambda: _patches.patched)
 
 def install() -> None:
     vetting.install()
+    forks.install()
     _patches.install()
     vcrpy.get_past_stubs(_patches.patched)

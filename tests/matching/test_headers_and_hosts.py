@@ -157,7 +157,7 @@ def test_format_1_answers_any_headers_and_host_until_it_is_recorded_again(http, 
         assert http.get("https://other.example/models", headers={"range": "b"}).json()["range"] == "a"
     with llmcassette.use(path, record_mode="all"):
         http.get("/models", headers={"range": "a"})
-    assert [each.format for each in llmcassette.load(path)] == [2]
+    assert [each.format for each in llmcassette.load(path)] == [3]
     with pytest.raises(CassetteMiss, match="range"), llmcassette.use(path, record_mode="none"):
         http.get("/models", headers={"range": "b"})
 

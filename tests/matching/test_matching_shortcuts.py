@@ -1,4 +1,4 @@
-"""Matching without keys, and with remembered work, gives what the keys give."""
+"""Remembered work gives what doing it anew gives."""
 
 import json
 import re
@@ -8,11 +8,9 @@ from hypothesis import strategies as st
 from strategies import seeded
 
 from llmcassette import DATE, json_text
-from llmcassette.core.playlist import FOR_ITS_TEST, Playlist
-from llmcassette.matching.index import Index
 from llmcassette.matching.request_key import Matcher
 from llmcassette.messages import capture, groups
-from llmcassette.messages.recording import Break, Recording, Response
+from llmcassette.messages.recording import Recording, Response
 
 MATCHERS = [
     Matcher(),
@@ -37,41 +35,6 @@ requests = st.builds(
     bodies,
     st.booleans(),
 )
-responses = st.sampled_from([*[Response()] * 4, Response(0), Response(429), Response(error=Break("timeout"))])
-marks = st.sampled_from([None] * 5 + [{FOR_ITS_TEST: True}])
-
-
-@settings(seeded, max_examples=300)
-@given(st.lists(requests, min_size=1, max_size=3), st.sampled_from(MATCHERS), st.booleans(), st.data())
-def test_requests_in_their_recorded_order_play_what_their_keys_would(pool, matcher, repeats, data):
-    some, tests = st.sampled_from(pool), st.sampled_from([None, "mine"])
-    recordings = st.builds(Recording, some, responses, tests, extra=marks, format=st.integers(1, 2))
-    stored = data.draw(st.lists(recordings, min_size=1, max_size=4))
-    asked = [data.draw(st.sampled_from([each.request] * 6 + pool)) for each in stored * 2]
-    put_back = data.draw(st.integers(0, 8))
-
-    def played(by_key):
-        playlist = Playlist(stored, matcher, Index(stored, matcher), repeats, False, "mine", None)
-        playlist.expected = None if by_key else playlist.expected
-        for turn, request in enumerate(asked):
-            yield (answer := playlist.play(request))
-            if answer and turn == put_back:
-                playlist.put_back(answer[1])
-
-    assert [*played(by_key=False)] == [*played(by_key=True)]
-
-
-@settings(seeded, max_examples=50)
-@given(requests)
-def test_a_request_in_its_turn_needs_no_key_and_is_captured_as_any_other(request):
-    stored, content = [Recording(request, Response())], json_text.reformat(request.json)
-    playlist, sent = (
-        Playlist(stored, MATCHERS[0], None, False, False, None, None),
-        ("POST", request.url, request.headers),
-    )
-    assert playlist.expected == content
-    assert (again := capture.capture_request(*sent, content, content)) == capture.capture_request(*sent, content)
-    assert playlist.play(again)[0] is stored[0]
 
 
 @settings(seeded, max_examples=50)

@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from strategies import seeded
 
 from llmcassette import json_paths, json_text
-from llmcassette.core.exchange import Sent
 from llmcassette.errors import CassetteError
 from llmcassette.matching import renames, volatile_fields
 from llmcassette.messages import capture, model_output, render, request_headers
@@ -19,7 +18,6 @@ from llmcassette.messages.codecs import payload, sse
 from llmcassette.messages.recording import Payload, Recording, Request, Response
 from llmcassette.messages.url import address_of
 from llmcassette.scrub import replace_text
-from llmcassette.stages import call_log
 from llmcassette.storage.formats import decoding, detect, reader, writer
 
 few = settings(seeded, max_examples=60)
@@ -217,15 +215,3 @@ def test_remembered_headers_are_those_selected_anew(pairs):
 
 
 header_lists = st.lists(st.tuples(header_names, st.sampled_from([b"a", b"\xc3\xa9", b"\xff"])), max_size=2)
-
-
-@few
-@given(st.lists(st.tuples(st.sampled_from([URL, "https://other.test/"]), header_lists)))
-def test_calls_that_share_their_headers_are_kept_as_they_were_sent(calls):
-    noted = []
-    shared = call_log.Shared(lambda *each: noted.append(each))
-    for url, pairs in calls * 2:
-        kept = shared(sent := Sent("POST", url, httpx.Headers(pairs), b"{}"))
-        assert call_log.as_sent(kept) == call_log.as_sent(sent) and (url, sent.headers) in noted
-        sent.headers["authorization"] = "as an auth flow does before it sends again"
-        assert kept.headers.raw == pairs

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from strategies import seeded
 
 import llmcassette
-from llmcassette.arguments import Template
+from llmcassette.arguments import Arguments
 from llmcassette.block import Block
 from llmcassette.core import test_context
 from llmcassette.interop.vcr.suite import translation
@@ -47,13 +47,13 @@ def test_a_test_in_a_folder_reports_its_own_recordings_and_those_that_it_played(
     client = httpx.Client(transport=httpx.MockTransport(lambda _: httpx.Response(200, json={})))
     for test_id, mode, prompts in runs:
         test = test_context.TestContext(test_context.Run(), test_id)
-        with Block(Template.of(folder, {"record_mode": mode}).session(test)) as block:
+        with Block(Arguments.of(folder, {"record_mode": mode}).assembled(test)) as block:
             for prompt in prompts:
                 client.post(URL, json={"prompt": prompt})
-        session = block.session
-        use, idle = summary.use_of(session, None), session.unplayed()
+        source = block.assembly.source
+        use, idle = summary.use_of(block.assembly, None), source.unplayed()
         held = summary.identities(llmcassette.load(folder))
-        concerned = [(name, each) for name, each in held if each.test_id == test_id or each in session.replayed]
+        concerned = [(name, each) for name, each in held if each.test_id == test_id or each in source.replayed.values()]
         assert sorted(name for name, *_ in use["unplayed"]) == sorted(name for name, each in concerned if each in idle)
         assert sorted(use["played"]) == sorted(name for name, each in concerned if each not in idle)
 

@@ -99,3 +99,18 @@ def test_the_token_of_a_repeated_exchange_is_a_secret_too(server, path):
             token = httpx.post(f"{server.url}/token").json()["access_token"]
             httpx.post(server.url + ending, json={"as": [token]})
     assert len(stored(path)) == 3 and OTHER not in path.read_text()
+
+
+def test_a_credential_that_an_auth_flow_has_replaced_is_still_known(server, path):
+    first = "h7Qx92LmPz41TkVb83"
+
+    def with_two_tokens(request):
+        for token in (first, "k2Wd55NnRy07UjXc19"):
+            request.headers["authorization"] = f"Bearer {token}"
+            yield request
+
+    auth = type("TwoTokens", (httpx.Auth,), {"auth_flow": staticmethod(with_two_tokens)})()
+    with llmcassette.use(path, ignore_hosts=["localhost"]):
+        httpx.get(server.url.replace("127.0.0.1", "localhost"), auth=auth)
+        httpx.post(f"{server.url}/echo", content=f"it was {first}")
+    assert texts(path) == ["POST /echo it was llmcassette-redacted"]

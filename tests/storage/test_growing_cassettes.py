@@ -15,7 +15,7 @@ from strategies import seeded
 
 import llmcassette
 from llmcassette.core import test_context
-from llmcassette.core.saver import Recorder
+from llmcassette.core.saver import Saver
 from llmcassette.storage import file, folder, folder_changes
 
 LONG = "word " * 8000  # two of these make a file worth a spare
@@ -59,7 +59,7 @@ def test_after_each_call_the_disk_holds_what_a_whole_save_would_write(steps, nam
             assert not list(Path(root).rglob(".*"))
             return [*seen, contents(root)]
 
-    with mock.patch.object(Recorder, "_append", return_value=False):
+    with mock.patch.object(Saver, "_append", return_value=False):
         whole = history()
     assert history() == whole
 

@@ -49,7 +49,7 @@ class _Listener:
         threading.Thread(target=self._accept, name="llmcassette-workers", daemon=True).start()
 
     def ticket(self, cassette: OpenCassette | None) -> Ticket:
-        address = str(self._listener.address)
+        address = os.fsdecode(self._listener.address)  # type: ignore[arg-type,unused-ignore]
         if cassette is None:
             return Ticket(address, self._key, 0, None)
         number = self._numbers.setdefault(cassette, self._next_number())
@@ -160,77 +160,29 @@ def ticket_for(cassette: OpenCassette | None) -> Ticket | None:
         return _listener.ticket(cassette)
 
 
-def work_for(ticket: Ticket | None) -> None:
+def work_for(ticket: Ticket | None) -> OpenCassette | None:
     """From now on, this process borrows that cassette, in place of any other. Those that it opened itself stay open."""
     global _borrowed
     if _borrowed:
         returned, _borrowed = _borrowed, None
         attachment.detach(returned)
     if ticket is None:
-        return
+        return None
     parent = _Parent(ticket)
     if ticket.terms is None:
         outside.watch, outside.covers_workers = lambda: parent, True
-        return
+        return None
     _borrowed = OpenCassette(parent, parent, ticket.terms)
     attachment.attach(_borrowed, ambient=True)
+    return _borrowed
 
 
-class _Fork:
-    """What a forked child is to take over."""
-
-    def __init__(self) -> None:
-        self._cassette = current_cassette()
-        self.ticket = _UNREACHABLE._replace(terms=self._cassette.terms) if self._cassette else None
-        self._pipe: tuple[int, int] | None = None
-
-    def prepare(self) -> None:
-        """If this fails, Python prints why and forks all the same. The child's calls are then misses."""
-        self.ticket = ticket_for(self._cassette)
-        self._pipe = os.pipe() if self._cassette else None
-
-    def in_parent(self) -> None:
-        if self._pipe:
-            reading, writing = self._pipe
-            os.close(writing)
-            threading.Thread(target=self._hold_cassette, args=(reading,), name="llmcassette-fork", daemon=True).start()
-
-    def _hold_cassette(self, reading: int) -> None:
-        """Until the child has ended or given it back, which closes the other end."""
-        os.read(reading, 1)
-        os.close(reading)
-
-    def in_child(self) -> None:
-        work_for(self.ticket)
-        if self._pipe and _borrowed:
-            reading, writing = self._pipe
-            os.close(reading)
-            _borrowed.on_detach.append(lambda _: os.close(writing))
-
-
-_UNREACHABLE = Ticket(os.devnull, b"", 0, None)
-_forks: dict[int, _Fork] = {}  # by the thread that is forking
-
-
-def _before_fork() -> None:
-    fork = _forks[threading.get_ident()] = _Fork()
-    fork.prepare()
-
-
-def _after_fork_in_parent() -> None:
-    _forks.pop(threading.get_ident()).in_parent()
-
-
-def _after_fork_in_child() -> None:
+def forsake_parent() -> None:
+    """In a forked child. Its copies of the parent's cassettes get no call, and their servers are not its to end."""
     global _listener, _lock, _borrowed
     if _listener:
         _listener.forsake()
     _listener, _lock, _borrowed = None, threading.Lock(), None
     for cassette in open_cassettes.all_open():
-        cassette.on_detach.clear()  # its servers and relays are the parent's to end
+        cassette.on_detach.clear()
     open_cassettes.forget_all()
-    _forks.pop(threading.get_ident()).in_child()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child)

@@ -1,5 +1,6 @@
 """What `use_cassette` returns under `--llm-vcr`: it opens one of our blocks in place of vcrpy's patches."""
 
+import inspect
 import os
 import sys
 from collections.abc import Iterator
@@ -25,6 +26,7 @@ from ....options import Options, checked
 from ....stages.ignored_hosts import IgnoredHosts
 from ....storage.location import Location
 from ....transports import open_cassettes
+from ....transports.http.dispatch import Call
 from . import private_names
 from .cassette import SuiteCassette
 from .source import OnChangedBody, SuiteSource
@@ -134,7 +136,7 @@ def _patchers_beside_ours(source: SuiteSource, builder: Any) -> Iterator[Any]:
                 yield patcher
         elif transport := getattr(sys.modules.get(name), "MockTransport", None):  # vcrpy 8.0 and 8.1 patch httpcore
             for method in ("handle_request", "handle_async_request"):
-                yield mock.patch.object(transport, method, _passing(source, getattr(transport, method)))
+                yield mock.patch.object(transport, method, _passing(getattr(transport, method)))
 
 
 def _following_force_reset(source: SuiteSource) -> Any:
@@ -157,12 +159,18 @@ def _reset_in_this_thread(below: Any, *, transports: bool = False) -> Iterator[N
         yield
 
 
-def _passing(source: SuiteSource, below: Any) -> Any:
-    def handle(transport: Any, request: Any) -> Any:
-        source.passing[id(request.headers)] = request.headers
-        return below(transport, request)
+def _passing(below: Any) -> Any:
+    """For a transport that vcrpy would not have seen. Our patch passes on a call that is already being sent."""
 
-    return handle
+    def handle(transport: Any, request: Any) -> Any:
+        with Call(request.method, str(request.url), {}).sending():
+            return below(transport, request)
+
+    async def handle_async(transport: Any, request: Any) -> Any:
+        with Call(request.method, str(request.url), {}).sending():
+            return await below(transport, request)
+
+    return handle_async if inspect.iscoroutinefunction(below) else handle
 
 
 def _only_for_applications(stub: Any, real: Any) -> Any:

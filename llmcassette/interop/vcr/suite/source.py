@@ -32,7 +32,6 @@ class SuiteSource(Source):
         super().__init__()
         self.cassette, self._on_changed_body, self._is_vetted = cassette, on_changed_body, not blocks_network
         self.is_off, self.saves = is_off, not is_off
-        self.passing: dict[int, object] = {}  # by their id, the headers of requests that vcrpy would not have seen
         self._in_flight: dict[int, tuple[VcrRequest, int]] = {}  # by the exchange's number, each with its order
         self._threads_outside: list[threading.Thread] = []
         self._listed: dict[int, Recording] = {}
@@ -51,8 +50,6 @@ class SuiteSource(Source):
     def answer(self, exchange: Exchange) -> Answer:
         """A miss is vcrpy's exception, and the suite may catch it."""
         sent, cassette = exchange.sent, self.cassette
-        if self.passing.pop(id(sent.headers), None) is not None:
-            return Unwatched(is_vetted=True, is_ignored=True)
         if self.is_off or threading.current_thread() in self._threads_outside:
             return Unwatched(self._is_vetted)
         asked = translation.request_of(sent, cassette)

@@ -9,6 +9,7 @@ import ssl
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -269,14 +270,25 @@ def block_waits(monkeypatch):
     waits.set()
 
 
-def test_the_block_waits_for_a_call_that_is_still_being_stored(url, path, block_waits):
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_child_has_the_whole_of_an_answer_only_once_it_is_stored(url, path, stream):
     def slowly(response):
-        assert block_waits.wait(PATIENCE)
+        time.sleep(0.2)
         return response
 
-    with llmcassette.use(path, before_record_response=slowly) as cassette:
-        child(cassette, *curl(url, "a"))
-    assert texts(path) == ["echo: a"]
+    ask = f"""
+import httpx
+body = {{"model": "m", "stream": {stream}, "messages": [{{"role": "user", "content": "a"}}]}}
+with httpx.stream("POST", "{url}/v1/chat/completions", json=body) as answer:
+    any("[DONE]" in line for line in answer.iter_lines())
+print("answered", flush=True)"""
+    cassette = llmcassette.use(path, before_record_response=slowly).start()
+    with subprocess.Popen(
+        [sys.executable, "-c", ask], env=os.environ | cassette.env, stdout=subprocess.PIPE
+    ) as program:
+        said, held = program.stdout.readline(), path.exists() and texts(path)
+    cassette.stop()
+    assert (said, held) == (b"answered\n", ["echo: a"])
 
 
 def test_the_block_waits_for_a_call_whose_child_has_given_up(server, url, path, block_waits):

@@ -9,7 +9,6 @@ from urllib.parse import quote, quote_plus
 import httpx
 import pytest
 import requests
-import vcr
 from fake import Reply
 from helpers import KEY, ask, record, round_trip, stored, texts
 
@@ -139,25 +138,20 @@ def test_a_key_that_is_filtered_replays_beside_another_secret(server, client, pa
 
 
 @pytest.mark.parametrize("library", [httpx, requests])
-def test_hooks_get_header_names_as_on_vcrpy(server, tmp_path, library):
-    server.routes["/x"] = Reply(b"ok", headers={"X-Served-FOR": "someone"})
-    seen = []
+@pytest.mark.parametrize("name", ["x-served-for", "X-Served-FOR"])
+def test_a_response_hook_gets_dicts_and_finds_a_header_in_any_case(server, path, library, name):
+    server.routes["/x"] = Reply(b"ok", headers={"X-Served-FOR": "someone", "X-Zone": "north"})
 
-    def before_request(request):
-        seen[-1].update(name for name in request.headers if name.lower() == "x-team")
-        return request
-
-    def before_response(response):
-        assert type(response["headers"]) is dict
-        seen[-1].update(name for name in response["headers"] if name.lower() == "x-served-for")
+    def hook(response):
+        assert isinstance(response["headers"], dict) and json.dumps(response["headers"])
+        assert name in response["headers"] and response["headers"].pop(name) == ["someone"]
+        response["headers"]["X-Zone"] = ["anywhere"]
         return response
 
-    hooks = {"before_record_request": before_request, "before_record_response": before_response}
-    for opener, name in ((vcr.use_cassette, "a.yaml"), (llmcassette.use, "b.json")):
-        seen.append(set())
-        with opener(str(tmp_path / name), **hooks):
-            library.get(f"{server.url}/x", headers={"X-Team": "red"} if library is requests else {})
-    assert seen[0] and seen[0] == seen[1]
+    with llmcassette.use(path, before_record_response=hook, keep_headers=["x-served-for", "x-zone"]):
+        library.get(f"{server.url}/x")
+    headers = llmcassette.load(path)[0].response.headers
+    assert "x-served-for" not in headers and headers["x-zone"] == ["anywhere"]
 
 
 def test_a_function_finds_its_sensitive_value_in_any_header(server, path):

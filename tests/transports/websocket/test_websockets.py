@@ -26,7 +26,7 @@ from websockets.sync.client import connect
 import llmcassette
 from llmcassette import CassetteMiss, cli, limits
 from llmcassette.transports.websocket import client_state, relay
-from llmcassette.transports.websocket.replaying import Playback
+from llmcassette.transports.websocket.far_ends import RecordedEnd
 
 pytestmark = pytest.mark.recent_clients
 SOUND = bytes(range(256)) * 20
@@ -294,10 +294,10 @@ def test_a_client_that_is_busy_is_not_waiting(sockets, path, allow_wait):
 def test_the_time_spent_matching_a_frame_is_not_the_clients_wait(sockets, path, monkeypatch):
     with llmcassette.use(path):
         by_responses(sockets.url, "a")
-    spent, from_client = [], Playback.from_client
+    spent, from_client = [], RecordedEnd.from_client
     for module in (relay, client_state):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + sum(spent)))
-    monkeypatch.setattr(Playback, "from_client", lambda *arguments: spent.append(3600) or from_client(*arguments))
+    monkeypatch.setattr(RecordedEnd, "from_client", lambda *arguments: spent.append(3600) or from_client(*arguments))
     # Like a client in another process, which always counts as waiting.
     monkeypatch.setattr(client_state.OwnClientState, "has_waited", client_state.ClientState.has_waited)
     with llmcassette.use(path):
