@@ -156,7 +156,7 @@ class Exchange:
     received: Received | None = None  # None until it has ended, and if it was given up
     recording: Recording | None = None  # that response as a file would hold it
     why_no_recording: str = ""
-    # An earlier recording with the same answer stays in its place, unless one of these is false of it.
+    # Modes `all` and `changed` keep an old recording with the same answer in its place, if it passes all of these.
     checks_of_old: list[Callable[[Recording], bool]] = field(default_factory=list)
 
     @property

@@ -78,7 +78,10 @@ class Transform:
         return recordings
 
     def forms(self, request: Request, exchange: Exchange) -> Iterable[Request]:
-        """The ways in which a recording may hold this request, the likeliest first. They are tried until one plays."""
+        """The ways in which a recording may hold this request, the likeliest first. They are tried until one plays.
+
+        A transform whose `stored` changes requests must give that change here. For a frame, it is called under a lock.
+        """
         return (request,)
 
     def objection(self, form: Request, recorded: Request) -> str | None:
@@ -88,7 +91,7 @@ class Transform:
     def replayed(self, recording: Recording, form: Request | None, exchange: Exchange) -> Recording:
         """A loaded recording as the client is to get it. `form` has matched it, unless it is only being looked at.
 
-        It is called under the lock that the last `objection` was, so what it notes holds for the next.
+        It runs in the same hold of the lock as the `objection` that allowed it, so it may note what rules others out.
         """
         return recording
 
@@ -111,7 +114,10 @@ class Transform:
 
 
 class Transforms(Transform):
-    """Several as one. The first is nearest to the client and the server, the last to the file."""
+    """Several as one. The first is nearest to the client and the server, and the last to the file.
+
+    So `forms` and `stored` go through them forwards, and `loaded` and `replayed` backwards.
+    """
 
     def __init__(self, transforms: Sequence[Transform]) -> None:
         self._all = transforms

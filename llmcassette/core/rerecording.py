@@ -1,4 +1,4 @@
-"""Fits a run's calls into the recordings that they replace, so that the file changes as little as it can."""
+"""Fits a block's new recordings into the recordings that they replace, so that the file changes as little as it can."""
 
 import re
 from collections.abc import Callable, Container, Sequence
@@ -18,7 +18,7 @@ _STAND_IN = re.compile(r"((?:[a-z]+[_-])*)[0-9a-f]{9,24}")
 
 class NewRecording(NamedTuple):
     recording: Recording
-    rank: int  # its place among the run's calls in the file
+    rank: int  # its place among the block's new recordings in the file
     is_concurrent: bool  # whether an equal request ran beside it
     stand_ins: Container[str] = ()  # the ids that we made up, and so are free to change
     checks_of_old: Sequence[Callable[[Recording], bool]] = ()  # as in `Exchange`
@@ -26,13 +26,13 @@ class NewRecording(NamedTuple):
 
 def rerecorded(
     old: Sequence[Recording],
-    calls: Sequence[NewRecording],
+    new_ones: Sequence[NewRecording],
     matcher: Matcher,
     *,
     replaces: Callable[[Recording], bool],
     normalize: bool,
 ) -> list[Recording]:
-    """What the cassette is to hold. `calls` are in the order in which they were made.
+    """What the cassette is to hold. `new_ones` are in the order in which they were made.
 
     If the request of an old recording was made again, the new recording takes its place in the file, unless the answer
     is the same: then the old one stays as it is, ids included. If it was not made again, the old recording is dropped
@@ -40,24 +40,24 @@ def rerecorded(
     A new request that got the answer of such a dropped recording takes over its place and its stand-in ids.
     """
     earlier = _OldRecordings(old, matcher, replaces, normalize)
-    real: set[str] = set()
+    fixed_ids: set[str] = set()
     while True:
-        placement = _Placement(earlier, calls, real)
-        slots = [placement.place(call) for call in calls]
-        if placement.left <= real:
+        placement = _Placement(earlier, new_ones, fixed_ids)
+        slots = [placement.place(entry) for entry in new_ones]
+        if placement.not_renamed <= fixed_ids:
             break
-        real |= placement.left
+        fixed_ids |= placement.not_renamed
 
     taken = {slot: recording for slot, recording in slots if slot is not None}
     dropped = placement.dropped()
     order = [((at, -1), taken.get(at, old[at])) for at in range(len(old)) if at in taken or at not in dropped]
     latest = -1
-    for call, (slot, recording) in sorted(zip(calls, slots, strict=True), key=lambda entry: entry[0].rank):
+    for entry, (slot, recording) in sorted(zip(new_ones, slots, strict=True), key=lambda pair: pair[0].rank):
         if slot is None:
-            order.append(((latest, call.rank), recording))
+            order.append(((latest, entry.rank), recording))
         else:
             latest = max(latest, slot)
-    return [recording for _, recording in sorted(order, key=lambda entry: entry[0])]
+    return [recording for _, recording in sorted(order, key=lambda pair: pair[0])]
 
 
 class _OldRecordings:
@@ -93,43 +93,43 @@ class _OldRecordings:
 
 
 class _Placement:
-    """One try at giving each new call the place and the ids of an old recording.
+    """One try at giving each new recording the place and the ids of an old recording.
 
-    An id that it could not rename everywhere ends up in `left`. Then the caller tries again, with that id in `real`.
+    An id that it could not rename everywhere ends up in `not_renamed`. Then the caller tries again, with that id in `fixed_ids`.
     """
 
-    def __init__(self, earlier: _OldRecordings, calls: Sequence[NewRecording], real: set[str]) -> None:
+    def __init__(self, earlier: _OldRecordings, new_ones: Sequence[NewRecording], fixed_ids: set[str]) -> None:
         self._earlier, self._old, self._matcher = earlier, earlier.recordings, earlier.matcher
-        self._settled = set(real)  # ids that keep their name, as an earlier recording has it
+        self._settled = set(fixed_ids)  # ids that keep their name, as an earlier recording has it
         self._renames = Renames()
         self._asked: dict[Key, tuple[Recording, set[Ties]]] = {}
-        for recording in (call.recording for call in calls):
+        for recording in (entry.recording for entry in new_ones):
             _, ties = self._asked.setdefault(self._matcher.key(recording.request), (recording, set()))
             ties.add(self._matcher.ties(recording.request))
-        self._sent_headers = {value for call in calls for value in call.recording.request.headers.values()}
+        self._sent_headers = {value for entry in new_ones for value in entry.recording.request.headers.values()}
         self._free: dict[Key, list[int]] = {}
         self._given: dict[Key, tuple[Recording, set[bytes]]] = {}
         self._taken: set[int] = set()
         self._last: dict[tuple[Key, Ties], int] = {}  # equal requests replay in the order of the file
-        self.left: set[str] = set()
+        self.not_renamed: set[str] = set()
 
-    def place(self, call: NewRecording) -> tuple[int | None, Recording]:
+    def place(self, entry: NewRecording) -> tuple[int | None, Recording]:
         """The position that it takes, if any, and what is to stand there."""
-        new, left = self._renames.recording(call.recording)
-        self.left |= left
+        new, not_renamed = self._renames.recording(entry.recording)
+        self.not_renamed |= not_renamed
         key = self._matcher.key(new.request)
         answer, ids = self._earlier.answer(new)
         self._given.setdefault(key, (new, set()))[1].add(answer)
         queue = key, self._matcher.ties(new.request)
-        after = -1 if call.is_concurrent else self._last.get(queue, -1)
-        slot = self._slot(key, new, after, answer if call.is_concurrent else None)
+        after = -1 if entry.is_concurrent else self._last.get(queue, -1)
+        slot = self._slot(key, new, after, answer if entry.is_concurrent else None)
         is_same_request = slot is not None and self._has_its_ties(slot, key, new)
         if slot is None and (orphans := self._orphans.get(_gist(new) if self._orphans else None)):
             slot = next((at for at in orphans if at > after and at not in self._taken), None)
         self._last[queue] = len(self._old) if slot is None else slot
         if slot is not None:
             self._taken.add(slot)
-            new = self._in_place_of(slot, call._replace(recording=new), answer, ids, is_same_request)
+            new = self._in_place_of(slot, entry._replace(recording=new), answer, ids, is_same_request)
         self._settled.update(self._renames.names.get(id_, id_) for id_ in ids)
         return slot, new
 
@@ -157,8 +157,8 @@ class _Placement:
             orphans.setdefault(_gist(self._old[position]), []).append(position)
         return orphans
 
-    def _in_place_of(self, slot: int, call: NewRecording, answer: bytes, ids: list[str], is_same: bool) -> Recording:
-        old, new = self._old[slot], call.recording
+    def _in_place_of(self, slot: int, entry: NewRecording, answer: bytes, ids: list[str], is_same: bool) -> Recording:
+        old, new = self._old[slot], entry.recording
         old_answer, old_ids = self._earlier.answer_at(slot)
         names = {id_: old_id for id_, old_id in zip(ids, old_ids, strict=False) if id_ != old_id}
         if (
@@ -166,9 +166,9 @@ class _Placement:
             and self._settled.isdisjoint([*names, *names.values()])
             and self._sent_headers.isdisjoint(_newer_date(old, new))
             # A server's own ids stand for the old prompt.
-            and (is_same or (all(id_ in call.stand_ins for id_ in names) and old.usage == new.usage))
+            and (is_same or (all(id_ in entry.stand_ins for id_ in names) and old.usage == new.usage))
             and bool(old.response.delays) == bool(new.response.delays)
-            and all(check(old) for check in call.checks_of_old)
+            and all(check(old) for check in entry.checks_of_old)
         ):
             for id_, old_id in names.items():
                 self._renames.add(id_, old_id)
@@ -176,9 +176,9 @@ class _Placement:
                 return changed(new, response=old.response)
             keeps_test = slot not in self._earlier.own or new.test_id in (None, old.test_id)
             return old if keeps_test else changed(old, test_id=new.test_id)
-        spare = [id_ for id_ in old_ids if id_ not in self._settled and id_ not in call.stand_ins]
-        for id_ in (id_ for id_ in ids if id_ in call.stand_ins and id_ not in self._settled):
-            if heir := next((old_id for old_id in spare if _form(old_id) == _form(id_)), None):
+        spare = [id_ for id_ in old_ids if id_ not in self._settled and id_ not in entry.stand_ins]
+        for id_ in (id_ for id_ in ids if id_ in entry.stand_ins and id_ not in self._settled):
+            if heir := next((old_id for old_id in spare if _id_shape(old_id) == _id_shape(id_)), None):
                 spare.remove(heir)
                 self._renames.add(id_, heir)
         return self._renames.recording(new)[0]
@@ -199,7 +199,7 @@ def _gist(recording: Recording) -> object:
     return recording.request.address.endpoint, repr(recording.choices or fingerprint(recording)[0])
 
 
-def _form(id_: str) -> tuple[str, int] | None:
+def _id_shape(id_: str) -> tuple[str, int] | None:
     return (match[1], len(id_)) if (match := _STAND_IN.fullmatch(id_)) else None
 
 

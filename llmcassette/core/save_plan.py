@@ -23,7 +23,7 @@ class Outcome:
     is_complete: bool  # it has ended well
     lacks_an_answer: bool  # a live call has none to store
     drops_unused: bool
-    may_drop: Callable[[Recording], bool]  # false for a recording that it may have needed unseen
+    may_drop: Callable[[Recording], bool]  # false if it may have needed this recording without our seeing the request
 
     @property
     def is_clean(self) -> bool:

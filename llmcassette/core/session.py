@@ -1,4 +1,4 @@
-"""One open cassette. It leads each request through its layers to its source, and knows what none of them does."""
+"""One open cassette. It leads each request through its layers to its source, and knows nothing of any one of them."""
 
 import os
 import threading
