@@ -95,7 +95,7 @@ class _OldRecordings:
 class _Placement:
     """One try at giving each new recording the place and the ids of an old recording.
 
-    An id that it could not rename everywhere ends up in `not_renamed`. Then the caller tries again, with that id in `fixed_ids`.
+    An id that it could not rename everywhere ends up in `not_renamed`. The next try has it in `fixed_ids`.
     """
 
     def __init__(self, earlier: _OldRecordings, new_ones: Sequence[NewRecording], fixed_ids: set[str]) -> None:
