@@ -1,7 +1,9 @@
 """The usual source: a cassette's recordings, and after them the server, if the mode lets it record."""
 
 import threading
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from ..errors import CassetteMiss
 from ..matching.index import Index
@@ -35,20 +37,61 @@ class CassetteSource(Source):
         explain: Explain,
     ) -> None:
         super().__init__()
-        self.transforms, self._problems, self._explain, self._test_id = transforms, problems, explain, policy.test_id
-        self.may_record = policy.may_record(loaded)
-        self._to_replay = () if policy.mode == "all" else loaded.recordings
-        self.playlist = Playlist(transforms.loaded(self._to_replay), rules)
-        self.used: set[int] = set()  # the positions of what the block has needed; putting one back does not undo that
-        self.partly_played: set[int] = set()  # those of them that a conversation has left before their end
-        self._new = NewRecordings(
-            rules.matcher, Index(self._to_replay, rules.matcher), transforms, normalizer, store.with_text
-        )
-        self.saver = Saver(store, loaded, policy, self._new, self.used)
+        self.transforms, self._problems, self._explain = transforms, problems, explain
+        self._store, self._policy, self._normalizer = store, policy, normalizer
+        self._begin_with(loaded, Playlist(transforms.loaded(self._replayable_of(loaded)), rules))
         self._is_closed = False
         # For the playlist, the new recordings and the saver. It is reentrant, since the garbage collector may close
         # a stream at any point.
         self.lock = threading.RLock()
+
+    # Loading.
+
+    def _replayable_of(self, loaded: Snapshot) -> Sequence[Recording]:
+        return () if self._policy.mode == "all" else loaded.recordings
+
+    def _begin_with(self, loaded: Snapshot, playlist: Playlist) -> None:
+        self.may_record = self._policy.may_record(loaded)
+        self._to_replay = self._replayable_of(loaded)
+        self.used = {*playlist.played}  # the positions of what the block has needed; putting one back leaves it here
+        self.partly_played: set[int] = set()  # those of them that a conversation has left before their end
+        earlier = Index(self._to_replay, playlist.matcher)
+        self._new = NewRecordings(playlist.matcher, earlier, self.transforms, self._normalizer, self._store.with_text)
+        self.saver = Saver(self._store, loaded, self._policy, self._new, self.used)
+        self.playlist = playlist
+        self.loaded = loaded  # last, or another thread could take the old playlist for a checked one
+
+    def check_files(self) -> None:
+        """Takes in the edits that a remembered snapshot lacks. After the first time, it does nothing.
+
+        It comes before a miss, a live call or a save. Positions may change here, and never afterwards.
+        """
+        old = self.loaded
+        if old.unchecked is None or self._is_closed:
+            return
+        new = old.unchecked.checked()
+        if new.recordings == old.recordings:
+            self.loaded = replace(old, unchecked=None)
+            return
+        playlist = Playlist(self.transforms.loaded(self._replayable_of(new)), self.playlist.rules)
+        moved = self._new_positions(old.recordings, new.recordings)
+        with self.lock:
+            if self.loaded is not old:  # another thread was quicker
+                return
+            used, may_drop = self.used, self.saver.may_drop
+            playlist.played = {moved[at] for at in self.playlist.played if at in moved}
+            self._begin_with(new, playlist)
+            self.used.update(moved[at] for at in used if at in moved)
+            # One that was edited after it had played now looks unused.
+            self.saver.may_drop = may_drop if used <= moved.keys() else lambda _: False
+
+    def _new_positions(self, old: Sequence[Recording], new: Sequence[Recording]) -> dict[int, int]:
+        """For each of `old` that is still there."""
+        places: defaultdict[bytes, deque[int]] = defaultdict(deque)
+        for position, recording in enumerate(new):
+            places[bytes(self._store.with_text(recording).source)].append(position)
+        texts = (bytes(self._store.with_text(recording).source) for recording in old)
+        return {position: places[text].popleft() for position, text in enumerate(texts) if places[text]}
 
     # Replaying.
 
@@ -67,10 +110,21 @@ class CassetteSource(Source):
 
     def replay(self, exchange: Exchange) -> Replay | None:
         """None if no recording answers."""
-        playlist = self.playlist
+        while True:
+            playlist = self.playlist
+            if replay := self._replay_from(playlist, exchange):
+                return replay
+            self.check_files()
+            if self.playlist is playlist:
+                return None
+
+    def _replay_from(self, playlist: Playlist, exchange: Exchange) -> Replay | None:
+        unchecked = self.loaded.unchecked
         for form in self.transforms.forms(exchange.request, exchange):
             choices = playlist.choices(form)  # this runs the user's matchers, so it is read outside the lock
             for choice in choices:
+                if unchecked and any(map(unchecked.is_edited, choice.positions)):
+                    self.check_files()
                 if recording := self._take(playlist, choice, form, exchange):
                     has_next = self._may_be_retried(recording.response) and self._has_unplayed(form, choices)
                     return Replay(exchange.number, recording.response, has_next, choice.positions)
@@ -78,7 +132,7 @@ class CassetteSource(Source):
 
     def _take(self, playlist: Playlist, choice: Choice, form: Request, exchange: Exchange) -> Recording | None:
         with self.lock:
-            if self.transforms.objection(form, choice.recording.request):
+            if playlist is not self.playlist or self.transforms.objection(form, choice.recording.request):
                 return None
             if not exchange.keeps_answer:
                 if not playlist.take(choice):
@@ -120,7 +174,7 @@ class CassetteSource(Source):
         try:
             if exchange.received:
                 response = exchange.received.parsed(exchange.request)
-                recording = Recording(exchange.request, response, self._test_id, format=FORMAT)
+                recording = Recording(exchange.request, response, test_id=self._policy.test_id, format=FORMAT)
                 exchange.recording, has_failed = self.transforms.stored(recording, exchange), False
         except NotStored as why:
             exchange.why_no_recording = str(why)
@@ -140,6 +194,8 @@ class CassetteSource(Source):
                 )
 
     def save(self, succeeded: bool | None) -> None:
+        if self.loaded.unchecked and self.saver.would_alter_loaded():
+            self.check_files()
         with self.lock:
             self._is_closed = succeeded is not None
             self.saver.save(succeeded)
@@ -147,6 +203,7 @@ class CassetteSource(Source):
     # What has come of it.
 
     def recordings(self) -> list[Recording]:
+        self.check_files()
         with self.lock:
             return list(self.saver.saved) if self._is_closed else self.saver.plan(complete=True)
 
@@ -156,6 +213,7 @@ class CassetteSource(Source):
 
     def playable(self) -> list[Recording]:
         """What a later part of this block could replay: the loaded recordings, and then the new ones."""
+        self.check_files()
         return [*self._to_replay, *self.new_recordings()]
 
     def requests(self) -> list[Request]:
@@ -164,5 +222,6 @@ class CassetteSource(Source):
             return [*(each.request for each in self.saver.saved), *self._new.requests()]
 
     def unplayed(self) -> list[Recording]:
+        self.check_files()
         whole = self.used - self.partly_played
         return [each for at, each in enumerate(self._to_replay) if at not in whole and each.replayable]

@@ -31,6 +31,13 @@ class Saver:
         )
         return self._policy.plan(self._loaded.recordings, outcome)
 
+    def would_alter_loaded(self) -> bool:
+        """Whether a block that has recorded nothing would, by ending well, drop or change a recording."""
+        policy, loaded = self._policy, self._loaded
+        if not policy.may_write(loaded) or not (policy.drops_unused or policy.resumes(loaded)):
+            return False
+        return self.plan(complete=True, drops_unused=policy.drops_unused) != loaded.recordings
+
     def save(self, succeeded: bool | None) -> None:
         """`succeeded` is None while the block is still running."""
         policy = self._policy

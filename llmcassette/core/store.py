@@ -1,18 +1,32 @@
 """What the core needs of the place where a cassette is kept."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from dataclasses import KW_ONLY, dataclass
+from typing import Protocol
 
 from ..messages.recording import Recording
 
 
-class Snapshot(NamedTuple):
+@dataclass(frozen=True)
+class Snapshot:
     """A cassette as it was read."""
 
     recordings: Sequence[Recording] = ()
+    _: KW_ONLY
     exists: bool = False
     is_foreign: bool = False  # another recorder's file, which is never written to
     oldest_write: float = 0.0  # among a folder's files
+    unchecked: "Unchecked | None" = None  # set if it is remembered from an earlier block, and may lack edits
+
+
+class Unchecked(Protocol):
+    """The files of a snapshot, where there are too many for each block to look at them all."""
+
+    def is_edited(self, position: int) -> bool:
+        """Looks only at the file of this recording."""
+
+    def checked(self) -> Snapshot:
+        """Looks at all of them. What others have saved since the block began is left out."""
 
 
 class Appender(Protocol):

@@ -5,14 +5,31 @@ import os
 import stat
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+
+from msgspec import Struct
 
 from .. import limits
 from ..errors import CassetteError
 
-Stamp = tuple[int, int, int, int]  # modified, changed, size, inode
-_READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+
+class Stamp(Struct, frozen=True, gc=False):
+    """What tells one version of a file or folder from the next."""
+
+    modified_ns: int
+    changed_ns: int
+    size: int
+    inode: int
+
+    def is_settled(self) -> bool:
+        """Whether any later edit is sure to give another stamp.
+
+        Timestamps tick: every few milliseconds, or every two seconds where they are whole.
+        """
+        tick_ns = 50_000_000 if self.modified_ns % 10**9 else 2_100_000_000
+        return time.time_ns() - max(self.modified_ns, self.changed_ns) > tick_ns
 
 
 @contextmanager
@@ -32,14 +49,8 @@ def read_bytes(path: str) -> bytes:
         raise CassetteError("it is not a regular file")
     if status.st_size > limits.FILE_BYTES:
         raise CassetteError(f"its size is past the limit of {limits.FILE_BYTES // limits.MIB} MiB")
-    descriptor = os.open(path, _READ_ONLY)  # `open` makes twice the system calls
-    try:
-        pieces = [os.read(descriptor, status.st_size + 1)]
-        if len(pieces[0]) != status.st_size:  # it has changed meanwhile, or comes in parts
-            pieces += iter(lambda: os.read(descriptor, limits.MIB), b"")
-        return b"".join(pieces)
-    finally:
-        os.close(descriptor)
+    with open(path, "rb") as file:
+        return file.read()
 
 
 def short_hash(text: str) -> str:
@@ -62,8 +73,12 @@ def beside(path: str, suffix: str) -> str:
     return os.path.join(folder, f".llmcassette-{short_hash(name)}.{suffix}")
 
 
-def stamp_of(status: os.stat_result) -> Stamp:
-    return status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino
+def stamp_of(path: str) -> Stamp:
+    """Of what a link leads to."""
+    status = os.stat(path)
+    return Stamp(
+        modified_ns=status.st_mtime_ns, changed_ns=status.st_ctime_ns, size=status.st_size, inode=status.st_ino
+    )
 
 
 def write_atomically(path: str, data: bytes) -> None:

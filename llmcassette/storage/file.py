@@ -18,14 +18,12 @@ _CHEAP_TO_COPY = 65_536  # bytes
 
 
 def read(path: str) -> Snapshot:
-    try:
-        recordings, is_vcrpy, is_blank = _contents(path)
-    except (OSError, CassetteError):
-        with disk.naming(path):
-            raise
-    if is_vcrpy:
+    with disk.naming(path):
+        contents = _contents(path)
+    recordings = contents.recordings
+    if contents.is_vcrpy:
         recordings = [Scrubber().recording(recording) for recording in recordings]
-    return Snapshot(Recordings(recordings), not is_blank, is_vcrpy)
+    return Snapshot(Recordings(recordings), exists=not contents.is_blank, is_foreign=contents.is_vcrpy)
 
 
 def _contents(path: str) -> detect.Contents:
@@ -81,7 +79,8 @@ class Appender:
         self._path = path
         self._target = os.path.realpath(path)
         self._spare = disk.beside(self._target, "spare")
-        self._stamps: list[disk.Stamp | None] = []  # of both, as we left them
+        self._target_stamp: disk.Stamp | None = None  # as we left it
+        self._spare_stamp: disk.Stamp | None = None
         self._lag = b""  # what the spare lacks
 
     def append(self, recording: Recording) -> bool:
@@ -89,10 +88,10 @@ class Appender:
         with suppress(OSError, CassetteError), disk.locked(os.path.dirname(self._target)):
             if os.path.realpath(self._path) != self._target:
                 return False
-            stamps = self._current_stamps()
-            if stamps != self._stamps or stamps[1] is None:
+            is_as_left = disk.stamp_of(self._target) == self._target_stamp
+            if not (is_as_left and self._spare_stamp and _stamp_if_there(self._spare) == self._spare_stamp):
                 data = _bytes(self._target)
-                if not data.endswith(_END) or (stamps[:1] != self._stamps[:1] and not _is_ours(data)):
+                if not data.endswith(_END) or not (is_as_left or _is_ours(data)):
                     return False
                 disk.write_new(self._spare, data, like=self._target)
                 self._lag = b""
@@ -101,16 +100,10 @@ class Appender:
                 spare.write(self._lag + addition + _END)
             disk.sync(self._spare)
             self._swap()
-            self._lag, self._stamps = addition, self._current_stamps()
+            self._lag = addition
+            self._target_stamp, self._spare_stamp = _stamp_if_there(self._target), _stamp_if_there(self._spare)
             return True
         return False
-
-    def _current_stamps(self) -> list[disk.Stamp | None]:
-        stamps: list[disk.Stamp | None] = [None, None]
-        with suppress(OSError):
-            for at, path in enumerate((self._target, self._spare)):
-                stamps[at] = disk.stamp_of(os.stat(path))
-        return stamps
 
     def _swap(self) -> None:
         status, temporary = os.stat(self._target), disk.beside(self._target, "tmp")
@@ -127,6 +120,13 @@ class Appender:
         if os.path.exists(self._spare):
             with suppress(OSError), disk.locked(os.path.dirname(self._target)):
                 _remove_spare(self._target)
+
+
+def _stamp_if_there(path: str) -> disk.Stamp | None:
+    try:
+        return disk.stamp_of(path)
+    except OSError:
+        return None
 
 
 def _is_ours(data: bytes) -> bool:

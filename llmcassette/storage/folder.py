@@ -2,29 +2,29 @@
 
 A save of several files is first written to a hidden folder, and takes effect when a commit file appears there.
 From then on, readers see the staged files, and the next save finishes moving them if this one is killed.
+
+A folder is parsed once per process. Its own stamp tells whether files have come or gone, but not whether one has been
+edited in place. `read` therefore looks at every file, and `recall` leaves that to whoever uses the recordings.
 """
 
 import json
 import os
 import re
 import shutil
-import stat
-import time
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
 from typing import NamedTuple
-
-from msgspec import Struct
 
 from ..core.store import Snapshot
 from ..errors import CassetteError
 from ..matching import request_key
 from ..messages.groups import joined
 from ..messages.recording import Recording
+from ..real_files import real_files
 from ..scrub.scrubber import Scrubber
 from . import disk
-from .folder_changes import FolderWatch, watch
 from .formats import detect, writer
 from .formats.reader import NotARecording
 from .merging import merged
@@ -34,82 +34,103 @@ _COMMIT = ".commit"
 _NUMBERED = re.compile(r"(\d{4,9})-")
 _RECORDING_START = re.compile(rb'\W{0,40}"(?:test_id|request|response|id_normalization_mapping)"')
 _CACHED_FOLDERS = 4
-_WORTH_WATCHING = 32  # files
+_FEW_FILES = 32  # so few that each block can look at them all
 
 
-class _File(Struct, frozen=True, gc=False):
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _File:
+    path: str
     stamp: disk.Stamp
-    settled: bool  # whether any later edit is sure to change the stamp
+    is_settled: bool  # its stamp was, when it was read
     data: bytes
-    recordings: tuple[Recording, ...]
-    is_foreign: bool
+    contents: detect.Contents
 
 
 class _Folder:
-    """What is known of a folder's files. It has one user at a time, who holds the folder's lock."""
+    """What is known of a folder's files. It has one user at a time."""
 
     def __init__(self, path: str) -> None:
         self._path = path
-        self.files: dict[str, _File] = {}
-        self.last = (0, "")  # the greatest `_order` among them
-        self._snapshot: Snapshot | None = None
-        self._added: list[_File] = []  # in order, after all that the snapshot has
-        self._watch: FolderWatch | None = None
-        self._linked: set[str] = set()  # these can change under another name, which the watch would miss
+        self.files: dict[str, _File] = {}  # by name, in the cassette's order
+        self.snapshot = Snapshot()
+        self.settled_stamp: disk.Stamp | None = None  # the folder's own, when it was scanned
+        self.homes: list[_File] = []  # the file of each recording in the snapshot
+        self._last_number = 0
+        self._numbered_at: disk.Stamp | None = None  # the folder's stamp when that was the greatest
 
-    def refresh(self) -> None:
-        path, is_staged = self._path, os.path.lexists(os.path.join(self._path, _STAGE))
-        touched = self._watch.changed() if self._watch and not is_staged else None
-        with disk.naming(path):
-            if touched is None:
-                self._watch = watch(path) if len(self.files) >= _WORTH_WATCHING and not is_staged else None
-                members = _members(path)
-                touched = {*members, *self.files}
-            else:
-                touched = {*filter(is_member, touched), *self._linked}
-                places = ((name, os.path.join(path, name)) for name in touched)
-                members = {name: at for name, at in places if os.path.lexists(at) and not os.path.isdir(at)}
-        self._linked.clear()
-        added = []
-        for name in touched:
-            known = self.files.get(name)
-            if name in members:
-                self.files[name] = file = _file(members[name], known)
-                if self._watch and _is_linked(members[name]):
-                    self._linked.add(name)
-                if known is None:
-                    added.append(_order(name))
-                elif known.data is not file.data:
-                    self._snapshot = None
-            elif known:
-                del self.files[name]
-                self._snapshot, self.last = None, (-1, "")
-        if added and min(added) < self.last:
-            self._snapshot = None
-        self._added = self._added if self._snapshot else []
-        self._added += [self.files[name] for _, name in sorted(added)] if self._snapshot else []
-        self.last = max(map(_order, self.files), default=(0, "")) if self.last[0] < 0 else max([self.last, *added])
+    def scan(self) -> None:
+        with disk.naming(self._path):
+            stamp = disk.stamp_of(self._path)
+            settled_stamp = stamp if stamp.is_settled() else None
+            members = _members(self._path)
+        files = {name: _file(members[name], known) for name, known in self.files.items() if name in members}
+        is_intact = len(files) == len(self.files) and all(
+            file.contents is self.files[name].contents for name, file in files.items()
+        )
+        added = {name: _file(members[name], None) for name in sorted(members.keys() - files.keys(), key=_order)}
+        ends = [*files][-1:] + [*added][:1]
+        if is_intact and ends == sorted(ends, key=_order):  # so what has been worked out from the snapshot still holds
+            self.files = files | added
+            self._extend([*added.values()])
+        else:
+            self.files = dict(sorted((files | added).items(), key=lambda item: _order(item[0])))
+            self.snapshot, self.homes = Snapshot(), []
+            self._extend([*self.files.values()])
+        self.settled_stamp, self._numbered_at = settled_stamp, stamp
+        self._last_number = _order(next(reversed(self.files), "")).number
 
-    def snapshot(self) -> Snapshot:
-        if self._snapshot is None:
-            self._snapshot = _extended(Snapshot(), [self.files[name] for name in sorted(self.files, key=_order)])
-        elif self._added:
-            self._snapshot = _extended(self._snapshot, self._added)
-        self._added = []
-        return self._snapshot
+    def _extend(self, files: list[_File]) -> None:
+        if files:
+            self.snapshot = _extended(self.snapshot, files)
+            self.homes = self.homes + [file for file in files for _ in file.contents.recordings]
+
+    def add(self, recordings: Sequence[Recording]) -> None:
+        """Scans only if someone else has saved. A save that a coarse stamp hides may share a number, never a name."""
+        is_taken = any(os.path.lexists(os.path.join(self._path, name)) for name in self._named(recordings))
+        if is_taken or disk.stamp_of(self._path) != self._numbered_at:
+            self.scan()
+        writes = {name: writer.file_of([writer.text_of(each)]) for name, each in self._named(recordings).items()}
+        _apply(self._path, writes, deletions=[])
+        self._last_number += len(recordings)
+        self.settled_stamp, self._numbered_at = None, disk.stamp_of(self._path)
+
+    def _named(self, recordings: Sequence[Recording]) -> dict[str, Recording]:
+        return {_name(number, each): each for number, each in enumerate(recordings, self._last_number + 1)}
 
 
 def _extended(snapshot: Snapshot, files: list[_File]) -> Snapshot:
-    recordings = joined(snapshot.recordings, (recording for file in files for recording in file.recordings))
-    writes = [file.stamp[0] / 1e9 for file in files if file.recordings] + [snapshot.oldest_write] * snapshot.exists
-    is_foreign = snapshot.is_foreign or any(file.is_foreign for file in files)
-    return Snapshot(recordings, bool(recordings), is_foreign, min(writes, default=0))
+    recordings = joined(snapshot.recordings, (recording for file in files for recording in file.contents.recordings))
+    writes = [file.stamp.modified_ns / 1e9 for file in files if file.contents.recordings]
+    return Snapshot(
+        recordings,
+        exists=bool(recordings),
+        is_foreign=snapshot.is_foreign or any(file.contents.is_vcrpy for file in files),
+        oldest_write=min([*writes, snapshot.oldest_write] if snapshot.exists else writes, default=0),
+    )
 
 
-def _is_linked(path: str) -> bool:
-    with suppress(OSError):
-        return stat.S_ISLNK((status := os.lstat(path)).st_mode) or status.st_nlink > 1
-    return True
+@dataclass(frozen=True, kw_only=True)
+class _Unchecked:
+    """The core's `Unchecked`, with the fields of the `_Folder` as they were when the block began."""
+
+    path: str
+    stamp: disk.Stamp
+    files: dict[str, _File]
+    homes: list[_File]
+
+    def is_edited(self, position: int) -> bool:
+        known = self.homes[position]
+        try:
+            with real_files():
+                return _file(known.path, known).contents is not known.contents
+        except CassetteError:  # it is gone or damaged, and `checked` will tell which
+            return True
+
+    def checked(self) -> Snapshot:
+        with real_files(), _reading(self.path) as folder:
+            if folder.settled_stamp == self.stamp:
+                return folder.snapshot
+            return _extended(Snapshot(), [file for name, file in folder.files.items() if name in self.files])
 
 
 _cache: dict[str, _Folder] = {}
@@ -120,20 +141,38 @@ def is_member(name: str) -> bool:
 
 
 def read(path: str, *, cache: bool = True) -> Snapshot:
+    with _reading(path, cache=cache) as folder:
+        return folder.snapshot
+
+
+def recall(path: str) -> Snapshot:
+    """Without a look at any file, if there are many and none has come or gone."""
+    with _cached(path) as folder, suppress(OSError):
+        if len(folder.files) > _FEW_FILES and (stamp := disk.stamp_of(path)) == folder.settled_stamp:
+            unchecked = _Unchecked(path=path, stamp=stamp, files=folder.files, homes=folder.homes)
+            return replace(folder.snapshot, unchecked=unchecked)
+    return read(path)
+
+
+@contextmanager
+def _reading(path: str, *, cache: bool = True) -> Iterator[_Folder]:
     if not os.path.lexists(path):
-        return Snapshot()
+        yield _Folder(path)
+        return
     with ExitStack() as stack:
         with disk.naming(path):
             if not os.path.isdir(path):
                 raise CassetteError("it is a file, but its path ends in a separator")
             stack.enter_context(disk.locked(path, shared=True))
-        return stack.enter_context(_scanned(path, cache)).snapshot()
+        folder = stack.enter_context(_cached(path, cache=cache))
+        folder.scan()
+        yield folder
 
 
 @contextmanager
-def _scanned(path: str, cache: bool = True) -> Iterator[_Folder]:
+def _cached(path: str, *, cache: bool = True) -> Iterator[_Folder]:
+    """It is out of the cache while it is used, and stays out after a failure."""
     folder = _cache.pop(path, None) or _Folder(path)
-    folder.refresh()
     yield folder
     if cache:
         _cache[path] = folder
@@ -141,9 +180,14 @@ def _scanned(path: str, cache: bool = True) -> Iterator[_Folder]:
             _cache.pop(stale, None)
 
 
-def _order(name: str) -> tuple[int, str]:
+class _Order(NamedTuple):
+    number: int  # 0 for a file that has none
+    name: str
+
+
+def _order(name: str) -> _Order:
     match = _NUMBERED.match(name)
-    return int(match[1]) if match else 0, name
+    return _Order(int(match[1]) if match else 0, name)
 
 
 def _members(path: str) -> dict[str, str]:
@@ -167,75 +211,71 @@ def _committed_deletions(stage: str) -> set[str] | None:
 
 def _file(path: str, known: _File | None) -> _File:
     try:
-        stamp = disk.stamp_of(os.stat(path))
-        if known and known.settled and known.stamp == stamp:
+        stamp = disk.stamp_of(path)
+        if known and known.is_settled and known.stamp == stamp and known.path == path:
             return known
-        # Timestamps tick: every few milliseconds, or every two seconds where they are whole.
-        settled = time.time_ns() - max(stamp[:2]) > (50_000_000 if stamp[0] % 10**9 else 2_100_000_000)
+        is_settled = stamp.is_settled()
         data = disk.read_bytes(path)
-        if known and known.data == data:
-            return _File(stamp, settled, known.data, known.recordings, known.is_foreign)
-        return _File(stamp, settled, data, *_recordings(path, data))
+        contents = known.contents if known and known.data == data else _contents(path, data)
+        return _File(path=path, stamp=stamp, is_settled=is_settled, data=data, contents=contents)
     except (OSError, CassetteError):
         with disk.naming(path):
             raise
 
 
-def _recordings(path: str, data: bytes) -> tuple[tuple[Recording, ...], bool]:
-    """Nothing for a stray file. The flag is for Datadog's, which have one recording each and are only read."""
+def _contents(path: str, data: bytes) -> detect.Contents:
+    """Nothing for a stray file. Of foreign files, only Datadog's may be members, as they have one recording each."""
     starts_as_one = _RECORDING_START.match(data[:400].replace(b"\0", b""))
     if not path.lower().endswith(".json") and not starts_as_one:
-        return (), False
+        return detect.Contents([])
     try:
         contents = detect.read(data)
     except NotARecording:
-        if _order(os.path.basename(path))[0] or not data.lstrip(b"\xef\xbb\xbf \r\n").startswith((b"{", b"[")):
+        if _order(os.path.basename(path)).number or not data.lstrip(b"\xef\xbb\xbf \r\n").startswith((b"{", b"[")):
             raise
-        return (), False
+        return detect.Contents([])
     if not contents.is_vcrpy:
-        return tuple(contents.recordings), False
+        return contents
     if not starts_as_one:
         raise CassetteError("it is a vcrpy cassette, which cannot be part of a folder cassette")
-    return tuple(Scrubber().recording(recording) for recording in contents.recordings), True
+    return contents._replace(recordings=[Scrubber().recording(recording) for recording in contents.recordings])
 
 
 def save(path: str, before: Sequence[Recording], after: Sequence[Recording], *, cache: bool = True) -> None:
     before, after = list(before), list(after)
     if after[: len(before)] == before:
         if len(after) > len(before):
-            _add(path, after[len(before) :], cache)
+            with _writing(path, cache=cache) as folder:
+                folder.add(after[len(before) :])
         return
     old, new = [*map(writer.text_of, before)], [*map(writer.text_of, after)]
     if old != new:
-        with _writing(path, cache) as folder:
-            texts = merged(old, new, [*map(writer.text_of, folder.snapshot().recordings)])
+        with _writing(path, cache=cache) as folder:
+            folder.scan()
+            texts = merged(old, new, [*map(writer.text_of, folder.snapshot.recordings)])
             _apply(path, *_changes(folder.files, texts, dict(zip(new, after, strict=True))))
 
 
 @contextmanager
-def _writing(path: str, cache: bool) -> Iterator[_Folder]:
+def _writing(path: str, *, cache: bool = True) -> Iterator[_Folder]:
     with disk.naming(path, "write"):
         os.makedirs(path, exist_ok=True)
         with disk.locked(path):
             _finish(path)
-            with _scanned(path, cache) as folder:
+            with _cached(path, cache=cache) as folder:
                 yield folder
-
-
-def _add(path: str, recordings: Sequence[Recording], cache: bool = True) -> None:
-    with _writing(path, cache) as folder:
-        numbered = enumerate(recordings, folder.last[0] + 1)
-        _apply(path, {_name(number, each): writer.file_of([writer.text_of(each)]) for number, each in numbered}, [])
 
 
 class Appender(NamedTuple):
     path: str
 
     def append(self, recording: Recording) -> bool:
-        with suppress(CassetteError):
-            _add(self.path, [recording])
-            return True
-        return False
+        try:
+            with _writing(self.path) as folder:
+                folder.add([recording])
+        except CassetteError:
+            return False
+        return True
 
     def close(self) -> None:
         """It has left nothing behind."""
@@ -248,12 +288,12 @@ def _changes(
     known = dict(new)
     homes: defaultdict[tuple[request_key.Key, str | None], deque[str]] = defaultdict(deque)
     before: defaultdict[str, list[bytes]] = defaultdict(list)
-    for name in sorted(files, key=_order):
-        for recording in files[name].recordings:
+    for name, file in files.items():
+        for recording in file.contents.recordings:
             known[text := writer.text_of(recording)] = recording
             homes[request_key.DEFAULT.key(recording.request), recording.test_id].append(name)
             before[name].append(text)
-    number = max((_order(name)[0] for name in files), default=0)
+    number = max((_order(name).number for name in files), default=0)
     after: defaultdict[str, list[bytes]] = defaultdict(list)
     for text in texts:
         recording = known[text]

@@ -29,6 +29,10 @@ class Location(NamedTuple):
     def read(self) -> Snapshot:
         return folder.read(self.path) if self.is_folder else file.read(self.path)
 
+    def recall(self) -> Snapshot:
+        """Like `read`, but a large folder may come back `unchecked`."""
+        return folder.recall(self.path) if self.is_folder else file.read(self.path)
+
     def save(self, before: Sequence[Recording], after: Sequence[Recording]) -> None:
         try:
             (folder.save if self.is_folder else file.save)(self.path, before, after)
@@ -72,16 +76,16 @@ def locate(path: StrPath, base: StrPath | None = None) -> Location:
         raise CassetteError(f"{given!r} is not a valid path for a cassette")
     full = os.path.abspath(os.path.join(base or "", given))
     if given.endswith(("/", os.sep)):
-        return Location(full, True)
+        return Location(full, is_folder=True)
     if (is_file := os.path.isfile(full)) or os.path.isdir(full):
-        return Location(full, not is_file)
+        return Location(full, is_folder=not is_file)
     if _FOREIGN_SUFFIX.search(full):
         # A test may still name the file that its cassette was converted from.
         stem = _FOREIGN_SUFFIX.sub("", full)
         if os.path.isfile(f"{stem}.json"):
             return Location(f"{stem}.json")
         if os.path.isdir(stem):
-            return Location(stem, True)
+            return Location(stem, is_folder=True)
     return Location(full if _SUFFIX.search(full) or os.path.exists(full) else f"{full}.json")
 
 

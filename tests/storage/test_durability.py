@@ -15,6 +15,7 @@ from types import SimpleNamespace
 import httpx
 import pytest
 from helpers import PATIENCE, python, texts
+from msgspec.structs import replace
 
 import llmcassette
 from llmcassette.storage import disk, folder
@@ -152,9 +153,9 @@ def test_a_file_damaged_during_the_block_is_not_overwritten(server, path, tmp_pa
 def test_a_folder_is_parsed_once_yet_an_edit_is_seen(server, tmp_path, monkeypatch, age):
     # A file's ctime cannot be set, so it is the clock that makes the files old or keeps them new.
     now, stamp_of = time.time_ns() + age * 10**9, disk.stamp_of
-    monkeypatch.setattr(folder, "time", SimpleNamespace(time_ns=lambda: now))
+    monkeypatch.setattr(disk, "time", SimpleNamespace(time_ns=lambda: now))
     if not age:
-        monkeypatch.setattr(disk, "stamp_of", lambda status: (now, now, *stamp_of(status)[2:]))
+        monkeypatch.setattr(disk, "stamp_of", lambda path: replace(stamp_of(path), modified_ns=now, changed_ns=now))
     record(server, f"{tmp_path}/", "a", "b")
     first = llmcassette.load(tmp_path)
     assert all(a is b for a, b in zip(first, llmcassette.load(tmp_path), strict=True))

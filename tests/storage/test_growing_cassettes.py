@@ -1,4 +1,4 @@
-"""Adding one call to a cassette, and seeing one change in a folder, without going through all the rest."""
+"""Adding one call to a cassette, without going through all the rest."""
 
 import os
 import signal
@@ -14,9 +14,8 @@ from hypothesis import strategies as st
 from strategies import seeded
 
 import llmcassette
-from llmcassette.core import test_context
 from llmcassette.core.saver import Saver
-from llmcassette.storage import file, folder, folder_changes
+from llmcassette.storage import file
 
 LONG = "word " * 8000  # two of these make a file worth a spare
 
@@ -121,51 +120,3 @@ def test_sigkill_at_every_step_of_adding_a_call_loses_no_earlier_one(tmp_path):
             call("g")
         assert os.listdir(each) == ["c.json"]
     assert found == {"/a/b/c/d/e", "/a/b/c/d/e/f"}
-
-
-CHANGES = ["edit", "delete", "first", "last", "rename", "record", "link", "edit link", "swap folder"]
-
-
-@settings(seeded, max_examples=25)
-@given(st.lists(st.sampled_from(CHANGES), min_size=1, max_size=6))
-def test_a_watched_folder_reads_as_one_read_anew(monkeypatch, changes):
-    monkeypatch.setattr(test_context, "current", lambda: test_context.TestContext(test_context.Run()))  # of no test
-    with tempfile.TemporaryDirectory() as root, mock.patch.object(folder, "_WORTH_WATCHING", 0):
-        home, outside = Path(root, "c"), Path(root, "outside.json")
-        with llmcassette.use(f"{home}/"):
-            for name in "abcdefg":
-                call(name)
-        sample = min(home.iterdir()).read_text()
-        outside.write_text(sample)
-        for step, change in enumerate(changes):
-            victim, text = max(home.iterdir()), sample.replace('"a "', f'"{step} "')
-            places = {"edit": victim, "edit link": outside, "first": home / f"0000-{step}.json"}
-            if change == "delete":
-                victim.unlink()
-            elif change == "rename":
-                victim.rename(home / f"moved{step}.json")
-            elif change == "link":
-                (home / f"0003-{step}.json").symlink_to(outside)
-            elif change == "swap folder":
-                home.rename(f"{root}/old{step}")
-                home.mkdir()
-                for number in range(7):
-                    (home / f"000{number}-a.json").write_text(text)
-            elif change == "record":
-                with llmcassette.use(home, record_mode="new_episodes"):
-                    call(f"new{step}")
-            else:
-                places.get(change, home / f"010{step}-a.json").write_text(text)
-            anew = folder._Folder(str(home))
-            anew.refresh()
-            assert llmcassette.load(home) == anew.snapshot().recordings and folder._cache[str(home)].last == anew.last
-
-
-def test_a_test_that_shares_a_large_folder_looks_only_at_the_files_that_are_new(tmp_path):
-    if not folder_changes.watch(str(tmp_path)):
-        pytest.skip("this file system's changes cannot be watched")
-    for number in range(40):
-        cassette = llmcassette.use(tmp_path, record_mode="new_episodes")
-        with mock.patch.object(folder, "_file", wraps=folder._file) as looks, cassette:
-            call(number)
-    assert looks.call_count == 1 and words(tmp_path) == [*map(str, range(40))]
