@@ -41,7 +41,8 @@ class Arguments(NamedTuple):
         mode = mode or test.run.other_mode or modes.default_mode()
         with real_files():
             location = self._location(options, test)
-            loaded = Snapshot() if mode == "off" else location.read()
+            # Mode `all` needs every recording before its first call.
+            loaded = Snapshot() if mode == "off" else location.read() if mode == "all" else location.recall()
             return Assembly(
                 Setup(
                     options=options,

@@ -41,7 +41,7 @@ def use_of(assembly: Assembly, item: Any) -> dict[str, Any]:
         stored, idle = _of_shared_folder(assembly.recorded, setup, test_id)
     else:
         stored, idle = source.recordings(), {*map(id, source.unplayed())}
-    loaded = setup.loaded.recordings
+    loaded = (assembly.recorded or setup).loaded.recordings
     begun = {id(loaded[at]) for at in assembly.recorded.partly_played if at < len(loaded)} if assembly.recorded else ()
     recordings = list(identities(stored))
     name = name_of(item) if item and setup.has_default_path else None
@@ -64,7 +64,7 @@ def use_of(assembly: Assembly, item: Any) -> dict[str, Any]:
 
 def _of_shared_folder(source: CassetteSource, setup: Setup, test_id: str | None) -> tuple[list[Recording], set[int]]:
     """Only the recordings that concern this test, and the `id` of each that it has left unplayed."""
-    loaded, saved = setup.loaded.recordings, source.saver.saved
+    loaded, saved = source.loaded.recordings, source.saver.saved
     used = {at for at in source.used if at < len(loaded)}
     own = [loaded[at] for at in by_test(loaded).get(test_id, ()) if at not in used or at in source.partly_played]
     idle = {id(each) for each in own if each.replayable and setup.mode != "all"}

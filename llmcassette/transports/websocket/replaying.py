@@ -31,6 +31,7 @@ class ReplayWebSockets(Layer):
     def answer(self, exchange: Exchange, following: Following) -> Answer:
         if not exchange.sent.url.startswith(("ws:", "wss:")) or exchange.has_left_recording:
             return following(exchange)
+        self.source.check_files()  # a conversation holds on to positions
         form, positions = self._candidates(exchange)
         playlist = self.source.playlist
         with self.source.lock:
