@@ -26,13 +26,14 @@ from ..real_files import real_files
 from ..scrub.scrubber import Scrubber
 from . import disk
 from .formats import detect, writer
+from .formats.decoding import start_of
 from .formats.reader import NotARecording
 from .merging import merged
 
 _STAGE = ".llmcassette-save"
 _COMMIT = ".commit"
 _NUMBERED = re.compile(r"(\d{4,9})-")
-_RECORDING_START = re.compile(rb'\W{0,40}"(?:test_id|request|response|id_normalization_mapping)"')
+_RECORDING_START = re.compile(r'\W{0,40}"(?:test_id|request|response|id_normalization_mapping)"')
 _CACHED_FOLDERS = 4
 _FEW_FILES = 32  # so few that each block can look at them all
 
@@ -225,13 +226,14 @@ def _file(path: str, known: _File | None) -> _File:
 
 def _contents(path: str, data: bytes) -> detect.Contents:
     """Nothing for a stray file. Of foreign files, only Datadog's may be members, as they have one recording each."""
-    starts_as_one = _RECORDING_START.match(data[:400].replace(b"\0", b""))
+    start = start_of(data)
+    starts_as_one = _RECORDING_START.match(start)
     if not path.lower().endswith(".json") and not starts_as_one:
         return detect.Contents([])
     try:
         contents = detect.read(data)
     except NotARecording:
-        if _order(os.path.basename(path)).number or not data.lstrip(b"\xef\xbb\xbf \r\n").startswith((b"{", b"[")):
+        if _order(os.path.basename(path)).number or not start.lstrip().startswith(("{", "[")):
             raise
         return detect.Contents([])
     if not contents.is_vcrpy:

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 
 from ..errors import CassetteError
 from . import disk
+from .formats.decoding import START_BYTES, start_of
 
 _SUFFIX = re.compile(r"\.(?:json|ya?ml|toml)(?:\.gz)?$", re.IGNORECASE)
 _START = re.compile(
-    rb'\W{0,40}(?:"(?:test_id|request|response|interactions|version)"|interactions:'
-    rb"|requests:\s+- +body:|version: 1\s+interactions:)"
+    r'\W{0,40}(?:"(?:test_id|request|response|interactions|version)"|interactions:'
+    r"|requests:\s+- +body:|version: 1\s+interactions:)"
 )
 
 
@@ -45,7 +46,7 @@ def _starts_like_one(path: str) -> bool:
         return False
     try:
         with open(path, "rb") as file:
-            return _START.match(file.read(200).replace(b"\0", b"")) is not None
+            return _START.match(start_of(file.read(START_BYTES))) is not None
     except OSError:
         return False
 

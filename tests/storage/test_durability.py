@@ -18,7 +18,7 @@ from helpers import PATIENCE, python, texts
 from msgspec.structs import replace
 
 import llmcassette
-from llmcassette.storage import disk, folder
+from llmcassette.storage import disk
 
 each_layout = pytest.mark.parametrize("name", ["file.json", "folder/"])
 

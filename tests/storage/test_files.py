@@ -47,6 +47,7 @@ def test_a_resaved_file_replays_and_can_be_added_to(server, client, tmp_path, te
         ".DS_Store": b"\0\0\0\1",
         "a.json~": b"{",
         "notes.txt": b"{",
+        "settings.json": save('{"name": "package"}'),
     }.items():
         (folder / stray).write_bytes(content)
     with llmcassette.use(folder if in_folder else file, record_mode="new_episodes"):
@@ -125,6 +126,12 @@ def test_a_file_cut_at_any_byte_is_called_truncated(path, text):
         path.write_bytes(data[:size])
         with pytest.raises(llmcassette.CassetteError, match="truncated"):
             llmcassette.load(path)
+
+
+def test_a_file_in_a_code_page_is_named(path, text):
+    path.write_bytes(text.encode("cp1252", "replace"))
+    with pytest.raises(llmcassette.CassetteError, match=r"line \d+: byte \d+ is not valid UTF-8.*another encoding"):
+        llmcassette.load(path)
 
 
 def test_a_damaged_file_in_a_folder_is_named(tmp_path, path, text):

@@ -1,6 +1,5 @@
 """A file's bytes as UTF-8 text, and plain words for text that is no cassette."""
 
-import codecs
 import json
 import re
 from typing import Any
@@ -8,41 +7,29 @@ from typing import Any
 from ... import json_text, limits
 from ...errors import CassetteError
 from ...messages.codecs.compression import GZIP_MAGIC, decompress
-from .own_layout import STARTS
 
 _CONFLICT = re.compile(rb"^(?:<{7}|>{7})(?: |\r?$)", re.MULTILINE)
-_PIECE = 32_768
+START_BYTES = 400
 TOO_DEEP = f"its nesting is deeper than the limit of {limits.NESTING} levels"
 
 
 def as_utf8(data: bytes) -> bytes:
     if data.startswith(GZIP_MAGIC):
         data = decompress(data, "gzip")
-    encoding = "utf-8" if data.startswith(STARTS) else json.detect_encoding(data)
-    if encoding != "utf-8" or not (data.isascii() or _is_utf8(data)):
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError as error:
-            if "unexpected end" in error.reason or "truncated" in error.reason:
-                raise CassetteError(f"it is truncated: it ends within a character, at byte {error.start}") from None
-            line = data.count(b"\n", 0, error.start) + 1
-            raise CassetteError(f"line {line}: byte {error.start} is not valid {encoding.upper()}") from None
-        if encoding != "utf-8":
-            data = text.encode()
-    if data.startswith(b"version https://git-lfs"):
-        raise CassetteError("it is a Git LFS pointer, not the cassette itself: run `git lfs pull`")
-    return data
-
-
-def _is_utf8(data: bytes) -> bool:
-    """A piece at a time, which spares a copy of a large file."""
-    view, start = memoryview(data), 0
     try:
-        while start < len(data):
-            start += codecs.utf_8_decode(view[start : start + _PIECE], "strict", start + _PIECE >= len(data))[1]
-    except UnicodeDecodeError:
-        return False
-    return True
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        cause = f"byte {error.start} is not valid {error.encoding.upper()}"
+        raise CassetteError(f"line {line}: {cause}: the file is truncated, or has another encoding") from None
+    if text.startswith("version https://git-lfs"):
+        raise CassetteError("it is a Git LFS pointer, not the cassette itself: run `git lfs pull`")
+    return text.encode()
+
+
+def start_of(data: bytes) -> str:
+    """Enough of any file's text to tell whether it is meant to be a cassette."""
+    return data[:START_BYTES].decode(json.detect_encoding(data), "replace")
 
 
 def refuse_conflict(data: bytes) -> None:

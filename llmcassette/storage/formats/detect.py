@@ -1,13 +1,12 @@
 """Tells a file's format by its content, and reads it."""
 
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ...errors import CassetteError
 from ...messages.recording import Recording
 from . import layouts, reader
 from .decoding import TOO_DEEP, as_utf8, parse_json, refuse_conflict
-from .own_layout import STARTS
 from .vcrpy_format import recordings_from
 
 _JSON = re.compile(rb"\s*(?:\[|\{(?!\s*(?:interactions|version|metadata|requests):))")
@@ -25,15 +24,14 @@ class Contents(NamedTuple):
 
 def read(data: bytes) -> Contents:
     data = as_utf8(data)
-    if not data.startswith(STARTS):
-        if not data or data.isspace():
-            return Contents([], is_blank=True)
-        if _TOML.match(data):
-            return _foreign(_parse_toml(data), data)
-        if not _JSON.match(data) and not _RECORDING_WITHIN.match(data, 0, 1000):
-            from .yaml_text import parse_yaml
+    if not data or data.isspace():
+        return Contents([], is_blank=True)
+    if _TOML.match(data):
+        return _foreign(_parse_toml(data), data)
+    if not _JSON.match(data) and not _RECORDING_WITHIN.match(data, 0, 1000):
+        from .yaml_text import parse_yaml
 
-            return _foreign(parse_yaml(data), data)
+        return _foreign(parse_yaml(data), data)
     try:
         return Contents(reader.read(data))
     except CassetteError as error:
@@ -43,7 +41,7 @@ def read(data: bytes) -> Contents:
         raise
 
 
-def _parse_toml(data: bytes) -> Any:
+def _parse_toml(data: bytes) -> dict[str, object]:
     import tomllib
 
     try:
@@ -55,7 +53,7 @@ def _parse_toml(data: bytes) -> Any:
         raise (CassetteError if b"interactions" in data else reader.NotARecording)(f"invalid TOML: {error}") from None
 
 
-def _foreign(document: Any, data: bytes) -> Contents:
+def _foreign(document: object, data: bytes) -> Contents:
     if reshaped := layouts.vcrpy_document(document):
         return Contents(recordings_from(reshaped), is_vcrpy=True)
     refuse_conflict(data)

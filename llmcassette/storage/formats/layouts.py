@@ -10,7 +10,7 @@ from ...errors import CassetteError
 _CASSETTER_TYPES = ("none", "text", "binary", "json")
 
 
-def vcrpy_document(document: Any) -> dict[str, Any] | None:
+def vcrpy_document(document: object) -> dict[str, Any] | None:
     """None for what is no cassette."""
     if not isinstance(document, dict):
         return None

@@ -2,7 +2,6 @@
 
 import base64
 import re
-from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -27,10 +26,8 @@ from ...messages.recording import (
 from .decoding import TOO_DEEP, parse_json
 from .defaults import default_done, default_framing
 from .ogx import sdk_arguments, vertex
-from .own_layout import likely_members
 
 _Extra = dict[str, Any] | None
-_SURELY_SHALLOW = 2 * limits.BODY_NESTING  # bytes, as each level takes two
 _CONTENT = ("__data__", "__text__", "__base64__")
 
 
@@ -90,9 +87,6 @@ def read(data: bytes) -> list[Recording]:
         _parsed(data)
     if not is_array(data):
         return [_recording(Raw(data))]
-    with suppress(CassetteError):
-        if members := likely_members(data):
-            return [*map(_recording, members)]
     recordings = []
     for position, source in enumerate(_sources(data)):
         try:
@@ -142,21 +136,22 @@ def _recording(source: Raw) -> Recording:
     except (msgspec.DecodeError, RecursionError):
         return _reshaped(_parsed(bytes(source)), source)
     body = stored.response.body
-    is_plain = _is_shallow(stored.request.body) and not (stored.extra or stored.request.extra or stored.response.extra)
-    for payload in body if isinstance(body, tuple) else (body,) if body else ():
-        # The length alone settles most chunks, which spares a call for each.
-        if payload.envelope or payload.extra or not (0 < len(payload.json) < _SURELY_SHALLOW or _is_usable(payload)):
-            is_plain = False
-    return _built(stored, source) if is_plain else _reshaped(_parsed(bytes(source)), source)
+    payloads = body if isinstance(body, tuple) else (body,) if body else ()
+    has_extra = stored.extra or stored.request.extra or stored.response.extra
+    if not has_extra and _is_shallow(stored.request.body) and all(map(_is_plain, payloads)):
+        return _built(stored, source)
+    return _reshaped(_parsed(bytes(source)), source)
 
 
-def _is_usable(payload: Payload) -> bool:
-    """False also for a plain object that merely looks like a payload."""
+def _is_plain(payload: Payload) -> bool:
+    """False also for an object that merely looks like a payload."""
+    if payload.envelope or payload.extra:
+        return False
     return _is_shallow(payload.json) if payload.json else payload.text is not None or payload.binary is not None
 
 
 def _is_shallow(text: Raw) -> bool:
-    return len(text) < _SURELY_SHALLOW or not json_text.is_deeper(bytes(text), limits.BODY_NESTING)
+    return not json_text.is_deeper(bytes(text), limits.BODY_NESTING)
 
 
 def _built(stored: _Recording, source: Raw) -> Recording:

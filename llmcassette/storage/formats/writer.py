@@ -3,7 +3,6 @@
 import base64
 import re
 from collections.abc import Sequence
-from functools import lru_cache
 from itertools import chain
 from typing import Any
 
@@ -146,14 +145,7 @@ def _response(recording: Recording) -> bytes:
     return _object(members, response.extra)
 
 
-@lru_cache(maxsize=256)
-def _opening(label: str | None, event: str | None) -> bytes:
-    return _object(_unusual(__type__=(label, None), event=(event, None)) | {"__data__": b""}, None, one_line=True)[:-1]
-
-
 def _payload(payload: Payload, *, one_line: bool) -> bytes:
-    if one_line and payload.json and payload == Payload(payload.label, payload.json, event=payload.event):
-        return _opening(payload.label, payload.event) + encode_line(payload) + b"}"
     members = {name: value for name in _PAYLOAD_KEYS if (value := getattr(payload, name)) != getattr(_PLAIN, name)}
     members = _unusual(__type__=(payload.label, None)) | members
     if payload.json:
