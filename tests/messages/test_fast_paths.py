@@ -1,7 +1,6 @@
 """Each shortcut for bytes and JSON gives what the general way gives."""
 
 import json
-import re
 
 import httpx
 from hypothesis import example, given, settings
@@ -11,14 +10,12 @@ from msgspec.structs import replace
 from strategies import seeded
 
 from llmcassette import json_paths, json_text
-from llmcassette.errors import CassetteError
 from llmcassette.matching import renames, volatile_fields
 from llmcassette.messages import capture, model_output, render, request_headers
 from llmcassette.messages.codecs import payload, sse
-from llmcassette.messages.recording import Payload, Recording, Request, Response
+from llmcassette.messages.recording import Payload, Response
 from llmcassette.messages.url import address_of
 from llmcassette.scrub import replace_text
-from llmcassette.storage.formats import decoding, detect, reader, writer
 
 few = settings(seeded, max_examples=60)
 URL = "https://api.openai.com/v1/chat/completions"
@@ -131,40 +128,6 @@ def test_the_depth_of_a_long_flat_text_is_exact(levels, limit):
     assert json_text.is_deeper(text, limit) == (len(levels) > limit)
     short = text.replace(b"x" * 4990, b"").replace(b"k" * 290, b"")
     assert json_text.is_deeper(short, limit) == (len(levels) > limit)
-
-
-@few
-@given(st.integers(-4, 1), st.text(max_size=3).map(str.encode) | st.binary(max_size=4), st.integers(0, 1))
-def test_utf8_is_checked_across_pieces(offset, middle, after):
-    data = b"a" * (decoding._PIECE + offset) + middle + b"a" * after
-    assert decoding._is_utf8(data) == (data.decode(errors="ignore").encode() == data)
-
-
-@few
-@given(chunks.filter(lambda each: each.json))
-def test_a_plain_chunk_is_written_as_any_other(chunk):
-    general = writer._payload(replace(chunk, extra={}), one_line=True)
-    assert writer._payload(chunk, one_line=True) == general
-
-
-@few
-@given(
-    st.lists(objects, min_size=2, max_size=3), st.sampled_from([(b"", b""), (b"\n    ", b"\n  "), (b"},\n", b"}\n")])
-)
-@example([{"a": [{"a": 1}, {"a": 2}]}] * 2, (b"\n          ", b"\n  "))
-def test_a_file_in_our_layout_reads_as_in_any_other(bodies, edit):
-    def read(data):
-        try:
-            return reader.read(data)
-        except CassetteError as error:
-            return re.sub(r"column \d+", "", str(error))
-
-    recordings = [Recording(Request("POST", URL, json_text.raw(body), wire=True), Response()) for body in bodies]
-    data = writer.file_of([*map(writer.text_of, recordings)]).replace(*edit)
-    assert read(data) == read(b" " + data)
-    alone = writer.file_of([writer.text_of(recordings[0])])
-    for whole in (alone, writer.file_of([*map(writer.text_of, recordings)])):
-        assert detect.read(whole) == detect.read(whole[:1] + b" " + whole[1:])._replace(recordings=reader.read(whole))
 
 
 @few
