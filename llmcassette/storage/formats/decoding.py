@@ -2,7 +2,6 @@
 
 import json
 import re
-from typing import Any
 
 from ... import json_text, limits
 from ...errors import CassetteError
@@ -38,7 +37,7 @@ def refuse_conflict(data: bytes) -> None:
         raise CassetteError(f"line {line}: it holds a merge conflict marker")
 
 
-def parse_json(data: bytes) -> Any:
+def parse_json(data: bytes) -> object:
     try:
         return json_text.loads(data)
     except json.JSONDecodeError as error:

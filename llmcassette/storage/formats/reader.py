@@ -6,7 +6,6 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Raw, Struct, field
-from msgspec.structs import replace
 
 from ... import json_text, limits
 from ...errors import CassetteError
@@ -25,7 +24,7 @@ from ...messages.recording import (
 )
 from .decoding import TOO_DEEP, parse_json
 from .defaults import default_done, default_framing
-from .ogx import sdk_arguments, vertex
+from .ogx import reading as ogx
 
 _Extra = dict[str, Any] | None
 _CONTENT = ("__data__", "__text__", "__base64__")
@@ -65,6 +64,12 @@ class _Response(Struct, forbid_unknown_fields=True):
     bound: tuple[str, ...] = ()
     extra: _Extra = field(default=None, name="__extra__")
 
+    @property
+    def payloads(self) -> tuple[Payload, ...]:
+        if self.body is None:
+            return ()
+        return self.body if isinstance(self.body, tuple) else (self.body,)
+
 
 class _Recording(Struct, forbid_unknown_fields=True):
     request: _Request
@@ -76,7 +81,8 @@ class _Recording(Struct, forbid_unknown_fields=True):
 
 
 _decode = msgspec.json.Decoder(_Recording).decode
-_split = msgspec.json.Decoder(list[Raw] | dict[str, Raw]).decode
+_split_array = msgspec.json.Decoder(list[Raw]).decode
+_split_object = msgspec.json.Decoder(dict[str, Raw]).decode
 _ARRAY = re.compile(rb"\s*\[")
 _SPACE = re.compile(r"[\s,:]*")
 
@@ -101,30 +107,42 @@ def is_array(data: bytes) -> bool:
     return _ARRAY.match(data) is not None
 
 
-def _members(text: json_text.Text) -> Any:
-    """The text of each member of a valid JSON array or object, in a list or dict."""
+def _items(text: json_text.Text) -> list[Raw]:
+    """The text of each item of a valid JSON array."""
     try:
-        return _split(text)
+        return _split_array(text)
     except msgspec.DecodeError:
-        data = bytes(text).decode().strip()
+        return _pieces(text)
+
+
+def _members(text: json_text.Text) -> dict[str, Raw]:
+    """The text of each member of a valid JSON object."""
+    try:
+        return _split_object(text)
+    except msgspec.DecodeError:
+        pieces = _pieces(text)
+        return {json_text.loads(name): value for name, value in zip(pieces[::2], pieces[1::2], strict=True)}
+
+
+def _pieces(text: json_text.Text) -> list[Raw]:
+    """The items, or the names and values in turn, of JSON that msgspec refuses, as for a NaN."""
+    data = bytes(text).decode().strip()
     pieces, end = [], 1
     while data[start := _SPACE.match(data, end).end()] not in "]}":  # type: ignore[union-attr]
-        value, end = json_text.LENIENT.raw_decode(data, start)
-        pieces.append((value, Raw(data[start:end].encode())))
-    if data[0] == "[":
-        return [raw for _, raw in pieces]
-    return {name: raw for (name, _), (_, raw) in zip(pieces[::2], pieces[1::2], strict=True)}
+        _, end = json_text.LENIENT.raw_decode(data, start)
+        pieces.append(Raw(data[start:end].encode()))
+    return pieces
 
 
-def _sources(data: bytes) -> Any:
+def _sources(data: bytes) -> list[Raw]:
     try:
-        return _split(data)
+        return _split_array(data)
     except (msgspec.DecodeError, RecursionError):
         _parsed(data)
-        return _members(data)
+        return _items(data)
 
 
-def _parsed(data: bytes) -> Any:
+def _parsed(data: bytes) -> object:
     if json_text.is_deeper(data, limits.NESTING):
         raise CassetteError(TOO_DEEP)
     return parse_json(data)
@@ -135,10 +153,8 @@ def _recording(source: Raw) -> Recording:
         stored = _decode(source)
     except (msgspec.DecodeError, RecursionError):
         return _reshaped(_parsed(bytes(source)), source)
-    body = stored.response.body
-    payloads = body if isinstance(body, tuple) else (body,) if body else ()
     has_extra = stored.extra or stored.request.extra or stored.response.extra
-    if not has_extra and _is_shallow(stored.request.body) and all(map(_is_plain, payloads)):
+    if not has_extra and _is_shallow(stored.request.body) and all(map(_is_plain, stored.response.payloads)):
         return _built(stored, source)
     return _reshaped(_parsed(bytes(source)), source)
 
@@ -157,37 +173,44 @@ def _is_shallow(text: Raw) -> bool:
 def _built(stored: _Recording, source: Raw) -> Recording:
     requests = _requests(stored)
     response = stored.response
-    body = response.body
-    is_list = isinstance(body, tuple)
+    payloads, is_list = response.payloads, isinstance(response.body, tuple)
     framing = None
     if response.is_streaming:
         if not is_list:
             raise CassetteError("response.body: expected an array of chunks, since is_streaming is true")
         framing = response.framing or default_framing(requests[0].endpoint)
-        if framing == "websocket" and not all(frame.direction for frame in body):  # type: ignore[union-attr]
+        if framing == "websocket" and not all(frame.direction for frame in payloads):
             raise CassetteError('response.body: each frame of a WebSocket needs a `direction`, "send" or "receive"')
     headers = {}
     for name, value in response.headers.items() if response.headers else ():
         headers[name.lower()] = [value] if isinstance(value, str) else value
+    done = default_done(requests[0].endpoint, framing) if response.done is None else response.done
     built = Response(
-        response.status,
-        body if isinstance(body, tuple) else (body,) if body else (),
-        framing,
-        headers,
-        response.reason,
-        is_list and not framing,
-        response.newline,
-        response.space,
-        bool(framing and default_done(requests[0].endpoint, framing)) if response.done is None else response.done,
-        response.tail,
-        response.error,
-        response.preview,
-        response.extra,
-        response.delays,
-        response.bound,
+        status=response.status,
+        payloads=payloads,
+        framing=framing,
+        headers=headers,
+        reason=response.reason,
+        is_listing=is_list and not framing,
+        newline=response.newline,
+        space=response.space,
+        done=done,
+        tail=response.tail,
+        error=response.error,
+        preview=response.preview,
+        extra=response.extra,
+        delays=response.delays,
+        bound=response.bound,
     )
     return Recording(
-        requests[0], built, stored.test_id, stored.unfinished, stored.extra, tuple(requests[1:]), source, stored.format
+        request=requests[0],
+        response=built,
+        test_id=stored.test_id,
+        unfinished=stored.unfinished,
+        extra=stored.extra,
+        aliases=tuple(requests[1:]),
+        source=source,
+        format=stored.format,
     )
 
 
@@ -197,14 +220,20 @@ def _requests(recording: _Recording) -> list[Request]:
     if not body or memoryview(body)[0] != ord("{") or encoding != "json":
         body, encoding = _checked_body(body, encoding)
     headers = {name.lower(): value for name, value in stored.headers.items()} if stored.headers else {}
-    method, is_wire = stored.method.upper(), stored.wire or recording.format > 1
-    request = Request(method, stored.url, body, encoding, headers, is_wire, stored.extra, stored.other_headers)
+    request = Request(
+        method=stored.method.upper(),
+        url=stored.url,
+        json=body,
+        encoding=encoding,
+        headers=headers,
+        wire=stored.wire or recording.format > 1,
+        extra=stored.extra,
+        other_headers=stored.other_headers,
+    )
     if encoding == "mapping":
         return [request, capture.as_form(request)]
-    if is_wire or request.address.scheme in ("ws", "wss"):
-        return [request]
-    from_ogx = bool(recording.extra and "id_normalization_mapping" in recording.extra)
-    return sdk_arguments.wire_requests(request, stored.endpoint, recording.response.is_streaming, from_ogx)
+    is_streaming = recording.response.is_streaming
+    return ogx.requests_of(request, endpoint=stored.endpoint, is_streaming=is_streaming, extra=recording.extra)
 
 
 def _checked_body(body: Raw, encoding: BodyEncoding) -> tuple[Raw, BodyEncoding]:
@@ -223,7 +252,7 @@ def _checked_body(body: Raw, encoding: BodyEncoding) -> tuple[Raw, BodyEncoding]
     return body, encoding
 
 
-def _reshaped(original: Any, source: Raw) -> Recording:
+def _reshaped(original: object, source: Raw) -> Recording:
     if not isinstance(original, dict) or not ({"request", "response"} & original.keys()):
         raise NotARecording("it is not a recording: expected an object with `request` and `response`")
     for name in ("request", "response"):
@@ -231,24 +260,16 @@ def _reshaped(original: Any, source: Raw) -> Recording:
             raise CassetteError(f"`{name}` is missing")
         if not isinstance(original[name], dict):
             raise CassetteError(f"{name}: expected an object, got {_type_name(original[name])}")
-    document = sdk_arguments.with_normalized_ids(original)
+    return ogx.recording_of(original, lambda document: _from_document(document, original, source))
+
+
+def _from_document(document: dict[str, Any], original: dict[str, Any], source: Raw) -> Recording:
+    """`original` is `source` as it was parsed, and `document` what has been made of that."""
     request, response = dict(document["request"]), dict(document["response"])
     if "url" not in request:
-        if {"method", "endpoint", "body", "payload"} & request.keys():
-            raise CassetteError("request: `url` is missing")
-        request = {"url": "", "method": "", "body": request, "wire": True}
-    elif "payload" in request and "body" not in request:
-        request |= {"body": request.pop("payload"), "wire": True}
-    elif str(request["url"]).startswith(vertex.SCHEME):
-        request, response = vertex.on_the_wire(request, response)
+        raise CassetteError("request: `url` is missing")
     request.pop("model", None)  # it is worked out from the body
     request["body"] = json_text.raw(request.get("body"))
-
-    status, lines = None, None
-    if response.pop("is_exception", False):
-        status, body = sdk_arguments.error_reply(response.get("exception_data"))
-        response |= {"status": status or 500, "is_streaming": False}
-        response["body"] = {"__data__": body} if isinstance(body, list) else body
     if "body" in response:
         body = response["body"]
         if not isinstance(body, list):
@@ -256,34 +277,23 @@ def _reshaped(original: Any, source: Raw) -> Recording:
         elif not response.get("is_streaming"):
             is_listing = all(map(_is_wrapped, body))
             response["body"] = [*map(_payload, body)] if is_listing else _payload({"__data__": body})
-        elif body and all(isinstance(line, str) for line in body):
-            lines, response["body"] = body, []
         else:
             response["body"] = [_payload(chunk, f"response.body[{at}]", chunk=True) for at, chunk in enumerate(body)]
-            if document is original:  # each chunk keeps its spelling, which a client can see
-                texts = _members(_members(_members(source)["response"])["body"])
+            if body is original["response"].get("body"):  # each chunk keeps its spelling, which a client can see
+                texts = _items(_members(_members(source)["response"])["body"])
                 for payload, chunk, text in zip(response["body"], body, texts, strict=True):
                     if "__data__" in chunk:
                         payload["__data__"] = _members(text)["__data__"]
 
     document = document | {"request": _known(request, _Request), "response": _known(response, _Response)}
     try:
-        recording = _built(msgspec.convert(_known(document, _Recording), _Recording), source)
+        return _built(msgspec.convert(_known(document, _Recording), _Recording), source)
     except (msgspec.ValidationError, UnicodeError) as error:
         cause, _, place = str(error).partition(" - at `$.")
         raise CassetteError(f"{place.rstrip('`')}: {cause}" if place else cause) from None
-    is_as_stored = recording.request.url == original["request"].get("url") and "payload" not in original["request"]
-    if not is_as_stored and recording.extra and recording.extra.get("id_normalization_mapping") == {}:
-        # Written anew, it is a wire request, which must not pass for one of OGX's.
-        del recording.extra["id_normalization_mapping"]
-    built = recording.response
-    if lines:
-        stream = sdk_arguments.stream_of_lines(lines)
-        built = replace(stream, status=built.status, headers=built.headers, preview=built.preview, extra=built.extra)
-    return replace(recording, response=replace(built, status=0) if status == 0 else built)
 
 
-def _is_wrapped(value: Any) -> bool:
+def _is_wrapped(value: object) -> bool:
     return isinstance(value, dict) and any(name in value for name in (*_CONTENT, "__type__"))
 
 
@@ -307,6 +317,6 @@ def _known(document: dict[str, Any], shape: type[Struct]) -> dict[str, Any]:
     return known | {"__extra__": unknown} if unknown else known
 
 
-def _type_name(value: Any) -> str:
+def _type_name(value: object) -> str:
     names = {str: "a string", list: "an array", bool: "a boolean", type(None): "null"}
     return names.get(type(value), "a number")

@@ -4,18 +4,16 @@ import base64
 import re
 from collections.abc import Sequence
 from itertools import chain
-from typing import Any
 
 from msgspec import Raw
 from msgspec.structs import asdict, replace
 
 from ... import json_text
-from ...errors import CassetteError
 from ...messages import model_output
 from ...messages.codecs.payload import encode_line
-from ...messages.recording import Payload, Recording, Request, Response
+from ...messages.recording import Payload, Recording
 from .defaults import default_done, default_framing
-from .ogx import sdk_arguments
+from .ogx import reading as ogx
 
 # JSON strings hold no raw newline, so this cannot match inside one.
 _NUMBERS = re.compile(rb"\[\n([-+0-9.eE,\n NaInfity]++)\]")
@@ -73,7 +71,7 @@ def _block(brackets: bytes, items: Sequence[bytes]) -> bytes:
     return b"%b\n  %b\n%b" % (brackets[:1], b",\n".join(items).replace(b"\n", b"\n  "), brackets[1:])
 
 
-def _object(members: dict[str, Any], extra: dict[str, Any] | None, *, one_line: bool = False) -> bytes:
+def _object(members: dict[str, object], extra: dict[str, object] | None, *, one_line: bool = False) -> bytes:
     """Members that are bytes are JSON already."""
     items = []
     for name, value in (
@@ -86,7 +84,8 @@ def _object(members: dict[str, Any], extra: dict[str, Any] | None, *, one_line: 
     return b"{%b}" % b", ".join(items) if one_line else _block(b"{}", items)
 
 
-def _unusual(**members: tuple[Any, Any]) -> dict[str, Any]:
+def _unusual(**members: tuple[object, object]) -> dict[str, object]:
+    """Of pairs of a value and its default, the values that differ from it."""
     return {name: value for name, (value, default) in members.items() if value != default}
 
 
@@ -100,7 +99,7 @@ def _dumped(recording: Recording) -> bytes:
 
 
 def _request(recording: Recording) -> bytes:
-    request, response = recording.request, recording.response
+    request = recording.request
     members = {
         "method": request.method,
         "url": request.url,
@@ -110,16 +109,9 @@ def _request(recording: Recording) -> bytes:
         "body": request.body,
         "endpoint": request.endpoint,
         "model": recording.model,
-        **_unusual(wire=(request.wire and recording.format == 1 and _reads_otherwise(request, response), False)),
+        **_unusual(wire=(ogx.would_misread(recording), False)),
     }
     return _object(members, request.extra)
-
-
-def _reads_otherwise(request: Request, response: Response) -> bool:
-    try:
-        return sdk_arguments.wire_requests(request, request.endpoint, response.is_streaming) != [request]
-    except CassetteError:
-        return True
 
 
 def _response(recording: Recording) -> bytes:

@@ -5,11 +5,19 @@ import json
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from ....errors import CassetteError
 from ....messages.recording import Recording
 from ... import disk
 from . import export, file_names, sdk_arguments
 from .classes import NotHeld
+
+
+class _File(NamedTuple):
+    position: int  # of its recording in the source
+    source: str
+    answer: bytes  # a digest
 
 
 @dataclass
@@ -17,11 +25,18 @@ class OgxFolder:
     path: str
     dry_run: bool
     check_free: Callable[[str, str], None]  # raises unless this source may replace this file
-    _written: dict[str, tuple[bytes, str]] = field(default_factory=dict)  # each name's answer as a digest, and source
+    _written: dict[str, _File] = field(default_factory=dict)  # by name
+
+    def check(self, *, split: bool) -> None:
+        if split:
+            raise CassetteError("OGX's files hold one recording each already, so split cannot be combined with it")
+        if os.path.isfile(self.path):
+            raise CassetteError(f"{self.path}: it is a file, but OGX's recordings need a folder")
 
     def add(self, source: str, recordings: Sequence[Recording]) -> list[str]:
         """Writes what OGX can hold, and returns a line for each recording that it cannot."""
-        files: dict[str, tuple[int, bytes, bytes]] = {}  # position, digest of the answer, content
+        files: dict[str, _File] = {}
+        contents: dict[str, bytes] = {}
         causes: dict[int, str] = {}
         for position, recording in enumerate(recordings):
             try:
@@ -31,15 +46,18 @@ class OgxFolder:
                 continue
             name = file_names.name_of(sdk_arguments.with_normalized_ids(document))
             answer = hashlib.sha256(json.dumps(document["response"], sort_keys=True).encode()).digest()
-            if name in files and recordings[files[name][0]].response.status >= 400 and files[name][1] != answer:
-                causes[files.pop(name)[0]] = "the call was tried again, and OGX holds only its last outcome"
-            earlier, its_source = (files[name][1], source) if name in files else self._written.get(name, (None, ""))
+            own = files.get(name)
+            if own and recordings[own.position].response.status >= 400 and own.answer != answer:
+                causes[own.position] = "the call was tried again, and OGX holds only its last outcome"
+                del files[name], contents[name]
+            earlier = files.get(name) or self._written.get(name)
             if earlier is None:
-                files[name] = position, answer, json.dumps(document, indent=2).encode() + b"\n"
-            elif earlier != answer:
-                causes[position] = f"OGX holds one answer to a request, and {its_source} has given it another"
-        self._write(source, {name: content for name, (_, _, content) in files.items()})
-        self._written |= {name: (answer, source) for name, (_, answer, _) in files.items()}
+                files[name] = _File(position=position, source=source, answer=answer)
+                contents[name] = json.dumps(document, indent=2).encode() + b"\n"
+            elif earlier.answer != answer:
+                causes[position] = f"OGX holds one answer to a request, and {earlier.source} has given it another"
+        self._write(source, contents)
+        self._written |= files
         return [
             f"{source}: recording {at + 1}{_call(recordings[at])}: OGX cannot hold it: {causes[at]}"
             for at in sorted(causes)

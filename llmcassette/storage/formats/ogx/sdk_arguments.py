@@ -24,7 +24,9 @@ _HEADERS += ["response.body.sdk_http_response.headers", "response.body.*.sdk_htt
 DATABRICKS = "__databricks__"  # stands for the scheme and host of a workspace
 
 
-def wire_requests(request: Request, endpoint: str | None, is_streaming: bool, from_ogx: bool = False) -> list[Request]:
+def wire_requests(
+    request: Request, endpoint: str | None, *, is_streaming: bool, from_ogx: bool = False
+) -> list[Request]:
     """The likeliest wire request, then others that the same arguments may have produced."""
     if request.url.startswith(DATABRICKS):
         request = replace(request, url=request.url.replace(DATABRICKS, "https://workspace.cloud.databricks.com", 1))
