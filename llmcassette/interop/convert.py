@@ -75,10 +75,10 @@ class Conversion:
             raise unknown("format", str(self.to), list(FORMATS))
         if self.split and self.to == "vcrpy":
             raise CassetteError("vcrpy has no folder cassettes, so split cannot be combined with it")
-        if self.split and self.to == "ogx":
-            raise CassetteError("OGX's files hold one recording each already, so split cannot be combined with it")
         report = Report()
         ogx_folder = OgxFolder(self.destination, self.dry_run, self._check_free)
+        if self.to == "ogx":
+            ogx_folder.check(split=self.split)
         jobs = list(self._jobs())
         written: dict[str, str] = {}
         for done, (source, destination) in enumerate(jobs):
@@ -112,8 +112,6 @@ class Conversion:
 
     def _jobs(self) -> Iterator[tuple[str, str]]:
         if self.to == "ogx":  # OGX looks in one folder, so a tree is not mirrored
-            if os.path.isfile(self.destination):
-                raise CassetteError(f"{self.destination}: it is a file, but OGX's recordings need a folder")
             yield from ((source, self.destination) for source in tree.files_under(self.source))
             return
         suffix = "" if self.split else ".yaml" if self.to == "vcrpy" else ".json"
