@@ -185,7 +185,7 @@ class Conversion:
             raise
         if contents.is_blank:
             raise (_Skipped if in_tree else CassetteError)("it is empty")
-        is_alike = self.to != "ogx" and contents.is_vcrpy == (self.to == "vcrpy")
+        is_alike = self.to != "ogx" and contents.is_foreign == (self.to == "vcrpy")
         if in_tree and is_alike and self._is_in_source(self.destination):
             raise _Skipped(f"it has {self.to}'s format already")
         return contents.recordings
@@ -198,7 +198,7 @@ class Conversion:
         if not tree.has_changed_since(source, destination):
             present = detect.read(disk.read_bytes(destination))
             calls = [[(each.request, each.response) for each in side] for side in (present.recordings, recordings)]
-            if present.recordings and not present.is_vcrpy and calls[0] != calls[1]:
+            if present.recordings and not present.is_foreign and calls[0] != calls[1]:
                 raise _Skipped(f"{destination} holds newer recordings, and replays in its place")
 
     def _check_free(self, source: str, destination: str) -> None:
@@ -225,7 +225,7 @@ class Conversion:
             contents = detect.read(disk.read_bytes(path))
         except CassetteError:
             return True
-        return not contents.is_blank and contents.is_vcrpy != (self.to == "vcrpy")
+        return not contents.is_blank and contents.is_foreign != (self.to == "vcrpy")
 
     def _write(self, recordings: list[Recording], destination: str) -> None:
         if self.to == "vcrpy":

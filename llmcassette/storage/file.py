@@ -21,9 +21,9 @@ def read(path: str) -> Snapshot:
     with disk.naming(path):
         contents = _contents(path)
     recordings = contents.recordings
-    if contents.is_vcrpy:
+    if contents.is_foreign:
         recordings = [Scrubber().recording(recording) for recording in recordings]
-    return Snapshot(Recordings(recordings), exists=not contents.is_blank, is_foreign=contents.is_vcrpy)
+    return Snapshot(Recordings(recordings), exists=not contents.is_blank, is_foreign=contents.is_foreign)
 
 
 def _contents(path: str) -> detect.Contents:
@@ -57,7 +57,7 @@ def save(path: str, before: Sequence[Recording], after: Sequence[Recording]) -> 
             current = old
             if data != writer.file_of(old):
                 contents = detect.read(data)
-                if contents.is_vcrpy:
+                if contents.is_foreign:
                     raise CassetteError("it is a vcrpy cassette, which is never written to")
                 current = [*map(writer.text_of, contents.recordings)]
             _remove_spare(target)
@@ -131,4 +131,4 @@ def _stamp_if_there(path: str) -> disk.Stamp | None:
 
 def _is_ours(data: bytes) -> bool:
     contents = detect.read(data)
-    return bool(contents.recordings) and not contents.is_vcrpy
+    return bool(contents.recordings) and not contents.is_foreign

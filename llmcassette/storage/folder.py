@@ -105,7 +105,7 @@ def _extended(snapshot: Snapshot, files: list[_File]) -> Snapshot:
     return Snapshot(
         recordings,
         exists=bool(recordings),
-        is_foreign=snapshot.is_foreign or any(file.contents.is_vcrpy for file in files),
+        is_foreign=snapshot.is_foreign or any(file.contents.is_foreign for file in files),
         oldest_write=min([*writes, snapshot.oldest_write] if snapshot.exists else writes, default=0),
     )
 
@@ -236,7 +236,7 @@ def _contents(path: str, data: bytes) -> detect.Contents:
         if _order(os.path.basename(path)).number or not start.lstrip().startswith(("{", "[")):
             raise
         return detect.Contents([])
-    if not contents.is_vcrpy:
+    if not contents.is_foreign:
         return contents
     if not starts_as_one:
         raise CassetteError("it is a vcrpy cassette, which cannot be part of a folder cassette")

@@ -18,7 +18,7 @@ _STATUS_OBJECT = re.compile(rb'"status"\s*:\s*\{')
 
 class Contents(NamedTuple):
     recordings: list[Recording]
-    is_vcrpy: bool = False  # or from another recorder of HTTP, and so not scrubbed
+    is_foreign: bool = False  # from vcrpy or another recorder of HTTP, and so not scrubbed
     is_blank: bool = False
 
 
@@ -37,7 +37,7 @@ def read(data: bytes) -> Contents:
     except CassetteError as error:
         may_be_foreign = isinstance(error, reader.NotARecording) or _STATUS_OBJECT.search(data)
         if may_be_foreign and (document := layouts.vcrpy_document(parse_json(data))):
-            return Contents(recordings_from(document), is_vcrpy=True)
+            return Contents(recordings_from(document), is_foreign=True)
         raise
 
 
@@ -55,7 +55,7 @@ def _parse_toml(data: bytes) -> dict[str, object]:
 
 def _foreign(document: object, data: bytes) -> Contents:
     if reshaped := layouts.vcrpy_document(document):
-        return Contents(recordings_from(reshaped), is_vcrpy=True)
+        return Contents(recordings_from(reshaped), is_foreign=True)
     refuse_conflict(data)
     if isinstance(document, list) and document and isinstance(document[0], dict) and "request" in document[0]:
         raise CassetteError("it has the format of vcrpy before 1.0: run `python -m vcr.migration` on it first")
