@@ -75,10 +75,10 @@ class Conversion:
             raise unknown("format", str(self.to), list(FORMATS))
         if self.split and self.to == "vcrpy":
             raise CassetteError("vcrpy has no folder cassettes, so split cannot be combined with it")
-        if self.split and self.to == "ogx":
-            raise CassetteError("OGX's files hold one recording each already, so split cannot be combined with it")
         report = Report()
         ogx_folder = OgxFolder(self.destination, self.dry_run, self._check_free)
+        if self.to == "ogx":
+            ogx_folder.check(split=self.split)
         jobs = list(self._jobs())
         written: dict[str, str] = {}
         for done, (source, destination) in enumerate(jobs):
@@ -112,8 +112,6 @@ class Conversion:
 
     def _jobs(self) -> Iterator[tuple[str, str]]:
         if self.to == "ogx":  # OGX looks in one folder, so a tree is not mirrored
-            if os.path.isfile(self.destination):
-                raise CassetteError(f"{self.destination}: it is a file, but OGX's recordings need a folder")
             yield from ((source, self.destination) for source in tree.files_under(self.source))
             return
         suffix = "" if self.split else ".yaml" if self.to == "vcrpy" else ".json"
@@ -187,7 +185,7 @@ class Conversion:
             raise
         if contents.is_blank:
             raise (_Skipped if in_tree else CassetteError)("it is empty")
-        is_alike = self.to != "ogx" and contents.is_vcrpy == (self.to == "vcrpy")
+        is_alike = self.to != "ogx" and contents.is_foreign == (self.to == "vcrpy")
         if in_tree and is_alike and self._is_in_source(self.destination):
             raise _Skipped(f"it has {self.to}'s format already")
         return contents.recordings
@@ -200,7 +198,7 @@ class Conversion:
         if not tree.has_changed_since(source, destination):
             present = detect.read(disk.read_bytes(destination))
             calls = [[(each.request, each.response) for each in side] for side in (present.recordings, recordings)]
-            if present.recordings and not present.is_vcrpy and calls[0] != calls[1]:
+            if present.recordings and not present.is_foreign and calls[0] != calls[1]:
                 raise _Skipped(f"{destination} holds newer recordings, and replays in its place")
 
     def _check_free(self, source: str, destination: str) -> None:
@@ -227,7 +225,7 @@ class Conversion:
             contents = detect.read(disk.read_bytes(path))
         except CassetteError:
             return True
-        return not contents.is_blank and contents.is_vcrpy != (self.to == "vcrpy")
+        return not contents.is_blank and contents.is_foreign != (self.to == "vcrpy")
 
     def _write(self, recordings: list[Recording], destination: str) -> None:
         if self.to == "vcrpy":

@@ -1,13 +1,12 @@
 """Tells a file's format by its content, and reads it."""
 
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ...errors import CassetteError
 from ...messages.recording import Recording
 from . import layouts, reader
 from .decoding import TOO_DEEP, as_utf8, parse_json, refuse_conflict
-from .own_layout import STARTS
 from .vcrpy_format import recordings_from
 
 _JSON = re.compile(rb"\s*(?:\[|\{(?!\s*(?:interactions|version|metadata|requests):))")
@@ -19,31 +18,30 @@ _STATUS_OBJECT = re.compile(rb'"status"\s*:\s*\{')
 
 class Contents(NamedTuple):
     recordings: list[Recording]
-    is_vcrpy: bool = False  # or from another recorder of HTTP, and so not scrubbed
+    is_foreign: bool = False  # from vcrpy or another recorder of HTTP, and so not scrubbed
     is_blank: bool = False
 
 
 def read(data: bytes) -> Contents:
     data = as_utf8(data)
-    if not data.startswith(STARTS):
-        if not data or data.isspace():
-            return Contents([], is_blank=True)
-        if _TOML.match(data):
-            return _foreign(_parse_toml(data), data)
-        if not _JSON.match(data) and not _RECORDING_WITHIN.match(data, 0, 1000):
-            from .yaml_text import parse_yaml
+    if not data or data.isspace():
+        return Contents([], is_blank=True)
+    if _TOML.match(data):
+        return _foreign(_parse_toml(data), data)
+    if not _JSON.match(data) and not _RECORDING_WITHIN.match(data, 0, 1000):
+        from .yaml_text import parse_yaml
 
-            return _foreign(parse_yaml(data), data)
+        return _foreign(parse_yaml(data), data)
     try:
         return Contents(reader.read(data))
     except CassetteError as error:
         may_be_foreign = isinstance(error, reader.NotARecording) or _STATUS_OBJECT.search(data)
         if may_be_foreign and (document := layouts.vcrpy_document(parse_json(data))):
-            return Contents(recordings_from(document), is_vcrpy=True)
+            return Contents(recordings_from(document), is_foreign=True)
         raise
 
 
-def _parse_toml(data: bytes) -> Any:
+def _parse_toml(data: bytes) -> dict[str, object]:
     import tomllib
 
     try:
@@ -55,9 +53,9 @@ def _parse_toml(data: bytes) -> Any:
         raise (CassetteError if b"interactions" in data else reader.NotARecording)(f"invalid TOML: {error}") from None
 
 
-def _foreign(document: Any, data: bytes) -> Contents:
+def _foreign(document: object, data: bytes) -> Contents:
     if reshaped := layouts.vcrpy_document(document):
-        return Contents(recordings_from(reshaped), is_vcrpy=True)
+        return Contents(recordings_from(reshaped), is_foreign=True)
     refuse_conflict(data)
     if isinstance(document, list) and document and isinstance(document[0], dict) and "request" in document[0]:
         raise CassetteError("it has the format of vcrpy before 1.0: run `python -m vcr.migration` on it first")
