@@ -3,13 +3,16 @@
 import re
 from collections.abc import Hashable, Iterator
 from difflib import SequenceMatcher
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from typing import Any, NamedTuple
 
 from .. import json_text
 from . import word_diff
 
 ABSENT: Any = object()
+MORE = "and more"  # the last line of a listing that is cut short
+_MOST_EDITS = 8
+_MOST_DIFFERENCES = 200
 
 
 class Difference(NamedTuple):
@@ -26,6 +29,26 @@ class Edit(NamedTuple):
     @property
     def line(self) -> str:
         return f"{self.place}: {self.words}"
+
+
+class Listing(NamedTuple):
+    differences: list[Difference]  # more of them than the edits show
+    edits: list[Edit]
+    is_cut_short: bool
+
+    @property
+    def lines(self) -> list[str]:
+        lines = [edit.line for edit in self.edits]
+        return [*lines, MORE] if self.is_cut_short else lines
+
+
+def listing(old: Any, new: Any, name: str = "body") -> Listing:
+    """How two bodies differ, in a few lines. Objects are told by their fields, and any other value under `name`."""
+    are_objects = isinstance(old, dict) and isinstance(new, dict)
+    found = list(islice(differences(old, new, "" if are_objects else name), _MOST_DIFFERENCES))
+    every_edit = (edit for difference in found for edit in edits(difference))
+    shown = list(islice(every_edit, _MOST_EDITS))
+    return Listing(found, shown, is_cut_short=next(every_edit, None) is not None)
 
 
 def differences(old: Any, new: Any, path: str = "") -> Iterator[Difference]:
@@ -67,26 +90,31 @@ def edits(
     difference: Difference, *, limit: int = 100, colour: bool = False, whole_rewrites: bool = False
 ) -> Iterator[Edit]:
     """With `whole_rewrites`, a text of which little is left is one edit, not many fragments."""
-    path, old, new = difference
-    field, path = field_of(path), word_diff.one_line(path, 80)
+    old, new = difference.old, difference.new
+    field, path = field_of(difference.path), word_diff.one_line(difference.path, 80)
     if isinstance(old, str) and isinstance(new, str):
         changes = word_diff.changes(old, new)
-        is_rewritten = len(changes) > 3 and 3 * sum(end - start for start, end, _ in changes) > len(old)
+        is_rewritten = len(changes) > 3 and 3 * sum(change.end - change.start for change in changes) > len(old)
         if whole_rewrites and is_rewritten and max(len(old), len(new)) <= limit:
             changes = [word_diff.Change(0, len(old), new)]
-        line, counted = 1, 0
-        many_lines = "\n" in old
+        line, counted_up_to = 1, 0
+        has_many_lines = "\n" in old
         for change in changes:
-            line, counted = line + old.count("\n", counted, change.start), change.start
-            place = f"{path}, line {line}" if many_lines else path
+            line += old.count("\n", counted_up_to, change.start)
+            counted_up_to = change.start
+            place = f"{path}, line {line}" if has_many_lines else path
             sides = old[change.start : change.end], change.new
-            key = net if any(net := word_diff.net_change(*sides)) else sides
-            yield Edit(place, word_diff.in_context(old, change, limit=limit, colour=colour), (field, key))
+            net = word_diff.net_change(*sides)
+            words = word_diff.in_context(old, change, limit=limit, colour=colour)
+            yield Edit(place, words, (field, net if any(net) else sides))
     else:
         old, new = as_text(old), as_text(new)
-        note = " (added)" if not old else " (removed)" if not new else ""
+        if not old:
+            path += " (added)"
+        elif not new:
+            path += " (removed)"
         words = word_diff.in_context(old, word_diff.Change(0, len(old), new), limit=limit, colour=colour)
-        yield Edit(f"{path}{note}", words, (field, old, new))
+        yield Edit(path, words, (field, old, new))
 
 
 def described(difference: Difference) -> Iterator[str]:

@@ -5,7 +5,6 @@ import heapq
 import os.path
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import islice
 from typing import Any, NamedTuple
 
 from msgspec import structs
@@ -16,9 +15,8 @@ from ..matching.request_key import Key, Matcher
 from ..messages.recording import Request
 from . import word_diff
 from .ignore_hint import ignore_hint, without_times_and_ids
-from .json_diff import Difference, as_text, differences, edits, field_of
+from .json_diff import MORE, Difference, as_text, field_of, listing
 
-_MOST_LINES = 8
 _WORD_BUDGET = 1_500_000  # bytes of recorded requests that are compared word by word
 
 
@@ -29,6 +27,12 @@ class Cause(NamedTuple):
 
 class Explanation(str):
     cause: Cause
+
+
+class _Reason(NamedTuple):
+    lines: list[str]
+    cause: Cause
+    hint: str | None = None  # how to replay anyway
 
 
 def explanation(
@@ -42,33 +46,45 @@ def explanation(
 ) -> Explanation:
     """`forms` and `objection` are those of `Transform`. `shown` takes out of a request what a message may not hold."""
     form = _likeliest(forms, playlist)
-    key, request = playlist.matcher.key(form), shown(form)
-    lines = [f"no recording for {_title(request)}", f"  cassette: {word_diff.printable(cassette)}"]
-    hint = None
-    if positions := playlist.candidates(form):
-        if all(position in playlist.played for position in positions):
-            times = "once" if len(positions) == 1 else f"{len(positions)} times"
-            lines.append(f"  The recording is used up: this request was recorded {times}, and played as often.")
-            hint = "To replay the last answer again, pass allow_playback_repeats=True."
-            cause = Cause("used up", ["A request is made more often than it was recorded.", hint])
-        elif conflict := objection(request, shown(_first_unplayed(positions, playlist))):
-            cause = Cause("bind", ["Under bind, equal values must stay equal, and distinct ones distinct."])
-            lines += [f"  {cause.lines[0]}", f"  Here {word_diff.one_line(conflict, 400)}."]
-        else:
-            cause = Cause("match_on", ["An equal request is recorded, but a function in match_on refused it."])
-            lines.append(f"  {cause.lines[0]}")
+    request = shown(form)
+    positions = playlist.candidates(form)
+    unplayed = [position for position in positions if position not in playlist.played]
+    if unplayed:
+        reason = _refused(objection(request, shown(playlist.recordings[unplayed[0]].request)))
+    elif positions:
+        reason = _used_up(len(positions))
     elif playlist.index:
-        details, cause, hint = _against_nearest(key, request, playlist, shown)
-        lines += details
+        reason = _against_nearest(playlist.matcher.key(form), request, playlist, shown)
     else:
         state = "has nothing to replay" if os.path.exists(cassette) else "does not exist"
-        cause = Cause(f"cassette {state}", [f"The cassette {state}."])
-        lines.append(f"  {cause.lines[0]}")
+        reason = _Reason([f"The cassette {state}."], Cause(f"cassette {state}", [f"The cassette {state}."]))
+    details = [f"cassette: {word_diff.printable(cassette)}", *reason.lines]
     if unplayable := sum(not recording.replayable for recording in playlist.recordings):
-        lines.append(f"  {unplayable} of its recordings have no HTTP form and are not replayable.")
-    text = Explanation("\n".join([*lines, remedy, *([hint] if hint else [])]))
-    text.cause = cause
+        details.append(f"{unplayable} of its recordings have no HTTP form and are not replayable.")
+    lines = [f"no recording for {_title(request)}", *(f"  {line}" for line in details), remedy]
+    if reason.hint:
+        lines.append(reason.hint)
+    text = Explanation("\n".join(lines))
+    text.cause = reason.cause
     return text
+
+
+def _refused(objection: str | None) -> _Reason:
+    if objection:
+        rule = "Under bind, equal values must stay equal, and distinct ones distinct."
+        return _Reason([rule, f"Here {word_diff.one_line(objection, 400)}."], Cause("bind", [rule]))
+    line = "An equal request is recorded, but a function in match_on refused it."
+    return _Reason([line], Cause("match_on", [line]))
+
+
+def _used_up(count: int) -> _Reason:
+    times = "once" if count == 1 else f"{count} times"
+    hint = "To replay the last answer again, pass allow_playback_repeats=True."
+    return _Reason(
+        [f"The recording is used up: this request was recorded {times}, and played as often."],
+        Cause("used up", ["A request is made more often than it was recorded.", hint]),
+        hint,
+    )
 
 
 def _likeliest(forms: Sequence[Request], playlist: Playlist) -> Request:
@@ -84,36 +100,29 @@ def _likeliest(forms: Sequence[Request], playlist: Playlist) -> Request:
     return max(reversed(by_key.values()), key=likeness)
 
 
-def _first_unplayed(positions: list[int], playlist: Playlist) -> Request:
-    return playlist.recordings[next(at for at in positions if at not in playlist.played)].request
-
-
-def _against_nearest(
-    key: Key, request: Request, playlist: Playlist, shown: Callable[[Request], Request]
-) -> tuple[list[str], Cause, str | None]:
+def _against_nearest(key: Key, request: Request, playlist: Playlist, shown: Callable[[Request], Request]) -> _Reason:
     position = _nearest(key, playlist)
     recording = playlist.recordings[position]
-    forms = (recording.request, *recording.aliases)
-    stored = shown(max(forms, key=lambda other: _likeness(key, playlist.matcher.key(other))))
+    recorded = (recording.request, *recording.aliases)
+    stored = shown(max(recorded, key=lambda other: _likeness(key, playlist.matcher.key(other))))
     played = ", already played" if position in playlist.played else ""
     if not recording.facts.knows_headers and "headers" not in playlist.matcher.aspects:  # then they are not the cause
         stored, request = (structs.replace(each, headers={}) for each in (stored, request))
-    found = list(islice(differences(_view(playlist, stored), _view(playlist, request)), 200))
-    changes = list(islice((edit for difference in found for edit in edits(difference)), _MOST_LINES + 1))
-    more = ["and more"] * (len(changes) > _MOST_LINES)
+    found = listing(_view(playlist, stored), _view(playlist, request))
     lines = [
-        f"  nearest:  recording {position + 1} of {len(playlist.recordings)}{played}, {_title(stored)}",
-        "  differences, as [-recorded-]{+requested+}:",
-        *(f"    {line}" for line in (*(edit.line for edit in changes[:_MOST_LINES]), *more)),
+        f"nearest:  recording {position + 1} of {len(playlist.recordings)}{played}, {_title(stored)}",
+        "differences, as [-recorded-]{+requested+}:",
+        *(f"  {line}" for line in found.lines),
     ]
-    distinct = {
-        edit.key: f"{field_of(edit.place.partition(', line ')[0])}: {edit.words}" for edit in changes[:_MOST_LINES]
-    }
-    summary = [*distinct.values(), *more]
-    hint = ignore_hint(playlist.matcher, stored, request, found)
+    distinct = {edit.key: f"{field_of(edit.place.partition(', line ')[0])}: {edit.words}" for edit in found.edits}
+    summary = list(distinct.values())
+    if found.is_cut_short:
+        summary.append(MORE)
+    hint = ignore_hint(playlist.matcher, stored, request, found.differences)
     if hint and (not played or _would_play(playlist, hint.matcher, request)):
-        return lines, Cause(f"{hint.what} {_digest(hint.text)}", [*summary, hint.text]), hint.text
-    return lines, Cause(f"edit {_digest(sorted({*map(_net_change, found)} - {''}))}", summary), None
+        return _Reason(lines, Cause(f"{hint.what} {_digest(hint.text)}", [*summary, hint.text]), hint.text)
+    net_changes = {_net_change(difference) for difference in found.differences} - {""}
+    return _Reason(lines, Cause(f"edit {_digest(sorted(net_changes))}", summary))
 
 
 def _would_play(playlist: Playlist, matcher: Matcher, request: Request) -> bool:
@@ -133,9 +142,12 @@ def _net_change(difference: Difference) -> str:
     start = max(0, word_diff.common_prefix(old, new) - 1000)
     end = max(0, word_diff.common_prefix(old[start:][::-1], new[start:][::-1]) - 1000)
     old, new = (without_times_and_ids(text[start : len(text) - end][:500_000]) for text in (old, new))
-    if any(net := word_diff.net_change(old, new)):
+    net = word_diff.net_change(old, new)
+    if any(net):
         return repr(net)
-    return "" if old == new else "white space" if old.split() == new.split() else "order"
+    if old == new:
+        return ""
+    return "white space" if old.split() == new.split() else "order"
 
 
 def _title(request: Request) -> str:
@@ -157,9 +169,8 @@ def _shared(a: bytes, b: bytes) -> float:
 
 
 def _likeness(a: Key, b: Key) -> float:
-    return (1.5 if a.head == b.head else word_diff.common_prefix(a.head, b.head) / len(a.head)) + _shared(
-        a.body, b.body
-    )
+    of_head = 1.5 if a.head == b.head else word_diff.common_prefix(a.head, b.head) / len(a.head)
+    return of_head + _shared(a.body, b.body)
 
 
 def _words(body: bytes) -> set[bytes]:

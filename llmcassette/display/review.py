@@ -1,7 +1,7 @@
 """What changed between two trees of cassettes, with each change once, and the gravest first."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ..messages.recording import Recording
@@ -9,11 +9,13 @@ from ..storage import cassette_tree
 from ..storage.cassette_tree import WHOLE, Pair, Tree
 from . import cassette_diff
 from .cassette_diff import ChangedCall, LoneCall, Style
+from .grouping import Symptom, by_cause, in_same_places
 from .json_diff import Edit
+from .verdict import Kind
 from .word_diff import counted, one_line
 
 
-class Place(NamedTuple):
+class CallAddress(NamedTuple):
     test: str  # empty if the recording names none
     cassette: str
     position: int
@@ -43,12 +45,10 @@ def review(old: Tree, new: Tree, style: Style) -> Review:
     found = _review(cassette_tree.pairs(old, new), style, problems)
     # A folder may be one cassette although its files have names of their own, and then those names mean nothing.
     whole = cassette_tree.as_one(old, new) if found.sections and not found.calls else None
-    if (
-        whole
-        and _tests(whole.old or []) == _tests(whole.new or [])
-        and not (alike := _review([whole], style, [])).sections
-    ):
-        return alike
+    if whole and _tests(whole.old or []) == _tests(whole.new or []):
+        as_one = _review([whole], style, [])
+        if not as_one.sections:
+            return as_one
     return found
 
 
@@ -57,7 +57,7 @@ def _tests(recordings: Sequence[Recording]) -> set[str]:
 
 
 def _review(pairs: Sequence[Pair], style: Style, problems: list[str]) -> Review:
-    calls: list[tuple[Place, ChangedCall | LoneCall]] = []
+    calls: list[tuple[CallAddress, ChangedCall | LoneCall]] = []
     cassettes: dict[str, list[str]] = {"removed": [], "added": []}
     for name, old, new in pairs:
         if old is None or new is None:
@@ -68,7 +68,7 @@ def _review(pairs: Sequence[Pair], style: Style, problems: list[str]) -> Review:
             cassettes["added" if old is None else "removed"].append(line)
         elif old != new:
             for change in cassette_diff.changes(old, new, style):
-                calls.append((Place(change.call.recording.test_id or "", name, change.call.position), change))
+                calls.append((CallAddress(change.call.recording.test_id or "", name, change.call.position), change))
     paired = [(place, change) for place, change in calls if isinstance(change, ChangedCall)]
     lone = [(place, change) for place, change in calls if isinstance(change, LoneCall)]
     listed = [
@@ -92,57 +92,54 @@ def _review(pairs: Sequence[Pair], style: Style, problems: list[str]) -> Review:
     return Review(summary, [section for section in sections if section.entries], single, problems)
 
 
-def _entry(title: str, places: Iterable[Place], lines: list[str]) -> Entry:
+def _entry(title: str, places: Iterable[CallAddress], lines: list[str]) -> Entry:
     positions: dict[tuple[str, str], list[str]] = {}
-    for test, cassette, position in dict.fromkeys(places):
+    for test, cassette, position in places:
         positions.setdefault((test, cassette), []).append(str(position))
     tests = []
     for (test, cassette), numbers in positions.items():
-        where = f"{cassette} recording{'s' * (len(numbers) > 1)} {', '.join(numbers)}".strip()
+        noun = "recording" if len(numbers) == 1 else "recordings"
+        where = f"{cassette} {noun} {', '.join(numbers)}".strip()
         tests.append(one_line(f"{test} ({where})" if test else where, 400))
     return Entry(f"{title} in {counted(len(tests), 'test')}", tests, lines)
 
 
 def _shown_once(alike: Sequence[Edit]) -> str:
     varies = any(edit.words != alike[0].words for edit in alike)
-    return alike[0].line + " (the text around it varies)" * varies
+    return f"{alike[0].line} (the text around it varies)" if varies else alike[0].line
 
 
 def _most_common_first(entries: Iterable[Entry]) -> list[Entry]:
     return sorted(entries, key=lambda entry: -len(entry.tests))
 
 
-def _answers(calls: Sequence[tuple[Place, ChangedCall]], kind: str) -> list[Entry]:
-    groups: dict[tuple[str, Hashable], dict[Place, list[Edit]]] = {}
+def _answers(calls: Sequence[tuple[CallAddress, ChangedCall]], kind: Kind) -> list[Entry]:
+    symptoms = []
     for place, change in calls:
-        if (answer := change.answer).kind == kind:
-            groups.setdefault((answer.reason, tuple(edit.key for edit in answer.edits)), {})[place] = answer.edits
+        answer = change.answer
+        if answer.kind == kind:
+            symptoms.append(Symptom((answer.reason, *(edit.key for edit in answer.edits)), place, answer))
+    entries = []
+    for places, verdicts in by_cause(symptoms):
+        alike_edits = zip(*(verdict.edits for verdict in verdicts), strict=True)
+        entries.append(_entry(f"{kind} ({verdicts[0].reason})", places, [*map(_shown_once, alike_edits)]))
+    return _most_common_first(entries)
+
+
+def _prompts(calls: Sequence[tuple[CallAddress, ChangedCall]]) -> list[Entry]:
+    symptoms = []
+    for place, change in calls:
+        quoted = set(change.quoted)
+        symptoms += [Symptom(edit.key, place, edit) for edit in change.prompt if edit not in quoted]
     return _most_common_first(
-        _entry(f"{kind} ({reason})", group, [*map(_shown_once, zip(*group.values(), strict=True))])
-        for (reason, _), group in groups.items()
+        _entry(counted(len(groups), "edit"), groups[0].places, [_shown_once(group.details) for group in groups])
+        for groups in in_same_places(by_cause(symptoms))
     )
 
 
-def _prompts(calls: Sequence[tuple[Place, ChangedCall]]) -> list[Entry]:
-    """Edits that were made in the same calls go together."""
-    alike: dict[Hashable, list[Edit]] = {}
-    places: dict[Hashable, dict[Place, None]] = {}
-    for place, change in calls:
-        quoted = set(change.quoted)
-        for edit in (edit for edit in change.prompt if edit not in quoted):
-            alike.setdefault(edit.key, []).append(edit)
-            places.setdefault(edit.key, {})[place] = None
-    groups: dict[tuple[Place, ...], list[str]] = {}
-    for key, edits in alike.items():
-        groups.setdefault(tuple(places[key]), []).append(_shown_once(edits))
-    return _most_common_first(_entry(counted(len(lines), "edit"), group, lines) for group, lines in groups.items())
-
-
-def _lone_calls(calls: Sequence[tuple[Place, LoneCall]]) -> list[Entry]:
-    groups: dict[tuple[str, ...], list[Place]] = {}
-    for place, change in calls:
-        groups.setdefault((change.fate, *change.lines), []).append(place)
-    return _most_common_first(_entry(f"a call {fate}", places, lines) for (fate, *lines), places in groups.items())
+def _lone_calls(calls: Sequence[tuple[CallAddress, LoneCall]]) -> list[Entry]:
+    groups = by_cause(Symptom((call.fate, *call.lines), place, call) for place, call in calls)
+    return _most_common_first(_entry(f"a call {alike[0].fate}", places, alike[0].lines) for places, alike in groups)
 
 
 def lines(found: Review) -> Iterator[str]:
@@ -157,4 +154,5 @@ def lines(found: Review) -> Iterator[str]:
             yield from (f"  {line}" for line in entry.lines)
             yield from (f"  in {test}" for test in entry.tests)
         yield ""
-    yield from [found.summary] if found.sections else ()
+    if found.sections:
+        yield found.summary

@@ -1,9 +1,14 @@
 """The tests that got an answer which was recorded for a different body."""
 
 from collections.abc import Generator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
+
+from ...display.grouping import Symptom, by_cause, in_same_places
+
+if TYPE_CHECKING:
+    from _pytest.terminal import TerminalReporter
 
 _FIELD = "llmcassette_changed_body"  # of a test's report, which xdist sends whole
 _LEGEND = "an answer recorded for a different body, shown as [-recorded-]{+sent+}"
@@ -12,7 +17,7 @@ _LEGEND = "an answer recorded for a different body, shown as [-recorded-]{+sent+
 class ChangedBodies:
     def __init__(self, is_strict: bool) -> None:
         self._is_strict = is_strict
-        self._pending: dict[str, str] = {}  # lines, each with its cause
+        self._pending: dict[str, str] = {}  # lines, each with its cause: the same words changed in the same field
         self._changes: dict[str, dict[str, str]] = {}  # by test
         self._on_import: dict[str, dict[str, str]] = {}  # by module
 
@@ -45,25 +50,18 @@ class ChangedBodies:
         if lines := getattr(report, _FIELD, None):
             self._changes.setdefault(report.nodeid, {}).update(lines)
 
-    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+    def pytest_terminal_summary(self, terminalreporter: "TerminalReporter") -> None:
         if not self._changes:
             return
         write, count = terminalreporter.write_line, len(self._changes)
-        write(f"llmcassette: {count} test{'s' * (count > 1)} got {_LEGEND}")
-        for tests, lines in _by_cause(self._changes):
-            for line in (*(f"  {each}" for each in lines), *(f"      {each}" for each in tests)):
-                write(line)
+        write(f"llmcassette: {count} {'test' if count == 1 else 'tests'} got {_LEGEND}")
+        symptoms = (
+            Symptom(cause, test, line) for test, lines in sorted(self._changes.items()) for line, cause in lines.items()
+        )
+        for groups in in_same_places(by_cause(symptoms)):
+            for group in groups:
+                write(f"  {group.details[0]}")
+            for test in groups[0].places:
+                write(f"      {test}")
         advice = "" if self._is_strict else " --llm-vcr-strict fails them."
         write(f"llmcassette: record them again, or name what may vary in the ini option llmcassette_ignore.{advice}")
-
-
-def _by_cause(changes: dict[str, dict[str, str]]) -> list[tuple[tuple[str, ...], list[str]]]:
-    """Tests with their changes, the largest group first. A cause is the same words changed in the same field."""
-    causes: dict[str, tuple[str, dict[str, None]]] = {}
-    for test, lines in sorted(changes.items()):
-        for line, cause in lines.items():
-            causes.setdefault(cause, (line, {}))[1][test] = None
-    groups: dict[tuple[str, ...], list[str]] = {}
-    for line, tests in causes.values():
-        groups.setdefault(tuple(tests), []).append(line)
-    return sorted(groups.items(), key=lambda group: -len(group[0]))

@@ -1,14 +1,10 @@
 """Why a WebSocket cannot go on as it was recorded."""
 
-from itertools import islice
-
 from ...display.frames import shown
-from ...display.json_diff import as_text, described, differences
+from ...display.json_diff import as_text, listing
 from ...display.word_diff import common_prefix, one_line
 from ...matching.sent_frames import Message, is_alike
 from ...messages.recording import Recording
-
-_MOST_LINES = 8
 
 
 def _title(recording: Recording) -> str:
@@ -27,11 +23,8 @@ def changed(recording: Recording, number: int, expected: Message | None, sent: M
             f"  Its audio differs from the recorded audio, or goes past its end, after {same:,} bytes or more."
         )
     else:
-        is_object = isinstance(expected.view, dict) and isinstance(sent.view, dict)
-        found = differences(shown(expected), shown(sent), "" if is_object else "frame")
-        changes = list(islice((line for each in found for line in described(each)), _MOST_LINES + 1))
         lines.append("  differences, as [-recorded-]{+requested+}:")
-        lines += [f"    {line}" for line in changes[:_MOST_LINES] + ["and more"] * (len(changes) > _MOST_LINES)]
+        lines += [f"    {line}" for line in listing(shown(expected), shown(sent), "frame").lines]
     return "\n".join(lines)
 
 

@@ -1,23 +1,19 @@
 """How a request's body differs from the one that its answer was recorded for."""
 
 from contextlib import suppress
-from itertools import islice
-from typing import Any
 
 from msgspec.structs import replace
 
-from ....display.json_diff import ABSENT, differences, edits
+from ....display.json_diff import ABSENT, MORE, listing
 from ....errors import CassetteError
 from ....matching.request_key import Matcher, respelled_key
 from ....messages import capture
 from ....messages.recording import Request
-from ....stages.hooks.vcrpy_objects import from_vcr
+from ....stages.hooks.vcrpy_objects import VcrRequest, from_vcr
 from .cassette import SuiteCassette
 
-_MOST_LINES = 8
 
-
-def changes(cassette: SuiteCassette, sent: Any, position: int, matcher: Matcher) -> dict[str, str]:
+def changes(cassette: SuiteCassette, sent: VcrRequest, position: int, matcher: Matcher) -> dict[str, str]:
     """A line for each, without secrets, and its cause. What the suite's filters take out or replace is no change."""
     recorded, response = cassette.data[position]
     if (sent.body or None) == (recorded.body or None):
@@ -26,7 +22,8 @@ def changes(cassette: SuiteCassette, sent: Any, position: int, matcher: Matcher)
         old, new = (replace(from_vcr(each), url=sent.uri) for each in (recorded, sent))
         if _is_same(old, new, matcher):
             return {}
-        new = replace(from_vcr(filtered := cassette.filter_request(sent)), url=sent.uri)
+        filtered = cassette.filter_request(sent)
+        new = replace(from_vcr(filtered), url=sent.uri)
     except CassetteError:
         return _remark("the body is an object that cannot be compared")
     if _is_same(old, new, matcher):
@@ -43,10 +40,10 @@ def changes(cassette: SuiteCassette, sent: Any, position: int, matcher: Matcher)
     if not old.json:
         return _remark("no body was recorded, but one was sent")
     before, after = (matcher.comparable(each).get("body", ABSENT) for each in (old, new))
-    found = differences(before, after, "" if isinstance(before, dict) and isinstance(after, dict) else "body")
-    shown = list(islice((edit for difference in found for edit in edits(difference)), _MOST_LINES + 1))
-    lines = {edit.line: repr(edit.key) for edit in shown[:_MOST_LINES]}
-    lines |= _remark("and more") if shown[_MOST_LINES:] else {}
+    found = listing(before, after)
+    lines = {edit.line: repr(edit.key) for edit in found.edits}
+    if found.is_cut_short:
+        lines |= _remark(MORE)
     return lines or _remark(f"the body was recorded as {old.encoding}, and sent as {new.encoding}")
 
 
