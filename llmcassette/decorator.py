@@ -8,8 +8,9 @@ import weakref
 from collections.abc import AsyncGenerator, Callable, Generator, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
+from dataclasses import dataclass
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
-from typing import Any
+from typing import Any, NamedTuple
 
 from .arguments import Arguments
 from .assembly import Assembly
@@ -21,12 +22,26 @@ from .errors import CassetteError
 from .real_files import real_files
 from .transports import open_cassettes
 
-ARGUMENTS = "_llmcassette"  # the attribute by which the pytest plugin finds a test's decorator
+_DECORATION = "_llmcassette"  # an attribute of the wrapper, which the pytest plugin looks for too
 _unittest_id: ContextVar[str | None] = ContextVar("llmcassette_test_id", default=None)
 
 Observer = Callable[[Assembly], None]
 # Gives the block for one call with these arguments, or None if the plugin has opened it.
 Opener = Callable[[tuple[Any, ...]], AbstractContextManager[Block | None]]
+Wrapping = Callable[[Opener, Callable[..., Any]], Callable[..., Any]]
+
+
+@dataclass
+class Decoration:
+    """One function, and what `use` was given for it."""
+
+    target: Callable[..., object]
+    arguments: Arguments  # a decorator on the class may add options later
+    on_open: Observer
+
+
+def decoration_of(function: object) -> Decoration | None:
+    return getattr(function, _DECORATION, None)
 
 
 def current_test() -> TestContext:
@@ -35,83 +50,119 @@ def current_test() -> TestContext:
     return test if test.test_id or not _unittest_id.get() else test._replace(test_id=_unittest_id.get())
 
 
-def decorate(arguments: Arguments, opened: Observer, target: Any) -> Any:
+def decorate(arguments: Arguments, on_open: Observer, target: Any) -> Any:
     if isinstance(target, staticmethod | classmethod):
-        return type(target)(decorate(arguments, opened, target.__func__))
+        return type(target)(decorate(arguments, on_open, target.__func__))
     if inspect.isclass(target):
-        return _decorate_class(arguments, opened, target)
+        return _decorate_class(arguments, on_open, target)
     if type(target).__name__ == "FixtureFunctionDefinition":
         raise CassetteError(f"put @llmcassette.use below @pytest.fixture on {target.__name__}, not above it")
     if not callable(target):
         raise CassetteError(f"use() can decorate a function or a class, not a {type(target).__name__}")
     if inspect.isasyncgenfunction(target):
-        wrap: Callable[..., Any] = _async_generator
+        wrap: Wrapping = _async_generator
     elif inspect.isgeneratorfunction(target):
         wrap = _generator
     else:
         wrap = _coroutine if inspect.iscoroutinefunction(target) else _function
-    holder = [arguments]  # a decorator on the class may add options later
-    wrapper = functools.wraps(target)(wrap(functools.partial(_opening, holder, opened, target), target))
-    setattr(wrapper, ARGUMENTS, holder)
+    decoration = Decoration(target, arguments, on_open)
+    wrapper = functools.wraps(target)(wrap(functools.partial(_opening, decoration), target))
+    setattr(wrapper, _DECORATION, decoration)
     return wrapper
 
 
-def _decorate_class(arguments: Arguments, opened: Observer, cls: type) -> type:
+def _decorate_class(arguments: Arguments, on_open: Observer, cls: type) -> type:
     """Its test methods, inherited ones too; if it has none, its public methods."""
     members = {name: inspect.getattr_static(cls, name) for name in dir(cls) if not name.startswith("_")}
     functions = {name: each for name, each in members.items() if inspect.isfunction(getattr(each, "__func__", each))}
     tests = [name for name in functions if name.startswith("test")]
     for name in tests or [name for name in functions if name in vars(cls)]:
-        if (own := getattr(getattr(cls, name), ARGUMENTS, None)) is None:
-            setattr(cls, name, decorate(arguments, opened, functions[name]))
+        own = decoration_of(getattr(cls, name))
+        if own is None:
+            setattr(cls, name, decorate(arguments, on_open, functions[name]))
         elif name in vars(cls):  # the method's options replace the class's, one by one
-            own[0] = own[0]._replace(options={**arguments.options, **own[0].options})
+            own.arguments = own.arguments._replace(options={**arguments.options, **own.arguments.options})
     return cls
 
 
-@contextmanager
-def _opening(holder: list[Arguments], opened: Observer, target: Any, args: tuple[Any, ...]) -> Iterator[Block | None]:
-    __tracebackhide__ = True
-    function, test, own_id = inspect.unwrap(target), test_context.current(), None
+class _Naming(NamedTuple):
+    name: TestName  # what a cassette without a path is named after
+    own_id: str | None = None  # only for a test that pytest is not running
+
+
+def _is_running(function: object, test: TestContext) -> bool:
+    """Whether our plugin is running this function as its test."""
+    return test.function is not None and inspect.unwrap(test.function) is function
+
+
+def _dotted(qualified_name: str) -> list[str]:
+    return qualified_name.replace(".<locals>", "").split(".")
+
+
+def _naming(function: object, test: TestContext, instance: object) -> _Naming:
+    if test.name and _is_running(function, test):
+        return _Naming(test.name)
     name = getattr(function, "__name__", type(function).__name__)
     source = getattr(getattr(function, "__code__", None), "co_filename", name)
-    names, parameters = getattr(function, "__qualname__", name).replace(".<locals>", "").split("."), ""
-    if test.name and test.function and inspect.unwrap(test.function) is function:
-        if test.is_covered and getattr(test.function, ARGUMENTS, None) is holder:
-            yield None
-            return
-        source, names, parameters = test.name
-    elif not test.name and test.test_id and split_test_id(test.test_id).names[-1] == name:
-        _, names, parameters = split_test_id(test.test_id)
-    elif name.startswith("test") and not test.test_id:
-        if args and hasattr(args[0], "_testMethodName"):  # a unittest case, which may have inherited the method
-            case = type(args[0])
-            source = getattr(sys.modules.get(case.__module__), "__file__", None) or source
-            names = [*case.__qualname__.replace(".<locals>", "").split("."), args[0]._testMethodName]
-        own_id = "::".join([os.path.relpath(source).replace(os.sep, "/"), *names])
+    if test.test_id and not test.name:  # pytest runs without our plugin
+        running = split_test_id(test.test_id)
+        if running.names[-1] == name:
+            return _Naming(running._replace(source=source))
+    names = _dotted(getattr(function, "__qualname__", name))
+    if test.test_id or not name.startswith("test"):
+        return _Naming(TestName(source, names))
+    if hasattr(instance, "_testMethodName"):  # a unittest case, which may have inherited the method
+        case = type(instance)
+        source = getattr(sys.modules.get(case.__module__), "__file__", None) or source
+        names = [*_dotted(case.__qualname__), instance._testMethodName]
+    own_id = "::".join([os.path.relpath(source).replace(os.sep, "/"), *names])
+    return _Naming(TestName(source, names), own_id)
+
+
+def _is_notebook_cell(source: str) -> bool:
     with real_files():
-        if not os.path.exists(source) or "ipykernel_" in source:  # a notebook's cell
-            source = "notebook"
-    previous = _unittest_id.get()
+        return not os.path.exists(source) or "ipykernel_" in source
+
+
+@contextmanager
+def _as_test(own_id: str | None) -> Iterator[None]:
+    __tracebackhide__ = True
+    previous = _unittest_id.get()  # a token would not serve a generator that ends in another context
     _unittest_id.set(own_id or previous)
     try:
-        test = current_test()
-        if outcome := getattr(args[0], "_outcome", None) if own_id and args else None:
-            test = test._replace(has_failed=lambda: not outcome.success)
-        assembly = holder[0]._replace(name=TestName(source, names, parameters)).assembled(test)
-        opened(assembly)
-        try:
-            yield Block(assembly)
-        except BaseException as error:
-            is_skip = type(error).__name__ in ("SkipTest", "Skipped", "XFailed")
-            if is_skip or getattr(outcome, "expecting_failure", False):
-                assembly.mark_finished()
-            raise
+        yield
     finally:
         _unittest_id.set(previous)
 
 
-def _function(opening: Opener, target: Any) -> Any:
+@contextmanager
+def _opening(decoration: Decoration, args: tuple[Any, ...]) -> Iterator[Block | None]:
+    __tracebackhide__ = True
+    function, test = inspect.unwrap(decoration.target), test_context.current()
+    if test.is_covered and _is_running(function, test) and decoration_of(test.function) is decoration:
+        yield None
+        return
+    instance = args[0] if args else None
+    name, own_id = _naming(function, test, instance)
+    if _is_notebook_cell(name.source):
+        name = name._replace(source="notebook")
+    unittest_outcome = getattr(instance, "_outcome", None) if own_id else None
+    with _as_test(own_id):
+        test = current_test()
+        if unittest_outcome:
+            test = test._replace(has_failed=lambda: not unittest_outcome.success)
+        assembly = decoration.arguments._replace(name=name).assembled(test)
+        decoration.on_open(assembly)
+        try:
+            yield Block(assembly)
+        except BaseException as error:
+            is_skip = type(error).__name__ in ("SkipTest", "Skipped", "XFailed")
+            if is_skip or getattr(unittest_outcome, "expecting_failure", False):
+                assembly.mark_finished()
+            raise
+
+
+def _function(opening: Opener, target: Callable[..., Any]) -> Callable[..., Any]:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
         with opening(args) as block, ExitStack() as stack:
@@ -140,7 +191,7 @@ def _function(opening: Opener, target: Any) -> Any:
     return wrapper
 
 
-def _coroutine(opening: Opener, target: Any) -> Any:
+def _coroutine(opening: Opener, target: Callable[..., Any]) -> Callable[..., Any]:
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
         with opening(args) as block:
@@ -154,7 +205,7 @@ def _suspended(block: Block | None) -> AbstractContextManager[None]:
     return open_cassettes.suspended(block.cassette) if block else nullcontext()
 
 
-def _generator(opening: Opener, target: Any) -> Any:
+def _generator(opening: Opener, target: Callable[..., Any]) -> Callable[..., Any]:
     def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         with opening(args) as block, block or nullcontext():
             generator = target(*args, **kwargs)
@@ -173,7 +224,7 @@ def _generator(opening: Opener, target: Any) -> Any:
     return wrapper
 
 
-def _async_generator(opening: Opener, target: Any) -> Any:
+def _async_generator(opening: Opener, target: Callable[..., Any]) -> Callable[..., Any]:
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         with opening(args) as block:
             async with block or nullcontext():
@@ -193,4 +244,8 @@ def _async_generator(opening: Opener, target: Any) -> Any:
     return wrapper
 
 
-_LAZY: dict[type, Any] = {CoroutineType: _coroutine, GeneratorType: _generator, AsyncGeneratorType: _async_generator}
+_LAZY: dict[type, Wrapping] = {
+    CoroutineType: _coroutine,
+    GeneratorType: _generator,
+    AsyncGeneratorType: _async_generator,
+}

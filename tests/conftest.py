@@ -18,7 +18,7 @@ from fake import Fake
 from helpers import KEY, run_pytest
 
 import llmcassette.cli  # noqa: F401  # or pytester would unload the part of the package that a test happens to import first
-from llmcassette.pytest_plugin.tracker import Tracker
+from llmcassette.pytest_plugin.summary import Summary
 
 # LiteLLM fetches its price table on import, and LangChain sends traces if the environment says so.
 os.environ.update(LITELLM_LOCAL_MODEL_COST_MAP="True", LANGSMITH_TRACING="false", AWS_EC2_METADATA_DISABLED="true")
@@ -72,8 +72,8 @@ def pytest_unconfigure():
 def pytest_terminal_summary(config, exitstatus):
     """Our tests cause drift and discard answers on purpose, so a run that passes shows only the totals."""
     for plugin in config.pluginmanager.get_plugins():
-        if isinstance(plugin, Tracker) and exitstatus == 0:
-            del plugin._lines[:-1]
+        if isinstance(plugin, Summary) and exitstatus == 0:
+            del plugin.lines[:-1]
 
 
 @pytest.fixture(scope="session", autouse=True)

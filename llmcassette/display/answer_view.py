@@ -40,7 +40,8 @@ def answer_view(recording: Recording) -> AnswerView:
     if endpoint:
         for content in contents:
             _drop_volatile_fields(content, endpoint)
-        if not (choices := recording.choices):
+        choices = recording.choices
+        if not choices:
             contents = _without_vectors(contents, vectors)
         if endpoint.parts is not Endpoint.parts:  # the model writes text here
             # A stream may also come as one JSON array.
@@ -52,7 +53,7 @@ def answer_view(recording: Recording) -> AnswerView:
             choices = [Choice(each.text, each.reasoning, [*map(_tidy_call, each.tool_calls)]) for each in choices]
             return AnswerView(response.status, errors, ending, refused, choices, vectors, rest)
     body = contents if response.is_streaming or response.is_listing else next(iter(contents), None)
-    return AnswerView(response.status, errors, [], False, [], vectors, body)
+    return AnswerView(response.status, errors, ending=[], refused=False, choices=[], vectors=vectors, rest=body)
 
 
 def parsed(text: str) -> Any:
@@ -103,7 +104,8 @@ def _take_endings(chunks: list[Any]) -> list[str]:
         for path in DISPLAY.finish_reasons:
             for position, (parent, key) in enumerate(json_paths.places(chunk, path)):
                 if parent[key] and isinstance(parent[key], str | int):
-                    endings[str(parent.get("index", position)), key], parent[key] = str(parent[key]), None
+                    endings[str(parent.get("index", position)), key] = str(parent[key])
+                    parent[key] = None
     return [endings[place] for place in sorted(endings)]
 
 
@@ -135,7 +137,9 @@ def _leaves(node: Any, path: str, arguments: list[Any]) -> Iterator[tuple[str, A
     if node is None or node is False or node == "" or _is_bookkeeping(path):
         return
     if isinstance(node, dict):
-        for key, item in () if node in arguments else node.items():
+        if node in arguments:
+            return
+        for key, item in node.items():
             yield from _leaves(item, f"{path}.{key}" if path else key, arguments)
     elif isinstance(node, list):
         for item in node:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from .. import json_text
 from ..matching import request_key
@@ -23,7 +23,7 @@ class Style(NamedTuple):
     limit: int = 2000  # the most characters that a line quotes of a change
 
 
-class Call(NamedTuple):
+class ComparedCall(NamedTuple):
     position: int
     title: str
     request: dict[str, Any]
@@ -31,43 +31,48 @@ class Call(NamedTuple):
 
 
 class ChangedCall(NamedTuple):
-    call: Call
+    call: ComparedCall
     prompt: list[Edit]
     quoted: list[Edit]  # those of `prompt` in which a conversation only repeats an earlier answer
     answer: Verdict
 
 
 class LoneCall(NamedTuple):
-    call: Call
-    fate: str  # "added" or "removed"
+    call: ComparedCall
+    fate: Literal["added", "removed"]
     lines: list[str]
 
 
-def _calls(recordings: Sequence[Recording]) -> list[Call]:
+def _calls(recordings: Sequence[Recording]) -> list[ComparedCall]:
     calls = []
     ids: dict[str, str] = {}
     for position, recording in enumerate(recordings, 1):
         request = request_key.DEFAULT.comparable(renamed(recording.request, ids))
-        request |= request.pop("body") if isinstance(request.get("body"), dict) else {}
-        ids |= dict.fromkeys(fingerprint(recording)[1], "<an earlier id>")
+        if isinstance(request.get("body"), dict):
+            request |= request.pop("body")
+        _, answer_ids = fingerprint(recording)
+        ids |= dict.fromkeys(answer_ids, "<an earlier id>")
         if recording.response.framing == "websocket":
-            frames = Renames(ids).recording(recording)[0].response.payloads
+            with_stable_ids, _ = Renames(ids).recording(recording)
+            frames = with_stable_ids.response.payloads
             request["sent"] = [*map(shown, FrameMatcher(request_key.DEFAULT).joined(frames, recording.request.url))]
         title = one_line(f"{recording.request.method} {recording.request.endpoint}", 100)
-        calls.append(Call(position, title, json_text.loads_comparable(json_text.dumps(request)), recording))
+        calls.append(ComparedCall(position, title, json_text.loads_comparable(json_text.dumps(request)), recording))
     return calls
 
 
-def _pairs(old: list[Call], new: list[Call]) -> Iterator[tuple[Call | None, Call | None]]:
+def _pairs(
+    old: list[ComparedCall], new: list[ComparedCall]
+) -> Iterator[tuple[ComparedCall | None, ComparedCall | None]]:
     """Equal requests pair up first, wherever they stand; then calls to one endpoint. Both prefer their own test."""
-    identities: list[Callable[[Call], Any]] = [
+    identities: list[Callable[[ComparedCall], Any]] = [
         lambda call: [call.recording.test_id, call.request],
         lambda call: call.request,
         lambda call: [call.recording.test_id, call.title],
         lambda call: call.title,
     ]
     for identity in identities:
-        waiting: defaultdict[bytes, deque[Call]] = defaultdict(deque)
+        waiting: defaultdict[bytes, deque[ComparedCall]] = defaultdict(deque)
         for call in old:
             waiting[json_text.canonical(identity(call))].append(call)
         unpaired = []
@@ -89,8 +94,10 @@ def changes(old: Sequence[Recording], new: Sequence[Recording], style: Style) ->
         if before and after:
             prompt, quoted = [], []
             for difference in differences(before.request, after.request, "request") if style.prompts else ():
-                prompt += (found := list(edits(difference, limit=style.limit, colour=style.colour)))
-                quoted += found if (difference.old, difference.new) in answers else []
+                found = list(edits(difference, limit=style.limit, colour=style.colour))
+                prompt += found
+                if (difference.old, difference.new) in answers:
+                    quoted += found
             answer = verdict(before.recording, after.recording, limit=style.limit, colour=style.colour)
             if answer.edits:
                 answers.append((before.recording.text, after.recording.text))
@@ -102,18 +109,21 @@ def changes(old: Sequence[Recording], new: Sequence[Recording], style: Style) ->
 
 
 def lines(found: Sequence[ChangedCall | LoneCall]) -> Iterator[str]:
-    """Call by call, and then the verdicts."""
+    """ComparedCall by call, and then the verdicts."""
     verdicts = []
     for change in found:
         name = f"recording {change.call.position}"
         if isinstance(change, LoneCall):
             yield f"{name} {change.fate}"
             yield from (f"  {line}" for line in change.lines)
-            outcome = change.fate
+            outcome: str = change.fate
         else:
             yield f"{name}, {change.call.title}"
             yield from (f"  {edit.line}" for edit in (*change.prompt, *change.answer.edits))
             outcome = f"{change.answer.kind} ({change.answer.reason})"
         test = change.call.recording.test_id
-        verdicts.append(f"{name}{f' of {one_line(test, 200)}' if test else ''}: {outcome}")
-    yield from ["", *verdicts] if verdicts else ()
+        of_test = f" of {one_line(test, 200)}" if test else ""
+        verdicts.append(f"{name}{of_test}: {outcome}")
+    if verdicts:
+        yield ""
+        yield from verdicts

@@ -27,27 +27,29 @@ def page(name: str, recordings: Sequence[Recording]) -> str:
         '<div class="llmcassette tex2jax_ignore mathjax_ignore" '
         'style="font:14px/1.45 system-ui,sans-serif;max-width:900px">',
         f'<div><b>{_escaped(name)}</b> <span style="{_FAINT}">{count}; tokens: {transcript.tokens(total)}</span></div>',
-        *(_exchange(each, len(recordings) <= _MOST_OPEN) for each in transcript.exchanges(recordings[:_MOST_SHOWN])),
+        *(_details(each, len(recordings) <= _MOST_OPEN) for each in transcript.shown_calls(recordings[:_MOST_SHOWN])),
     ]
-    if (more := len(recordings) - _MOST_SHOWN) > 0:
+    more = len(recordings) - _MOST_SHOWN
+    if more > 0:
         parts.append(f'<div style="{_FAINT}">and {more:,} more, which `llmcassette show` prints</div>')
     return "".join([*parts, "</div>"])
 
 
-def _exchange(exchange: transcript.Exchange, is_open: bool) -> str:
-    notes = [exchange.settings, f"earlier turns, as above: {exchange.repeated}" if exchange.repeated else ""]
+def _details(call: transcript.ShownCall, is_open: bool) -> str:
+    notes = [call.settings, f"earlier turns, as above: {call.repeated}" if call.repeated else ""]
+    tag = "details open" if is_open else "details"
     parts = [
-        f'<details{" open" * is_open} style="border:1px solid #8884;border-radius:6px;margin:8px 0;padding:6px 10px">',
-        f'<summary style="cursor:pointer;font-family:monospace">{_escaped(exchange.title)}</summary>',
+        f'<{tag} style="border:1px solid #8884;border-radius:6px;margin:8px 0;padding:6px 10px">',
+        f'<summary style="cursor:pointer;font-family:monospace">{_escaped(call.title)}</summary>',
         *(f'<div style="{_FAINT}">{_escaped(note)}</div>' for note in notes if note),
     ]
-    for role, text in exchange.turns:
+    for role, text in call.passages:
         colour = _COLOURS.get(role, "#888888")
         parts.append(
             f'<div style="display:flex;gap:10px;margin:5px 0;padding:3px 8px;border-left:3px solid {colour};'
             f'background:{colour}14"><b style="flex:0 0 90px;color:{colour}">{_escaped(role)}</b>'
             f'<span style="white-space:pre-wrap;overflow-wrap:anywhere">{_escaped(text)}</span></div>'
         )
-    if exchange.usage.total_tokens:
-        parts.append(f'<div style="{_FAINT}">tokens: {transcript.tokens(exchange.usage)}</div>')
+    if call.usage.total_tokens:
+        parts.append(f'<div style="{_FAINT}">tokens: {transcript.tokens(call.usage)}</div>')
     return "".join([*parts, "</details>"])

@@ -53,13 +53,17 @@ def ignore_hint(matcher: Matcher, stored: Request, request: Request, found: Sequ
         return other if other.key(stored) == other.key(request) else None
 
     needed = [each for each in _PATTERNS if any(each.findall(old) != each.findall(new) for old, new in texts)]
-    if not (needed or fields) or not (best := matching(needed)):
+    best = matching(needed) if needed or fields else None
+    if best is None:
         return None
     for pattern in needed[:]:
-        if pattern not in mistaken.values() and (narrower := matching([each for each in needed if each != pattern])):
+        if pattern in mistaken.values():
+            continue
+        if narrower := matching([each for each in needed if each != pattern]):
             best = narrower
             needed.remove(pattern)
-    what = " and ".join(dict.fromkeys(_PATTERNS[each] for each in (*needed, *[_EPOCH] * len(fields))))
+    varying = [*needed, _EPOCH] if fields else needed
+    what = " and ".join(dict.fromkeys(_PATTERNS[each] for each in varying))
     option = ", ".join([*map(_quoted, best.ignored_paths), *map(_source, best.ignored_patterns)])
     text = f"Only {what} differs: to replay anyway, pass ignore=[{option}]."
     for path, pattern in mistaken.items():

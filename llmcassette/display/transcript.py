@@ -24,34 +24,38 @@ _CALLS, _RESULTS = DISPLAY.tool_call_fields, DISPLAY.tool_result_fields
 _COLOURS = {"user": "36", "assistant": "32", "tool call": "33", "tool result": "33", "error": "31"}
 
 
-class Turn(NamedTuple):
+class Passage(NamedTuple):
+    """What one role says at a stretch."""
+
     role: str
     text: str
 
 
-class Exchange(NamedTuple):
+class ShownCall(NamedTuple):
     title: str
     settings: str
-    repeated: int  # turns left out at the start, because the exchange before shows them
-    turns: list[Turn]
+    repeated: int  # passages left out at the start, because the call before shows them
+    passages: list[Passage]
     usage: Usage
 
 
-def exchanges(recordings: Sequence[Recording], *, prompts: bool = True) -> Iterator[Exchange]:
-    previous: list[Turn] = []
+def shown_calls(recordings: Sequence[Recording], *, prompts: bool = True) -> Iterator[ShownCall]:
+    previous: list[Passage] = []
     for recording in recordings:
         asked, settings = _asked(recording) if prompts else ([], "")
         is_socket = recording.response.framing == "websocket"
-        answered = list(_conversation(recording, prompts) if is_socket else _answered(recording))
+        answered = list(_socket_passages(recording, prompts) if is_socket else _answered(recording))
         repeated = 0
         while repeated < min(len(previous), len(asked) - 1) and previous[repeated] == asked[repeated]:
             repeated += 1
-        previous = asked + [turn for turn in answered if turn.role != "reasoning"]
+        previous = asked + [passage for passage in answered if passage.role != "reasoning"]
         request = recording.request
         title = f"{request.method} {request.url}".strip() or "a call without a URL"
-        notes = ["not replayable"] * (not recording.replayable) + ["unfinished"] * recording.unfinished
-        title += "".join(f" ({note})" for note in notes)
-        yield Exchange(title, settings, repeated, asked[repeated:] + answered, recording.usage)
+        if not recording.replayable:
+            title += " (not replayable)"
+        if recording.unfinished:
+            title += " (unfinished)"
+        yield ShownCall(title, settings, repeated, asked[repeated:] + answered, recording.usage)
 
 
 def _data(value: Any) -> str:
@@ -61,33 +65,35 @@ def _data(value: Any) -> str:
     return text if len(text) <= _LONGEST_DATA else f"{text[:_LONGEST_DATA]}… <{len(text):,} characters>"
 
 
-def _asked(recording: Recording) -> tuple[list[Turn], str]:
+def _asked(recording: Recording) -> tuple[list[Passage], str]:
     request, body = recording.request, recording.request.body
     if request.encoding == "multipart":
         parts = ((part.get("name"), part.get("filename") or _data(part.get("text", "<bytes>"))) for part in body)
-        return [Turn("upload", f"{name}: {value}") for name, value in parts], ""
+        return [Passage("upload", f"{name}: {value}") for name, value in parts], ""
     if not request.address.endpoint or not isinstance(body, dict):
-        return [] if body is None else [Turn("request", "<bytes>" if request.encoding == "base64" else _data(body))], ""
+        if body is None:
+            return [], ""
+        return [Passage("request", "<bytes>" if request.encoding == "base64" else _data(body))], ""
     roles = dict.fromkeys(_SYSTEM, "system") | dict.fromkeys(_PROMPT, "user")
-    turns = [turn for name, role in roles.items() for turn in _turns(body.pop(name, None), role)]
+    passages = [passage for name, role in roles.items() for passage in _passages(body.pop(name, None), role)]
     if tools := list(json_paths.strings(body, *DISPLAY.tool_names)):
         body = {name: value for name, value in body.items() if name != "toolConfig"} | {"tools": tools}
     settings = {"model": request.model or None} | dict(sorted(body.items()))
-    return turns, "  ".join(f"{name}={_data(value)}" for name, value in settings.items() if value is not None)
+    return passages, "  ".join(f"{name}={_data(value)}" for name, value in settings.items() if value is not None)
 
 
-def _turns(node: Any, role: str) -> Iterator[Turn]:
+def _passages(node: Any, role: str) -> Iterator[Passage]:
     """Reads the message shapes of all providers, which differ mostly in their names."""
     if isinstance(node, list) and not any(isinstance(item, int | float) for item in node[:1]):
         for item in node:
-            yield from _turns(item, role)
+            yield from _passages(item, role)
     elif isinstance(node, dict):
-        yield from _message_turns(node, role)
+        yield from _message_passages(node, role)
     elif node not in (None, ""):
-        yield Turn(role, node if isinstance(node, str) else _data(node))
+        yield Passage(role, node if isinstance(node, str) else _data(node))
 
 
-def _message_turns(node: dict[str, Any], role: str) -> Iterator[Turn]:
+def _message_passages(node: dict[str, Any], role: str) -> Iterator[Passage]:
     role = str(node.get("role") or role)
     role = {"model": "assistant", "tool": "tool result"}.get(role, role)
     kind = str(node.get("type", ""))
@@ -95,16 +101,16 @@ def _message_turns(node: dict[str, Any], role: str) -> Iterator[Turn]:
     result = node if kind.endswith(("tool_result", "_call_output")) else json_paths.first(node, *_RESULTS)
     if isinstance(call, dict):
         arguments = json_paths.first(call, "arguments", "input", "args")
-        yield Turn("tool call", f"{call.get('name', kind)}({'' if arguments is None else _data(arguments)})")
+        yield Passage("tool call", f"{call.get('name', kind)}({'' if arguments is None else _data(arguments)})")
     elif isinstance(result, dict):
         content = json_paths.first(result, "content", "output") or _data(result.get("response", ""))
-        yield from _turns(content, "tool result")
+        yield from _passages(content, "tool result")
     elif {"content", "parts", "text", "tool_calls"} & node.keys():
-        yield from _turns([json_paths.first(node, "content", "parts", "text"), node.get("tool_calls")], role)
+        yield from _passages([json_paths.first(node, "content", "parts", "text"), node.get("tool_calls")], role)
     elif kind in ("thinking", "reasoning"):
-        yield from _turns(json_paths.first(node, "thinking", "summary"), "reasoning")
+        yield from _passages(json_paths.first(node, "thinking", "summary"), "reasoning")
     else:
-        yield Turn(role, _data(node["json"]) if "json" in node else f"<{kind or ', '.join(node)}>")
+        yield Passage(role, _data(node["json"]) if "json" in node else f"<{kind or ', '.join(node)}>")
 
 
 def errors(recording: Recording) -> Iterator[str]:
@@ -117,7 +123,8 @@ def errors(recording: Recording) -> Iterator[str]:
         for payload in response.payloads:
             data = payload.data if payload.json else None
             is_error = payload.event == "error" or ":exception-type" in (payload.headers or ())
-            if message := next(json_paths.strings(data, *paths, *["message"] * is_error), None):
+            message_paths = (*paths, "message") if is_error else paths
+            if message := next(json_paths.strings(data, *message_paths), None):
                 yield message
     if error := response.error:
         yield f"the response ended early ({error.kind}) {error.message}".strip()
@@ -134,24 +141,25 @@ def _attachments(recording: Recording) -> list[dict[str, Any]]:
     return list(found.values())
 
 
-def _answered(recording: Recording) -> Iterator[Turn]:
+def _answered(recording: Recording) -> Iterator[Passage]:
     choices, failures = recording.choices, list(errors(recording))
     for choice in choices:
-        yield from _choice_turns(choice)
-    yield from (Turn("attachment", _data(each)) for each in (_attachments(recording) if choices else ()))
+        yield from _choice_passages(choice)
+    if choices:
+        yield from (Passage("attachment", _data(each)) for each in _attachments(recording))
     body = recording.response.body
     if not choices and 0 < recording.response.status < 400 and not (failures and recording.request.address.endpoint):
         vectors = json_paths.values(body, "data.*.embedding") or json_paths.values(body, "embeddings.*")
         if vectors:
-            yield Turn("response", f"<{len(vectors)} embeddings>")
+            yield Passage("response", f"<{len(vectors)} embeddings>")
         elif recording.response.is_streaming:
-            yield Turn("response", "\n".join(map(_data, body)))
+            yield Passage("response", "\n".join(map(_data, body)))
         else:
-            yield Turn("response", f"{recording.response.status} {'' if body is None else _data(body)}".strip())
-    yield from (Turn("error", message) for message in failures)
+            yield Passage("response", f"{recording.response.status} {'' if body is None else _data(body)}".strip())
+    yield from (Passage("error", message) for message in failures)
 
 
-def _conversation(recording: Recording, prompts: bool) -> Iterator[Turn]:
+def _socket_passages(recording: Recording, prompts: bool) -> Iterator[Passage]:
     """A WebSocket's frames in their order. Those that the model's words come in are shown as these words."""
     request, response, endpoint = recording.request, recording.response, recording.request.address.endpoint
     socket = endpoint.socket if endpoint else None
@@ -162,8 +170,8 @@ def _conversation(recording: Recording, prompts: bool) -> Iterator[Turn]:
         if direction == "send":
             for message in FrameMatcher(Matcher()).joined(messages, request.url) if prompts else ():
                 view = shown(message)
-                turns = [*_turns(json_paths.first(view, *socket.prompts), "user")] if socket else []
-                yield from turns or [Turn("sent", _data(view))]
+                passages = [*_passages(json_paths.first(view, *socket.prompts), "user")] if socket else []
+                yield from passages or [Passage("sent", _data(view))]
         elif endpoint and socket:
             part = replace(recording, response=replace(response, payloads=tuple(messages), error=None))
             said += part.response.documents()
@@ -171,29 +179,36 @@ def _conversation(recording: Recording, prompts: bool) -> Iterator[Turn]:
             if any(each.tool_calls for each in part.choices) or any(map(socket.ends_turn, said)):
                 yield from _spoken(endpoint, said)
                 said = []
-            yield from (Turn("error", message) for message in errors(part))
+            yield from (Passage("error", message) for message in errors(part))
         else:
-            yield from (Turn("received", _data(frame.data)) for frame in messages)
-        for frame in frames[-1:] if frames[-1].event == "close" else ():
-            yield from _spoken(endpoint, said) if endpoint else ()
-            said, side = [], "client" if direction == "send" else "server"
-            code, reason = (json_paths.first(frame.data, name) for name in ("code", "reason"))
-            yield Turn("closed", f"by the {side}: {code} {reason or ''}".strip())
-    yield from _spoken(endpoint, said) if endpoint else ()
+            yield from (Passage("received", _data(frame.data)) for frame in messages)
+        if frames[-1].event == "close":
+            if endpoint:
+                yield from _spoken(endpoint, said)
+            said = []
+            side = "client" if direction == "send" else "server"
+            code, reason = (json_paths.first(frames[-1].data, name) for name in ("code", "reason"))
+            yield Passage("closed", f"by the {side}: {code} {reason or ''}".strip())
+    if endpoint:
+        yield from _spoken(endpoint, said)
     if response.error:
-        yield Turn("error", response.error.message or response.error.kind)
+        yield Passage("error", response.error.message or response.error.kind)
 
 
-def _spoken(endpoint: Endpoint, documents: list[Any]) -> Iterator[Turn]:
+def _spoken(endpoint: Endpoint, documents: list[Any]) -> Iterator[Passage]:
     for choice in model_output.choices(endpoint, documents):
-        yield from _choice_turns(choice)
-    if endpoint.socket and (count := sum(len(endpoint.socket.audio(each)) for each in documents)):
-        yield Turn("attachment", f"<audio in {count:,} frames>")
+        yield from _choice_passages(choice)
+    count = sum(len(endpoint.socket.audio(each)) for each in documents) if endpoint.socket else 0
+    if count:
+        yield Passage("attachment", f"<audio in {count:,} frames>")
 
 
-def _choice_turns(choice: Choice) -> Iterator[Turn]:
-    yield from (Turn(*turn) for turn in (("reasoning", choice.reasoning), ("assistant", choice.text)) if turn[1])
-    yield from (Turn("tool call", call) for call in choice.tool_calls)
+def _choice_passages(choice: Choice) -> Iterator[Passage]:
+    if choice.reasoning:
+        yield Passage("reasoning", choice.reasoning)
+    if choice.text:
+        yield Passage("assistant", choice.text)
+    yield from (Passage("tool call", call) for call in choice.tool_calls)
 
 
 def tokens(usage: Usage) -> str:
@@ -204,17 +219,18 @@ def lines(recordings: Sequence[Recording], *, colour: bool = False, prompts: boo
     def painted(text: str, code: str) -> str:
         return f"\x1b[{code}m{printable(text)}\x1b[0m" if colour else printable(text)
 
-    for position, exchange in enumerate(exchanges(recordings, prompts=prompts)):
-        yield from [""] * (position > 0)
-        yield painted(f"== {exchange.title}", "1")
-        if exchange.settings:
-            yield painted(exchange.settings, "2")
-        if exchange.repeated:
-            yield painted(f"(earlier turns, as above: {exchange.repeated})", "2")
-        for role, text in exchange.turns:
+    for position, call in enumerate(shown_calls(recordings, prompts=prompts)):
+        if position:
+            yield ""
+        yield painted(f"== {call.title}", "1")
+        if call.settings:
+            yield painted(call.settings, "2")
+        if call.repeated:
+            yield painted(f"(earlier turns, as above: {call.repeated})", "2")
+        for role, text in call.passages:
             yield painted(f"{role}:", _COLOURS.get(role, "35")) + " " + printable(text).replace("\n", "\n    ")
-        if exchange.usage.total_tokens:
-            yield painted(f"tokens: {tokens(exchange.usage)}", "2")
+        if call.usage.total_tokens:
+            yield painted(f"tokens: {tokens(call.usage)}", "2")
 
 
 def tree_lines(cassettes: Mapping[str, Sequence[Recording]], *, colour: bool = False) -> Iterator[str]:
@@ -223,6 +239,7 @@ def tree_lines(cassettes: Mapping[str, Sequence[Recording]], *, colour: bool = F
         if name or len(cassettes) > 1:
             test, *others = {recording.test_id for recording in recordings}
             heading = one_line(f"# {name or './'}" + (f" ({test})" if test and not others else ""), 400)
-            yield from [""] * (position > 0)
+            if position:
+                yield ""
             yield f"\x1b[1;4m{heading}\x1b[0m" if colour else heading
         yield from lines(recordings, colour=colour)

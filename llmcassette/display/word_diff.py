@@ -14,6 +14,7 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u20
 _MOST_WORDS = 1500
 _MOST_LINES = 3000
 _LONGEST_WORD = 60
+_CONTEXT = 30  # characters that are shown on each side of a change
 
 
 class Change(NamedTuple):
@@ -34,7 +35,7 @@ def one_line(text: str, limit: int) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def net_change(old: str, new: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -94,10 +95,11 @@ def _merged(old: str, offset: int, found: Iterator[Change]) -> list[Change]:
 
 def in_context(old: str, change: Change, *, limit: int = 100, colour: bool = False) -> str:
     """One line, marked as `git diff --word-diff` does."""
-    before, after = old[max(0, change.start - 30) : change.start], old[change.end : change.end + 30]
+    before, after = old[max(0, change.start - _CONTEXT) : change.start], old[change.end : change.end + _CONTEXT]
     removed, added = one_line(old[change.start : change.end], limit), one_line(change.new, limit)
     removed, added = removed and f"[-{removed}-]", added and f"{{+{added}+}}"
     if colour:
         removed, added = f"\x1b[31m{removed}\x1b[0m", f"\x1b[32m{added}\x1b[0m"
-    lead, trail = "…" * (change.start > 30), "…" * (change.end + 30 < len(old))
+    lead = "…" if change.start > _CONTEXT else ""
+    trail = "…" if change.end + _CONTEXT < len(old) else ""
     return f"{lead}{one_line(before, 99)}{removed}{added}{one_line(after, 99)}{trail}"

@@ -1,27 +1,31 @@
 """The pytest plugin. Every suite loads it, so it imports the rest of the package only when a test needs it."""
 
 from collections.abc import Generator, Iterator
-from dataclasses import replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from ..core import test_context
-from . import closing, import_keys, settings
-from .budget import Budget
-from .misses import Misses
-from .network import Network
-from .progress import Progress
-from .running import CONFIG_FIXTURE, RUNNING, Running
-from .tracker import Tracker
+from . import import_keys, marked_test_end, settings
+from .budget import RunBudget
+from .collected import CollectedTests
+from .current_test import CONFIG_FIXTURE, CURRENT_TEST, CurrentTest
+from .dormant import DORMANT, DormantPlugins
+from .miss_reports import MissReports
+from .outcomes import Outcomes
+from .stray_connections import StrayConnections
+from .summary import Summary
 
 if TYPE_CHECKING:
+    from _pytest.fixtures import FixtureDef
+    from _pytest.nodes import Node
+
     from ..cassette import Cassette
 
 pytest_plugins = ["llmcassette.interop.vcr.flag"]
 
-_COVERED = pytest.StashKey[list[Any]]()
+_COVERED = pytest.StashKey[list[pytest.Function]]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -36,22 +40,39 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "llmcassette(path=None, **options): record and replay a test and its fixtures")
-    rewrites = config.getoption("--record-mode", None) == "rewrite"
-    mode, other_mode = settings.flag_mode(config.option), settings.other_mode(config, config.option)
-    run = test_context.Run(str(config.rootpath), mode, rewrites, other_mode, has_summary=True)
-    if config.option.llm_max_calls is not None:
-        config.pluginmanager.register(budget := Budget(config, config.option.llm_max_calls))
-        run = replace(run, spend=budget.spend)
-    options = settings.ini_options(config) | ({"block_network": True} if config.option.llm_block_network else {})
-    running = config.stash[RUNNING] = Running(run, options, config)
-    previous, test_context.current = test_context.current, running.context
+    run = _run(config)
+    options = settings.ini_options(config)
+    if config.option.llm_block_network:
+        options["block_network"] = True
+    outcomes, collected = Outcomes(), CollectedTests(run)
+    dormant = config.stash[DORMANT] = DormantPlugins(config)
+    current = config.stash[CURRENT_TEST] = CurrentTest(run, options, outcomes, dormant)
+    previous, test_context.current = test_context.current, current.context
     config.add_cleanup(lambda: setattr(test_context, "current", previous))
-    network, misses = Network(config, running), Misses(config)
-    progress = Progress(running, network)
-    config.pluginmanager.register(Tracker(config, running, progress, misses))
-    running.dormant += [closing, *[network] * network.is_watching, misses, progress]
-    if network.was_asked_for:
-        running.wake()
+    strays = StrayConnections(config, current)
+    for plugin in (current, outcomes, collected, Summary(config, current, collected, strays)):
+        config.pluginmanager.register(plugin)
+    dormant.add(marked_test_end)
+    if strays.is_watching:
+        dormant.add(strays)
+    dormant.add(MissReports(config))
+    if strays.was_asked_for:
+        dormant.wake()
+
+
+def _run(config: pytest.Config) -> test_context.Run:
+    budget = None
+    if config.option.llm_max_calls is not None:
+        budget = RunBudget(config, config.option.llm_max_calls)
+        config.pluginmanager.register(budget)
+    return test_context.Run(
+        root=str(config.rootpath),
+        mode=settings.flag_mode(config.option),
+        rewrites=config.getoption("--record-mode", None) == "rewrite",
+        other_mode=settings.other_mode(config, config.option),
+        has_summary=True,
+        spend=budget.spend if budget else None,
+    )
 
 
 def pytest_collectstart(collector: pytest.Collector) -> None:
@@ -61,24 +82,28 @@ def pytest_collectstart(collector: pytest.Collector) -> None:
 
 def pytest_collection_finish(session: pytest.Session) -> None:
     import_keys.release(session.config)
-    session.config.stash[RUNNING].run.selected.update(item.nodeid for item in session.items)
-    session.stash[_COVERED] = [item for item in session.items if _is_covered(item)]
+    session.config.stash[CURRENT_TEST].run.selected.update(item.nodeid for item in session.items)
+    session.stash[_COVERED] = [
+        item for item in session.items if isinstance(item, pytest.Function) and _is_covered(item)
+    ]
     if session.stash[_COVERED]:
-        session.config.stash[RUNNING].wake()
+        session.config.stash[DORMANT].wake()
 
 
-def _is_covered(item: pytest.Item) -> bool:
-    if not isinstance(item, pytest.Function):
-        return False
-    node: Any = item
+def _is_covered(item: pytest.Function) -> bool:
+    """Whether the test has our marker or fixture."""
+    if "llm_cassette" in item.fixturenames:
+        return True
+    node: Node | None = item
     while node and not node.own_markers:  # most tests have none, and pytest is slow to find that out
         node = node.parent
-    return "llm_cassette" in item.fixturenames or bool(node and node.get_closest_marker("llmcassette"))
+    return bool(node and node.get_closest_marker("llmcassette"))
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item: pytest.Item) -> None:
     """Our fixtures go first, whatever the scope of the others, so that they cover them."""
+    item.config.stash[CURRENT_TEST].begin_attempt(item)
     if not isinstance(item, pytest.Function):
         return
     ours = [CONFIG_FIXTURE] if _may_override_config(item.parent) else []
@@ -88,7 +113,7 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
         ours.append("_llmcassette_keys")
     # A new list, since the cases of a parametrized test share theirs.
     if ours:
-        item.config.stash[RUNNING].wake()
+        item.config.stash[DORMANT].wake()
         item.fixturenames = ours + [name for name in item.fixturenames if name not in ours]
 
 
@@ -113,46 +138,57 @@ def llm_cassette(request: pytest.FixtureRequest) -> "Iterator[Cassette]":
     """The test's cassette, open for the test and its fixtures."""
     from ..block import Block
     from ..cassette import Cassette
-    from .covering import arguments_of
+    from .marked_arguments import arguments_of
 
-    running, arguments = request.config.stash[RUNNING], arguments_of(request.node)
-    block = request.node.stash[closing.BLOCK] = Block(arguments.assembled(running.context()), ambient=True)
-    running.is_covered = True
+    current, arguments = request.config.stash[CURRENT_TEST], arguments_of(request.node)
+    block = request.node.stash[marked_test_end.BLOCK] = Block(arguments.assembled(current.context()), ambient=True)
+    current.is_covered = True
     yield Cassette(arguments, block)
-    running.is_covered = False
+    current.is_covered = False
     block.detach()
 
 
 @pytest.fixture
 def _llmcassette_keys(request: pytest.FixtureRequest) -> Iterator[None]:
     """The decorator does not cover fixtures, but a client that one of them builds needs no key either."""
-    from .covering import keys_of
+    from .marked_arguments import place_keys
 
-    release = keys_of(request.node)
+    release = place_keys(request.node)
     yield
     release()
 
 
 @pytest.hookimpl(hookwrapper=True)
-def pytest_fixture_setup(fixturedef: Any, request: pytest.FixtureRequest) -> Generator[None, Any, None]:
-    running = request.config.stash[RUNNING]
+def pytest_fixture_setup(
+    fixturedef: "FixtureDef[object]", request: pytest.FixtureRequest
+) -> Generator[None, Any, None]:
+    current = request.config.stash[CURRENT_TEST]
     if fixturedef.scope == "function":
         outcome = yield
-        # The fixture may have given the test our marker.
-        is_uncovered = not running.is_covered and "llm_cassette" not in getattr(request.node, "fixturenames", ())
-        if is_uncovered and not outcome.excinfo and _is_covered(request.node):
+        if not outcome.excinfo and not current.is_covered and _was_just_marked(request.node):
             try:
                 request.getfixturevalue("llm_cassette")
             except BaseException as error:
                 outcome.force_exception(error)
         return
-    # An unmarked test may be the first to need a fixture that a marked one needs too.
-    needing = (item for item in request.session.stash.get(_COVERED, ()) if fixturedef.argname in item.fixturenames)
-    item = running.item if running.is_covered else next((i for i in needing if request.node in i.listchain()), None)
-    with running.for_no_test():
+    item = current.item if current.is_covered else _covered_test_needing(fixturedef.argname, request)
+    with current.for_no_test():
         if item and fixturedef.argname != CONFIG_FIXTURE:
-            from .covering import shared_fixture
+            from .shared_fixtures import in_own_cassettes
 
-            yield from shared_fixture(item, fixturedef, request)
+            yield from in_own_cassettes(item, fixturedef, request)
         else:
             yield
+
+
+def _was_just_marked(item: pytest.Item) -> bool:
+    """A fixture may give its test our marker, after the test's fixtures were chosen."""
+    return isinstance(item, pytest.Function) and "llm_cassette" not in item.fixturenames and _is_covered(item)
+
+
+def _covered_test_needing(fixture: str, request: pytest.FixtureRequest) -> pytest.Item | None:
+    """An unmarked test may be the first to need a fixture that a marked one needs too."""
+    for item in request.session.stash.get(_COVERED, ()):
+        if fixture in item.fixturenames and request.node in item.listchain():
+            return item
+    return None

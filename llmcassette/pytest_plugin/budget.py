@@ -7,13 +7,13 @@ from typing import Any
 import pytest
 
 
-class Budget:
+class RunBudget:
     def __init__(self, config: pytest.Config, most: int) -> None:
         if most < 0:
             raise pytest.UsageError("--llm-max-calls must be 0 or more")
         self._most = most
-        self._path: Any = getattr(config, "workerinput", {}).get("llmcassette_budget")
-        if self._path is None:
+        self._path: str = getattr(config, "workerinput", {}).get("llmcassette_budget", "")
+        if not self._path:
             descriptor, self._path = tempfile.mkstemp(prefix="llmcassette-budget-")
             os.close(descriptor)
             config.add_cleanup(lambda: os.unlink(self._path))

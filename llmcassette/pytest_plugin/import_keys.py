@@ -29,7 +29,8 @@ def place_if_needed(config: pytest.Config, arguments: argparse.Namespace, module
         if asked or _RELEASE in config.stash or any(map(_mentions_us, sources)):
             from ..stages import placeholder_keys
 
-            config.stash.get(_RELEASE, lambda: None)()
+            if _RELEASE in config.stash:
+                config.stash[_RELEASE]()
             may_go_live = bool(_OWN_LIVE_MODE.search(source))
             names = _unclaimed(placeholder_keys.main_variables(may_go_live=may_go_live, on_import=True), config, source)
             config.stash[_RELEASE] = placeholder_keys.place(names)

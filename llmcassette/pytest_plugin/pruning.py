@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
-from typing import Any
 
 import pytest
 
@@ -13,18 +12,19 @@ from .. import default_paths
 from ..errors import CassetteError
 from ..storage import disk
 from ..storage.location import Location
-from .summary import Unplayed, identities
-
-Children = dict[tuple[str, ...], dict[str, str]]  # names and ids, by a module's path and the names of classes in it
+from .cassette_use import identities
+from .collected import CollectedTests
+from .unplayed import Unplayed
 
 
 def orphans(
-    config: pytest.Config, folders: Iterable[str], libraries: Iterable[Any], children: Children
+    config: pytest.Config, collected: CollectedTests, libraries: Iterable[str]
 ) -> Iterator[tuple[str, list[str]]]:
     """Files that have the name we give to the test they were recorded by, which no longer exists.
 
     Each comes with the other cases of its test: if one of them is skipped, the list of cases may have been cut short.
     """
+    folders = collected.folders
     asked_for = [config.invocation_params.dir / argument for argument in config.args]
     searched = [Path(os.path.abspath(path)) for path in asked_for if "::" not in path.name and path.is_dir()]
     modules = [module for folder in folders for module in Path(folder).glob("*.py")]
@@ -32,14 +32,15 @@ def orphans(
     homes = [(Path(each, "cassettes"), Path(each)) for each in folders] + [(Path(each), None) for each in libraries]
     for home, beside in homes:
         for path in home.glob("*/*.json"):
-            if not (test_id := _recorded_by(path)):
+            test_id = _recorded_by(path)
+            if not test_id:
                 continue
             file, names, parameters = default_paths.split_test_id(test_id)
             source = beside / Path(file).name if beside else config.rootpath / file
             if source.stem != path.parent.name or path.name not in default_paths.file_names(names, parameters):
                 continue
             if source.exists():
-                cases = _cases_if_gone(str(source), names, parameters, children)
+                cases = _cases_if_gone(str(source), names, parameters, collected)
             elif source != config.rootpath / file or (not beside and any(m.name == source.name for m in modules)):
                 continue  # the test id comes from a run with another root, so the module may still be there
             else:
@@ -56,9 +57,9 @@ def _recorded_by(path: Path) -> str | None:
     return None
 
 
-def _cases_if_gone(source: str, names: list[str], parameters: str, children: Children) -> list[str] | None:
+def _cases_if_gone(source: str, names: list[str], parameters: str, collected: CollectedTests) -> list[str] | None:
     for depth, name in enumerate(names):
-        found = children.get((source, *names[:depth]))
+        found = collected.children.get((source, *names[:depth]))
         if found is None:  # not collected
             return None
         if name + (parameters if depth == len(names) - 1 else "") not in found:
@@ -92,7 +93,8 @@ def delete_recordings(unplayed: list[Unplayed]) -> tuple[list[str], list[Unplaye
         doomed = {each.identity: each for each in group}
         try:
             before = Location(path).read().recordings
-            if after := [recording for identity, recording in identities(before) if identity not in doomed]:
+            after = [recording for identity, recording in identities(before) if identity not in doomed]
+            if after:
                 Location(path).save(before, after)
             else:
                 _delete(path)

@@ -1,123 +1,133 @@
-"""What each test did with its cassettes, as plain data that xdist can send, and what that adds up to."""
+"""Gathers what the tests did, also those of xdist's workers, and ends the run with the summary."""
 
-import hashlib
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, TypedDict
 
-from .. import default_paths, tally
-from ..assembly import Assembly, Setup
-from ..core.cassette_source import CassetteSource
-from ..display import transcript
-from ..display.word_diff import counted, one_line
-from ..messages.groups import by_test
-from ..messages.recording import Recording
-from ..storage.formats import writer
-from .running import Running, name_of
+import pytest
 
-MOST_LISTED = 10
+from .collected import CollectedTests
+from .current_test import CurrentTest
+from .stray_connections import StrayConnections
 
+if TYPE_CHECKING:
+    from _pytest.terminal import TerminalReporter
 
-class Unplayed(NamedTuple):
-    path: str
-    identity: str
-    title: str
-    test_id: str
-    prunable: bool
+    from .cassette_use import CassetteUse
+    from .unplayed import Unplayed
+
+_MOST_LISTED = 10
+_COMPLETE_RUN = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
 
 
-def identities(recordings: Iterable[Recording]) -> Iterator[tuple[str, Recording]]:
-    seen: Counter[str] = Counter()
-    for recording in recordings:
-        digest = hashlib.sha256(writer.text_of(recording)).hexdigest()[:20]
-        seen[digest] += 1
-        yield f"{digest}-{seen[digest]}", recording
+class _WorkerOutput(TypedDict):
+    uses: "list[CassetteUse]"
+    orphans: dict[str, list[str]]
+    test_ids: list[str]
+    live: list[tuple[str, str]]
+    model_calls: int
 
 
-def use_of(assembly: Assembly, item: Any) -> dict[str, Any]:
-    setup, source, test_id = assembly.setup, assembly.source, assembly.test_id
-    if assembly.recorded and setup.location.is_folder:
-        stored, idle = _of_shared_folder(assembly.recorded, setup, test_id)
-    else:
-        stored, idle = source.recordings(), {*map(id, source.unplayed())}
-    loaded = setup.loaded.recordings
-    begun = {id(loaded[at]) for at in assembly.recorded.partly_played if at < len(loaded)} if assembly.recorded else ()
-    recordings = list(identities(stored))
-    name = name_of(item) if item and setup.has_default_path else None
-    own_names = default_paths.file_names(name.names, name.parameters) if name else ()
-    library = setup.options.cassette_library_dir
-    return {
-        "path": setup.location.path,
-        "library": library and os.path.abspath(library),
-        "test_id": test_id if item and item.nodeid == test_id and assembly.session.succeeded else None,
-        "named_by_us": os.path.basename(setup.location.path) in own_names,
-        "tally": tally.of(assembly),
-        "discarded": assembly.discarded,
-        "drift": assembly.verify.findings if assembly.verify else [],
-        "where": item.nodeid if item else setup.location.path,
-        "played": [identity for identity, each in recordings if id(each) not in idle],
-        "begun": [identity for identity, each in recordings if id(each) in begun],
-        "unplayed": [(identity, each.test_id, _title(each)) for identity, each in recordings if id(each) in idle],
-    }
+class Summary:
+    def __init__(
+        self, config: pytest.Config, current: CurrentTest, collected: CollectedTests, strays: StrayConnections
+    ) -> None:
+        self._config, self._current, self._collected, self._strays = config, current, collected, strays
+        self._outcomes = current.outcomes
+        self._uses: list[CassetteUse] = []
+        self._orphans: dict[str, list[str]] = {}  # each with the tests that must pass before it is deleted
+        self.lines: list[str] = []
+        current.on_end.append(self._note_uses)
 
+    def _note_uses(self, item: pytest.Item | None) -> None:
+        while self._current.closed:
+            from .cassette_use import use_of
 
-def _of_shared_folder(source: CassetteSource, setup: Setup, test_id: str | None) -> tuple[list[Recording], set[int]]:
-    """Only the recordings that concern this test, and the `id` of each that it has left unplayed."""
-    loaded, saved = setup.loaded.recordings, source.saver.saved
-    used = {at for at in source.used if at < len(loaded)}
-    own = [loaded[at] for at in by_test(loaded).get(test_id, ()) if at not in used or at in source.partly_played]
-    idle = {id(each) for each in own if each.replayable and setup.mode != "all"}
-    if saved is loaded or saved[: len(loaded)] == loaded:
-        return [saved[at] for at in sorted({*used, *by_test(saved).get(test_id, ())})], idle
-    replayed = {id(loaded[at]) for at in used}
-    return [each for each in saved if id(each) in replayed or each.test_id == test_id], idle
+            assembly = self._current.closed.pop(0)
+            if item and item.nodeid not in self._outcomes.failed:
+                assembly.mark_finished()
+            use = use_of(assembly, item)
+            self._strays.note(assembly.watch, use["where"])
+            self._uses.append(use)
 
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        output: _WorkerOutput | None = getattr(node, "workeroutput", {}).get("llmcassette")
+        if output is None:  # the worker has crashed
+            return
+        self._uses += output["uses"]
+        self._strays.live += output["live"]
+        self._strays.model_calls += output["model_calls"]
+        self._orphans.update(output["orphans"])
+        self._current.run.known.update(output["test_ids"])
 
-def _title(recording: Recording) -> str:
-    turns = next(transcript.exchanges([recording])).turns
-    prompt = next((f' "{one_line(text, 50)}"' for role, text in reversed(turns) if role == "user"), "")
-    return one_line(f"{recording.request.method} {recording.request.endpoint}", 80) + prompt
-
-
-def unplayed(uses: list[dict[str, Any]], running: Running) -> list[Unplayed]:
-    has_passed = running.has_passed
-    played = {(use["path"], identity) for use in uses for identity in use["played"]}
-    begun = {(use["path"], identity) for use in uses for identity in use["begun"]}
-    found = {}
-    for use in uses:
-        for identity, owner, title in use["unplayed"] if has_passed(use["test_id"]) else ():
-            # Tests may share a file. Another's recording counts as unplayed only if that test has run, and passed.
-            counts = (
-                owner in (None, use["test_id"]) or has_passed(owner) or not default_paths.may_exist(running.run, owner)
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        option = self._config.option
+        self._note_uses(None)
+        prunes = option.llm_prune and not option.collectonly and session.exitstatus in _COMPLETE_RUN
+        if prunes and not getattr(option, "lf", False):  # --lf reports modules as empty
+            self._find_orphans()
+        if hasattr(self._config, "workeroutput"):
+            self._config.workeroutput["llmcassette"] = _WorkerOutput(
+                uses=self._uses,
+                orphans=self._orphans,
+                test_ids=list(self._current.run.known) if self._uses else [],
+                live=self._strays.live,
+                model_calls=self._strays.model_calls,
             )
-            if counts and (use["path"], identity) not in played:
-                is_begun = (use["path"], identity) in begun  # so the test needs it
-                found[use["path"], identity] = Unplayed(
-                    use["path"],
-                    identity,
-                    f"the last turns of {title}" if is_begun else title,
-                    use["test_id"],
-                    prunable=use["named_by_us"] and not is_begun,
-                )
-    return sorted(found.values(), key=lambda each: each.path)
+        elif self._uses or prunes or self._strays.live:
+            self._conclude(session, prunes=prunes)
 
+    def _find_orphans(self) -> None:
+        from .pruning import orphans
 
-def capped(lines: list[str], most: int | None) -> list[str]:
-    if most is None or len(lines) <= most + 1:
-        return lines
-    return [*lines[:most], f"and {len(lines) - most:,} more like these, which -v lists"]
+        libraries = {self._current.ini_options.get("cassette_library_dir"), *(use["library"] for use in self._uses)}
+        self._orphans.update(orphans(self._config, self._collected, filter(None, libraries)))
 
+    def _conclude(self, session: pytest.Session, *, prunes: bool) -> None:
+        from .. import tally
+        from .summary_lines import grouped, miss_lines
+        from .unplayed import never_played
 
-def grouped(pairs: Iterable[Sequence[str]], most: int | None) -> list[str]:
-    """From lines, each with the test that it is about: every line once, with its tests."""
-    tests: dict[str, Counter[str]] = {}
-    for line, test in pairs:
-        tests.setdefault(line, Counter())[test] += 1
-    lines = []
-    for line, counts in sorted(tests.items(), key=lambda each: -len(each[1])):
-        names = sorted(counts)[: most and 1]
-        names += [f"and {counted(len(counts) - len(names), 'other test')}"] * (len(counts) > len(names))
-        times = f", {counts.total():,} times" if counts.total() > len(counts) else ""
-        lines.append(f"{line}{times} ({', '.join(names)})")
-    return capped(lines, most)
+        most = None if self._config.option.verbose > 0 else _MOST_LISTED
+        unplayed = never_played(self._uses, self._outcomes, self._current.run)
+        if prunes:
+            unplayed = self._prune(unplayed, most)
+        discarded = [use for use in self._uses if use["discarded"]]
+        for lines_with_tests in (
+            [(f"never played: {each.path}: {each.title}", each.test_id) for each in unplayed],
+            [(f"live and not recorded: {line}", where) for line, where in self._strays.live],
+            [(f"answers not kept, to read in {use['discarded']}", use["where"]) for use in discarded],
+            [(line, use["where"]) for use in self._uses for line in use["drift"]],
+        ):
+            self.lines += grouped(lines_with_tests, most)
+        known = self._current.run.known | self._outcomes.reported()
+        self.lines += miss_lines(self._config, self._outcomes.missed, known, most)
+
+        tallies = [use["tally"] for use in self._uses]
+        refusals = []
+        if unplayed and self._config.option.llm_strict:
+            refusals.append("--llm-strict fails this run, because of the recordings that were never played")
+        if tally.verdicts(tallies) == Counter():
+            refusals.append("mode verify fails this run, because it found no model call to compare")
+        if refusals:
+            session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
+        self.lines += refusals + tally.lines([*tallies, tally.Tally(live=self._strays.model_calls)], most)
+
+    def _prune(self, unplayed: "list[Unplayed]", most: int | None) -> "list[Unplayed]":
+        """Returns the recordings that stay."""
+        from .pruning import delete_files, delete_recordings
+        from .summary_lines import capped
+
+        certain = {path for path, cases in self._orphans.items() if all(map(self._outcomes.has_passed, cases))}
+        in_use = {use["path"] for use in self._uses}
+        self.lines += capped(list(delete_files(certain - in_use)), most)
+        deleted, left = delete_recordings(unplayed)
+        self.lines += capped(deleted, most)
+        return left
+
+    def pytest_terminal_summary(self, terminalreporter: "TerminalReporter") -> None:
+        here = os.path.join(self._config.invocation_params.dir, "")
+        for line in self.lines:
+            terminalreporter.write_line(f"llmcassette: {line.replace(f' {here}', ' ')}")

@@ -2,11 +2,12 @@
 
 import copy
 import json
+from collections import Counter
 from types import SimpleNamespace
 
 import httpx
 import vcr.request
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from strategies import seeded
 
@@ -17,7 +18,7 @@ from llmcassette.core import test_context
 from llmcassette.interop.vcr.suite import translation
 from llmcassette.interop.vcr.suite.source import _for_its_usage
 from llmcassette.messages.recording import Recording, Request
-from llmcassette.pytest_plugin import summary
+from llmcassette.pytest_plugin import cassette_use
 from llmcassette.storage.formats import vcrpy_format
 
 counts = st.builds(lambda i, o: {"prompt_tokens": i, "completion_tokens": o}, st.integers(0, 9), st.integers(0, 9))
@@ -35,12 +36,22 @@ def test_the_flag_counts_the_tokens_that_a_converted_cassette_has(documents, bla
     assert _for_its_usage(SimpleNamespace(method="POST", uri=URL), response).usage == whole.usage
 
 
+def digests(identities):
+    """Equal recordings differ only in the number that ends their identity."""
+    return Counter(identity.partition("-")[0] for identity in identities)
+
+
+def contents(recordings):
+    return digests(identity for identity, _ in cassette_use.identities(recordings))
+
+
 blocks = st.tuples(
     st.sampled_from("ab"), st.sampled_from(["new_episodes", "changed", "all"]), st.text("xyz", max_size=3)
 )
 
 
 @settings(seeded, max_examples=40)
+@example(runs=[("a", "new_episodes", "xx"), ("a", "new_episodes", "x"), ("a", "changed", "x")])
 @given(runs=st.lists(blocks, min_size=1, max_size=4))
 def test_a_test_in_a_folder_reports_its_own_recordings_and_those_that_it_played(tmp_path_factory, runs):
     folder = f"{tmp_path_factory.mktemp('folder')}/"
@@ -51,11 +62,13 @@ def test_a_test_in_a_folder_reports_its_own_recordings_and_those_that_it_played(
             for prompt in prompts:
                 client.post(URL, json={"prompt": prompt})
         source = block.assembly.source
-        use, idle = summary.use_of(block.assembly, None), source.unplayed()
-        held = summary.identities(llmcassette.load(folder))
-        concerned = [(name, each) for name, each in held if each.test_id == test_id or each in source.replayed.values()]
-        assert sorted(name for name, *_ in use["unplayed"]) == sorted(name for name, each in concerned if each in idle)
-        assert sorted(use["played"]) == sorted(name for name, each in concerned if each not in idle)
+        use = cassette_use.use_of(block.assembly, None)
+        replayed = {id(each): each for each in source.replayed.values()}.values()
+        own = contents(each for each in llmcassette.load(folder) if each.test_id == test_id)
+        concerned = own + contents(each for each in replayed if each.test_id != test_id)
+        idle = (concerned - contents(replayed)) & contents(source.unplayed())
+        assert digests(each["identity"] for each in use["unplayed"]) == idle
+        assert digests(use["played"]) == concerned - idle
 
 
 @settings(seeded, max_examples=50)

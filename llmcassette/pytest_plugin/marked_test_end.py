@@ -1,13 +1,16 @@
 """Ends the cassette of a test that has the marker or the fixture."""
 
 from collections.abc import Generator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from .running import RUNNING
+from .current_test import CURRENT_TEST
 
-BLOCK = pytest.StashKey[Any]()
+if TYPE_CHECKING:
+    from ..block import Block
+
+BLOCK: "pytest.StashKey[Block]" = pytest.StashKey()
 
 
 @pytest.hookimpl(hookwrapper=True, trylast=True)
@@ -27,7 +30,8 @@ def pytest_runtest_teardown(item: pytest.Item) -> Generator[None, Any, None]:
     outcome = yield
     if block := item.stash.get(BLOCK, None):
         del item.stash[BLOCK]
+        has_passed = item.config.stash[CURRENT_TEST].outcomes.has_passed(item.nodeid)
         try:
-            block.close(outcome.exception, failed=not item.config.stash[RUNNING].has_passed(item.nodeid))
+            block.close(outcome.exception, failed=not has_passed)
         except BaseException as error:
             outcome.force_exception(error)

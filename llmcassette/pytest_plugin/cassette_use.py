@@ -1,0 +1,98 @@
+"""What a test did with one cassette, as plain data that xdist can send."""
+
+import hashlib
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import TypedDict
+
+import pytest
+
+from .. import default_paths, tally
+from ..assembly import Assembly, Setup
+from ..core.cassette_source import CassetteSource
+from ..display import transcript
+from ..display.word_diff import one_line
+from ..messages.groups import by_test
+from ..messages.recording import Recording
+from ..storage.formats import writer
+from .current_test import name_of
+
+
+class IdleRecording(TypedDict):
+    identity: str
+    test_id: str | None  # of the test that recorded it
+    title: str
+
+
+class CassetteUse(TypedDict):
+    path: str
+    library: str | None  # the `cassette_library_dir`
+    test_id: str | None  # only if the cassette was the test's own, and ended well
+    where: str  # what the summary names: the running test, or else the path
+    named_by_us: bool  # the file has the test's default name
+    tally: tally.Tally
+    discarded: str | None  # the file of the answers that were not kept
+    drift: list[str]  # what mode `verify` has found
+    played: list[str]  # from `identities`
+    begun: list[str]  # WebSockets that were played, but not to their end
+    unplayed: list[IdleRecording]  # those that were begun too
+
+
+def identities(recordings: Iterable[Recording]) -> Iterator[tuple[str, Recording]]:
+    """Each with a name that is the same in any process, and differs between equal recordings."""
+    seen: Counter[str] = Counter()
+    for recording in recordings:
+        digest = hashlib.sha256(writer.text_of(recording)).hexdigest()[:20]
+        seen[digest] += 1
+        yield f"{digest}-{seen[digest]}", recording
+
+
+def use_of(assembly: Assembly, item: pytest.Item | None) -> CassetteUse:
+    setup, source, test_id = assembly.setup, assembly.source, assembly.test_id
+    if assembly.recorded and setup.location.is_folder:
+        stored, idle = _of_shared_folder(assembly.recorded, setup, test_id)
+    else:
+        stored, idle = source.recordings(), {*map(id, source.unplayed())}
+    loaded = setup.loaded.recordings
+    partly_played = assembly.recorded.partly_played if assembly.recorded else ()
+    begun = {id(loaded[at]) for at in partly_played if at < len(loaded)}
+    recordings = list(identities(stored))
+    name = name_of(item) if item and setup.has_default_path else None
+    own_names = default_paths.file_names(name.names, name.parameters) if name else ()
+    library = setup.options.cassette_library_dir
+    return CassetteUse(
+        path=setup.location.path,
+        library=os.path.abspath(library) if library else None,
+        test_id=test_id if item and item.nodeid == test_id and assembly.session.succeeded else None,
+        where=item.nodeid if item else setup.location.path,
+        named_by_us=os.path.basename(setup.location.path) in own_names,
+        tally=tally.of(assembly),
+        discarded=assembly.discarded,
+        drift=assembly.verify.findings if assembly.verify else [],
+        played=[identity for identity, each in recordings if id(each) not in idle],
+        begun=[identity for identity, each in recordings if id(each) in begun],
+        unplayed=[
+            IdleRecording(identity=identity, test_id=each.test_id, title=_title(each))
+            for identity, each in recordings
+            if id(each) in idle
+        ],
+    )
+
+
+def _of_shared_folder(source: CassetteSource, setup: Setup, test_id: str | None) -> tuple[list[Recording], set[int]]:
+    """Only the recordings that concern this test, and the `id` of each that it has left unplayed."""
+    loaded, saved = setup.loaded.recordings, source.saver.saved
+    used = {at for at in source.used if at < len(loaded)}
+    own = [loaded[at] for at in by_test(loaded).get(test_id, ()) if at not in used or at in source.partly_played]
+    idle = {id(each) for each in own if each.replayable and setup.mode != "all"}
+    if saved is loaded or saved[: len(loaded)] == loaded:
+        return [saved[at] for at in sorted({*used, *by_test(saved).get(test_id, ())})], idle
+    replayed = {id(loaded[at]) for at in used}
+    return [each for each in saved if id(each) in replayed or each.test_id == test_id], idle
+
+
+def _title(recording: Recording) -> str:
+    passages = next(transcript.shown_calls([recording])).passages
+    prompt = next((f' "{one_line(text, 50)}"' for role, text in reversed(passages) if role == "user"), "")
+    return one_line(f"{recording.request.method} {recording.request.endpoint}", 80) + prompt
