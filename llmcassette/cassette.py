@@ -118,9 +118,9 @@ class Cassette:
             await self._block.__aexit__(kind, error, traceback)
 
     def __call__(self, decorated: Decorated) -> Decorated:
-        return decorate(self._arguments, self._note, decorated)  # type: ignore[no-any-return]
+        return decorate(self._arguments, self._set_latest, decorated)  # type: ignore[no-any-return]
 
-    def _note(self, assembly: Assembly) -> None:
+    def _set_latest(self, assembly: Assembly) -> None:
         self._assembly = assembly
 
     def __repr__(self) -> str:

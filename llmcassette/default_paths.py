@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
+from typing import NamedTuple
 
 from .core.test_context import Run, TestName
 from .errors import CassetteError
@@ -31,15 +32,19 @@ def folder_for(source: str, library: StrPath | None) -> str:
     return os.path.join(home, os.path.splitext(name)[0])
 
 
-def file_names(names: Sequence[str], parameters: str) -> tuple[str, str]:
-    """The usual name, and the one for a test whose name differs from another's only by case."""
+class FileNames(NamedTuple):
+    usual: str
+    hashed: str  # for a test whose name differs from another's only by case
+
+
+def file_names(names: Sequence[str], parameters: str) -> FileNames:
     name = ".".join(names) + parameters
     hashed = f"{_UNSAFE.sub('-', without_keys(name))[: _LONGEST - 11]}~{short_hash(name)}.json"
     if _RESERVED.fullmatch(name):
         hashed = f"_{hashed}"
     elif _PLAIN.fullmatch(name) and len(name) <= _LONGEST and without_keys(name) == name:
-        return f"{name}.json", hashed
-    return hashed, hashed
+        return FileNames(f"{name}.json", hashed)
+    return FileNames(hashed, hashed)
 
 
 def default_location(test: TestName, library: str | None, root: str) -> Location:
@@ -81,9 +86,10 @@ def _inherited(folder: str, test: TestName) -> Location | None:
     name = ".".join(test.names) + test.parameters
     stem = os.path.join(folder, re.sub(r"""[<>?%*:|"'/\\]""", "-", name))
     flat = os.path.join(os.path.dirname(folder), name)  # a folder there would be a module's
-    candidates = [Location(f"{stem}.json"), Location(stem, True), Location(f"{stem}.yaml")]
+    candidates = [Location(f"{stem}.json"), Location(stem, is_folder=True), Location(f"{stem}.yaml")]
     for location in (*candidates, Location(f"{flat}.json"), Location(f"{flat}.yaml")):
-        if (os.path.isdir if location.is_folder else os.path.isfile)(location.path):
+        exists = os.path.isdir if location.is_folder else os.path.isfile
+        if exists(location.path):
             try:
                 # With another test's id in it, it is that test's file.
                 if location.is_folder or any(_may_be_of(test, each.test_id) for each in location.read().recordings):

@@ -28,10 +28,13 @@ def install(shell: Any) -> None:
 
 def _as_line_magic(lines: list[str]) -> list[str]:
     """The cell then runs as any other: with top-level await, its last value shown, and its own line numbers."""
-    if lines and lines[0].split()[:1] == [_CELL] and not "".join(lines[1:]).lstrip().startswith("%%"):
-        line = f"--cell {lines[0].strip().removeprefix(_CELL)}"
-        return [f"get_ipython().run_line_magic('llmcassette', {line!r})\n", *lines[1:]]
-    return lines
+    if not lines or lines[0].split()[:1] != [_CELL]:
+        return lines
+    magic, *code = lines
+    if "".join(code).lstrip().startswith("%%"):  # another cell magic, which must stay first in its cell
+        return lines
+    line = f"--cell {magic.strip().removeprefix(_CELL)}"
+    return [f"get_ipython().run_line_magic('llmcassette', {line!r})\n", *code]
 
 
 class _Magics:
@@ -55,11 +58,13 @@ class _Magics:
             with Cassette(_arguments(words)):
                 self._shell.run_cell(cell).raise_error()
         elif words[:1] == ["--cell"]:
-            self._for_this_cell(_arguments(words[1:]))
-        elif words in ([], ["stop"]):
-            if self._started is None:
-                raise CassetteError(f"no cassette is open; {_USAGE}")
-            return self._stop() if words else self._started
+            self._open_for_this_cell(_arguments(words[1:]))
+        elif words in ([], ["stop"]) and self._started is None:
+            raise CassetteError(f"no cassette is open; {_USAGE}")
+        elif not words:
+            return self._started
+        elif words == ["stop"]:
+            return self._stop()
         elif words[0] != "start" and words[0].isalpha():  # more likely a command than a path
             raise CassetteError(_USAGE)
         else:
@@ -74,7 +79,7 @@ class _Magics:
             started.stop()
         return started
 
-    def _for_this_cell(self, arguments: Arguments) -> None:
+    def _open_for_this_cell(self, arguments: Arguments) -> None:
         def after(result: Any) -> None:
             self._shell.events.unregister("post_run_cell", after)
             try:

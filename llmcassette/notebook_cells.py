@@ -49,7 +49,8 @@ class _CellReplays:
         self._recordings = self._source.playable()
         for recording in (*used, *(each for each in self._recordings if id(each) not in known)):
             self._owners[id(recording)] = self._cell
-        self._cell = cell = cell_id or text
+        cell = cell_id or text
+        self._cell = cell
         others = {at for at, each in enumerate(self._recordings) if self._owners.get(id(each), cell) != cell}
         # Without cell ids, an edited cell looks like a new one, so any cell's calls may be its own.
         self._withheld = others if cell_id else set()
