@@ -115,8 +115,3 @@ def edits(
             path += " (removed)"
         words = word_diff.in_context(old, word_diff.Change(0, len(old), new), limit=limit, colour=colour)
         yield Edit(path, words, (field, old, new))
-
-
-def described(difference: Difference) -> Iterator[str]:
-    """One line per change."""
-    return (edit.line for edit in edits(difference))

@@ -11,7 +11,7 @@ from vcr.persisters.filesystem import CassetteNotFoundError
 
 from ...core import test_context
 from ...core.playlist import Playlist, PlayRules
-from ...display.json_diff import described, differences
+from ...display.json_diff import listing
 from ...matching import request_key
 from ...matching.volatile_fields import Normalizer, with_few_headers
 from ...messages import request_headers
@@ -213,9 +213,8 @@ def llmcassette(live: Any, stored: Any) -> None:
     else:
         matches = new_key == old_key and (new.llm_endpoint is not None or new.address.site == old.address.site)
     if not matches:
-        found = differences(request_key.DEFAULT.comparable(old), request_key.DEFAULT.comparable(new))
-        lines = (line for difference in found for line in described(difference))
-        raise AssertionError(next(lines, "the requests differ"))
+        found = listing(request_key.DEFAULT.comparable(old), request_key.DEFAULT.comparable(new))
+        raise AssertionError(found.lines[0] if found.lines else "the requests differ")
 
 
 def _answers(loaded: _Method, request: Request, key: request_key.Key, stored_key: request_key.Key) -> bool:
