@@ -34,7 +34,7 @@ def run(module, *arguments, **options):
 def started(module, *arguments, preload, timeout, cwd=".", env=os.environ):
     """Gives a `CompletedProcess` that has a `pid` at once, and the rest once the block's end has waited for it.
 
-    Those of the modules in `preload` that exist come imported.
+    Its `files` hold the output and the errors so far. Those of the modules in `preload` that exist come imported.
     """
     parent, done = _parent(preload), subprocess.CompletedProcess([module, *map(str, arguments)], None)
     with (
@@ -42,6 +42,7 @@ def started(module, *arguments, preload, timeout, cwd=".", env=os.environ):
         tempfile.NamedTemporaryFile("r", encoding="utf-8") as err,
     ):
         done.pid = _ask(parent, [done.args, os.path.abspath(cwd), dict(env), out.name, err.name, timeout])
+        done.files = out.name, err.name
         try:
             yield done
         except BaseException:
