@@ -10,7 +10,7 @@ from ...messages import both_forms
 from ...messages.recording import Request
 from ...providers.forms import Inexpressible
 from . import responses
-from .responses import Checked, Disconnect, Fixed
+from .responses import Checked, Disconnect, Fixed, Reply
 
 
 class StepReplies:
@@ -35,15 +35,21 @@ class StepReplies:
     def replay(self, step: Fixed, request: Request, exchange: Exchange, *, seed: int) -> Replay:
         """`seed` tells the ids of equal replies apart."""
         with self.expressing(request):
+            if isinstance(step, Reply) and _is_websocket(request):
+                raise Inexpressible("a WebSocket takes only steps.error, steps.timeout and steps.disconnect()")
             return Replay(exchange.number, responses.response_for(step, request, seed), has_next=True)
 
     def events_before_break(self, step: Fixed, request: Request) -> int:
         """Zero, unless the step is to cut the answer that the call would have had."""
         if not isinstance(step, Disconnect) or not step.after:
             return 0
-        if request.address.scheme in ("ws", "wss"):
+        if _is_websocket(request):
             self._problems.fail("a WebSocket cannot be cut after some events. Use steps.disconnect() without `after`.")
         return step.after if both_forms.form_of(request) == "stream" else 0
+
+
+def _is_websocket(request: Request) -> bool:
+    return request.address.scheme in ("ws", "wss")
 
 
 def cut(replay: Replay, after: int) -> Replay:
