@@ -6,7 +6,6 @@ import socket
 import socketserver
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from typing import Any, Protocol
 
 import h11
@@ -104,9 +103,13 @@ class ServedCall(dispatch.Call):
                 response = self.send()
         else:
             response = self.run()
-        if response is not None:  # it is not recorded
-            with suppress(OSError):
-                self._pass_on(response)
+        if response is None:  # it has been replayed or recorded
+            return
+        try:
+            self._pass_on(response)
+        except OSError:  # one side has gone, as at the end of a WebSocket, and the other must learn of that
+            raise ConnectionAbortedError from None
+        finally:
             response.close()
 
     def _pass_on(self, response: Any) -> None:
