@@ -3,12 +3,14 @@
 import asyncio
 import base64
 import json
+import multiprocessing
 import os
 import ssl
 import subprocess
 import sys
 import time
 import uuid
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from types import SimpleNamespace
@@ -354,6 +356,22 @@ def test_other_websockets_are_live_unless_asked_for(sockets, path):
             assert socket.ping().wait(PATIENCE)
             assert [socket.recv() for _ in range(len(frames) + 1)] == [*frames, "in pieces"]
     assert sockets.connections == 2
+
+
+def echoed(url):
+    with connect(url) as socket:
+        socket.send("hi")
+        return socket.recv()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize(("is_asked_for", "connections"), [(False, 2), (True, 1)])
+def test_other_websockets_in_a_worker_are_as_in_its_parent(sockets, path, is_asked_for, connections):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        for _ in range(2):
+            with llmcassette.use(path, record_websockets=is_asked_for):
+                assert pool.submit(echoed, sockets.url).result(PATIENCE) == "hi"
+    assert sockets.connections == connections
 
 
 @pytest.mark.parametrize(("word", "code"), [("close", 4321), ("break", 1006)])
