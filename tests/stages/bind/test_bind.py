@@ -306,6 +306,15 @@ def test_an_attempt_that_a_fault_cuts_binds_nothing(client, path):
         assert ask(client, again := str(uuid.uuid4()), stream=True) == f"echo: {again}"
 
 
+def test_the_retry_of_a_cut_live_answer_gets_its_own_value(server, client, path):
+    for _ in range(2):
+        with llmcassette.use(path, bind=[UUID], faults={1: llmcassette.steps.disconnect(after=1)}):
+            with pytest.raises(Exception, match=r"(?i)connection"):
+                ask(client, new_id(), stream=True)
+            assert ask(client, again := new_id(), stream=True) == f"echo: {again}"
+    assert len(server.seen) == 1
+
+
 def test_the_other_form_of_a_timed_answer_is_as_late(server, client, path):
     server.say = lambda text: threading.Event().wait(0.2) or text
     with llmcassette.use(path, timing=True):

@@ -472,3 +472,17 @@ def test_a_replayed_httpx_response_behaves_as_a_live_one(server, path, library, 
         return facts
 
     assert round_trip(server, path, calls)[:2] == [b"data: a\n\n", 9]
+
+
+def test_each_line_of_a_header_that_http_client_repeats_counts(server, path):
+    def send(*betas):
+        connection = http.client.HTTPConnection(server.url.removeprefix("http://"))
+        connection.putrequest("GET", "/a")
+        for beta in betas:
+            connection.putheader("anthropic-beta", beta)
+        connection.endheaders()
+        return connection.getresponse().read()
+
+    assert round_trip(server, path, lambda: send("short-context", "tools")) == b"GET /a "
+    with pytest.raises(llmcassette.CassetteMiss, match="long"), llmcassette.use(path):
+        send("long-context", "tools")

@@ -303,3 +303,27 @@ def test_the_block_waits_for_a_call_whose_child_has_given_up(server, url, path, 
         programs.put(program := subprocess.Popen(curl(url, "a"), env=os.environ | cassette.env))
         program.wait()
     assert texts(path) == ["a"]
+
+
+def test_a_childs_call_that_equals_one_which_the_parent_is_sending_is_recorded_too(server, path):
+    def say(text):
+        if len(server.seen) == 1:  # the parent's call is under way until the child's has ended
+            child(cassette, *curl(server.url, "a"))
+        return text
+
+    server.say, body = say, curl(server.url, "a")[3]
+    with llmcassette.use(path) as cassette:
+        httpx.post(f"{server.url}/v1/chat/completions", content=body)
+    assert len(server.seen) == len(stored(path)) == 2
+
+
+def test_each_line_of_a_childs_repeated_header_counts(server, path):
+    def send(cassette, *betas):
+        lines = [word for beta in betas for word in ("-H", f"anthropic-beta: {beta}")]
+        return child(cassette, *curl(server.url, "a"), *lines).stdout
+
+    for _ in range(2):
+        with llmcassette.use(path) as cassette:
+            assert "echo: a" in send(cassette, "short-context", "tools")
+    with pytest.raises(CassetteMiss, match="long"), llmcassette.use(path) as cassette:
+        send(cassette, "long-context", "tools")

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import os
+import signal
 import socket
 import subprocess
 import sys
@@ -12,8 +14,9 @@ import anthropic
 import httpx
 import openai
 import pytest
+import ways_in
 from fake import as_sse, event
-from helpers import PATIENCE, ask, command, user
+from helpers import PATIENCE, ask, command, record, texts, user
 
 import llmcassette
 
@@ -126,3 +129,22 @@ def test_chunk_delay_paces_a_stream(server, path):
         started = time.monotonic()
         assert client.get(f"{url}/s").content == live
         assert time.monotonic() - started >= 3 * 0.2
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_call_is_saved_by_the_time_that_its_client_has_the_answer(server, path, stream):
+    prompt, server.say = "Some words. " * 20_000, lambda _: "noted"  # it takes a while to store
+    with ways_in.serving(path, "--upstream", server.url) as process:
+        said = ask(openai.OpenAI(base_url=f"{process.url}/v1", api_key="any"), prompt, stream=stream)
+        os.kill(process.pid, signal.SIGKILL)
+    assert [said] == texts(path) == ["noted"]
+
+
+@pytest.mark.parametrize(("live", "status"), [("echo: a", 0), ('{"now": "in JSON"}', 1)])
+def test_mode_verify_prints_its_findings_and_fails_on_a_change(server, client, path, live, status):
+    record(client, path, "a")
+    server.say = lambda _: live
+    with ways_in.serving(path, "--upstream", server.url, "--record-mode", "verify") as process:
+        assert ask(openai.OpenAI(base_url=f"{process.url}/v1", api_key="any"), "a") == "echo: a"
+    assert process.returncode == status and ("1 changed" if status else "1 same") in process.stderr
+    assert ("POST /v1/chat/completions is changed" in process.stderr) == bool(status)

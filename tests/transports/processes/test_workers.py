@@ -102,3 +102,38 @@ def test_pruning_spares_what_workers_played(suite):
     suite.run(passed=1)
     assert suite.run("--llm-prune", "--llm-strict", passed=1).ret == 0
     assert len(texts(suite.cassettes / "test_a/test_it.json")) == 2
+
+
+def replay_in_this_worker(path):
+    llmcassette.use(path, record_mode="none").start()
+
+
+def test_work_from_outside_any_cassette_leaves_the_workers_own_open(server, path, tmp_path):
+    context = multiprocessing.get_context("fork")
+    with llmcassette.use(path):
+        fetch(f"{server.url}/a")
+    with llmcassette.use(tmp_path / "unrelated.json"), ProcessPoolExecutor(1, context) as pool:
+        pool.submit(int).result(PATIENCE)
+    with ProcessPoolExecutor(1, context, replay_in_this_worker, (path,)) as pool:
+        assert pool.submit(fetch, f"{server.url}/a").result(PATIENCE) == b"GET /a "
+    assert len(server.seen) == 1
+
+
+LONG_FOLDER = """
+import multiprocessing, os, sys, urllib.request, llmcassette
+def get(): print(urllib.request.urlopen(sys.argv[1] + "/a").read().decode(), flush=True)
+with llmcassette.use(sys.argv[2], record_mode="none", allow_playback_repeats=True):
+    if not (child := os.fork()):
+        get(), os._exit(0)
+    os.waitpid(child, 0)
+    process = multiprocessing.get_context("fork").Process(target=get)
+    process.start(), process.join()
+"""
+
+
+def test_a_temporary_folder_may_be_too_long_for_a_socket(server, path, tmp_path):
+    (folder := tmp_path / ("sandbox-" * 15)).mkdir()
+    with llmcassette.use(path):
+        fetch(f"{server.url}/a")
+    done = python("-c", LONG_FOLDER, server.url, path, env=os.environ | {"TMPDIR": str(folder)})
+    assert (done.stdout, done.stderr, len(server.seen)) == ("GET /a \n" * 2, "", 1)
