@@ -38,6 +38,7 @@ class Call:
     error: Callable[..., BaseException]  # its exception for a `Break`
 
     library = ""  # its name in messages; empty if it makes no connection, as a mock transport does
+    runs_in_its_caller = True  # or else in a thread of ours, which hands a miss on to the caller
     cassette: OpenCassette | None = None
     answer: HttpReplay | Live | Unwatched = Unwatched()
     content = b""
@@ -122,7 +123,8 @@ class Call:
             if not self.may_connect and (destination := self._model_destination()):
                 self.cassette.watch.vet(destination)
         except CassetteMiss as miss:
-            deliver(miss, self.cassette)
+            if self.runs_in_its_caller:
+                deliver(miss, self.cassette)
             raise
 
     def take(self, answer: Answer) -> None:
