@@ -148,7 +148,9 @@ class _Connection(ClientConnection):
         return f"{self.server.origin}{request.target.decode()}"
 
     def call_for(self, request: h11.Request, url: str) -> ServedCall:
-        return handshake.call_for(self, request, url, self.server.state)
+        call = handshake.call_for(self, request, url, self.server.state)
+        call.runs_in_its_caller = False
+        return call
 
     def missed(self, miss: CassetteMiss) -> str:
         return self.server.state.missed(miss)

@@ -10,7 +10,7 @@ import subprocess
 import sys
 import time
 import uuid
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from types import SimpleNamespace
@@ -184,6 +184,15 @@ def test_without_a_recording_the_handshake_is_a_miss(sockets, path, client):
     with pytest.raises(CassetteMiss, match="no recording for GET ws://"), llmcassette.use(path, record_mode="none"):
         run(client, sockets.url, "hi")
     assert sockets.connections == 0
+
+
+def test_a_handshakes_miss_is_logged_only_if_the_client_is_in_another_thread(sockets, path, caplog):
+    with pytest.raises(CassetteMiss), llmcassette.use(path, record_mode="none"):
+        by_realtime(sockets.url, "hi")
+    assert "another thread" not in caplog.text
+    with pytest.raises(CassetteMiss), llmcassette.use(path, record_mode="none"), ThreadPoolExecutor(1) as pool:
+        pool.submit(by_realtime, sockets.url, "hi")
+    assert "another thread" in caplog.text
 
 
 @pytest.mark.parametrize(
