@@ -36,7 +36,7 @@ async def handshake(client: Any, request: Any, link: Link) -> Any:
     connector._acquired.add(protocol)
     connection = Connection(connector, request.connection_key, protocol, loop)
     try:
-        with link.connecting(lambda error: aiohttp.ClientConnectorError(request.connection_key, error)):
+        with link.connecting(lambda error: _own_error(request, error)):
             response = await request.send(connection)
             await response.start(connection)
     except BaseException:
@@ -44,6 +44,12 @@ async def handshake(client: Any, request: Any, link: Link) -> Any:
         raise
     response.llmcassette_link = link
     return response
+
+
+def _own_error(request: Any, error: OSError) -> BaseException:
+    if isinstance(error, TimeoutError):
+        return aiohttp.SocketTimeoutError(str(error))
+    return aiohttp.ClientConnectorError(request.connection_key, error)
 
 
 def watch(socket: Any) -> None:

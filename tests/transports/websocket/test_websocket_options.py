@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from socket import SHUT_RDWR
 from types import SimpleNamespace
 
+import aiohttp
 import asking
 import pytest
 from asking import Heard
@@ -81,6 +82,11 @@ class TestSteps:
         with pytest.raises(CassetteMiss, match=words), with_step(step, where, path):
             talk(model, "a")
         assert model.calls == 0
+
+
+def test_a_timeout_is_aiohttps_own(model):
+    with llmcassette.script(steps.timeout()), pytest.raises(aiohttp.ServerTimeoutError):
+        asking.aiohttp_websocket(model.url, "a")
 
 
 def test_in_mode_off_the_connection_after_a_fault_is_live(model, path):
