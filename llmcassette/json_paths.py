@@ -1,42 +1,20 @@
 """Places in a JSON value, named by dotted paths in which `*` stands for any key or index."""
 
-from collections.abc import Callable, Iterator
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
+
+from .json_text import Json, JsonObject
 
 Place = tuple[Any, Any]  # a dict and a key, or a list and an index
 
 
-@lru_cache(maxsize=1024)
-def _steps(path: str) -> tuple[str, ...]:
-    return tuple(path.split("."))
+def values(value: Json, path: str) -> list[Json]:
+    return _followed(value, path.split("."))
 
 
-def places(value: Any, path: str) -> list[Place]:
-    found: list[Place] = [((value,), 0)]
-    for step in _steps(path):
-        parents, found = found, []
-        for parent, key in parents:
-            node = parent[key]
-            if isinstance(node, dict):
-                if step == "*":
-                    found += [(node, name) for name in node]
-                elif step in node:
-                    found.append((node, step))
-            elif isinstance(node, list):
-                if step == "*":
-                    found += [(node, index) for index in range(len(node))]
-                elif step.isdecimal() and int(step) < len(node):
-                    found.append((node, int(step)))
-        if not found:
-            break
-    return found
-
-
-def values(value: Any, path: str) -> list[Any]:
-    """What is at the `places`."""
+def _followed(value: Json, steps: list[str]) -> list[Json]:
     found = [value]
-    for step in _steps(path):
+    for step in steps:
         nodes, found = found, []
         for node in nodes:
             if isinstance(node, dict):
@@ -54,38 +32,51 @@ def values(value: Any, path: str) -> list[Any]:
     return found
 
 
-def first(value: Any, *paths: str) -> Any:
+def places(value: Json, path: str) -> list[Place]:
+    """Where the `values` are, so that they can be changed."""
+    *steps, last = path.split(".")
+    return [(parent, key) for parent in _followed(value, steps) for key in _keys(parent, last)]
+
+
+def _keys(node: Json, step: str) -> Iterable[str | int]:
+    if isinstance(node, dict):
+        if step == "*":
+            return node
+        return [step] if step in node else []
+    if isinstance(node, list):
+        if step == "*":
+            return range(len(node))
+        return [int(step)] if step.isdecimal() and int(step) < len(node) else []
+    return []
+
+
+def first(value: Json, *paths: str) -> Json:
     """The first value at these paths that is not null."""
     for path in paths:
-        if type(value) is dict and path.isidentifier():
-            if (found := value.get(path)) is not None:
-                return found
-            continue
         for found in values(value, path):
             if found is not None:
                 return found
     return None
 
 
-def objects(value: Any, path: str) -> list[dict[str, Any]]:
-    if not _may_lead_anywhere(value, path):
-        return []
+def objects(value: Json, path: str) -> list[JsonObject]:
     return [found for found in values(value, path) if isinstance(found, dict)]
 
 
-def strings(value: Any, *paths: str) -> Iterator[str]:
-    for path in paths:
-        if _may_lead_anywhere(value, path):
-            for found in values(value, path):
-                if isinstance(found, str):
-                    yield found
+def strings(value: Json, *paths: str) -> Iterator[str]:
+    return (found for path in paths for found in values(value, path) if isinstance(found, str))
 
 
-def _may_lead_anywhere(value: Any, path: str) -> bool:
-    return type(value) is not dict or (step := _steps(path)[0]) in value or step == "*"
+def all_places(value: Json) -> Iterator[Place]:
+    """At any depth, a parent before its children, in an order that does not depend on that of an object's keys."""
+    if isinstance(value, dict | list):
+        for key in sorted(value) if isinstance(value, dict) else range(len(value)):
+            yield value, key
+            if isinstance(value[key], dict | list):
+                yield from all_places(value[key])
 
 
-def map_strings(value: Any, change: Callable[[str], str], *, keys: bool = False) -> Any:
+def map_strings(value: Json, change: Callable[[str], str], *, keys: bool = False) -> Json:
     """A copy of `value` with every string changed, and with `keys` every key too."""
     if isinstance(value, str):
         return change(value)

@@ -8,7 +8,7 @@ import math
 import os
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import msgspec
 from msgspec import Raw
@@ -16,6 +16,8 @@ from msgspec import Raw
 from . import limits
 
 Text = bytes | Raw
+Json: TypeAlias = Any  # parsed, and of a shape that whoever reads it has to check
+JsonObject = dict[str, Json]
 Item = TypeVar("Item")
 _BATCH = 128
 
@@ -43,7 +45,7 @@ _skip_object = msgspec.json.Decoder(msgspec.defstruct("Object", [], gc=False)).d
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
-def loads(text: Text) -> Any:
+def loads(text: Text) -> Json:
     try:
         return _decode(text)
     except msgspec.DecodeError:
@@ -55,12 +57,12 @@ def batches(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
     return (items[start : start + _BATCH] for start in range(0, len(items), _BATCH))
 
 
-def loads_each(texts: Sequence[Text]) -> list[Any]:
+def loads_each(texts: Sequence[Text]) -> list[Json]:
     """`loads` of each, in one call of the decoder."""
     return loads(b"[%b]" % b",".join(texts))  # type: ignore[no-any-return]
 
 
-def loads_comparable(text: Text) -> Any:
+def loads_comparable(text: Text) -> Json:
     """Like `loads`, with `1.0` read as `1`."""
     try:
         return _decode_numbers(text)
@@ -68,14 +70,14 @@ def loads_comparable(text: Text) -> Any:
         return _LENIENT_NUMBERS.decode(bytes(text).decode())
 
 
-def dumps(value: Any, *, indent: int | None = None, sort_keys: bool = False) -> bytes:
+def dumps(value: Json, *, indent: int | None = None, sort_keys: bool = False) -> bytes:
     separators = (",", ":") if indent is None else (",", ": ")
     text = json.dumps(value, ensure_ascii=False, separators=separators, indent=indent, sort_keys=sort_keys)
     # A lone surrogate has no UTF-8 form; this handler writes its JSON escape.
     return text.encode("utf-8", "backslashreplace")
 
 
-def raw(value: Any) -> Raw:
+def raw(value: Json) -> Raw:
     return Raw(_on_one_line(dumps(value)))
 
 
@@ -86,15 +88,15 @@ def _on_one_line(text: bytes) -> bytes:
     return text
 
 
-def raw_each(values: list[Any]) -> list[Raw]:
+def raw_each(values: list[Json]) -> list[Raw]:
     """`raw` of each, in one call of the encoder, whose start costs more than a chunk does."""
     mark = os.urandom(16).hex()
-    marked: list[Any] = [mark] * (2 * len(values) - 1)
+    marked: list[Json] = [mark] * (2 * len(values) - 1)
     marked[::2] = values
     return [*map(Raw, _on_one_line(dumps(marked))[1:-1].split(f',"{mark}",'.encode()))] if values else []
 
 
-def canonical(value: Any) -> bytes:
+def canonical(value: Json) -> bytes:
     """Equal for equal values within this process. Not to be stored."""
     try:
         return _encode_sorted(value)
@@ -144,36 +146,20 @@ def are_documents(texts: Sequence[bytes]) -> bool:
 
 
 _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
-_SAMPLED = 256
+_TOO_MANY_DIGITS = b"0" * 4301
 
 
 def may_hold_huge_number(data: bytes) -> bool:
-    """Python refuses to read an integer of over 4,300 digits. Any such run holds sixteen samples in a row."""
-    if len(data) <= 4300:
-        return False
-    samples, at = data[::_SAMPLED].translate(_DIGITS_AS_ZEROS), -1
-    while (at := samples.find(b"0" * 16, at + 1)) >= 0:
-        if data[at * _SAMPLED : (at + 1) * _SAMPLED].isdigit():
-            return True
-    return False
+    """Python refuses to read an integer of over 4,300 digits."""
+    return _TOO_MANY_DIGITS in data.translate(_DIGITS_AS_ZEROS)
 
 
 _ALL_BUT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _BRACES_AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
 
 
-def _has_few(char: bytes, data: bytes, most: int) -> bool:
-    at = -1
-    return any((at := data.find(char, at + 1)) < 0 for _ in range(min(most, 16) + 1))
-
-
 def is_deeper(data: bytes, limit: int) -> bool:
     """Whether JSON text nests deeper than `limit`, found without recursion."""
-    if len(data) <= limit or (len(data) < 1024 and data.count(b"{") + data.count(b"[") <= limit):
-        return False
-    # `find` skips ahead far faster than `count` or `translate` can, which pays where brackets are few.
-    if len(data) > 4096 and _has_few(b"{", data, limit // 2) and _has_few(b"[", data, limit // 2):
-        return False
     shape = data.translate(_BRACES_AS_BRACKETS, _ALL_BUT_STRUCTURE)
     if shape.count(b"[") <= limit:
         return False

@@ -28,7 +28,6 @@ ASPECTS = {
 MASK = "\N{OBJECT REPLACEMENT CHARACTER}"  # in place of what a pattern matches
 _DEFAULTS = {"stream": False}
 _MOST_MASKED_ITEMS, _LARGEST_MASKED_ITEM = 512, 16_384
-_RUN = 10  # items of a list that are looked up together
 
 
 class Key(NamedTuple):
@@ -61,7 +60,6 @@ class Matcher:
     ignored_paths: tuple[str, ...] = ()
     ignored_patterns: tuple[re.Pattern[str], ...] = ()
     reads_numbers: bool = False  # whether patterns see the whole numbers in a tool's arguments
-    _heads: dict[tuple[str, str], bytes] = field(default_factory=dict, init=False, compare=False, repr=False)
     _masked_items: dict[bytes, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     @cached_property
@@ -72,24 +70,15 @@ class Matcher:
     def _all_ignored_paths(self) -> tuple[str, ...]:
         return self.ignored_paths + (providers.FIELDS.stream_arguments if self.ignores_stream else ())
 
-    def _head_key(self, request: Request) -> bytes:
-        if len(self._heads) >= 2048:
-            self._heads.clear()
-        key = self._heads[request.method, request.url] = json_text.canonical(self.head(request.method, request.address))
-        return key
-
     def key(self, request: Request) -> Key:
         body = self._body(request, self._masked_by_item) if "body" in self.aspects else None
-        kind = b"" if body is None else _kind(request).encode()
-        head = self._heads.get((request.method, request.url)) or self._head_key(request)
-        arguments = request.headers and self._arguments(request)
-        more = self._vcrpy_aspects(request)
+        arguments, more = self._arguments(request), self._vcrpy_aspects(request)
         return Key(
-            head,
-            kind,
-            json_text.canonical(body),
-            json_text.canonical(arguments) if arguments else b"",
-            json_text.canonical(more) if more else b"",
+            head=json_text.canonical(self.head(request.method, request.address)),
+            body_kind=b"" if body is None else _kind(request).encode(),
+            body=json_text.canonical(body),
+            arguments=json_text.canonical(arguments) if arguments else b"",
+            more=json_text.canonical(more) if more else b"",
         )
 
     def comparable(self, request: Request) -> dict[str, Any]:
@@ -181,20 +170,15 @@ class Matcher:
         """Equal to `_masked_copy`, but not to be changed: turns repeat their messages and tools, which it shares."""
         if not isinstance(body, dict):
             return self._masked_copy(body)
-        masked: dict[str, Any] = {}
-        for name, value in body.items():
-            if type(value) is list:
-                masked[name] = []
-                for start in range(0, len(value), _RUN):
-                    masked[name] += self._masked_item(value[start : start + _RUN], is_run=True)
-            else:
-                masked[name] = self._masked_item(value)
-        return masked
+        return {
+            name: [*map(self._masked_item, value)] if isinstance(value, list) else self._masked_item(value)
+            for name, value in body.items()
+        }
 
-    def _masked_item(self, item: Any, *, is_run: bool = False) -> Any:
+    def _masked_item(self, item: Any) -> Any:
         text = json_text.canonical(item)
         if (masked := self._masked_items.get(text)) is None:
-            masked = [*map(self._masked_item, item)] if is_run else self._masked_copy(item)
+            masked = self._masked_copy(item)
             if len(self._masked_items) >= _MOST_MASKED_ITEMS:
                 self._masked_items.clear()
             if len(text) <= _LARGEST_MASKED_ITEM:

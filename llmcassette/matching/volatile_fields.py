@@ -148,7 +148,7 @@ def _without_noise(
     payloads = list(response.payloads)
     positions = [at for at, payload in enumerate(payloads) if payload.json]
     for batch in json_text.batches(positions):
-        documents = json_text.loads_each([payloads[at].json for at in batch])
+        documents = [json_text.loads(payloads[at].json) for at in batch]
         received = [each for at, each in zip(batch, documents, strict=True) if payloads[at].direction != "send"]
         _take_noise_out(endpoint, documents, received, stand_in)
         for at, text in zip(batch, json_text.raw_each(documents), strict=True):

@@ -22,14 +22,13 @@ from .render import FORM, REASONS, STREAM_TYPES, default_content_type, render_wh
 
 # These describe one transfer of a body. Replay works them out anew.
 _TRANSFER_HEADERS = ("content-length", "content-encoding", "transfer-encoding")
-_ERROR_SIGNS = (b'"error"', rb"\u006", rb"\u007")  # the name, or one of its letters as an escape
 
 
 def capture_request(method: str, url: str, headers: Mapping[str, str], content: bytes) -> Request:
     """`headers` answers to lower-case names. Only those that say what is asked for are kept."""
     body, encoding = _request_body(headers, content)
     kept, others = request_headers.selected(headers, url)
-    return Request(method.upper(), url, body, encoding, kept, wire=True, other_headers=others)
+    return Request(method.upper(), url, json=body, encoding=encoding, headers=kept, wire=True, other_headers=others)
 
 
 def _request_body(headers: Mapping[str, str], content: bytes) -> tuple[Raw, BodyEncoding]:
@@ -87,7 +86,7 @@ def capture_response(
     content_type = "".join(headers.get("content-type", ())[:1])
     if status == 101 and content_type == frames.MEDIA_TYPE:
         kept = {name: values for name, values in headers.items() if name not in ("content-type", *_TRANSFER_HEADERS)}
-        return Response(status, frames.decode(content), "websocket", kept, error=error)
+        return Response(status, payloads=frames.decode(content), framing="websocket", headers=kept, error=error)
     if content and "content-encoding" in headers:
         response, dropped = Response(payloads=(Payload(binary=content),)), {"content-length", "transfer-encoding"}
     else:
@@ -125,29 +124,21 @@ def _decoded(request: Request, kind: str, content: bytes) -> Response:
     return stream or Response(payloads=(decode_body(content),))
 
 
-def _may_name_error(response: Response) -> bool:
-    text = b"".join([each.json or encode_line(each) for each in response.payloads])
-    return any(sign in text for sign in _ERROR_SIGNS)
-
-
 def _labelled(endpoint: Endpoint, response: Response, status: int, *, tidy: bool) -> Response:
     """An LLM API's JSON counts by its value, so its spelling is tidied. Files that the API serves are left exact."""
     label = endpoint.chunk_label if response.is_streaming else endpoint.label
     if label is None:
         return response
-    is_alike = response.is_streaming and status < 400 and not callable(label) and not _may_name_error(response)
     payloads = []
     for payload in response.payloads:
         may_be_json = tidy and not payload.json and response.framing != "eventstream"
         if may_be_json and json_text.is_document(data := encode_line(payload)):
             payload = replace(payload, json=Raw(json_text.reformat(data)), text=None)
-        if is_alike and payload.json:
-            payload = replace(payload, label=label)
-        elif payload.json:
+        if payload.json:
             value = payload.data
             failed = status >= 400 or (isinstance(value, dict) and value.get("error") and "id" not in value)
             name = None if failed else label(value, payload.event) if callable(label) else label
             is_whole = tidy and not response.is_streaming
-            payload = Payload(name, json_text.raw(value)) if is_whole else replace(payload, label=name)
+            payload = Payload(label=name, json=json_text.raw(value)) if is_whole else replace(payload, label=name)
         payloads.append(payload)
     return replace(response, payloads=tuple(payloads))

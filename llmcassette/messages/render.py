@@ -84,12 +84,7 @@ def _without_length(headers: HeaderList) -> HeaderList:
 
 def render_whole(response: Response) -> tuple[HeaderList, bytes]:
     headers, body = render_response(response)
-    return headers, body if isinstance(body, bytes) else joined(body)
-
-
-def joined(pieces: Iterable[bytes]) -> bytes:
-    """Of a body that nothing has been taken from."""
-    return pieces.whole() if isinstance(pieces, sse.Events) else b"".join(pieces)
+    return headers, body if isinstance(body, bytes) else b"".join(body)
 
 
 def header_bytes(text: str) -> bytes:

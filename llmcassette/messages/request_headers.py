@@ -29,7 +29,6 @@ _DEFAULTS_OF_LLMS = {("accept", "application/json"), ("accept", "text/event-stre
 # Clients choose these by themselves, each in its own way, and the stored body shows which it was.
 _USUAL_TYPE = re.compile(r"application/(?:json|x-www-form-urlencoded|octet-stream)|text/plain|multipart/.*|")
 _VARIES = re.compile(r"^[\d.]+$|\d{6}|\d\d:\d\d|(?=[a-zA-Z]*\d)[a-zA-Z\d]{8}")
-_selections: dict[tuple[object, ...], tuple[dict[str, str], str]] = {}
 
 
 @lru_cache(maxsize=1024)
@@ -52,21 +51,6 @@ def selected(headers: Mapping[str, str | bytes], url: str) -> tuple[dict[str, st
     Those may hold a secret or vary by machine, so they can be neither stored nor required. Sixteen bits tell two
     recordings apart, and are too few to recover a password from. Numbers, times and random ids are left out.
     """
-    if type(raw := getattr(headers, "raw", None)) is not list:
-        return _selected(headers, url)
-    # httpx is slow to decode its headers, and those that count seldom change.
-    counted = [pair for pair in raw if _kind(pair[0])]
-    asked = url, *counted
-    if (known := _selections.get(asked)) is None:
-        known = _selected(headers, url)
-        if len(_selections) >= 256:
-            _selections.clear()
-        if all(name.isascii() and value.isascii() for name, value in counted):  # else the others decide how they read
-            _selections[asked] = known
-    return known[0].copy(), known[1]
-
-
-def _selected(headers: Mapping[str, str | bytes], url: str) -> tuple[dict[str, str], str]:
     stored, unlisted = {}, []
     for given, value in headers.items():
         if (kind := _kind(given)) is None:

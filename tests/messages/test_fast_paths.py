@@ -3,7 +3,6 @@
 import json
 import re
 
-import httpx
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from msgspec import Raw
@@ -13,8 +12,8 @@ from strategies import seeded
 from llmcassette import json_paths, json_text
 from llmcassette.errors import CassetteError
 from llmcassette.matching import renames, volatile_fields
-from llmcassette.messages import capture, model_output, render, request_headers
-from llmcassette.messages.codecs import payload, sse
+from llmcassette.messages import model_output
+from llmcassette.messages.codecs import sse
 from llmcassette.messages.recording import Payload, Recording, Request, Response
 from llmcassette.messages.url import address_of
 from llmcassette.scrub import replace_text
@@ -36,15 +35,6 @@ chunks = st.builds(
     texts | texts | st.just(b""),
     *(rarely, rarely, st.sampled_from(["", "", "", ": hi\n"]), rarely),
 )
-
-
-@few
-@given(st.lists(chunks, max_size=3), st.sampled_from([0, 1, 256, 300]), st.sampled_from(["\n", "\r\n"]), st.booleans())
-def test_events_framed_together_are_those_framed_singly(odd, plain, newline, space):
-    payloads = (*[Payload(json=Raw(b'{"a":"%b"}'))] * plain, *odd)
-    response = Response(200, payloads, "sse", newline=newline, space=space)
-    singly = [*sse._events(payloads, newline.encode(), b": " if space else b":")]
-    assert [*sse.encode(response)] == singly and render.joined(sse.encode(response)) == b"".join(singly)
 
 
 @few
@@ -82,13 +72,6 @@ def test_a_few_ids_are_found_as_many_are(ids, text):
 
 
 @few
-@given(texts | st.binary(max_size=5))
-def test_an_event_of_one_line_decodes_as_one_of_several(data):
-    general = sse._event([b"event: e", b"data: " + data], [], b"\n")
-    assert sse._event([b"data: " + data], [], b"\n") == replace(general, event=None)
-
-
-@few
 @given(values, st.lists(st.lists(names, min_size=1, max_size=2).map(".".join), min_size=1, max_size=3))
 def test_lookups_find_what_is_at_the_places(value, paths):
     each = [[parent[key] for parent, key in json_paths.places(value, path)] for path in paths]
@@ -105,21 +88,6 @@ def test_values_written_and_read_together_are_as_when_alone(items):
     assert json_text.raw_each(items) == [*map(json_text.raw, items)]
     payloads = [Payload(json=each) for each in json_text.raw_each(items)]
     assert repr(replace_text._contents_of(payloads)) == repr([*map(replace_text.content_of, payloads)])
-
-
-@few
-@given(values, st.sampled_from([None, 2, "\t", "\r"]), st.booleans())
-@example({"a b": 1}, 2, True)
-@example(['"', "a b"], 2, True)
-def test_a_long_body_is_minified_as_a_short_one(value, indent, as_ascii):
-    text = json.dumps([value, [0.25] * 1200], indent=indent, ensure_ascii=as_ascii).encode()
-    assert payload.encode_body(Payload(json=Raw(text))) == json_text.reformat(text)
-
-
-@few
-@given(st.integers(0, 3000), st.integers(4301, 5200), st.integers(0, 1100))
-def test_no_huge_number_slips_between_the_samples(before, digits, after):
-    assert json_text.may_hold_huge_number(b" " * before + b"7" * digits + b" " * after)
 
 
 @few
@@ -168,16 +136,6 @@ def test_a_file_in_our_layout_reads_as_in_any_other(bodies, edit):
 
 
 @few
-@given(st.lists(texts | st.just(b'{"e\\u0072ror":1}'), min_size=1, max_size=3))
-def test_chunks_get_the_labels_that_parsing_gives(documents):
-    def labels(endpoint):
-        response = Response(200, tuple(Payload(json=Raw(each)) for each in documents), "sse")
-        return capture._labelled(endpoint, response, 200, tidy=True)
-
-    assert labels(CHAT) == labels(type(CHAT)("", chunk_label=lambda *_: CHAT.chunk_label))
-
-
-@few
 @given(st.lists(values | st.just({"choices": [{"delta": {"tool_calls": [{"id": "c"}]}}], "id": "i"}), max_size=4))
 def test_noise_is_taken_from_chunks_together_as_from_each(documents):
     together, singly, asked, expected = json.loads(text := json.dumps(documents)), json.loads(text), [], []
@@ -199,19 +157,3 @@ def test_a_delta_of_one_field_says_what_it_would_among_others(deltas):
         return model_output.choices(CHAT, documents)
 
     assert said() == said(role="assistant")
-
-
-header_names = st.sampled_from([b"Accept", b"accept", b"x-mine", b"anthropic-beta", b"user-agent", b"Range"])
-
-
-@few
-@given(
-    st.lists(st.tuples(header_names, st.sampled_from([b"a", b"application/json", b"\xc3\xa9", b"\xff"])), max_size=3)
-)
-def test_remembered_headers_are_those_selected_anew(pairs):
-    for url in (URL, URL, "https://other.test/"):
-        headers = httpx.Headers(pairs)
-        assert request_headers.selected(headers, url) == request_headers.selected(dict(headers.items()), url)
-
-
-header_lists = st.lists(st.tuples(header_names, st.sampled_from([b"a", b"\xc3\xa9", b"\xff"])), max_size=2)

@@ -53,22 +53,8 @@ def decode_body(data: bytes) -> Payload:
     return verbatim(data)
 
 
-def _minified_numbers(document: bytes) -> bytes | None:
-    """What `reformat` gives, for JSON with few strings and no space within them, as embeddings are."""
-    if any(map(document.__contains__, b"\\NI\t")):
-        return None  # an escape may hide a quote, and `reformat` spells all numbers anew beside NaN or Infinity
-    end = 0
-    for _ in range(32):
-        if not (start := document.find(b'"', end) + 1):
-            return document.replace(b" ", b"").replace(b"\n", b"").replace(b"\r", b"")
-        if document.find(b" ", start, end := document.find(b'"', start) + 1) >= 0:
-            break
-    return None
-
-
 def encode_body(payload: Payload) -> bytes:
     if not payload.json:
         return encode_line(payload)
-    is_long = payload.indent < 0 and len(payload.json) > 4096
-    data = (is_long and _minified_numbers(bytes(payload.json))) or json_text.reformat(payload.json, payload.indent)
+    data = json_text.reformat(payload.json, payload.indent)
     return data + encode_text(payload.end) if payload.end else data

@@ -1,8 +1,7 @@
 """Server-sent events, as the WHATWG HTML standard defines them."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain
+from collections.abc import Iterator
 
 from msgspec import Raw
 
@@ -11,9 +10,7 @@ from ..recording import Payload, Response
 from .payload import decode_line, encode_line, encode_text
 
 _BOM = b"\xef\xbb\xbf"
-_CR, _LF = b"\r\n"
 _NEWLINE = re.compile(rb"\r\n|\r|\n")
-_BATCH = 256  # chunks
 _DONE = Payload(text="[DONE]")
 _DONE_EVENT = b"data: [DONE]\n\n"
 
@@ -25,14 +22,15 @@ def decode(body: bytes) -> Response | None:
 def _decode_plain(body: bytes) -> Response | None:
     """For the usual stream, in which each event is a line of JSON and no more."""
     events = body.removesuffix(_DONE_EVENT)
-    if not (events.startswith(b"data: {") and events.endswith(b"}\n\n")) or _CR in events:
+    if not (events.startswith(b"data: {") and events.endswith(b"}\n\n")) or b"\r" in events:
         return None
     documents = events[len(b"data: ") : -2].split(b"\n\ndata: ")
     are_lines = events.count(b"\n") == 2 * len(documents)
     are_unpadded = events.count(b"}\n\ndata: {") == len(documents) - 1
     if not (are_lines and are_unpadded and json_text.are_documents(documents)):
         return None
-    return Response(200, tuple([Payload(None, Raw(each)) for each in documents]), "sse", done=len(events) < len(body))
+    chunks = tuple(Payload(json=Raw(each)) for each in documents)
+    return Response(payloads=chunks, framing="sse", done=len(events) < len(body))
 
 
 def _decode(body: bytes) -> Response | None:
@@ -40,7 +38,7 @@ def _decode(body: bytes) -> Response | None:
     chunks: list[Payload] = []
     before = [_BOM] if body.startswith(_BOM) else []
     block: list[bytes] = []
-    lines = _NEWLINE.split(body.removeprefix(_BOM)) if _CR in body else body.removeprefix(_BOM).split(b"\n")
+    lines = body.removeprefix(_BOM).replace(b"\r\n", b"\n").replace(b"\r", b"\n").split(b"\n")
     for line in lines[:-1]:
         if line:
             block.append(line)
@@ -71,8 +69,6 @@ def _decode(body: bytes) -> Response | None:
 
 
 def _event(block: list[bytes], before: list[bytes], newline: bytes) -> Payload | None:
-    if len(block) == 1 and not before and block[0].startswith(b"data: "):
-        return decode_line(block[0][6:])
     data, other = [], []
     event = last_id = None
     for line in block:
@@ -91,49 +87,19 @@ def _event(block: list[bytes], before: list[bytes], newline: bytes) -> Payload |
     return decode_line(b"\n".join(data), event=event, id=last_id, before=b"".join(before + other).decode())
 
 
-class Events(chain[bytes]):
-    """One piece for each event."""
-
-    whole: Callable[[], bytes]  # all of them, at far less cost than joining these
-
-
 def encode(response: Response) -> Iterator[bytes]:
-    events = Events.from_iterable(_batches(response, b"\0"))
-    assert isinstance(events, Events)
-    events.whole = lambda: b"".join(chain.from_iterable(_batches(response, b"")))
-    return events
-
-
-def _batches(response: Response, divider: bytes) -> Iterator[Iterable[bytes]]:
-    """The events, many at a time where each is a line of JSON and no more. JSON holds no NUL, so that can part them."""
+    """One piece for each event."""
     newline = response.newline.encode()
     colon = b": " if response.space else b":"
     start, blank = b"data" + colon, newline * 2
-    for at in range(0, len(response.payloads), _BATCH):
-        chunks = response.payloads[at : at + _BATCH]
-        documents = [each.json for each in chunks if each.event is None is each.id and not each.before]
-        text = b"\0".join(documents) if len(documents) == len(chunks) and all(documents) else b"\n"
-        if _LF in text or _CR in text:
-            yield _events(chunks, newline, colon)
-        else:
-            pieces = start, text.replace(b"\0", blank + divider + start), blank
-            yield b"".join(pieces).split(divider) if divider else pieces
-    if response.done:
-        yield [start + b"[DONE]" + blank]
-    if response.tail:
-        yield [encode_text(response.tail)]
-
-
-def _events(chunks: Sequence[Payload], newline: bytes, colon: bytes) -> Iterator[bytes]:
-    blank = newline * 2
-    start = b"data" + colon
-    for chunk in chunks:
-        data = bytes(chunk.json)
-        if not data or _LF in data or _CR in data:  # the test that `encode_line` makes, spared for most chunks
-            data = encode_line(chunk).replace(b"\n", newline + start)
-        piece = start + data + blank
+    for chunk in response.payloads:
+        piece = start + encode_line(chunk).replace(b"\n", newline + start) + blank
         if chunk.id is not None:
             piece = b"id" + colon + encode_text(chunk.id) + newline + piece
         if chunk.event is not None:
             piece = b"event" + colon + encode_text(chunk.event) + newline + piece
         yield encode_text(chunk.before) + piece if chunk.before else piece
+    if response.done:
+        yield start + b"[DONE]" + blank
+    if response.tail:
+        yield encode_text(response.tail)

@@ -2,12 +2,12 @@
 
 import sys
 from collections.abc import AsyncIterator, Iterator
-from functools import cache, lru_cache
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 from ...core.exchange import Head
 from ...messages.recording import Break
-from ...messages.render import header_bytes, joined
+from ...messages.render import header_bytes
 from ..http import replay_stream
 from ..http.dispatch import Call
 from ..http.replay_stream import HttpReplay
@@ -17,19 +17,21 @@ from ..patching import Function, Target, is_patched
 from .httpcore import error_of, read_timeout_of
 
 
+class _Library(NamedTuple):
+    module: Any  # httpx or httpx2
+    stream_class: type
+
+
 @cache
-def _library(request_class: type) -> tuple[Any, Any, Any]:
-    """The module that a request comes from, with a stream class and a response class for it."""
+def _library(request_class: type) -> _Library:
     names = (base.__module__.partition(".")[0] for base in request_class.__mro__)
     httpx: Any = sys.modules[next(name for name in names if name in ("httpx", "httpx2"))]
 
     class Stream(httpx.SyncByteStream, httpx.AsyncByteStream):  # type: ignore[misc]
         def __init__(self, pieces: Any) -> None:
             self._pieces: Any = pieces
-            self.is_begun = False
 
         def __iter__(self) -> Iterator[bytes]:
-            self.is_begun = True
             return iter(self._pieces)  # type: ignore[no-any-return]
 
         def __aiter__(self) -> AsyncIterator[bytes]:
@@ -42,37 +44,7 @@ def _library(request_class: type) -> tuple[Any, Any, Any]:
         async def aclose(self) -> None:
             await self._pieces.aclose()
 
-    class Response(httpx.Response):  # type: ignore[misc]
-        """For a replayed body that is plain, unbroken and not paced, and so needs none of httpx's layers."""
-
-        _events: Stream | None = None
-
-        def read(self) -> Any:
-            if self._events and not (self.is_stream_consumed or self._events.is_begun):
-                self._events._pieces = [joined(self._events._pieces)]
-            return super().read()
-
-        def iter_bytes(self, chunk_size: int | None = None) -> Any:
-            is_usual = chunk_size is None and not self.is_stream_consumed and not self.is_closed
-            return self._pieces() if is_usual else super().iter_bytes(chunk_size)
-
-        def _pieces(self) -> Iterator[bytes]:
-            self.is_stream_consumed = True
-            for piece in filter(None, self.stream):
-                self._num_bytes_downloaded += len(piece)
-                yield piece
-            self.close()
-
-        def __reduce_ex__(self, _protocol: Any) -> Any:
-            state: Any = self.__getstate__()
-            return object.__new__, (httpx.Response,), state | {"_events": None}
-
-    return httpx, Stream, Response
-
-
-@lru_cache(maxsize=256)
-def _encoded(header: tuple[str, str]) -> tuple[bytes, bytes]:
-    return header_bytes(header[0]), header_bytes(header[1])
+    return _Library(httpx, Stream)
 
 
 class _Call(Call):
@@ -95,7 +67,7 @@ class _Call(Call):
         return Head(response.status_code, response.reason_phrase, headers)
 
     def error(self, error: Break) -> BaseException:
-        return error_of(_library(self._request.__class__)[0], error)
+        return error_of(_library(self._request.__class__).module, error)
 
     def read_timeout(self) -> float | None:
         return read_timeout_of(self._request)
@@ -104,25 +76,19 @@ class _Call(Call):
         return SyncReader(capture, self._transport, iter(stream), stream.close)
 
     def captured(self, response: Any, capture: Capture) -> Any:
-        httpx, stream_class, _ = _library(self._request.__class__)
+        httpx, stream_class = _library(self._request.__class__)
         stream, extra = stream_class(self.reader(response.stream, capture)), response.extensions
         return httpx.Response(capture.head.status, headers=response.headers, stream=stream, extensions=extra)
 
     def replayed(self, replay: HttpReplay) -> Any:
-        httpx, stream_class, response_class = _library(self._request.__class__)
+        httpx, stream_class = _library(self._request.__class__)
         if isinstance(replay.body, bytes):
             stream = httpx.ByteStream(replay.body)
         else:
             stream = stream_class(self.pieces(replay, self.error))
-        headers = [*map(_encoded, replay.head.headers)]
+        headers = [(header_bytes(name), header_bytes(value)) for name, value in replay.head.headers]
         extensions = {"http_version": b"HTTP/1.1", "reason_phrase": header_bytes(replay.head.reason or "")}
-        recorded = replay.response
-        if not replay.is_plain or "content-encoding" in recorded.headers:
-            return httpx.Response(recorded.status, headers=headers, stream=stream, extensions=extensions)
-        response = response_class(recorded.status, headers=headers, stream=stream, extensions=extensions)
-        if self.pieces is replay_stream.pieces and not isinstance(replay.body, bytes):
-            response._events = stream
-        return response
+        return httpx.Response(replay.response.status, headers=headers, stream=stream, extensions=extensions)
 
 
 class _AsyncCall(_Call):
