@@ -39,7 +39,7 @@ class _Rank(NamedTuple):
     other_site: bool
     other_scheme: bool
     other_headers: bool
-    other_form: bool
+    other_delivery: bool
     other_port: bool
     other_unlisted_headers: bool
 
@@ -173,7 +173,7 @@ class Playlist:
             other_site=recorded.site != wanted.site,
             other_scheme=recorded.scheme != wanted.scheme,
             other_headers=recorded.headers != wanted.headers and (knows_headers or bool(recording.request.headers)),
-            other_form=recorded.form != wanted.form,
+            other_delivery=recorded.delivery != wanted.delivery,
             other_port=recorded.port != wanted.port,
             other_unlisted_headers=recorded.other_headers != wanted.other_headers and knows_headers,
         )

@@ -5,10 +5,11 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import parse_qsl
 
 from .. import json_paths, json_text, providers
+from ..json_text import Json, JsonObject
 from ..messages import argument_numbers, request_headers
 from ..messages.both_forms import form_of, whole_address
 from ..messages.recording import Recording, Request
@@ -51,7 +52,7 @@ class Ties(NamedTuple):
     port: int | None
     headers: tuple[tuple[str, str], ...]
     other_headers: str
-    form: str  # whether it streams, where that is ignored
+    delivery: str  # whether it streams, where that is ignored
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Matcher:
     ignored_paths: tuple[str, ...] = ()
     ignored_patterns: tuple[re.Pattern[str], ...] = ()
     reads_numbers: bool = False  # whether patterns see the whole numbers in a tool's arguments
-    _masked_items: dict[bytes, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
+    _masked_items: dict[bytes, Json] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     @cached_property
     def ignores_stream(self) -> bool:
@@ -81,7 +82,7 @@ class Matcher:
             more=json_text.canonical(more) if more else b"",
         )
 
-    def comparable(self, request: Request) -> dict[str, Any]:
+    def comparable(self, request: Request) -> JsonObject:
         """All that counts of a request, as JSON."""
         view = self.head(request.method, request.address) | self._vcrpy_aspects(request)
         if "body" in self.aspects and (body := self._body(request, self._masked_copy)) is not None:
@@ -99,9 +100,15 @@ class Matcher:
         return recording.request.address.site != request.address.site and recording.llm_endpoint is None
 
     def ties(self, request: Request) -> Ties:
-        address, others = request.address, request.other_headers if "argument_headers" in self.aspects else ""
-        form = form_of(request) if self.ignores_stream else ""
-        return Ties(address.site, address.scheme, address.port, (*self._headers(request).items(),), others, form)
+        address = request.address
+        return Ties(
+            site=address.site,
+            scheme=address.scheme,
+            port=address.port,
+            headers=tuple(self._headers(request).items()),
+            other_headers=request.other_headers if "argument_headers" in self.aspects else "",
+            delivery=form_of(request) if self.ignores_stream else "",
+        )
 
     def _headers(self, request: Request) -> dict[str, str]:
         if not request.headers or "argument_headers" not in self.aspects:
@@ -114,22 +121,22 @@ class Matcher:
         """Not `accept`, which each client fills in by itself, so that it can only break ties."""
         return {name: value for name, value in self._headers(request).items() if name != "accept"}
 
-    def head(self, method: str, address: Address) -> dict[str, Any]:
+    def head(self, method: str, address: Address) -> JsonObject:
         address = whole_address(address) if self.ignores_stream else address
-        view: dict[str, Any] = address._asdict() | {"method": method.upper(), "path": self._masked(address.path)}
+        view: JsonObject = address._asdict() | {"method": method.upper(), "path": self._masked(address.path)}
         view["site"] = None if address.endpoint else address.site
         view["query"] = self._without_ignored(_without_masked_secrets(_by_name(address.query)), self._masked_copy)
         return {aspect: view[aspect] for aspect in self.aspects if aspect in view}
 
-    def _vcrpy_aspects(self, request: Request) -> dict[str, Any]:
-        view: dict[str, Any] = {}
+    def _vcrpy_aspects(self, request: Request) -> JsonObject:
+        view: JsonObject = {}
         if "headers" in self.aspects:
             view["headers"] = request.headers
         if "raw_body" in self.aspects:
             view["raw_body"] = json_text.dumps(request.body).decode()
         return view
 
-    def _body(self, request: Request, mask: Callable[[Any], Any]) -> Any:
+    def _body(self, request: Request, mask: Callable[[Json], Json]) -> Json:
         if not request.json:
             return None
         body = json_text.loads_comparable(request.json)
@@ -147,11 +154,11 @@ class Matcher:
             if endpoint and endpoint.request_tool_ids:
                 _number_tool_ids(body, endpoint.request_tool_ids, bool(body.get(endpoint.state_field)))
         if self.reads_numbers:
-            body = argument_numbers.as_strings(body)
+            argument_numbers.mark_in_place(body)
         ignores = self.ignored_paths or self.ignored_patterns
         return self._without_ignored(body, mask) if ignores and request.encoding != "base64" else body
 
-    def _without_ignored(self, value: Any, mask: Callable[[Any], Any]) -> Any:
+    def _without_ignored(self, value: Json, mask: Callable[[Json], Json]) -> Json:
         for path in self._all_ignored_paths:
             for parent, key in json_paths.places(value, path):
                 if isinstance(parent, dict):
@@ -163,10 +170,10 @@ class Matcher:
                 del value[top]
         return mask(value) if self.ignored_patterns else value
 
-    def _masked_copy(self, value: Any) -> Any:
+    def _masked_copy(self, value: Json) -> Json:
         return json_paths.map_strings(value, self._masked)
 
-    def _masked_by_item(self, body: Any) -> Any:
+    def _masked_by_item(self, body: Json) -> Json:
         """Equal to `_masked_copy`, but not to be changed: turns repeat their messages and tools, which it shares."""
         if not isinstance(body, dict):
             return self._masked_copy(body)
@@ -175,7 +182,7 @@ class Matcher:
             for name, value in body.items()
         }
 
-    def _masked_item(self, item: Any) -> Any:
+    def _masked_item(self, item: Json) -> Json:
         text = json_text.canonical(item)
         if (masked := self._masked_items.get(text)) is None:
             masked = self._masked_copy(item)
@@ -206,14 +213,14 @@ def _kind(request: Request) -> str:
     return "json" if request.encoding == "mapping" else request.encoding
 
 
-def _by_name(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
-    groups: dict[str, list[Any]] = {}
+def _by_name(pairs: Iterable[tuple[str, Json]]) -> JsonObject:
+    groups: dict[str, list[Json]] = {}
     for name, value in pairs:
         groups.setdefault(name, []).append(value)
     return {name: values[0] if len(values) == 1 else values for name, values in groups.items()}
 
 
-def _without_masked_secrets(value: dict[str, Any]) -> dict[str, Any]:
+def _without_masked_secrets(value: JsonObject) -> JsonObject:
     """Drops nulls too. A credential that one recorder masks, another leaves out, so neither counts."""
     for name, item in list(value.items()):
         if item is None or (type(item) is str and is_masked_secret(name, item)):
@@ -221,7 +228,7 @@ def _without_masked_secrets(value: dict[str, Any]) -> dict[str, Any]:
     return value
 
 
-def _number_tool_ids(body: dict[str, Any], where: ToolIds, keeps_state: bool) -> None:
+def _number_tool_ids(body: JsonObject, where: ToolIds, keeps_state: bool) -> None:
     """Gives each call a number, and each result that of its call, unless the server holds that."""
     numbers: dict[str, str] = {}
     count = 0

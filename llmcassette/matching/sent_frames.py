@@ -21,10 +21,10 @@ class Message(NamedTuple):
 
 def as_request(frame: Payload, url: str) -> Request:
     if frame.binary is not None:
-        return Request("POST", url, json_text.raw(base64.b64encode(frame.binary).decode()), "base64")
+        return Request("POST", url, json=json_text.raw(base64.b64encode(frame.binary).decode()), encoding="base64")
     if frame.json or json_text.is_document(encode_text(frame.text or "")):
-        return Request("POST", url, frame.json or json_text.raw(json_text.loads(encode_text(frame.text or ""))))
-    return Request("POST", url, json_text.raw(frame.text), "text")
+        return Request("POST", url, json=frame.json or json_text.raw(json_text.loads(encode_text(frame.text or ""))))
+    return Request("POST", url, json=json_text.raw(frame.text), encoding="text")
 
 
 def socket_of(request: Request) -> Socket | None:
@@ -44,7 +44,7 @@ class FrameMatcher:
             if places := socket.audio(body):
                 sounds = [parent.pop(key) for parent, key in places]
                 audio = b"" if self._ignores_audio(request, socket) else b"".join(map(_decoded, sounds))
-            request = Request("POST", request.url, json_text.raw(body))
+            request = Request("POST", request.url, json=json_text.raw(body))
         view = self._matcher.comparable(request)
         body = {"base64": view.get("body")} if request.encoding == "base64" else view.get("body")
         return Message(body, audio, event_id, request)

@@ -1,8 +1,7 @@
 """One spelling for the requests that an API defines as the same."""
 
-from typing import Any
-
 from .. import json_paths, json_text
+from ..json_text import Json
 from ..providers.base import Spellings
 
 
@@ -26,7 +25,7 @@ def respelled(text: bytes, spellings: Spellings) -> bytes:
     return json_text.canonical(body)
 
 
-def _as_string(content: Any, text_types: tuple[str, ...]) -> Any:
+def _as_string(content: Json, text_types: tuple[str, ...]) -> Json:
     match content:
         case [{"type": kind, "text": str(text), **others}] if kind in text_types and not others:
             return text

@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import count
-from typing import Any
 
 from msgspec.structs import replace
 
 from .. import json_paths, json_text, providers
+from ..json_text import Json
 from ..messages import failures
 from ..messages.capture import media_type
 from ..messages.codecs.payload import encode_line
@@ -40,6 +40,8 @@ _TIME_HEADER = re.compile(r"date|expires|last-modified|retry-after.*")
 _RANDOM_TOOL_ID = re.compile(r"(?P<prefix>(?:[a-z]{2,12}[_-]){0,2})[\w-]+")
 _COMMENTS = re.compile(r"(?:(?::[^\r\n]*+)?+[\r\n])*+")
 _OWN_ID = re.compile(rb"rec-[0-9a-f]{12}")
+_IdMaker = Callable[[str, str], str]  # a new id, from the real one and a seed
+_StandIn = Callable[[str, _IdMaker], str]  # what is stored for a real id
 
 
 def with_few_headers(
@@ -88,13 +90,13 @@ class Normalizer:
         self.taken_back |= chosen_ids(endpoint, response) - self._renames.names.keys()
 
         @cache
-        def stand_in(real: str, form: Callable[[str, str], str]) -> str:
+        def stand_in(real: str, make_id: _IdMaker) -> str:
             if real in self._renames.names or real in self.stand_ins or real in self.taken_back:
                 return real if real in self.stand_ins else self._renames.names.get(real, real)
             if is_distinctive(real) and (real in request.url or real.encode() in bytes(request.json)):
                 return real  # the caller chose it, or the server uses the function's name
             number = next(numbers)
-            if (new := form(real, f"{seed()}:{number}" if number else seed())) != real:
+            if (new := make_id(real, f"{seed()}:{number}" if number else seed())) != real:
                 self._renames.add(real, new)
                 self.stand_ins.add(new)
             return new
@@ -142,9 +144,7 @@ def _start_of_body(response: Response) -> bytes:
     return b" ".join(map(encode_line, response.payloads[:2]))
 
 
-def _without_noise(
-    endpoint: Endpoint, response: Response, stand_in: Callable[[str, Callable[[str, str], str]], str]
-) -> Response:
+def _without_noise(endpoint: Endpoint, response: Response, stand_in: _StandIn) -> Response:
     payloads = list(response.payloads)
     positions = [at for at, payload in enumerate(payloads) if payload.json]
     for batch in json_text.batches(positions):
@@ -161,12 +161,7 @@ def _without_noise(
     return replace(response, payloads=tuple(payloads))
 
 
-def _take_noise_out(
-    endpoint: Endpoint,
-    documents: list[Any],
-    received: list[Any],
-    stand_in: Callable[[str, Callable[[str, str], str]], str],
-) -> None:
+def _take_noise_out(endpoint: Endpoint, documents: list[Json], received: list[Json], stand_in: _StandIn) -> None:
     names = set().union(*documents) if {*map(type, documents)} == {dict} else None
 
     def occurs(path: str) -> bool:
@@ -174,12 +169,12 @@ def _take_noise_out(
         return (names is None or top == "*" or top in names) and bool(json_paths.values(documents, f"*.{path}"))
 
     kinds = (endpoint.ids, _own_id), (endpoint.tool_call_ids, _tool_id)
-    present = [((f"*.{path}",), form) for paths, form in kinds for path in filter(occurs, paths)]
+    present = [((f"*.{path}",), make_id) for paths, make_id in kinds for path in filter(occurs, paths)]
     # In order, which numbers the stand-ins.
     for some in [documents] if len(present) < 2 else [[each] for each in documents]:
-        for paths, form in present:
+        for paths, make_id in present:
             for parent, key in _id_places(some, paths):
-                parent[key] = stand_in(parent[key], form)
+                parent[key] = stand_in(parent[key], make_id)
     for path in filter(occurs, endpoint.constants):
         for parent, key in json_paths.places(received, f"*.{path}"):
             parent[key] = parent[key] and endpoint.constants[path]
@@ -203,7 +198,7 @@ def _tool_id(real: str, seed: str) -> str:
     return match["prefix"] + _hex(seed)[:24]
 
 
-def _id_places(data: Any, paths: tuple[str, ...]) -> list[json_paths.Place]:
+def _id_places(data: Json, paths: tuple[str, ...]) -> list[json_paths.Place]:
     places = [place for path in paths for place in json_paths.places(data, path)]
     return [(parent, key) for parent, key in places if isinstance(parent[key], str) and parent[key]]
 
@@ -229,7 +224,7 @@ def fingerprint(recording: Recording) -> tuple[bytes, list[str]]:
                 for parent, key in json_paths.places(data, path):
                     del parent[key]
         contents.append([payload.event, data, payload.direction])
-    headers: dict[str, Any] = {}
+    headers: dict[str, Json] = {}
     for name, values in sorted(response.headers.items()):
         if _ID_HEADER.fullmatch(name):
             headers[name] = [ids.setdefault(value.removeprefix("W/").strip('"'), len(ids)) for value in values]
@@ -244,7 +239,7 @@ def fingerprint(recording: Recording) -> tuple[bytes, list[str]]:
     return change(answer.decode()).encode() if change else answer, [*ids]
 
 
-def volatile_values(recording: Recording) -> Iterator[tuple[str, Any]]:
+def volatile_values(recording: Recording) -> Iterator[tuple[str, Json]]:
     """What `fingerprint` leaves out: each header or path, with its values."""
     for name, values in recording.response.headers.items():
         if _ID_HEADER.fullmatch(name) or _TIME_HEADER.fullmatch(name):

@@ -4,7 +4,9 @@ Some APIs give the arguments as an object, where others give JSON text.
 """
 
 import re
-from typing import Any
+
+from ..json_paths import all_places, map_strings
+from ..json_text import Json
 
 _ARGUMENTS = ("input", "args", "arguments")
 _MARK = "<number>"
@@ -15,18 +17,21 @@ def may_hold_arguments(text: bytes) -> bool:
     return _MAY_HOLD.search(text) is not None
 
 
-def as_strings(value: Any, *, inside: bool = False) -> Any:
-    if isinstance(value, dict):
-        return {
-            key: as_strings(item, inside=inside or (key in _ARGUMENTS and isinstance(item, dict)))
-            for key, item in value.items()
-        }
-    if isinstance(value, list):
-        return [as_strings(item, inside=inside) for item in value]
-    return f"{_MARK}{value}" if inside and type(value) is int else value
+def mark_in_place(value: Json) -> None:
+    for call, name in all_places(value):
+        if name in _ARGUMENTS and isinstance(call[name], dict):
+            for parent, key in all_places(call[name]):
+                if type(parent[key]) is int:
+                    parent[key] = f"{_MARK}{parent[key]}"
 
 
-def as_number(text: str, *, may_stay: bool) -> Any:
+def as_strings(value: Json) -> Json:
+    marked = map_strings(value, str)  # a copy
+    mark_in_place(marked)
+    return marked
+
+
+def as_number(text: str, *, may_stay: bool) -> int | str:
     """A marked string that is no longer a number loses its mark, unless it `may_stay` until it is one again."""
     if not text.startswith(_MARK):
         return text

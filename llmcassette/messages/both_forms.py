@@ -1,16 +1,15 @@
 """An answer in the form that a request asks for: whole, or as a stream."""
 
-from typing import Any
-
 from msgspec.structs import replace
 
 from .. import json_paths, json_text, providers
-from ..providers.forms import Event, Forms, Inexpressible, Json
+from ..json_text import Json, JsonObject
+from ..providers.forms import Event, Forms, Inexpressible
 from .recording import Payload, Recording, Request, Response, seconds_in
 from .url import Address
 
 
-def body_of(request: Request) -> Json:
+def body_of(request: Request) -> JsonObject:
     body = request.body
     if request.encoding == "multipart":
         return {"stream": any(part.get("name") == "stream" and part.get("text") == "true" for part in body)}
@@ -38,13 +37,13 @@ def whole_address(address: Address) -> Address:
     return address._replace(path=address.path.removesuffix(forms.paths[0]) + forms.paths[1], query=query)
 
 
-def response_of(whole: Json, forms: Forms, request: Request) -> Response:
+def response_of(whole: JsonObject, forms: Forms, request: Request) -> Response:
     if (form := form_of(request)) == "whole":
         return Response(payloads=(Payload(json=json_text.raw(whole)),))
     events = forms.split(whole, body_of(request))
     if form == "array":
         return Response(payloads=(Payload(json=json_text.raw([data for _, data in events])),))
-    envelope: Json | None = {} if forms.has_envelope else None
+    envelope: JsonObject | None = {} if forms.has_envelope else None
     chunks = tuple(Payload(json=json_text.raw(data), event=name, envelope=envelope) for name, data in events)
     return Response(payloads=chunks, framing=forms.framing, done=forms.ends_in_done)
 
@@ -76,7 +75,7 @@ def as_asked(recording: Recording, request: Request) -> Recording:
     return replace(recording, response=replace(new, status=old.status, headers=headers, delays=delays))
 
 
-def _whole(response: Response, forms: Forms) -> Any:
+def _whole(response: Response, forms: Forms) -> Json:
     if response.error:
         raise Inexpressible(f"the answer ended early ({response.error.kind})")
     if not response.is_streaming and isinstance(body := response.body, dict):

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
 
 from .. import json_paths
+from ..json_text import Json
 from ..providers.base import Endpoint, Socket
 
 
@@ -28,8 +28,8 @@ class Choice:
     tool_calls: list[str] = field(default_factory=list)  # each as `name(arguments)`
 
 
-def turns(socket: Socket, documents: Iterable[Any]) -> list[list[Any]]:
-    found: list[list[Any]] = [[]]
+def turns(socket: Socket, documents: Iterable[Json]) -> list[list[Json]]:
+    found: list[list[Json]] = [[]]
     for document in documents:
         found[-1].append(document)
         if socket.ends_turn(document):
@@ -37,7 +37,7 @@ def turns(socket: Socket, documents: Iterable[Any]) -> list[list[Any]]:
     return found
 
 
-def choices(endpoint: Endpoint, documents: Iterable[Any]) -> list[Choice]:
+def choices(endpoint: Endpoint, documents: Iterable[Json]) -> list[Choice]:
     """A WebSocket has one, with a line for each of its answers."""
     if endpoint.socket is None:
         return _choices(endpoint, documents)
@@ -47,7 +47,7 @@ def choices(endpoint: Endpoint, documents: Iterable[Any]) -> list[Choice]:
     return [Choice(text, reasoning, [call for each in said for call in each.tool_calls])] if said else []
 
 
-def _choices(endpoint: Endpoint, documents: Iterable[Any]) -> list[Choice]:
+def _choices(endpoint: Endpoint, documents: Iterable[Json]) -> list[Choice]:
     # A slot may be any JSON that a server sent, so it is keyed by its repr. `slots` keeps each one alive,
     # since the repr of an `object()` is unique only while that object lives.
     pieces: dict[str, dict[tuple[str, str], list[str]]] = {}
@@ -68,12 +68,12 @@ def _choice(pieces: dict[tuple[str, str], list[str]]) -> Choice:
     return Choice(joined("text"), joined("reasoning"), calls)
 
 
-def preview(endpoint: Endpoint, documents: Iterable[Any]) -> str:
+def preview(endpoint: Endpoint, documents: Iterable[Json]) -> str:
     texts = ("\n".join(filter(None, [choice.text, *choice.tool_calls])) for choice in choices(endpoint, documents))
     return "\n\n".join(texts)
 
 
-def usage(endpoint: Endpoint, documents: Iterable[Any]) -> Usage:
+def usage(endpoint: Endpoint, documents: Iterable[Json]) -> Usage:
     """Streams report running totals, so of each kind of token the last count is the whole."""
     chunks = [chunk for each in documents for chunk in (each if isinstance(each, list) else [each])][::-1]
     aside = next(filter(None, map(endpoint.side_usage, chunks)), [])
@@ -82,7 +82,7 @@ def usage(endpoint: Endpoint, documents: Iterable[Any]) -> Usage:
     return sum(counts, Usage())
 
 
-def _total(chunks: list[Any], paths: tuple[str, ...]) -> int:
+def _total(chunks: list[Json], paths: tuple[str, ...]) -> int:
     terms = [[path for path in paths if path[0] != "+"], *(path[1:].split("|") for path in paths if path[0] == "+")]
     total = 0
     for term in terms:

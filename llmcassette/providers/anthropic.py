@@ -1,9 +1,9 @@
 """Anthropic's Messages API, also as Vertex AI serves it."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from ..json_paths import first, objects
+from ..json_text import Json, JsonObject
 from .base import CallKind, Endpoint, Part, Provider, Route, Spellings, ToolIds, text_at, tool_call
 from .concerns import (
     Credentials,
@@ -17,12 +17,12 @@ from .concerns import (
     Login,
     LoginFile,
 )
-from .forms import Draft, Event, Forms, Json, argument_pieces, merge, parsed_arguments, without, words
+from .forms import Draft, Event, Forms, argument_pieces, merge, parsed_arguments, without, words
 
 _EVENTS = [f"{part}_{phase}" for part in ("message", "content_block") for phase in ("start", "delta", "stop")]
 
 
-def parts(data: Any) -> Iterator[Part]:
+def parts(data: Json) -> Iterator[Part]:
     for block in objects(data, "content.*"):
         yield Part("text", block.get("text"))
         yield Part("reasoning", block.get("thinking"))
@@ -35,14 +35,14 @@ def parts(data: Any) -> Iterator[Part]:
         yield from tool_call(block.get("name"), arguments, data.get("index"))
 
 
-def label(data: Any, _event: str | None) -> str | None:
+def label(data: Json, _event: str | None) -> str | None:
     kind = first(data, "type")
     if kind in _EVENTS:
         return f"anthropic.types.raw_{kind}_event.Raw{kind.title().replace('_', '')}Event"
     return "anthropic.types.message.Message" if kind == "message" else None
 
 
-def side_usage(data: Any) -> list[Json]:
+def side_usage(data: Json) -> list[JsonObject]:
     """The top-level counts are of the model that answers: not of compaction, an advisor, or a model that declined."""
     steps = objects(data, "usage.iterations.*") or objects(data, "message.usage.iterations.*")
     answering = [step for step in steps if step.get("type") in ("message", "fallback_message")]
@@ -51,8 +51,8 @@ def side_usage(data: Any) -> list[Json]:
     return [{"usage": step} for step in steps if step not in answering]
 
 
-def _compose(draft: Draft, _body: Json) -> Json:
-    content: list[Json] = []
+def _compose(draft: Draft, _body: JsonObject) -> JsonObject:
+    content: list[JsonObject] = []
     if draft.reasoning:
         content.append({"type": "thinking", "thinking": draft.reasoning, "signature": draft.id})
     if draft.text or not draft.tool_calls:
@@ -71,9 +71,9 @@ def _compose(draft: Draft, _body: Json) -> Json:
     }
 
 
-def _assemble(events: list[Event]) -> Json:
-    message: Json = first([data for _, data in events], "*.message")
-    blocks: dict[int, Json] = {}
+def _assemble(events: list[Event]) -> JsonObject:
+    message: JsonObject = first([data for _, data in events], "*.message")
+    blocks: dict[int, JsonObject] = {}
     arguments: dict[int, str] = {}
     for _, data in events:
         kind, index = data.get("type"), data.get("index")
@@ -94,10 +94,10 @@ def _assemble(events: list[Event]) -> Json:
     return message | {"content": [*(message.get("content") or ()), *blocks.values()]}
 
 
-def _split(message: Json, _body: Json) -> list[Event]:
+def _split(message: JsonObject, _body: JsonObject) -> list[Event]:
     end = {name: message[name] for name in ("stop_reason", "stop_sequence", "stop_details") if name in message}
-    begun: Json = message | dict.fromkeys(end) | {"content": [], "usage": message["usage"] | {"output_tokens": 0}}
-    chunks: list[Json] = [{"type": "message_start", "message": begun}]
+    begun: JsonObject = message | dict.fromkeys(end) | {"content": [], "usage": message["usage"] | {"output_tokens": 0}}
+    chunks: list[JsonObject] = [{"type": "message_start", "message": begun}]
     for index, block in enumerate(message["content"]):
         empty, deltas = _block_in_pieces(block)
         chunks.append({"type": "content_block_start", "index": index, "content_block": block | empty})
@@ -108,14 +108,14 @@ def _split(message: Json, _body: Json) -> list[Event]:
     return [(chunk["type"], chunk) for chunk in chunks]
 
 
-def _block_in_pieces(block: Json) -> tuple[Json, list[Json]]:
+def _block_in_pieces(block: JsonObject) -> tuple[JsonObject, list[JsonObject]]:
     """The fields that a block starts without, and the deltas that fill them."""
     if "input" in block:
         pieces = argument_pieces(block["input"])
         return {"input": {}}, [{"type": "input_json_delta", "partial_json": piece} for piece in pieces]
     if (kind := block["type"]) not in ("text", "thinking"):
         return {}, []
-    empty: Json = {kind: ""}
+    empty: JsonObject = {kind: ""}
     deltas = [{"type": f"{kind}_delta", kind: word} for word in words(block[kind])]
     if block.get("citations"):
         empty["citations"] = []
@@ -126,7 +126,7 @@ def _block_in_pieces(block: Json) -> tuple[Json, list[Json]]:
     return empty, deltas
 
 
-def _error_body(status: int, message: str) -> Json:
+def _error_body(status: int, message: str) -> JsonObject:
     kind = _ERRORS.get(status, "api_error" if status >= 500 else "invalid_request_error")
     return {"type": "error", "error": {"type": kind, "message": message}}
 

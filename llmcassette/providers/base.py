@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from .. import json_paths, json_text
+from ..json_text import Json, JsonObject
 from .concerns import Credentials, Display, ErrorShape, Failures, Fields, HeaderRules, Keys
-from .forms import Forms, Json, Vector
+from .forms import Forms, Vector
 
-Label = str | Callable[[Any, str | None], str | None] | None
+Label = str | Callable[[Json, str | None], str | None] | None
 
 
 class CallKind(Enum):
@@ -42,18 +43,18 @@ class Part(NamedTuple):
     """A piece of an answer. Pieces of one kind, choice and slot are joined."""
 
     kind: Literal["text", "reasoning", "tool_name", "tool_arguments"]
-    text: Any
-    slot: Any = 0
-    choice: Any = 0
+    text: Json
+    slot: object = 0
+    choice: object = 0
 
 
-def tool_call(name: Any, arguments: Any, slot: Any, choice: Any = 0) -> tuple[Part, Part]:
+def tool_call(name: Json, arguments: Json, slot: object, choice: object = 0) -> tuple[Part, Part]:
     if arguments is not None and not isinstance(arguments, str):
         arguments = json_text.dumps(arguments).decode()
     return Part("tool_name", name, slot, choice), Part("tool_arguments", arguments, slot, choice)
 
 
-def text_at(*paths: str) -> Callable[[Any], Iterable[Part]]:
+def text_at(*paths: str) -> Callable[[Json], Iterable[Part]]:
     return lambda data: [Part("text", text) for text in json_paths.strings(data, *paths)]
 
 
@@ -77,22 +78,22 @@ class Spellings:
     text_types: tuple[str, ...] = ("text",)  # of such a part
     prompt: str = ""  # a top-level field in which a string is a list of one message from the user
     # Paths, each with a value that says nothing, or a tuple of such. They go in this order, so a parent comes last.
-    defaults: dict[str, Any] = field(default_factory=dict)
+    defaults: JsonObject = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Socket:
     """An API that is spoken over a WebSocket. The functions get the JSON of one frame."""
 
-    confirms: Callable[[str], Any]  # from the URL and the user agent, whether it is this API and no namesake
-    ends_turn: Callable[[Any], Any]
-    audio: Callable[[Any], list[json_paths.Place]] = lambda _: []  # base64, of which only the joined bytes count
+    confirms: Callable[[str], object]  # from the URL and the user agent, whether it is this API and no namesake
+    ends_turn: Callable[[Json], object]
+    audio: Callable[[Json], list[json_paths.Place]] = lambda _: []  # base64, of which only the joined bytes count
     prompts: tuple[str, ...] = ()  # where a sent frame holds messages, for transcripts
     event_id: str = ""  # a field that a client may fill in anew on every run
     greeting: str = ""  # the type of the frame that the server sends unasked
 
 
-def _no_parts(_data: Any) -> Iterable[Part]:
+def _no_parts(_data: Json) -> Iterable[Part]:
     return ()
 
 
@@ -105,17 +106,17 @@ class Endpoint:
     reply_marks: tuple[str, ...] = ()
     label: Label = None  # `__type__` of a whole body; a function gets the data and the event name
     chunk_label: Label = None
-    parts: Callable[[Any], Iterable[Part]] = _no_parts
+    parts: Callable[[Json], Iterable[Part]] = _no_parts
     # The count at the first of these paths that has one, plus one for each entry like "+path|other path".
     input_tokens: tuple[str, ...] = ()
     output_tokens: tuple[str, ...] = ()
     # From a body or chunk: the work that its counts leave out, each in the shape of a body with counts of its own.
-    side_usage: Callable[[Any], list[Json]] = lambda _: []
+    side_usage: Callable[[Json], list[JsonObject]] = lambda _: []
 
     # Volatile fields that `normalize` rewrites.
     ids: tuple[str, ...] = ()
     tool_call_ids: tuple[str, ...] = ()
-    constants: dict[str, Any] = field(default_factory=dict)
+    constants: JsonObject = field(default_factory=dict)
     # Fields that stay real, and do not make a re-recorded answer a new one.
     server_ids: tuple[str, ...] = ()  # later requests may quote these
     incidental: tuple[str, ...] = ()
@@ -125,14 +126,14 @@ class Endpoint:
     asks_model: bool = True  # if not, a `Route` says what a POST to it is
     request_tool_ids: ToolIds | None = None
     # A top-level request field with this value says nothing.
-    request_defaults: dict[str, Any] = field(default_factory=lambda: {"stream": False})
+    request_defaults: JsonObject = field(default_factory=lambda: {"stream": False})
     spellings: Spellings | None = None
     # From the JSON of a recorded request, of its answer, and of a request that is spelled otherwise: the answer for
     # that one, or None if it can stay. The flag forbids rounding.
-    fit_answer: Callable[[json_text.Text, json_text.Text, json_text.Text, bool], Any] | None = None
+    fit_answer: Callable[[json_text.Text, json_text.Text, json_text.Text, bool], Json] | None = None
     forms: Forms | None = None  # for scripted replies, and for answering a stream from a whole reply or the reverse
     # From a request's body and model: an answer with these embeddings, or None if it asks for something else.
-    embed: Callable[[Json, str, Vector], Json | None] | None = None
+    embed: Callable[[JsonObject, str, Vector], JsonObject | None] | None = None
 
     @property
     def generates(self) -> bool:

@@ -1,9 +1,9 @@
 """Amazon Bedrock's runtime API. boto3 has no response classes, so labels name the service's shapes."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from ..json_paths import first, objects, strings
+from ..json_text import Json, JsonObject
 from . import anthropic, cohere, openai, openai_chat
 from .base import Endpoint, Part, Provider, Spellings, tool_call
 from .concerns import (
@@ -23,7 +23,6 @@ from .forms import (
     Event,
     Forms,
     Inexpressible,
-    Json,
     Vector,
     argument_pieces,
     merge,
@@ -49,7 +48,7 @@ _KEYS: KeyVariables = dict.fromkeys(
 )
 
 
-def _converse_parts(data: Any) -> Iterator[Part]:
+def _converse_parts(data: Json) -> Iterator[Part]:
     for block in objects(data, "output.message.content.*"):
         yield Part("text", block.get("text"))
         yield Part("reasoning", first(block, "reasoningContent.reasoningText.text"))
@@ -62,12 +61,12 @@ def _converse_parts(data: Any) -> Iterator[Part]:
         yield from tool_call(first(data, "start.toolUse.name"), first(data, "delta.toolUse.input"), slot)
 
 
-def _event_shape(_data: Any, event: str | None) -> str | None:
+def _event_shape(_data: Json, event: str | None) -> str | None:
     name = "ConverseStreamMetadata" if event == "metadata" else event
     return name and f"{_SHAPES}{name[0].upper()}{name[1:]}Event"
 
 
-def _invoke_parts(data: Any) -> Iterator[Part]:
+def _invoke_parts(data: Json) -> Iterator[Part]:
     """InvokeModel passes on each model's own format."""
     yield from anthropic.parts(data)
     for converse_like in (data, first(data, "contentBlockStart", "contentBlockDelta")):
@@ -77,8 +76,8 @@ def _invoke_parts(data: Any) -> Iterator[Part]:
         yield Part("text", text)
 
 
-def _compose(draft: Draft, _body: Json) -> Json:
-    content: list[Json] = []
+def _compose(draft: Draft, _body: JsonObject) -> JsonObject:
+    content: list[JsonObject] = []
     if draft.reasoning:
         content.append({"reasoningContent": {"reasoningText": {"text": draft.reasoning, "signature": draft.id}}})
     if draft.text or not draft.tool_calls:
@@ -93,9 +92,9 @@ def _compose(draft: Draft, _body: Json) -> Json:
     }
 
 
-def _assemble(events: list[Event]) -> Json:
-    whole: Json = {}
-    blocks: dict[int, Json] = {}
+def _assemble(events: list[Event]) -> JsonObject:
+    whole: JsonObject = {}
+    blocks: dict[int, JsonObject] = {}
     for name, data in events:
         if name in ("messageStop", "metadata"):
             whole |= without(data, "p")
@@ -118,7 +117,7 @@ def _assemble(events: list[Event]) -> Json:
     return {"output": {"message": {"role": "assistant", "content": [*blocks.values()]}}} | whole
 
 
-def _split(whole: Json, _body: Json) -> list[Event]:
+def _split(whole: JsonObject, _body: JsonObject) -> list[Event]:
     message = whole["output"]["message"]
     events: list[Event] = [("messageStart", {"role": message["role"]})]
     for index, block in enumerate(message["content"]):
@@ -130,7 +129,7 @@ def _split(whole: Json, _body: Json) -> list[Event]:
     return [*events, ("messageStop", stop), ("metadata", without(whole, "output", *stop))]
 
 
-def _block_in_pieces(block: Json) -> tuple[Json | None, list[Json]]:
+def _block_in_pieces(block: JsonObject) -> tuple[JsonObject | None, list[JsonObject]]:
     """What starts a block, if anything does, and the deltas that fill it."""
     if call := block.get("toolUse"):
         deltas = [{"toolUse": {"input": piece}} for piece in argument_pieces(call["input"])]
@@ -141,12 +140,12 @@ def _block_in_pieces(block: Json) -> tuple[Json | None, list[Json]]:
         pieces = [*({"text": word} for word in words(thought["text"])), without(thought, "text")]
         return None, [{"reasoningContent": piece} for piece in pieces if piece]
     if texts := [*strings(block, "text", "citationsContent.content.*.text")]:
-        citations: list[Json] = [{"citation": each} for each in objects(block, "citationsContent.citations.*")]
+        citations: list[JsonObject] = [{"citation": each} for each in objects(block, "citationsContent.citations.*")]
         return None, [*({"text": word} for word in words("".join(texts)) or [""]), *citations]
     return None, [block]
 
 
-def _assemble_invoked(events: list[Event]) -> Json:
+def _assemble_invoked(events: list[Event]) -> JsonObject:
     chunks = [without(data, _METRICS) for _, data in events]
     if "messageStart" in chunks[0]:  # Nova wraps each event of Converse in its name
         return _assemble([event for chunk in chunks for event in chunk.items()])
@@ -156,7 +155,7 @@ def _assemble_invoked(events: list[Event]) -> Json:
         return openai_chat.CHAT.assemble([(None, chunk) for chunk in chunks])
     if not chunks[0].keys() & {"completion", "generation", "outputText", "outputs"}:
         raise Inexpressible("the two forms of this model's answers are not known")
-    whole: Json = {}
+    whole: JsonObject = {}
     for _, chunk in events:  # with the metrics, as some of these count no tokens themselves
         merge(whole, chunk, ("completion", "generation", "outputText", "outputs"))
     if outputs := whole.get("outputs"):
@@ -168,7 +167,7 @@ def _assemble_invoked(events: list[Event]) -> Json:
     return {"inputTextTokenCount": whole.get("inputTextTokenCount"), "results": [result]}
 
 
-def _split_invoked(whole: Json, body: Json) -> list[Event]:
+def _split_invoked(whole: JsonObject, body: JsonObject) -> list[Event]:
     if first(whole, "output.message"):
         chunks = [{str(name): data} for name, data in _split(whole, body)]
     elif whole.get("type") == "message":
@@ -185,13 +184,13 @@ def _split_invoked(whole: Json, body: Json) -> list[Event]:
     return [("chunk", chunk) for chunk in chunks]
 
 
-def _compose_invoked(draft: Draft, body: Json) -> Json:
+def _compose_invoked(draft: Draft, body: JsonObject) -> JsonObject:
     if "anthropic_version" not in body or not anthropic.FORMS.compose:
         raise Inexpressible("of the models behind InvokeModel, replies can be scripted only for Anthropic's")
     return anthropic.FORMS.compose(draft, body)
 
 
-def _embed(body: Json, model: str, vector: Vector) -> Json | None:
+def _embed(body: JsonObject, model: str, vector: Vector) -> JsonObject | None:
     if "texts" in body:
         return cohere.embed(body, model, vector)
     if "embed" not in model or "inputText" not in body:

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 from ..json_paths import first, objects
+from ..json_text import Json, JsonObject
 from .base import Endpoint, Part, Provider, Spellings, ToolIds, tool_call
 from .concerns import Display, ErrorShape, Failures, HeaderRules, Keys
-from .forms import Draft, Event, Forms, Inexpressible, Json, Vector, merge, without, words
+from .forms import Draft, Event, Forms, Inexpressible, Vector, merge, without, words
 
 _TYPES = "cohere.v2.types."
 _EVENTS = (
@@ -18,7 +18,7 @@ _EVENTS = (
 )
 
 
-def _parts(data: Any) -> Iterator[Part]:
+def _parts(data: Json) -> Iterator[Part]:
     """Where a whole message has a list, a chunk has the one item that it continues."""
     yield Part("reasoning", first(data, "message.tool_plan", "delta.message.tool_plan"))
     for block in objects(data, "message.content.*") + objects(data, "delta.message.content"):
@@ -30,13 +30,13 @@ def _parts(data: Any) -> Iterator[Part]:
         yield from tool_call(call.get("name"), call.get("arguments"), data.get("index"))
 
 
-def _event_label(data: Any, _event: str | None) -> str | None:
+def _event_label(data: Json, _event: str | None) -> str | None:
     if (kind := first(data, "type")) not in _EVENTS:
         return None
     return f"{_TYPES}v2chat_stream_response.{kind.title().replace('-', '')}V2ChatStreamResponse"
 
 
-def _compose(draft: Draft, _body: Json) -> Json:
+def _compose(draft: Draft, _body: JsonObject) -> JsonObject:
     content = [{"type": "thinking", "thinking": draft.reasoning}] if draft.reasoning else []
     if draft.text or not draft.tool_calls:
         content.append({"type": "text", "text": draft.text})
@@ -52,8 +52,8 @@ def _compose(draft: Draft, _body: Json) -> Json:
     }
 
 
-def _assemble(events: list[Event]) -> Json:
-    whole: Json = {"message": {}}
+def _assemble(events: list[Event]) -> JsonObject:
+    whole: JsonObject = {"message": {}}
     for _, data in events:
         delta = data.get("delta") or {}
         merge(whole, without(data, "type", "index", "delta", "logprobs") | without(delta, "message"))
@@ -67,8 +67,8 @@ def _assemble(events: list[Event]) -> Json:
     return whole
 
 
-def _split(whole: Json, _body: Json) -> list[Event]:
-    def chunk(kind: str, index: int, **said: Any) -> Json:
+def _split(whole: JsonObject, _body: JsonObject) -> list[Event]:
+    def chunk(kind: str, index: int, **said: Json) -> JsonObject:
         return {"type": kind, "index": index} | ({"delta": {"message": said}} if said else {})
 
     message = whole["message"]
@@ -91,7 +91,7 @@ def _split(whole: Json, _body: Json) -> list[Event]:
     return [(each["type"], each) for each in chunks]
 
 
-def embed(body: Json, _model: str, vector: Vector) -> Json:
+def embed(body: JsonObject, _model: str, vector: Vector) -> JsonObject:
     kinds = body.get("embedding_types")
     if kinds and kinds != ["float"]:
         raise Inexpressible("embeddings can be scripted only as floats")

@@ -4,17 +4,17 @@ OpenAI lists the answers, and Google keys them by name. Both serve /v1/decisions
 """
 
 from collections.abc import Iterator
-from typing import Any
 
 from .. import json_text
 from ..json_paths import first, objects
+from ..json_text import Json
 from .base import Endpoint, Part
 
 # The numbers behind an answer. The answer's own number is part of its text.
 BOOKKEEPING = r"answers\.(.*\.)?(probability|probabilities|confidence|score|noul)"
 
 
-def parts(data: Any) -> Iterator[Part]:
+def parts(data: Json) -> Iterator[Part]:
     """The text is a JSON object of the answers, each under its question's name or position."""
     answers = first(data, "answers")
     if not isinstance(answers, dict):

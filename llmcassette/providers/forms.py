@@ -3,14 +3,14 @@
 import re
 from collections.abc import Callable, Container
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from .. import json_text
+from ..json_text import Json, JsonObject
 
-Json = dict[str, Any]
-Event = tuple[str | None, Any]  # its name, where the framing has names, and its JSON
+Event = tuple[str | None, Json]  # its name, where the framing has names, and its JSON
 Finish = Literal["stop", "length", "content_filter"]
-Vector = Callable[[Any, int], list[float]]  # the embedding of an input, with that many dimensions
+Vector = Callable[[Json, int], list[float]]  # the embedding of an input, with that many dimensions
 
 
 class Inexpressible(Exception):
@@ -23,7 +23,7 @@ class ToolCall(NamedTuple):
     arguments: str
 
     @property
-    def value(self) -> Any:
+    def value(self) -> Json:
         """For an API that has arguments as an object. What is none stays the string that it is."""
         text = self.arguments.encode("utf-8", "backslashreplace")
         return (
@@ -47,7 +47,7 @@ class Draft(NamedTuple):
         usual = tool_use if self.tool_calls else stop
         return {"stop": usual, "length": length, "content_filter": content_filter}[self.finish]
 
-    def usage(self, *names: str) -> Json:
+    def usage(self, *names: str) -> JsonObject:
         """Under an API's names for the input, the output and, if it has one, their sum."""
         counts = self.input_tokens, self.output_tokens, self.input_tokens + self.output_tokens
         return dict(zip(names, counts, strict=False))
@@ -59,9 +59,9 @@ class Draft(NamedTuple):
 
 @dataclass(frozen=True)
 class Forms:
-    assemble: Callable[[list[Event]], Json]
-    split: Callable[[Json, Json], list[Event]]  # from a whole answer and the request's body
-    compose: Callable[[Draft, Json], Json] | None = None  # a whole answer; likewise with the request's body
+    assemble: Callable[[list[Event]], JsonObject]
+    split: Callable[[JsonObject, JsonObject], list[Event]]  # from a whole answer and the request's body
+    compose: Callable[[Draft, JsonObject], JsonObject] | None = None  # a whole answer; likewise with the request's body
     framing: Literal["sse", "ndjson", "eventstream"] = "sse"
     ends_in_done: bool = False  # `data: [DONE]`
     has_envelope: bool = False  # as in `Payload`
@@ -70,7 +70,7 @@ class Forms:
     # The query parameter without which a stream comes as one JSON array.
     framing_parameter: tuple[str, str] | None = None
     # Whether a chunk is one that only other requests ask for. It gets the chunk and the request's body.
-    is_unasked: Callable[[Any, Json], bool] = lambda _chunk, _body: False
+    is_unasked: Callable[[Json, JsonObject], bool] = lambda _chunk, _body: False
 
 
 def words(text: str) -> list[str]:
@@ -78,22 +78,22 @@ def words(text: str) -> list[str]:
     return re.findall(r"\s*\S{1,16}|\s+", text)
 
 
-def argument_pieces(arguments: Any) -> list[str]:
+def argument_pieces(arguments: Json) -> list[str]:
     return words(arguments if isinstance(arguments, str) else json_text.dumps(arguments).decode())
 
 
-def parsed_arguments(text: str) -> Any:
+def parsed_arguments(text: str) -> Json:
     try:
         return json_text.loads(text.encode("utf-8", "backslashreplace")) if text else {}
     except ValueError:
         raise Inexpressible("the streamed arguments of a tool call are not whole JSON") from None
 
 
-def without(data: Json, *names: str) -> Json:
+def without(data: JsonObject, *names: str) -> JsonObject:
     return {name: value for name, value in data.items() if name not in names}
 
 
-def merge(whole: Json, chunk: Json, joined: Container[str] = ()) -> Json:
+def merge(whole: JsonObject, chunk: JsonObject, joined: Container[str] = ()) -> JsonObject:
     """Adds a chunk to `whole`. Strings and lists with these names grow; elsewhere the last true value stays."""
     for name, value in chunk.items():
         old = whole.get(name)

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 from ..json_paths import Place, first, objects, strings
+from ..json_text import Json, JsonObject
 from . import decisions
 from .base import CallKind, Endpoint, Part, Provider, Route, Socket, Spellings, ToolIds, tool_call
 from .concerns import (
@@ -20,7 +20,7 @@ from .concerns import (
     Login,
     LoginFile,
 )
-from .forms import Draft, Event, Forms, Inexpressible, Json, Vector, merge, without, words
+from .forms import Draft, Event, Forms, Inexpressible, Vector, merge, without, words
 from .gemini_interactions import INTERACTIONS
 
 _RESPONSE = "google.genai.types.GenerateContentResponse"
@@ -30,7 +30,7 @@ _ERRORS |= {503: "UNAVAILABLE", 504: "DEADLINE_EXCEEDED"}
 _TOOL_IDS = ToolIds("contents.*.parts.*", ("functionCall.id",), ("functionResponse.id",))
 
 
-def _parts(data: Any) -> Iterator[Part]:
+def _parts(data: Json) -> Iterator[Part]:
     # Without `alt=sse`, a stream comes as one JSON array.
     for candidate in objects(data, "*.candidates.*" if isinstance(data, list) else "candidates.*"):
         index = candidate.get("index") or 0
@@ -40,8 +40,8 @@ def _parts(data: Any) -> Iterator[Part]:
                 yield from tool_call(call.get("name"), first(call, "args"), object(), index)
 
 
-def _compose(draft: Draft, _body: Json) -> Json:
-    parts: list[Json] = [{"text": draft.reasoning, "thought": True}] if draft.reasoning else []
+def _compose(draft: Draft, _body: JsonObject) -> JsonObject:
+    parts: list[JsonObject] = [{"text": draft.reasoning, "thought": True}] if draft.reasoning else []
     if draft.text or not draft.tool_calls:
         parts.append({"text": draft.text})
     parts += [{"functionCall": {"id": call.id, "name": call.name, "args": call.value}} for call in draft.tool_calls]
@@ -54,9 +54,9 @@ def _compose(draft: Draft, _body: Json) -> Json:
     }
 
 
-def _assemble(events: list[Event]) -> Json:
-    whole: Json = {}
-    candidates: dict[int, Json] = {}
+def _assemble(events: list[Event]) -> JsonObject:
+    whole: JsonObject = {}
+    candidates: dict[int, JsonObject] = {}
     for _, chunk in events:
         whole |= without(chunk, "candidates")
         for candidate in objects(chunk, "candidates.*"):
@@ -67,8 +67,8 @@ def _assemble(events: list[Event]) -> Json:
     return whole | ({"candidates": [candidates[index] for index in sorted(candidates)]} if candidates else {})
 
 
-def _with_texts_joined(parts: list[Json]) -> list[Json]:
-    joined: list[Json] = []
+def _with_texts_joined(parts: list[JsonObject]) -> list[JsonObject]:
+    joined: list[JsonObject] = []
     for part in parts:
         if first(part, "functionCall.willContinue", "functionCall.partialArgs"):
             raise Inexpressible("the arguments of a tool call are streamed in parts")
@@ -81,10 +81,10 @@ def _with_texts_joined(parts: list[Json]) -> list[Json]:
     return joined
 
 
-def _split(whole: Json, _body: Json) -> list[Event]:
-    pieces: list[Json] = []
+def _split(whole: JsonObject, _body: JsonObject) -> list[Event]:
+    pieces: list[JsonObject] = []
     for candidate in objects(whole, "candidates.*"):
-        parts: list[Json] = []
+        parts: list[JsonObject] = []
         for part in objects(candidate, "content.parts.*"):
             texts = words(part.get("text") or "")
             parts += [without(part, "thoughtSignature") | {"text": text} for text in texts[:-1]]
@@ -96,8 +96,8 @@ def _split(whole: Json, _body: Json) -> list[Event]:
     return [(None, chunk) for chunk in (*chunks, whole | {"candidates": pieces[-1:]} if pieces else whole)]
 
 
-def _embed(body: Json, model: str, vector: Vector) -> Json | None:
-    def embedding(asked: Json) -> Json:
+def _embed(body: JsonObject, model: str, vector: Vector) -> JsonObject | None:
+    def embedding(asked: JsonObject) -> JsonObject:
         text = (
             asked["content"] if isinstance(asked["content"], str) else "".join(strings(asked, "content.parts.*.text"))
         )
@@ -113,7 +113,7 @@ def _embed(body: Json, model: str, vector: Vector) -> Json | None:
     return {"embedding": embedding(body)} if "content" in body else None
 
 
-def _error_body(status: int, message: str) -> Json:
+def _error_body(status: int, message: str) -> JsonObject:
     name = _ERRORS.get(status, "INTERNAL" if status >= 500 else "INVALID_ARGUMENT")
     return {"error": {"code": status, "message": message, "status": name}}
 
@@ -122,7 +122,7 @@ def _alone_or_in_array(*paths: str) -> tuple[str, ...]:
     return (*paths, *(f"*.{path}" for path in paths))
 
 
-def _interaction_parts(data: Any) -> Iterator[Part]:
+def _interaction_parts(data: Json) -> Iterator[Part]:
     """Of a whole interaction, the text is what the SDK gives as `output_text`: the last run of it."""
     texts: list[str] = []
     is_interrupted = False
@@ -228,14 +228,14 @@ _ENDPOINTS = (
 )
 
 
-def _live_parts(data: Any) -> Iterator[Part]:
+def _live_parts(data: Json) -> Iterator[Part]:
     yield from _parts({"candidates": [{"content": first(data, "serverContent.modelTurn")}]})
     yield Part("text", first(data, "serverContent.outputTranscription.text"))
     for call in objects(data, "toolCall.functionCalls.*"):
         yield from tool_call(call.get("name"), first(call, "args"), object())
 
 
-def _live_audio(data: Any) -> list[Place]:
+def _live_audio(data: Json) -> list[Place]:
     sent = first(data, "realtimeInput", "realtime_input")
     blobs = [blob for path in ("audio", "mediaChunks.*", "media_chunks.*") for blob in objects(sent, path)]
     blobs += objects(data, "serverContent.modelTurn.parts.*.inlineData") + objects(data, "serverContent.audioChunks.*")
@@ -266,7 +266,7 @@ _LIVE = Endpoint(
 )
 
 
-def _interaction_audio(data: Any) -> list[Place]:
+def _interaction_audio(data: Json) -> list[Place]:
     items = (item for path in ("content.*", "events.*.content.*", "delta") for item in objects(data, path))
     return [(item, "data") for item in items if item.get("type") == "audio" and isinstance(item.get("data"), str)]
 

@@ -1,11 +1,12 @@
 """Google's Interactions API, as whole answers and as streams. Its first version has outputs where it now has steps."""
 
 from ..json_paths import first, objects
-from .forms import Draft, Event, Forms, Inexpressible, Json, argument_pieces, merge, parsed_arguments, without, words
+from ..json_text import JsonObject
+from .forms import Draft, Event, Forms, Inexpressible, argument_pieces, merge, parsed_arguments, without, words
 
 
-def _compose(draft: Draft, _body: Json) -> Json:
-    steps: list[Json] = []
+def _compose(draft: Draft, _body: JsonObject) -> JsonObject:
+    steps: list[JsonObject] = []
     if draft.reasoning:
         steps.append({"type": "thought", "summary": [{"type": "text", "text": draft.reasoning}], "signature": draft.id})
     if draft.text or not draft.tool_calls:
@@ -22,9 +23,9 @@ def _compose(draft: Draft, _body: Json) -> Json:
     }
 
 
-def _assemble(events: list[Event]) -> Json:
-    whole: Json = {}
-    items: dict[int, Json] = {}
+def _assemble(events: list[Event]) -> JsonObject:
+    whole: JsonObject = {}
+    items: dict[int, JsonObject] = {}
     arguments: dict[int, str] = {}
     name = "steps"
     for _, data in events:
@@ -42,7 +43,7 @@ def _assemble(events: list[Event]) -> Json:
     return whole | {name: whole.get(name) or [*items.values()]}
 
 
-def _add_delta(item: Json, delta: Json) -> None:
+def _add_delta(item: JsonObject, delta: JsonObject) -> None:
     if delta["type"] == "thought_summary":
         parts, delta = item.setdefault("summary", []), delta["content"]
     elif item["type"] == "model_output":
@@ -56,14 +57,14 @@ def _add_delta(item: Json, delta: Json) -> None:
         parts.append(delta)
 
 
-def _split(whole: Json, _body: Json) -> list[Event]:
+def _split(whole: JsonObject, _body: JsonObject) -> list[Event]:
     if whole["status"] == "in_progress":
         raise Inexpressible("the interaction is still in progress")
     kind, start, end = ("content", "start", "complete") if "outputs" in whole else ("step", "created", "completed")
     head = without(whole, "steps", "outputs")
     events = [(f"interaction.{start}", {"interaction": without(head, "usage") | {"status": "in_progress"}})]
     for index, item in enumerate(first(whole, "steps", "outputs") or ()):
-        place: Json = {"index": index}
+        place: JsonObject = {"index": index}
         begun, deltas = _in_pieces(item) if kind == "step" or item["type"] in ("text", "thought") else _at_once(item)
         events.append((f"{kind}.start", place | {kind: begun}))
         events += [(f"{kind}.delta", place | {"delta": delta}) for delta in deltas]
@@ -72,13 +73,13 @@ def _split(whole: Json, _body: Json) -> list[Event]:
     return [(name, data | {"event_type": name}) for name, data in events]
 
 
-def _at_once(item: Json) -> tuple[Json, list[Json]]:
+def _at_once(item: JsonObject) -> tuple[JsonObject, list[JsonObject]]:
     return {"type": item["type"]}, [item]
 
 
-def _in_pieces(item: Json) -> tuple[Json, list[Json]]:
+def _in_pieces(item: JsonObject) -> tuple[JsonObject, list[JsonObject]]:
     """What an item starts as, and the deltas that fill it."""
-    deltas: list[Json]
+    deltas: list[JsonObject]
     if item["type"] == "function_call":
         deltas = [{"type": "arguments_delta", "arguments": piece} for piece in argument_pieces(item["arguments"])]
         return item | {"arguments": {}}, deltas

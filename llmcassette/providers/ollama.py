@@ -1,27 +1,27 @@
 """Ollama's own API."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from ..json_paths import first, objects
+from ..json_text import Json, JsonObject
 from .base import CallKind, Endpoint, Part, Provider, Route, Spellings, ToolIds, tool_call
 from .concerns import Display, ErrorShape, Failures
-from .forms import Draft, Event, Forms, Json, Vector, merge, without, words
+from .forms import Draft, Event, Forms, Vector, merge, without, words
 
 _TYPES = "ollama._types."
 _SECOND = 10**9
 _DURATIONS = {f"{name}_duration": _SECOND for name in ("load", "prompt_eval", "eval")} | {"total_duration": 3 * _SECOND}
 
 
-def _parts(data: Any) -> Iterator[Part]:
+def _parts(data: Json) -> Iterator[Part]:
     yield Part("reasoning", first(data, "message.thinking", "thinking"))
     yield Part("text", first(data, "message.content", "response"))
     for call in objects(data, "message.tool_calls.*.function"):
         yield from tool_call(call.get("name"), call.get("arguments"), object())
 
 
-def _compose(draft: Draft, body: Json) -> Json:
-    said: Json = {"thinking": draft.reasoning} if draft.reasoning else {}
+def _compose(draft: Draft, body: JsonObject) -> JsonObject:
+    said: JsonObject = {"thinking": draft.reasoning} if draft.reasoning else {}
     if "messages" not in body:
         draft.require_no_tools()
         said["response"] = draft.text
@@ -34,17 +34,17 @@ def _compose(draft: Draft, body: Json) -> Json:
     return {"model": draft.model, "created_at": "1970-01-01T00:00:00Z"} | said | end
 
 
-def _assemble(events: list[Event]) -> Json:
-    whole: Json = {}
+def _assemble(events: list[Event]) -> JsonObject:
+    whole: JsonObject = {}
     for _, chunk in events:
         merge(whole, chunk, ("content", "response", "thinking", "tool_calls", "images", "logprobs"))
     return whole
 
 
-def _split(whole: Json, _body: Json) -> list[Event]:
+def _split(whole: JsonObject, _body: JsonObject) -> list[Event]:
     is_chat = "message" in whole
     said, text = (whole["message"], "content") if is_chat else (whole, "response")
-    pieces: list[Json] = [{name: word} for name in ("thinking", text) for word in words(said.get(name) or "")]
+    pieces: list[JsonObject] = [{name: word} for name in ("thinking", text) for word in words(said.get(name) or "")]
     if said.get("tool_calls"):
         pieces.append({"tool_calls": said["tool_calls"]})
     head = {name: whole[name] for name in ("model", "created_at") if name in whole} | {"done": False}
@@ -55,7 +55,7 @@ def _split(whole: Json, _body: Json) -> list[Event]:
     return [(None, chunk) for chunk in (*(head | {text: ""} | piece for piece in pieces), last)]
 
 
-def _embed(body: Json, model: str, vector: Vector) -> Json:
+def _embed(body: JsonObject, model: str, vector: Vector) -> JsonObject:
     size = body.get("dimensions") or 768
     if "prompt" in body:
         return {"embedding": vector(body["prompt"], size)}

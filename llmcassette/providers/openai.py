@@ -5,10 +5,10 @@ import re
 import struct
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 from .. import json_text
 from ..json_paths import Place, first, objects, places, strings
+from ..json_text import Json, JsonObject
 from . import decisions
 from .base import CallKind, Endpoint, Part, Provider, Route, Socket, Spellings, ToolIds, text_at, tool_call
 from .concerns import (
@@ -23,7 +23,7 @@ from .concerns import (
     Login,
     LoginFile,
 )
-from .forms import Json, Vector
+from .forms import Vector
 from .openai_chat import CHAT, COMPLETIONS
 from .openai_responses import RESPONSES
 
@@ -36,7 +36,7 @@ _ROOT = "/(?:v1|openai)"
 _TOP = f"(?:^|{_ROOT})"  # or under none, as some gateways have it
 
 
-def choice_parts(data: Any) -> Iterator[Part]:
+def choice_parts(data: Json) -> Iterator[Part]:
     if type(data) is dict and type(choices := data.get("choices")) is list and len(choices) == 1:
         delta = choices[0].get("delta") if type(choices[0]) is dict else None
         if type(delta) is dict and len(delta) == 1 and type(delta.get("content")) is str:  # as most chunks are
@@ -58,7 +58,7 @@ def choice_parts(data: Any) -> Iterator[Part]:
             yield from tool_call(call.get("name"), call.get("arguments"), 0, index)
 
 
-def _response_parts(data: Any) -> Iterator[Part]:
+def _response_parts(data: Json) -> Iterator[Part]:
     calls = ("function_call", "custom_tool_call")
     event = first(data, "type")
     if event in ("response.output_text.delta", "response.refusal.delta"):
@@ -78,7 +78,7 @@ def _class_in_own_module(package: str, name: str) -> str:
     return f"{package}{name}.{name.title().replace('_', '')}"
 
 
-def _response_event(data: Any, _event: str | None) -> str | None:
+def _response_event(data: Json, _event: str | None) -> str | None:
     kind = first(data, "type")
     if not isinstance(kind, str) or not re.fullmatch(r"error|response\.[a-z_.]+", kind):
         return None
@@ -86,12 +86,12 @@ def _response_event(data: Any, _event: str | None) -> str | None:
     return _class_in_own_module(f"{_TYPES}responses.", f"response_{name.replace('.', '_')}_event")
 
 
-def _image_event(data: Any, _event: str | None) -> str | None:
+def _image_event(data: Json, _event: str | None) -> str | None:
     kind = re.fullmatch(r"image_(gen|edit)(?:eration)?\.(partial_image|completed)", str(first(data, "type")))
     return kind and _class_in_own_module(_TYPES, f"image_{kind[1]}_{kind[2]}_event")
 
 
-def _by_object(data: Any, _event: str | None) -> str | None:
+def _by_object(data: Json, _event: str | None) -> str | None:
     kind = first(data, "object")
     if kind == "list":
         return _CURSOR_PAGE if "has_more" in data else _PAGE
@@ -101,7 +101,7 @@ def _by_object(data: Any, _event: str | None) -> str | None:
     return name and _class_in_own_module(_TYPES, name)
 
 
-def _response_object(data: Any, _event: str | None) -> str | None:
+def _response_object(data: Json, _event: str | None) -> str | None:
     return f"{_TYPES}responses.response.Response" if first(data, "object") == "response" else None
 
 
@@ -112,7 +112,7 @@ def _whole_or_streamed(*paths: str) -> tuple[str, ...]:
 _ASKS_FOR_BASE64 = re.compile(rb'"encoding_format"\s*:\s*"base64"')
 
 
-def _embeddings_as_asked(recorded: json_text.Text, answer: json_text.Text, asked: json_text.Text, exact: bool) -> Any:
+def _embeddings_as_asked(recorded: json_text.Text, answer: json_text.Text, asked: json_text.Text, exact: bool) -> Json:
     as_base64 = bool(_ASKS_FOR_BASE64.search(bytes(asked)))
     if as_base64 == bool(_ASKS_FOR_BASE64.search(bytes(recorded))):
         return None
@@ -136,12 +136,12 @@ def _floats(packed: bytes) -> list[float]:
     return list(struct.unpack(f"<{len(packed) // 4}f", packed))
 
 
-def _embed(body: Json, model: str, vector: Vector) -> Json:
+def _embed(body: JsonObject, model: str, vector: Vector) -> JsonObject:
     given = body["input"]
     inputs = given if isinstance(given, list) and not isinstance(first(given, "0"), int) else [given]  # ints are tokens
     size = first(body, "dimensions", "output_dimension")
     size = (3072 if model.endswith("3-large") else 1536) if size is None else size
-    vectors: list[Any] = [vector(each, size) for each in inputs]
+    vectors: list[Json] = [vector(each, size) for each in inputs]
     if body.get("encoding_format") == "base64":
         vectors = [base64.b64encode(struct.pack(f"<{size}f", *each)).decode() for each in vectors]
     data = [{"object": "embedding", "index": index, "embedding": each} for index, each in enumerate(vectors)]
@@ -149,7 +149,7 @@ def _embed(body: Json, model: str, vector: Vector) -> Json:
     return {"object": "list", "data": data, "model": model, "usage": usage}
 
 
-def _error_body(status: int, message: str) -> Json:
+def _error_body(status: int, message: str) -> JsonObject:
     kind = "server_error" if status >= 500 else "requests" if status == 429 else "invalid_request_error"
     code = {401: "invalid_api_key", 429: "rate_limit_exceeded"}.get(status, "llmcassette")
     return {"error": {"message": message, "type": kind, "param": None, "code": code}}
@@ -159,7 +159,7 @@ def _error_body(status: int, message: str) -> Json:
 _SAMPLING_DEFAULTS = {"n": 1, "frequency_penalty": 0, "presence_penalty": 0}
 _TOOL_DEFAULTS = {"tool_choice": "auto", "parallel_tool_calls": True}
 _TIMINGS = ("ms", "per_token_ms", "per_second")  # llama.cpp's
-_COMPLETION: dict[str, Any] = {
+_COMPLETION: JsonObject = {
     "reply_marks": ("choices", "usage.prompt_tokens", "usage.prompt_tokens_details"),
     "parts": choice_parts,
     "state_field": "store",
@@ -344,14 +344,14 @@ _ENDPOINTS = (
 )
 
 
-def _realtime_parts(data: Any) -> Iterator[Part]:
+def _realtime_parts(data: Json) -> Iterator[Part]:
     if re.fullmatch(r"response\.(?:output_)?(?:text|audio_transcript)\.delta", str(first(data, "type"))):
         yield Part("text", data.get("delta"))
     elif first(data, "type") == "response.output_item.done":
         yield from _response_parts(data)
 
 
-def _live_parts(data: Any) -> Iterator[Part]:
+def _live_parts(data: Json) -> Iterator[Part]:
     """The voice model speaks. Of the models that it hands work to, the client gets the tool calls."""
     if first(data, "type") == "session.output_transcript.delta":
         yield Part("text", data.get("delta"))
@@ -359,11 +359,11 @@ def _live_parts(data: Any) -> Iterator[Part]:
         yield from _response_parts(data["event"])
 
 
-def _ends_live_turn(data: Any) -> bool:
+def _ends_live_turn(data: Json) -> bool:
     return first(data, "event.type") == "decision.completed" or bool(_SOCKET.ends_turn(first(data, "event")))
 
 
-def _audio(data: Any) -> list[Place]:
+def _audio(data: Json) -> list[Place]:
     kind = str(first(data, "type"))
     found = places(data, "audio" if kind.endswith(".append") else "delta" if kind.endswith("audio.delta") else "")
     return [(parent, key) for parent, key in found if isinstance(parent[key], str)]

@@ -1,9 +1,8 @@
 """OpenAI's chat completions and completions, as whole answers and as streams."""
 
-from typing import Any
-
 from ..json_paths import first, objects
-from .forms import Draft, Event, Forms, Json, merge, without, words
+from ..json_text import Json, JsonObject
+from .forms import Draft, Event, Forms, merge, without, words
 
 _TEXTS = ("content", "refusal", "reasoning", "reasoning_content")
 _JOINED = (
@@ -13,7 +12,7 @@ _JOINED = (
 _PADDING = ("obfuscation", "p")
 
 
-def _whole(draft: Draft, body: Json, kind: str, prefix: str, said: Json) -> Json:
+def _whole(draft: Draft, body: JsonObject, kind: str, prefix: str, said: JsonObject) -> JsonObject:
     choice = said | {"logprobs": None, "finish_reason": draft.reason("stop", "tool_calls", "length", "content_filter")}
     return {
         "id": f"{prefix}-{draft.id}",
@@ -25,8 +24,8 @@ def _whole(draft: Draft, body: Json, kind: str, prefix: str, said: Json) -> Json
     }
 
 
-def _compose_chat(draft: Draft, body: Json) -> Json:
-    message: Json = {"role": "assistant", "content": draft.text or (None if draft.tool_calls else "")}
+def _compose_chat(draft: Draft, body: JsonObject) -> JsonObject:
+    message: JsonObject = {"role": "assistant", "content": draft.text or (None if draft.tool_calls else "")}
     if draft.reasoning:
         message["reasoning_content"] = draft.reasoning
     if draft.tool_calls:
@@ -37,14 +36,14 @@ def _compose_chat(draft: Draft, body: Json) -> Json:
     return _whole(draft, body, "chat.completion", "chatcmpl", {"message": message})
 
 
-def _compose_text(draft: Draft, body: Json) -> Json:
+def _compose_text(draft: Draft, body: JsonObject) -> JsonObject:
     draft.require_no_tools()
     return _whole(draft, body, "text_completion", "cmpl", {"text": draft.text})
 
 
-def _assemble(events: list[Event]) -> Json:
-    whole: Json = {}
-    choices: dict[int, Json] = {}
+def _assemble(events: list[Event]) -> JsonObject:
+    whole: JsonObject = {}
+    choices: dict[int, JsonObject] = {}
     for _, chunk in events:
         merge(whole, without(chunk, "choices", "usage", *_PADDING))
         if usage := first(chunk, "usage", "x_groq.usage"):
@@ -61,7 +60,7 @@ def _assemble(events: list[Event]) -> Json:
     return whole | {"choices": [choices[index] for index in sorted(choices)]}
 
 
-def _add_delta(message: Json, delta: Json) -> None:
+def _add_delta(message: JsonObject, delta: JsonObject) -> None:
     indexed = ("tool_calls", "reasoning_details")
     if isinstance(message["content"], list) or isinstance(delta.get("content"), list):  # Mistral mixes the two
         message["content"], delta["content"] = _as_parts(message["content"]), _as_parts(delta.get("content"))
@@ -75,18 +74,18 @@ def _add_delta(message: Json, delta: Json) -> None:
                 items.append(item)
 
 
-def _as_parts(content: Any) -> list[Any]:
+def _as_parts(content: Json) -> list[Json]:
     return content if isinstance(content, list) else [{"type": "text", "text": content}] if content else []
 
 
-def _continues(begun: Json, item: Json) -> bool:
+def _continues(begun: JsonObject, item: JsonObject) -> bool:
     """Some servers give all calls one index, or none, and some give each piece of a call an id of its own."""
     is_new = first(item, "function.name") and item.get("id") and begun.get("id") not in (None, "", item["id"])
     is_other_kind = item.get("type") and begun.get("type") and item["type"] != begun["type"]
     return begun.get("index") == item.get("index") and not is_new and not is_other_kind
 
 
-def _deltas(message: Json) -> list[Json]:
+def _deltas(message: JsonObject) -> list[JsonObject]:
     texts = [name for name in reversed(_TEXTS) if isinstance(message.get(name), str)]
     deltas = [without(message, "tool_calls") | dict.fromkeys(texts, "")]
     deltas += [{name: word} for name in texts for word in words(message[name])]
@@ -100,7 +99,7 @@ def _deltas(message: Json) -> list[Json]:
     return deltas
 
 
-def _split(whole: Json, body: Json) -> list[Event]:
+def _split(whole: JsonObject, body: JsonObject) -> list[Event]:
     head, parts = without(whole, "choices", "usage"), []
     for choice in whole["choices"]:
         if "text" in choice and "message" not in choice:
@@ -115,15 +114,15 @@ def _split(whole: Json, body: Json) -> list[Event]:
     return [(None, chunk) for chunk in chunks]
 
 
-def _asks_for_usage(body: Json) -> bool:
+def _asks_for_usage(body: JsonObject) -> bool:
     return bool(first(body, "stream_options.include_usage"))
 
 
-def _is_unasked(chunk: Any, body: Json) -> bool:
+def _is_unasked(chunk: Json, body: JsonObject) -> bool:
     return bool(first(chunk, "usage")) and not first(chunk, "choices") and not _asks_for_usage(body)
 
 
-def _assemble_chat(events: list[Event]) -> Json:
+def _assemble_chat(events: list[Event]) -> JsonObject:
     return _assemble(events) | {"object": "chat.completion"}
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from ..json_paths import objects
-from .forms import Draft, Event, Forms, Inexpressible, Json, words
+from ..json_text import JsonObject
+from .forms import Draft, Event, Forms, Inexpressible, words
 
 _ENDS = ("completed", "incomplete", "failed")
 # Of each kind of part: the name of its events, and the field that they fill.
@@ -14,12 +15,12 @@ _PARTS = {
     "summary_text": ("reasoning_summary_text", "text"),
 }
 _CALLS = {"function_call": "arguments", "custom_tool_call": "input"}
-_Step = tuple[str, Json]  # an event's type, after "response.", and its fields
+_Step = tuple[str, JsonObject]  # an event's type, after "response.", and its fields
 
 
-def _compose(draft: Draft, body: Json) -> Json:
+def _compose(draft: Draft, body: JsonObject) -> JsonObject:
     status = "completed" if draft.finish == "stop" else "incomplete"
-    output: list[Json] = []
+    output: list[JsonObject] = []
     if draft.reasoning:
         summary = [{"type": "summary_text", "text": draft.reasoning}]
         output.append({"id": f"rs_{draft.id}", "type": "reasoning", "summary": summary})
@@ -53,7 +54,7 @@ def _compose(draft: Draft, body: Json) -> Json:
     }
 
 
-def _assemble(events: list[Event]) -> Json:
+def _assemble(events: list[Event]) -> JsonObject:
     ends = [data["response"] for _, data in events if data.get("type") in [f"response.{end}" for end in _ENDS]]
     if not ends:
         raise Inexpressible("the stream ends before its response does")
@@ -61,10 +62,10 @@ def _assemble(events: list[Event]) -> Json:
     return {**ends[-1], "output": ends[-1].get("output") or items}
 
 
-def _split(whole: Json, _body: Json) -> list[Event]:
+def _split(whole: JsonObject, _body: JsonObject) -> list[Event]:
     if (status := whole.get("status") or "completed") not in _ENDS:
         raise Inexpressible(f"the response is still {status}")
-    begun: Json = {
+    begun: JsonObject = {
         "response": whole | {"status": "in_progress", "output": [], "usage": None, "incomplete_details": None}
     }
     steps: list[_Step] = [("created", begun), ("in_progress", begun)]
@@ -77,10 +78,10 @@ def _split(whole: Json, _body: Json) -> list[Event]:
     ]
 
 
-def _item_steps(item: Json) -> Iterator[_Step]:
+def _item_steps(item: JsonObject) -> Iterator[_Step]:
     kind, place = item["type"], {"item_id": item.get("id")}
     lists = [name for name in ("summary", "content") if kind in ("message", "reasoning") and item.get(name)]
-    empty: Json = {name: [] for name in lists} | ({"status": "in_progress"} if item.get("status") else {})
+    empty: JsonObject = {name: [] for name in lists} | ({"status": "in_progress"} if item.get("status") else {})
     field = _CALLS.get(kind)
     yield "output_item.added", {"item": item | empty | ({field: ""} if field else {})}
     if field:
@@ -93,9 +94,9 @@ def _item_steps(item: Json) -> Iterator[_Step]:
     yield "output_item.done", {"item": item}
 
 
-def _part_steps(event: str, part: Json, place: Json) -> Iterator[_Step]:
+def _part_steps(event: str, part: JsonObject, place: JsonObject) -> Iterator[_Step]:
     name, field = _PARTS[part["type"]]
-    no_logprobs: Json = {"logprobs": []} if name == "output_text" else {}
+    no_logprobs: JsonObject = {"logprobs": []} if name == "output_text" else {}
     annotations = objects(part, "annotations.*")
     yield f"{event}.added", place | {"part": part | {field: ""} | ({"annotations": []} if annotations else {})}
     yield from ((f"{name}.delta", place | no_logprobs | {"delta": word}) for word in words(part[field]))

@@ -4,11 +4,11 @@ import copy
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 from msgspec import structs
 
 from ... import json_paths, json_text
+from ...json_text import Json
 from ...matching.request_key import MASK, Matcher
 from ...messages.recording import Recording, Request, Response, changed
 from .substitution import matches_in, substituted
@@ -119,10 +119,5 @@ def _without_clocks(recording: Recording) -> Response:
     return structs.replace(recording.response, payloads=tuple(payloads), headers=headers)
 
 
-def _strings(value: Any) -> Iterator[str]:
-    """In an order that does not depend on that of an object's keys."""
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in map(value.get, sorted(value)) if isinstance(value, dict) else value:
-            yield from _strings(item)
+def _strings(value: Json) -> Iterator[str]:
+    return (parent[key] for parent, key in json_paths.all_places([value]) if isinstance(parent[key], str))
