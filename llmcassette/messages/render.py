@@ -87,6 +87,11 @@ def render_whole(response: Response) -> tuple[HeaderList, bytes]:
     return headers, body if isinstance(body, bytes) else b"".join(body)
 
 
+def header_text(value: object) -> str:
+    """Each byte is one character, so `header_bytes` gives the same bytes back. Some clients also take numbers."""
+    return value.decode("latin-1") if isinstance(value, bytes) else str(value)
+
+
 def header_bytes(text: str) -> bytes:
     try:
         return text.encode("latin-1")

@@ -6,6 +6,7 @@ from functools import lru_cache
 from zlib import crc32
 
 from .. import providers
+from .render import header_text
 from .url import address_of
 
 # Tried first, so that a family of arguments such as `x-amz-*` can have its dates, signatures and checksums.
@@ -34,7 +35,7 @@ _VARIES = re.compile(r"^[\d.]+$|\d{6}|\d\d:\d\d|(?=[a-zA-Z]*\d)[a-zA-Z\d]{8}")
 @lru_cache(maxsize=1024)
 def _kind(name: str | bytes) -> tuple[str, bool] | None:
     """Its name in lower case and whether it is stored, or None if it is incidental."""
-    name = (name.decode("latin-1") if isinstance(name, bytes) else name).lower()
+    name = header_text(name).lower()
     return None if _INCIDENTAL.fullmatch(name) else (name, name == "accept" or bool(_ARGUMENT.fullmatch(name)))
 
 
@@ -56,7 +57,7 @@ def selected(headers: Mapping[str, str | bytes], url: str) -> tuple[dict[str, st
         if (kind := _kind(given)) is None:
             continue
         name, is_stored = kind
-        text = (value.decode("latin-1") if isinstance(value, bytes) else str(value)).strip()
+        text = header_text(value).strip()
         if not is_stored:
             unlisted += [] if _VARIES.search(text) else [(name, text)]
         elif name == "content-type":

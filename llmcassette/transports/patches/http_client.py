@@ -7,6 +7,7 @@ from typing import Any
 
 from ...core.exchange import CallerInput, Head, Unwatched
 from ...messages.recording import Break
+from ...messages.render import header_text
 from .. import open_cassettes
 from ..http import replay_stream
 from ..http.dispatch import Call, call_being_sent
@@ -39,7 +40,7 @@ class _Call(Call):
         self._data += stdlib_response.request_content(data)
         if not self._parsed and (end := self._data.find(b"\r\n\r\n")) >= 0:
             self._parsed = end + 4
-            unfolded = re.sub(r"\r\n[ \t]+", " ", self._data[:end].decode("latin-1"))
+            unfolded = re.sub(r"\r\n[ \t]+", " ", header_text(bytes(self._data[:end])))
             lines = [line.partition(":") for line in unfolded.split("\r\n")[1:]]
             self.caller_input = CallerInput([name for name, _, _ in lines])
             self.headers = by_name((name, value.strip()) for name, _, value in lines)

@@ -6,10 +6,9 @@ from typing import Any
 
 from ...core.exchange import Head
 from ...messages.recording import Break
-from ...messages.render import header_bytes
-from ..http import replay_stream
+from ...messages.render import header_bytes, header_text
+from ..http import header_lines, replay_stream
 from ..http.dispatch import Call, call_being_sent
-from ..http.header_lines import by_name
 from ..http.replay_stream import HttpReplay
 from ..http.stream_capture import Capture
 from ..http.stream_readers import Reader, SyncReader, draining_first, draining_first_async
@@ -59,9 +58,8 @@ class _AsyncBody:
 class _Call(Call):
     def __init__(self, below: Function, owner: Any, request: Any) -> None:
         url, self.library = request.url, type(request).__module__.partition(".")[0]
-        headers = by_name((name.decode("latin-1"), value.decode("latin-1")) for name, value in request.headers)
-        target = full_url(url.scheme.decode(), url.host.decode(), url.port, url.target.decode("latin-1"))
-        super().__init__(request.method.decode(), target, headers)
+        target = full_url(url.scheme.decode(), url.host.decode(), url.port, header_text(url.target))
+        super().__init__(request.method.decode(), target, header_lines.by_name(request.headers))
         self._below, self._owner, self._request, self._httpcore = below, owner, request, sys.modules[self.library]
 
     def _keeping(self, content: bytes) -> bytes:
@@ -75,8 +73,8 @@ class _Call(Call):
         return self._below(self._owner, self._request)
 
     def head(self, response: Any) -> Head:
-        headers = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in response.headers]
-        return Head(response.status, response.extensions.get("reason_phrase", b"").decode("latin-1"), headers)
+        reason = header_text(response.extensions.get("reason_phrase", b""))
+        return Head(response.status, reason, header_lines.as_text(response.headers))
 
     def error(self, error: Break) -> BaseException:
         return error_of(self._httpcore, error)
@@ -92,7 +90,7 @@ class _Call(Call):
         return _Body(replay_stream.pieces(replay, self.error))
 
     def replayed(self, replay: HttpReplay) -> Any:
-        headers = [(header_bytes(name), header_bytes(value)) for name, value in replay.head.headers]
+        headers = header_lines.as_bytes(replay.head.headers)
         extensions = {"http_version": b"HTTP/1.1", "reason_phrase": header_bytes(replay.head.reason or "")}
         content = replay.body if isinstance(replay.body, bytes) else self.body(replay)
         return self._httpcore.Response(replay.head.status, headers=headers, content=content, extensions=extensions)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ...core.exchange import Head
 from ...messages.recording import Break
 from ...messages.render import header_bytes
-from ..http import replay_stream
+from ..http import header_lines, replay_stream
 from ..http.dispatch import Call
 from ..http.replay_stream import HttpReplay
 from ..http.stream_capture import Capture
@@ -63,8 +63,7 @@ class _Call(Call):
         return self._below(self._transport, self._request)
 
     def head(self, response: Any) -> Head:
-        headers = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in response.headers.raw]
-        return Head(response.status_code, response.reason_phrase, headers)
+        return Head(response.status_code, response.reason_phrase, header_lines.as_text(response.headers.raw))
 
     def error(self, error: Break) -> BaseException:
         return error_of(_library(self._request.__class__).module, error)
@@ -86,7 +85,7 @@ class _Call(Call):
             stream = httpx.ByteStream(replay.body)
         else:
             stream = stream_class(self.pieces(replay, self.error))
-        headers = [(header_bytes(name), header_bytes(value)) for name, value in replay.head.headers]
+        headers = header_lines.as_bytes(replay.head.headers)
         extensions = {"http_version": b"HTTP/1.1", "reason_phrase": header_bytes(replay.head.reason or "")}
         return httpx.Response(replay.response.status, headers=headers, stream=stream, extensions=extensions)
 

@@ -25,7 +25,7 @@ class _Call(Call):
 
     def __init__(self, below: Function, client: Any, request: Any) -> None:
         lines = getattr(request.headers, "get_all", request.headers.items)()
-        headers = by_name((name, str(value)) for name, value in lines)
+        headers = by_name(lines)
         super().__init__(request.method, request.url, headers)
         self.caller_input = CallerInput([*request.headers])
         self._below, self._client, self._request = below, client, request

@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 
 from ...core.exchange import CallerInput, Head, Live
 from ...messages.recording import Break
+from ...messages.render import header_text
 from ..http import replay_stream
 from ..http.dispatch import Call
 from ..http.failures import builtin_error
@@ -27,10 +28,6 @@ from .stdlib_response import PIECE
 _DECODING = ("preload_content", "decode_content", "enforce_content_length")
 _POSITIONAL = ("retries", "redirect", "assert_same_host", "timeout", "pool_timeout", "release_conn", "chunked")
 _PACKAGES = ("urllib3", "urllib3_future")
-
-
-def _text(value: Any) -> str:
-    return value.decode("latin-1") if isinstance(value, bytes) else str(value)
 
 
 def _package_of(pool: object) -> ModuleType:
@@ -50,9 +47,9 @@ class _Call(Call):
 
     def __init__(self, below: Function, pool: Any, method: str, target: str, options: dict[str, Any]) -> None:
         given = pool.headers if options.get("headers") is None else options["headers"]
-        headers = by_name((_text(name), _text(value)) for name, value in given.items())
+        headers = by_name(given.items())
         super().__init__(method, stdlib_response.full_url(pool.scheme, pool.host, pool.port, target), headers)
-        self.caller_input = CallerInput([*map(_text, given)])
+        self.caller_input = CallerInput([*map(header_text, given)])
         self._below, self._pool, self._target, self._options = below, pool, target, options
         self._urllib3 = _package_of(pool)
 
