@@ -3,6 +3,7 @@
 import sys
 from collections.abc import AsyncIterator, Iterator
 from functools import cache
+from types import FunctionType
 from typing import Any, NamedTuple
 
 from ...core.exchange import Head
@@ -13,7 +14,7 @@ from ..http.dispatch import Call
 from ..http.replay_stream import HttpReplay
 from ..http.stream_capture import Capture
 from ..http.stream_readers import Reader, SyncReader, draining_first, draining_first_async
-from ..patching import Function, Target, is_patched
+from ..patching import Function, Target
 from .httpcore import error_of, read_timeout_of
 
 
@@ -106,7 +107,10 @@ def _is_mocked_below(transport: Any, method: str) -> bool:
     """respx answers beneath the transport. What it passes on reaches our patch on httpcore, or the real transport."""
     if (pool := getattr(transport, "_pool", None)) is None:
         return getattr(getattr(transport, "handler", None), "__module__", "").startswith("respx")
-    return not is_patched(getattr(type(pool), method, None)) and type(pool).__module__.startswith("httpcore")
+    # httpcore's own function is no mock, with or without our patch. A copy that was imported anew may lack that.
+    function = getattr(type(pool), method, None)
+    is_own = type(function) is FunctionType and function.__globals__.get("__name__", "").startswith("httpcore")
+    return type(pool).__module__.startswith("httpcore") and not is_own
 
 
 def _handle_request(below: Function) -> Function:

@@ -241,3 +241,18 @@ def test_in_the_blocks_own_code_no_handler_of_exceptions_stops_a_miss(client, pa
             except Exception as error:
                 caught.append(error)
     assert not caught
+
+
+def test_a_call_is_recorded_although_httpcore_has_escaped_our_patches(server, path):
+    script = f"""
+import sys, httpx, llmcassette
+with llmcassette.use({str(path)!r}, record_mode="once"):
+    httpx.Client()
+    for name in [name for name in sys.modules if name.startswith("httpcore")]:
+        del sys.modules[name]
+    import httpcore
+    transport = httpx.HTTPTransport()
+    transport._pool = httpcore.ConnectionPool()
+    httpx.Client(transport=transport).get({server.url!r} + "/real")"""
+    assert python("-c", script).stderr == ""
+    assert texts(path) == ["GET /real "]
