@@ -19,6 +19,7 @@ from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, Modul
 from typing import Any, NamedTuple
 
 import wrapt
+from wrapt.importer import ImportHookFinder  # type: ignore[import-untyped]
 
 from .refusal import refusing
 
@@ -205,6 +206,11 @@ class Patches:
                 wrapt.register_post_import_hook(functools.partial(self._imported, name), name)
                 if (package := name.rpartition(".")[0]) and not all(each.is_optional for each in self._targets[name]):
                     wrapt.register_post_import_hook(functools.partial(self._package_imported, name), package)
+            # pytester, for one, restores `sys.meta_path`, and wrapt adds its finder only once.
+            if not any(isinstance(finder, ImportHookFinder) for finder in sys.meta_path):
+                sys.meta_path.insert(0, ImportHookFinder())
+                for name in self._targets.keys() & sys.modules.keys():
+                    wrapt.notify_module_loaded(sys.modules[name])
 
     def _package_imported(self, name: str, package: ModuleType) -> None:
         if name not in sys.modules and hasattr(package, "__path__") and importlib.util.find_spec(name) is None:

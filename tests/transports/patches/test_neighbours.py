@@ -256,3 +256,19 @@ with llmcassette.use({str(path)!r}, record_mode="once"):
     httpx.Client(transport=transport).get({server.url!r} + "/real")"""
     assert python("-c", script).stderr == ""
     assert texts(path) == ["GET /real "]
+
+
+@pytest.mark.parametrize("early", ["import httpcore", ""], ids=["imported before", "imported within"])
+def test_a_library_is_patched_after_the_import_hooks_were_reset(server, path, early):
+    script = f"""
+import sys, llmcassette
+finders = sys.meta_path.copy()
+with llmcassette.use({str(path)!r}, record_mode="none"):
+    pass
+sys.meta_path[:] = finders
+{early}
+with llmcassette.use({str(path)!r}, record_mode="once"):
+    import httpcore
+    httpcore.request("GET", {server.url!r} + "/real")"""
+    assert python("-c", script).stderr == ""
+    assert texts(path) == ["GET /real "]
