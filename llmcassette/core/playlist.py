@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from .. import json_paths, json_text
 from ..matching.index import Index
 from ..matching.request_key import Key, Matcher, respelled_key
+from ..messages.groups import positions_by
 from ..messages.recording import Recording, Request
 
 # Marks a recording in a file that holds another test's answer to the same request. Each test then gets its own.
@@ -55,9 +56,9 @@ class _Rank(NamedTuple):
 
 @dataclass
 class _Tier:
-    """The recordings of one request that have one rank, in the order of the file."""
+    """Recordings that play in the order of the file, as do those of one request that have one rank."""
 
-    positions: list[int]
+    positions: Sequence[int]
     _start: int = 0  # those before it are known to be played
 
     def unplayed(self, played: set[int]) -> Iterator[int]:
@@ -81,12 +82,31 @@ class Playlist:
         self.matcher = self.rules.matcher
         self.index = Index(self.recordings, self.matcher)
         self._tiers: dict[object, list[_Tier]] = {}
+        self._whole_file = _Tier(range(len(self.recordings)))
+        # Whether a test's own recordings play before earlier ones.
+        self._has_favourites = self.rules.is_folder or True in positions_by(_is_for_its_test, self.recordings)
 
     def choices(self, request: Request) -> Iterator[Choice]:
         """What may answer, the best first.
 
         Equal requests play in the order in which they were recorded, and then those that are only spelled otherwise.
         """
+        in_turn = self._in_turn(request)
+        if in_turn:
+            yield in_turn
+        yield from (choice for choice in self._by_key(request) if choice != in_turn)
+
+    def _in_turn(self, request: Request) -> Choice | None:
+        """The first unplayed recording, if the request is a copy of it. None could come before, so it needs no key."""
+        if self._has_favourites or self.last_resort or self.rules.accepts:
+            return None
+        position = next(self._whole_file.unplayed(self.played), None)
+        if position is None:
+            return None
+        recording = self.recordings[position]
+        return Choice(recording, (position,)) if _is_copy(request, recording.request) and recording.replayable else None
+
+    def _by_key(self, request: Request) -> Iterator[Choice]:
         key = self.matcher.key(request)
         for is_respelled in (False, True):
             for tier in self._ranked(key, request, is_respelled=is_respelled):
@@ -115,7 +135,7 @@ class Playlist:
 
     def put_back(self, positions: Sequence[int]) -> None:
         self.played.difference_update(positions)
-        self._tiers = {}
+        self._tiers, self._whole_file = {}, _Tier(range(len(self.recordings)))
 
     def candidates(self, request: Request) -> list[int]:
         """The positions of this request's recordings, played or not, or else of another spelling's."""
@@ -185,3 +205,16 @@ class Playlist:
         if recording.extra and recording.extra.get(FOR_ITS_TEST):
             return 1 if is_others else -1
         return 0
+
+
+def _is_for_its_test(recording: Recording) -> tuple[bool]:
+    return (bool(recording.extra and recording.extra.get(FOR_ITS_TEST)),)
+
+
+def _is_copy(live: Request, stored: Request) -> bool:
+    """A file indents the body, which most clients send without white space."""
+    return (
+        (live.method, live.url, live.encoding) == (stored.method, stored.url, stored.encoding)
+        and (live.headers, live.other_headers) == (stored.headers, stored.other_headers)
+        and bytes(live.json) == (json_text.reformat(stored.json) if stored.json else b"")
+    )

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from strategies import seeded
 
 from llmcassette import DATE, json_text
+from llmcassette.core.playlist import FOR_ITS_TEST, Playlist, PlayRules
 from llmcassette.matching.request_key import Matcher
 from llmcassette.messages import capture, groups
 from llmcassette.messages.recording import Recording, Response
@@ -41,6 +42,23 @@ requests = st.builds(
 @given(requests)
 def test_a_key_holds_the_body_as_it_is_masked_anew(request):
     assert MATCHERS[1].key(request).body == json_text.canonical(MATCHERS[1].comparable(request)["body"])
+
+
+@settings(seeded, max_examples=60)
+@given(st.lists(requests, min_size=1, max_size=3), st.sampled_from(MATCHERS), st.booleans(), st.data())
+def test_a_request_in_turn_has_the_choices_that_its_key_gives(pool, matcher, repeats, data):
+    recordings = st.builds(
+        lambda request, extra, format_: Recording(request, Response(), extra=extra, format=format_),
+        st.sampled_from(pool),
+        st.sampled_from([None, None, None, None, {FOR_ITS_TEST: True}]),
+        st.sampled_from([1, 3]),
+    )
+    playlist = Playlist(data.draw(st.lists(recordings, max_size=5)), PlayRules(matcher, repeats))
+    for request in data.draw(st.lists(st.sampled_from(pool), max_size=6)):
+        choices = [*playlist.choices(request)]
+        assert choices == [*playlist._by_key(request)]
+        if choices:
+            playlist.take(choices[0])
 
 
 @settings(seeded, max_examples=50)
