@@ -88,12 +88,10 @@ def peak_mib() -> float:
         return int(re.search(r"VmHWM:\s*(\d+)", status.read())[1]) / 1024
 
 
-def forget_earlier_repeats(options: dict[str, Any]) -> None:
-    """A test would not find its folder parsed, or its prompts searched for dates."""
+def forget_earlier_repeats() -> None:
+    """A test would not find its folder parsed."""
     if folder := sys.modules.get("llmcassette.storage.folder"):
         folder._cache.clear()
-    if "ignore" in options:
-        sys.modules["llmcassette.options"]._shared_options.cache_clear()
 
 
 def main(
@@ -117,7 +115,7 @@ def main(
 
     def seconds() -> float:
         path = os.path.join(folder, str(next(repeats) or "") if records else "", FILES[name])
-        forget_earlier_repeats(options)
+        forget_earlier_repeats()
         started = time.process_time()
         for group in [[call] for call in calls] if blocks == "per call" else [calls]:
             opened = cassette(name, path, mode, **options)

@@ -35,19 +35,24 @@ class Benchmark:
         return self._recorded[name, workload, option]
 
     def replay(self) -> None:
-        table("Workload", "llmcassette", "Time / floor's", "cassetter's / ours", "vcrpy's / ours", "Memory / floor's")
+        table(
+            "Through the openai SDK",
+            "llmcassette",
+            "Time / floor's",
+            "cassetter's / ours",
+            "vcrpy's / ours",
+            "Memory / floor's",
+        )
         left_out = TOO_SLOW | TOO_SLOW_FOR_QUICK if self.is_quick else TOO_SLOW
-        for client in ("httpx2",) if self.is_quick else ("httpx2", "openai"):
-            for workload in REPLAYS:
-                names = [
-                    name for name in ("llmcassette", "floor", "cassetter", "vcrpy") if (name, workload) not in left_out
-                ]
-                entries = {name: self.recorded(name, workload) | {"client": client} for name in names}
-                best = race(entries, self.seconds, self.turns)
-                ours, floor = best["llmcassette"], best["floor"]
-                peers = (_times(best[name], ours) if name in best else "not run" for name in ("cassetter", "vcrpy"))
-                memory = f"{ours.mib / floor.mib:.2f}x"
-                row(f"{workload}, {client}", milliseconds(ours.seconds), _times(ours, floor), *peers, memory)
+        for workload in REPLAYS:
+            names = [
+                name for name in ("llmcassette", "floor", "cassetter", "vcrpy") if (name, workload) not in left_out
+            ]
+            entries = {name: self.recorded(name, workload) | {"client": "openai"} for name in names}
+            best = race(entries, self.seconds, self.turns)
+            ours, floor = best["llmcassette"], best["floor"]
+            peers = (_times(best[name], ours) if name in best else "not run" for name in ("cassetter", "vcrpy"))
+            row(workload, milliseconds(ours.seconds), _times(ours, floor), *peers, f"{ours.mib / floor.mib:.2f}x")
 
     def options(self) -> None:
         table("Option", "Time", "Time / default's", "Memory / default's", "Imports vcrpy")
@@ -118,7 +123,7 @@ def main() -> None:
     parts = ["replay", "options", "recording", "growth", "suite", "plugin", "proxy", "other"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"only these of: {', '.join(parts)}")
-    parser.add_argument("--quick", action="store_true", help="smaller sizes and fewer turns, without the SDK")
+    parser.add_argument("--quick", action="store_true", help="smaller sizes and fewer turns")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(parts):
         parser.error(f"no such part: {', '.join(sorted(unknown))}")
