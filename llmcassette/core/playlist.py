@@ -165,7 +165,7 @@ class Playlist:
         return Choice(replace(listings[0], response=response), positions, is_repeat=True)
 
     def _ranked(self, key: Key, request: Request, *, is_respelled: bool) -> list[_Tier]:
-        known, asked = self._tiers, (key, self.matcher.ties(request), is_respelled)
+        known, asked = self._tiers, (key, self.matcher.tie_breakers(request), is_respelled)
         if asked not in known:
             positions = self._respelled(key, request) if is_respelled else self.index.positions_of(key, request)
             ranks = {position: self._rank(position, request) for position in positions}
@@ -185,7 +185,7 @@ class Playlist:
 
     def _rank(self, position: int, request: Request) -> _Rank:
         recording = self.recordings[position]
-        recorded, wanted = self.matcher.ties(recording.request), self.matcher.ties(request)
+        recorded, wanted = self.matcher.tie_breakers(recording.request), self.matcher.tie_breakers(request)
         knows_headers = recording.facts.knows_headers
         return _Rank(
             last_resort=position in self.last_resort,

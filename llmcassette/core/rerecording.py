@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..matching.index import Index
 from ..matching.renames import Renames
-from ..matching.request_key import Key, Matcher, Ties
+from ..matching.request_key import Key, Matcher, TieBreakers
 from ..matching.volatile_fields import fingerprint
 from ..messages import render
 from ..messages.recording import Recording, changed
@@ -102,15 +102,15 @@ class _Placement:
         self._earlier, self._old, self._matcher = earlier, earlier.recordings, earlier.matcher
         self._settled = set(real)  # ids that keep their name, as an earlier recording has it
         self._renames = Renames()
-        self._asked: dict[Key, tuple[Recording, set[Ties]]] = {}
+        self._asked: dict[Key, tuple[Recording, set[TieBreakers]]] = {}
         for recording in (call.recording for call in calls):
             _, ties = self._asked.setdefault(self._matcher.key(recording.request), (recording, set()))
-            ties.add(self._matcher.ties(recording.request))
+            ties.add(self._matcher.tie_breakers(recording.request))
         self._sent_headers = {value for call in calls for value in call.recording.request.headers.values()}
         self._free: dict[Key, list[int]] = {}
         self._given: dict[Key, tuple[Recording, set[bytes]]] = {}
         self._taken: set[int] = set()
-        self._last: dict[tuple[Key, Ties], int] = {}  # equal requests replay in the order of the file
+        self._last: dict[tuple[Key, TieBreakers], int] = {}  # equal requests replay in the order of the file
         self.left: set[str] = set()
 
     def place(self, call: NewRecording) -> tuple[int | None, Recording]:
@@ -120,7 +120,7 @@ class _Placement:
         key = self._matcher.key(new.request)
         answer, ids = self._earlier.answer(new)
         self._given.setdefault(key, (new, set()))[1].add(answer)
-        queue = key, self._matcher.ties(new.request)
+        queue = key, self._matcher.tie_breakers(new.request)
         after = -1 if call.is_concurrent else self._last.get(queue, -1)
         slot = self._slot(key, new, after, answer if call.is_concurrent else None)
         is_same_request = slot is not None and self._has_its_ties(slot, key, new)
@@ -146,7 +146,7 @@ class _Placement:
         """What breaks ties, such as a loopback port, matters only where this run's equal requests differ in it."""
         if key not in self._asked or len(self._asked[key][1]) == 1:
             return True
-        return self._matcher.ties(self._old[position].request) == self._matcher.ties(new.request)
+        return self._matcher.tie_breakers(self._old[position].request) == self._matcher.tie_breakers(new.request)
 
     @cached_property
     def _orphans(self) -> dict[object, list[int]]:

@@ -44,7 +44,7 @@ class Key(NamedTuple):
         return self._replace(arguments=b"")
 
 
-class Ties(NamedTuple):
+class TieBreakers(NamedTuple):
     """What chooses between the recordings of equal requests."""
 
     site: str
@@ -99,9 +99,9 @@ class Matcher:
             return False
         return recording.request.address.site != request.address.site and recording.llm_endpoint is None
 
-    def ties(self, request: Request) -> Ties:
+    def tie_breakers(self, request: Request) -> TieBreakers:
         address = request.address
-        return Ties(
+        return TieBreakers(
             site=address.site,
             scheme=address.scheme,
             port=address.port,
