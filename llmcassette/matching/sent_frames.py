@@ -3,9 +3,10 @@
 import base64
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .. import json_paths, json_text
+from ..json_text import Json
 from ..messages.codecs.payload import encode_text
 from ..messages.recording import Payload, Request, Response
 from ..providers.base import Endpoint, Socket
@@ -13,7 +14,7 @@ from .request_key import MASK, Matcher
 
 
 class Message(NamedTuple):
-    view: Any  # all that counts of it, but its audio
+    view: Json  # all that counts of it, but its audio
     audio: bytes | None  # empty if it is ignored
     event_id: object
     request: Request  # the frame without those two

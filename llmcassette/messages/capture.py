@@ -4,7 +4,6 @@ import base64
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import Any
 from urllib.parse import urlencode
 
 from msgspec import Raw
@@ -12,6 +11,7 @@ from msgspec.structs import replace
 
 from .. import json_text
 from ..errors import CassetteError
+from ..json_text import Json
 from ..providers.base import Endpoint
 from . import request_headers
 from .codecs import eventstream, frames, multipart, ndjson, sse
@@ -42,7 +42,7 @@ def _request_body(headers: Mapping[str, str], content: bytes) -> tuple[Raw, Body
     return json_text.raw(body), kind
 
 
-def _described_body(content_type: str, content: bytes) -> tuple[BodyEncoding, Any]:
+def _described_body(content_type: str, content: bytes) -> tuple[BodyEncoding, Json]:
     # A vcrpy cassette's content type may have been filtered out, or name the boundary of another run.
     may_be_multipart = not content_type or "multipart/form" in content_type
     opening = re.match(rb"--([!-~]{1,70})\r\n", content) if may_be_multipart else None

@@ -4,9 +4,9 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 from email.utils import mktime_tz, parsedate_tz
-from typing import Any
 
 from .. import json_paths, providers
+from ..json_text import Json
 from .codecs.payload import encode_line
 from .recording import Headers, Payload, Request, Response, llm_endpoint_of
 
@@ -58,7 +58,7 @@ def _cloud_codes(body: bytes) -> list[str]:
     return re.findall(r'(?:<Code>|"(?:__type|reason|[Cc]ode)"\s*:\s*")([\w.#]+)', body[:65536].decode("latin-1"))
 
 
-def _error_words(data: Any, failed: bool, event: str | None) -> Iterator[str]:
+def _error_words(data: Json, failed: bool, event: str | None) -> Iterator[str]:
     """Only of the error itself, since an answer may talk about keys too."""
     for document in data if isinstance(data, list) else [data]:
         errors = [each for path in providers.FAILURES.places for each in json_paths.values(document, path)]

@@ -63,8 +63,6 @@ def unfinished(recordings: Sequence[Recording]) -> list[Recording]:
 
 
 def one_per_url(recordings: Sequence[Recording]) -> Sequence[Recording]:
-    if len(recordings) == 1:
-        return recordings
     return [recordings[positions[-1]] for positions in positions_by(_url, recordings).values()]
 
 

@@ -8,6 +8,7 @@ from msgspec import Meta, Raw, Struct, field
 from msgspec.structs import replace
 
 from .. import json_paths, json_text, providers
+from ..json_text import Json, JsonObject
 from ..providers.base import Endpoint
 from . import model_output
 from .url import Address, stored_address_of
@@ -51,10 +52,10 @@ class Payload(Struct, frozen=True, forbid_unknown_fields=True, gc=False, repr_om
     id: str | None = None
     before: str = ""  # SSE lines that dispatch nothing: comments, `retry`
     headers: dict[str, str] | None = None  # of an event-stream message, unless they are the usual three
-    envelope: dict[str, Any] | None = None  # Bedrock wraps a model's JSON as base64 under "bytes", beside these
+    envelope: JsonObject | None = None  # Bedrock wraps a model's JSON as base64 under "bytes", beside these
     indent: Annotated[int, Meta(ge=-1, le=8)] = -1  # as in `json_text.reformat`
     end: str | None = None  # what follows the JSON, unless it is the usual
-    extra: dict[str, Any] | None = field(default=None, name="__extra__")  # unknown keys
+    extra: JsonObject | None = field(default=None, name="__extra__")  # unknown keys
     # Of a WebSocket's frame. Its `event` is "close", "binary" for JSON in a binary frame, or none.
     direction: Direction | None = None
     pause: Annotated[int, Meta(ge=0)] = 0  # seconds since the client's frame before it, unless they were few
@@ -64,7 +65,7 @@ class Payload(Struct, frozen=True, forbid_unknown_fields=True, gc=False, repr_om
         return self.direction == "send" and self.event != "close"
 
     @property
-    def data(self) -> Any:
+    def data(self) -> Json:
         """The JSON value, text or bytes."""
         if self.json:
             return json_text.loads(self.json)
@@ -93,11 +94,11 @@ class Request(Struct, frozen=True, gc=False):
     encoding: BodyEncoding = "json"
     headers: dict[str, str] = {}
     wire: bool = False  # captured from the wire, so not to be read as SDK arguments
-    extra: dict[str, Any] | None = None
+    extra: JsonObject | None = None
     other_headers: str = ""  # a short digest of those that are on no list
 
     @property
-    def body(self) -> Any:
+    def body(self) -> Json:
         return json_text.loads(self.json) if self.json else None
 
     @property
@@ -152,7 +153,7 @@ class Response(Struct, frozen=True, gc=False):
     tail: str = ""  # what follows the last whole event
     error: Break | None = None
     preview: str | None = None  # as found in the file
-    extra: dict[str, Any] | None = None
+    extra: JsonObject | None = None
     delays: tuple[Delay, ...] = ()  # before the headers, and before each piece of the body
     bound: tuple[str, ...] = ()  # the names in `bind` whose placeholders it holds
 
@@ -165,14 +166,14 @@ class Response(Struct, frozen=True, gc=False):
         return self.framing is not None
 
     @property
-    def body(self) -> Any:
+    def body(self) -> Json:
         """The list of each chunk's data for a stream, else the JSON value, text or bytes."""
         data = [payload.data for payload in self.payloads]
         if self.is_listing:
             return {"object": "list", "data": data}
         return data if self.is_streaming else next(iter(data), None)
 
-    def documents(self) -> list[Any]:
+    def documents(self) -> list[Json]:
         """A fresh parse of each payload that is JSON, and is the server's."""
         return [json_text.loads(each.json) for each in self.payloads if each.json and each.direction != "send"]
 
@@ -185,7 +186,7 @@ class Recording(Struct, frozen=True, gc=False):
     response: Response
     test_id: str | None = None
     unfinished: bool = False
-    extra: dict[str, Any] | None = None
+    extra: JsonObject | None = None
     aliases: tuple[Request, ...] = ()  # other wire requests that the file may mean
     source: Raw = NO_JSON  # its text in the file, which a save keeps; empty once anything is changed
     format: int = 1  # the version whose rules it was recorded under
