@@ -3,9 +3,10 @@
 import base64
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .. import json_paths, json_text
+from ..json_text import Json
 from ..messages.codecs.payload import encode_text
 from ..messages.recording import Payload, Request, Response
 from ..providers.base import Endpoint, Socket
@@ -13,7 +14,7 @@ from .request_key import MASK, Matcher
 
 
 class Message(NamedTuple):
-    view: Any  # all that counts of it, but its audio
+    view: Json  # all that counts of it, but its audio
     audio: bytes | None  # empty if it is ignored
     event_id: object
     request: Request  # the frame without those two
@@ -21,10 +22,10 @@ class Message(NamedTuple):
 
 def as_request(frame: Payload, url: str) -> Request:
     if frame.binary is not None:
-        return Request("POST", url, json_text.raw(base64.b64encode(frame.binary).decode()), "base64")
+        return Request("POST", url, json=json_text.raw(base64.b64encode(frame.binary).decode()), encoding="base64")
     if frame.json or json_text.is_document(encode_text(frame.text or "")):
-        return Request("POST", url, frame.json or json_text.raw(json_text.loads(encode_text(frame.text or ""))))
-    return Request("POST", url, json_text.raw(frame.text), "text")
+        return Request("POST", url, json=frame.json or json_text.raw(json_text.loads(encode_text(frame.text or ""))))
+    return Request("POST", url, json=json_text.raw(frame.text), encoding="text")
 
 
 def socket_of(request: Request) -> Socket | None:
@@ -44,7 +45,7 @@ class FrameMatcher:
             if places := socket.audio(body):
                 sounds = [parent.pop(key) for parent, key in places]
                 audio = b"" if self._ignores_audio(request, socket) else b"".join(map(_decoded, sounds))
-            request = Request("POST", request.url, json_text.raw(body))
+            request = Request("POST", request.url, json=json_text.raw(body))
         view = self._matcher.comparable(request)
         body = {"base64": view.get("body")} if request.encoding == "base64" else view.get("body")
         return Message(body, audio, event_id, request)

@@ -54,7 +54,7 @@ def use_of(assembly: Assembly, item: pytest.Item | None) -> CassetteUse:
         stored, idle = _of_shared_folder(assembly.recorded, setup, test_id)
     else:
         stored, idle = source.recordings(), {*map(id, source.unplayed())}
-    loaded = setup.loaded.recordings
+    loaded = (assembly.recorded or setup).loaded.recordings
     partly_played = assembly.recorded.partly_played if assembly.recorded else ()
     begun = {id(loaded[at]) for at in partly_played if at < len(loaded)}
     recordings = list(identities(stored))
@@ -82,7 +82,7 @@ def use_of(assembly: Assembly, item: pytest.Item | None) -> CassetteUse:
 
 def _of_shared_folder(source: CassetteSource, setup: Setup, test_id: str | None) -> tuple[list[Recording], set[int]]:
     """Only the recordings that concern this test, and the `id` of each that it has left unplayed."""
-    loaded, saved = setup.loaded.recordings, source.saver.saved
+    loaded, saved = source.loaded.recordings, source.saver.saved
     used = {at for at in source.used if at < len(loaded)}
     own = [loaded[at] for at in by_test(loaded).get(test_id, ()) if at not in used or at in source.partly_played]
     idle = {id(each) for each in own if each.replayable and setup.mode != "all"}

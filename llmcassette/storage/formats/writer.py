@@ -3,6 +3,7 @@
 import base64
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import chain
 
 from msgspec import Raw
@@ -137,7 +138,15 @@ def _response(recording: Recording) -> bytes:
     return _object(members, response.extra)
 
 
+@lru_cache(maxsize=256)
+def _opening(label: str | None, event: str | None) -> bytes:
+    """What stands before the data of a plain chunk. A stream repeats it thousands of times."""
+    return _object(_unusual(__type__=(label, None), event=(event, None)) | {"__data__": b""}, None, one_line=True)[:-1]
+
+
 def _payload(payload: Payload, *, one_line: bool) -> bytes:
+    if one_line and payload.json and payload == Payload(payload.label, payload.json, event=payload.event):
+        return _opening(payload.label, payload.event) + encode_line(payload) + b"}"
     members = {name: value for name in _PAYLOAD_KEYS if (value := getattr(payload, name)) != getattr(_PLAIN, name)}
     members = _unusual(__type__=(payload.label, None)) | members
     if payload.json:
