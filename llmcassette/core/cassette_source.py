@@ -78,6 +78,8 @@ class CassetteSource(Source):
 
     def _take(self, playlist: Playlist, choice: Choice, form: Request, exchange: Exchange) -> Recording | None:
         with self.lock:
+            if not self.transforms.is_meant_for(form, choice.recording):
+                return None
             if self.transforms.objection(form, choice.recording.request):
                 return None
             if not exchange.keeps_answer:

@@ -81,6 +81,10 @@ class Transform:
         """The ways in which a recording may hold this request, the likeliest first. They are tried until one plays."""
         return (request,)
 
+    def is_meant_for(self, form: Request, recording: Recording) -> bool:
+        """False if the form stands for the request only in other recordings. It may be called under a lock."""
+        return True
+
     def objection(self, form: Request, recorded: Request) -> str | None:
         """Why a recording may not answer, although its key matches. It may be called under a lock."""
         return None
@@ -130,6 +134,9 @@ class Transforms(Transform):
         for transform in self._all:
             forms = through(transform, forms)
         return forms
+
+    def is_meant_for(self, form: Request, recording: Recording) -> bool:
+        return all(transform.is_meant_for(form, recording) for transform in self._all)
 
     def objection(self, form: Request, recorded: Request) -> str | None:
         for transform in self._all:

@@ -30,10 +30,13 @@ class Facts(NamedTuple):
     knows_headers: bool  # its request holds all of its argument headers, and the digest of the others
     knows_host: bool  # its host counts even under a path like an LLM API's, unless it is such a call
     knows_refused_handshakes: bool  # a WebSocket's URL with another status than 101 is a refusal that can replay
+    marks_only_secrets: bool  # a mark in its request never stands for content, such as `key=report-2024.pdf`
 
 
-_FACTS_OF_FORMAT_1 = Facts(knows_headers=False, knows_host=False, knows_refused_handshakes=False)
-_FACTS_SINCE = Facts(knows_headers=True, knows_host=True, knows_refused_handshakes=True)
+_FACTS_OF_FORMAT_1 = Facts(
+    knows_headers=False, knows_host=False, knows_refused_handshakes=False, marks_only_secrets=False
+)
+_FACTS_SINCE = Facts(knows_headers=True, knows_host=True, knows_refused_handshakes=True, marks_only_secrets=True)
 
 
 def seconds_in(delays: Iterable[Delay]) -> float:
