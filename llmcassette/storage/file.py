@@ -66,6 +66,14 @@ def save(path: str, before: Sequence[Recording], after: Sequence[Recording]) -> 
             disk.write_atomically(path, writer.file_of(merged(old, new, current)))
 
 
+def overwrite(path: str, data: bytes) -> None:
+    with disk.naming(path, "write"):
+        folder = os.path.dirname(os.path.realpath(path))
+        os.makedirs(folder, exist_ok=True)
+        with disk.locked(folder):
+            disk.write_atomically(path, data)
+
+
 def _remove_spare(target: str) -> None:
     with suppress(FileNotFoundError):
         os.unlink(disk.beside(target, "spare"))

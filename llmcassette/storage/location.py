@@ -11,7 +11,7 @@ from ..core.store import Appender, Snapshot
 from ..errors import CassetteError
 from ..messages.recording import Recording
 from ..real_files import real_files
-from . import file, folder
+from . import disk, file, folder
 from .formats import writer
 
 StrPath = str | os.PathLike[str]
@@ -34,6 +34,15 @@ class Location(NamedTuple):
             (folder.save if self.is_folder else file.save)(self.path, before, after)
         except CassetteError as error:
             raise CassetteError(f"{error}{_rescued(before, after)}") from None
+
+    def overwrite(self, recordings: Sequence[Recording]) -> None:
+        """Unlike `save`, it keeps nothing of what is there, which need not be a cassette."""
+        if not self.is_folder:
+            file.overwrite(self.path, writer.file_of([*map(writer.text_of, recordings)]))
+            return
+        with disk.naming(self.path, "write"):
+            os.makedirs(self.path, exist_ok=True)
+        folder.save(self.path, folder.read(self.path, cache=False).recordings, recordings, cache=False)
 
     def appender(self) -> Appender:
         return folder.Appender(self.path) if self.is_folder else file.Appender(self.path)
