@@ -24,7 +24,7 @@ from .matching.volatile_fields import Normalizer
 from .options import Options
 from .real_files import real_files
 from .scrub.block_secrets import BlockSecrets
-from .scrub.scrubber import without_keys
+from .scrub.names_of_tests import without_keys
 from .stages import placeholder_keys
 from .stages.asked_form import EitherStreamOrWhole, RespelledAnswers
 from .stages.bind.names import BoundNames

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from .core.test_context import Run, TestName
 from .errors import CassetteError
-from .scrub.scrubber import without_keys
+from .scrub.names_of_tests import without_keys
 from .storage.disk import short_hash
 from .storage.location import Location, StrPath, locate
 
