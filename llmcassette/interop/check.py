@@ -7,8 +7,8 @@ from typing import NamedTuple
 from .. import json_text
 from ..errors import CassetteError
 from ..messages.recording import Recording, changed
+from ..scrub.block_secrets import BlockSecrets
 from ..scrub.key_shapes import shaped_like_keys
-from ..scrub.quoted_credentials import scrubbed_together
 from ..scrub.scrubber import Scrubber
 from ..storage import disk
 from ..storage.formats import detect, reader, writer
@@ -35,7 +35,9 @@ def findings(path: str, *, fix: bool, in_tree: bool) -> Iterator[Finding]:
         return
     yield from (Finding(f"warning: {each}", is_warning=True) for each in unplayable.warnings_for(path, recordings))
     problems, mended = [], []
-    for position, (recording, scrubbed) in enumerate(zip(recordings, scrubbed_together(recordings), strict=True), 1):
+    for position, (recording, scrubbed) in enumerate(
+        zip(recordings, BlockSecrets().all_stored(recordings), strict=True), 1
+    ):
         clean, secrets = _scrubbed_as_text(*scrubbed)
         place = f"{path}: {'interaction' if is_vcrpy else 'recording'} {position}"
         if secrets:

@@ -5,7 +5,7 @@ import os
 import re
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal
 
 from msgspec.structs import replace
@@ -13,14 +13,14 @@ from msgspec.structs import replace
 from ..errors import CassetteError, unknown
 from ..matching.volatile_fields import Normalizer, with_few_headers
 from ..messages.recording import Recording, changed
-from ..scrub.quoted_credentials import scrubbed_together
+from ..scrub.block_secrets import BlockSecrets
 from ..scrub.scrubber import Scrubber
-from ..storage import disk, folder, tree
+from ..storage import disk, file, folder, tree
 from ..storage.formats import detect, vcrpy_format, writer
 from ..storage.formats.ogx import sdk_arguments, vertex
 from ..storage.formats.ogx.export_folder import OgxFolder
 from ..storage.formats.reader import NotARecording
-from ..storage.location import VCRPY_SUFFIX, StrPath
+from ..storage.location import VCRPY_SUFFIX, Location, StrPath
 from . import unplayable
 
 FORMATS = ("llmcassette", "vcrpy", "ogx")
@@ -52,7 +52,15 @@ def convert(
     force: bool = False,
 ) -> Report:
     """Converts a file, or mirrors a tree. If a file fails, `CassetteError` is raised after the rest are done."""
-    report = Conversion(os.fsdecode(source), os.fsdecode(destination), to, split, normalize, dry_run, force).run()
+    report = Conversion(
+        os.fsdecode(source),
+        os.fsdecode(destination),
+        to,
+        split=split,
+        normalize=normalize,
+        dry_run=dry_run,
+        force=force,
+    ).run()
     for warning in report.warnings:
         warnings.warn(f"llmcassette: {warning}", stacklevel=2)
     if report.failed:
@@ -65,6 +73,7 @@ class Conversion:
     source: str
     destination: str
     to: str
+    _: KW_ONLY
     split: bool
     normalize: bool
     dry_run: bool
@@ -155,7 +164,7 @@ class Conversion:
                 recordings = self._read(source)
         secrets = 0
         normalizer = Normalizer()
-        for position, (recording, found) in enumerate(scrubbed_together(recordings)):
+        for position, (recording, found) in enumerate(BlockSecrets().all_stored(recordings)):
             has_no_url = not recording.replayable or recording.request.url.startswith(vertex.ANYWHERE)
             if has_no_url and recording.source and self.to == "vcrpy" and recording.request.json:
                 raise CassetteError(f"{source}: recording {position + 1} has no HTTP form, so vcrpy cannot hold it")
@@ -172,7 +181,9 @@ class Conversion:
                 recording, secrets = changed(recording), secrets + unread
             if self.normalize and recording.replayable:
                 response = with_few_headers(recording.request, recording.response)
-                request = replace(recording.request, headers={}) if recording.format == 1 else recording.request
+                request = (
+                    replace(recording.request, headers={}) if not recording.facts.knows_headers else recording.request
+                )
                 recording = normalizer(replace(recording, request=request, response=response))
             recordings[position] = recording
         return [*map(normalizer.revised, recordings)] if normalizer.taken_back else recordings, secrets
@@ -231,20 +242,15 @@ class Conversion:
 
     def _write(self, recordings: list[Recording], destination: str) -> None:
         if self.to == "vcrpy":
-            from ..storage.formats.yaml_text import dump_yaml
-
-            data = dump_yaml(vcrpy_format.document_of(recordings))
-            data = gzip.compress(data, mtime=0) if destination.lower().endswith(".gz") else data
-        else:
-            recordings = [*map(writer.with_text, recordings)]
-            data = writer.file_of([*map(writer.text_of, recordings)])
-        if self.dry_run:
+            self._write_for_vcrpy(recordings, destination)
             return
-        with disk.naming(destination, "write"):
-            parent = destination if self.split else os.path.dirname(os.path.realpath(destination))
-            os.makedirs(parent, exist_ok=True)
-            if not self.split:
-                with disk.locked(parent):
-                    disk.write_atomically(destination, data)
-                return
-        folder.save(destination, folder.read(destination, cache=False).recordings, recordings, cache=False)
+        recordings = [*map(writer.with_text, recordings)]  # in a dry run too, since it may fail
+        if not self.dry_run:
+            Location(os.path.abspath(destination), is_folder=self.split).overwrite(recordings)
+
+    def _write_for_vcrpy(self, recordings: list[Recording], destination: str) -> None:
+        from ..storage.formats.yaml_text import dump_yaml
+
+        data = dump_yaml(vcrpy_format.document_of(recordings))
+        if not self.dry_run:
+            file.overwrite(destination, gzip.compress(data, mtime=0) if destination.lower().endswith(".gz") else data)

@@ -1,16 +1,17 @@
-"""The secrets of one open cassette: what its calls have sent and been issued, taken out of all that it keeps."""
+"""The secrets of one cassette: what its calls have sent and been issued, taken out of all that it keeps.
+
+Every way to disk passes through here: `use`, `register`, `--llm-vcr`, `convert` and `check --fix`.
+"""
 
 import re
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
 
 from ..messages import capture
-from ..messages.groups import positions_by
-from ..messages.recording import Recording, Request, Response
-from . import format1
-from .quoted_credentials import guesses, recording_without, request_without, without_suspects
+from ..messages.recording import Recording, Request, changed
+from .marks import could_be_secret, marked_forms
+from .quoted_credentials import Scrubbed, recording_without, request_without, without_quotes, without_suspects
 from .replace_text import Rewriter
 from .scrubber import Scrubber, credentials_in, finder_of
 from .secret_patterns import MARKER
@@ -21,19 +22,17 @@ _LARGEST_UNRECORDED_BODY = 65_536  # that is searched for credentials
 _SIGNATURE = re.compile(r"Signature=([^&, ]+)")  # good for one request, so no other call has a use for it
 
 
-def _masks_of(recording: Recording) -> list[format1.Masks]:
-    return [format1.masks_in(recording.request)] if recording.format == 1 else []
-
-
 class BlockSecrets:
-    def __init__(self, loaded: Sequence[Recording], sensitive: Callable[[], SensitiveData | None]) -> None:
+    def __init__(
+        self, loaded: Sequence[Recording] = (), sensitive: Callable[[], SensitiveData | None] = lambda: None
+    ) -> None:
         """`sensitive` gives the values of `filter_sensitive_data` that are known so far."""
         self._loaded, self._sensitive = loaded, sensitive
         self._unread: deque[tuple[str, Mapping[str, str]]] = deque()
         self._used: set[str] = set()
         self._late: set[str] = set()  # first seen after a recording was made, which may quote them
         self._has_recorded = False
-        self._assumed: list[set[str]] = []
+        self._assumed: list[frozenset[str]] = []
 
     def note(self, url: str, headers: Mapping[str, str]) -> None:
         """For every call that has new ones. Most replays never need to know the credentials, so they are read late."""
@@ -80,10 +79,13 @@ class BlockSecrets:
         request, scrubber = self._own_scrubbed(request, credentials)
         return request_without(self._known() - scrubber.credentials, request)
 
-    def stored_forms(self, request: Request, url: str, headers: Mapping[str, str]) -> Iterator[Request]:
+    def stored_forms(
+        self, request: Request, url: str, headers: Mapping[str, str], *, checks_end: bool = True
+    ) -> Iterator[Request]:
         """What a cassette may hold in place of this request.
 
-        Take no more of them than the first that matches.
+        Take no more of them than the first that matches. Without `checks_end`, nobody will ask for a
+        `wrong_assumption`, so only a word that could be a secret is taken for a later call's credential.
         """
         credentials = self.credentials(url, headers)
         own, scrubber = self._own_scrubbed(request, credentials)
@@ -92,21 +94,19 @@ class BlockSecrets:
             yield scrubbed
         if own is not request:
             yield own
-        if (sensitive := self._sensitive()) and (hidden := sensitive.hider().request(request)) is not request:
-            yield sensitive.restored_request(self.request(hidden, credentials))
-        if self._format1_masks is not None:
-            yield (old := format1.scrubbed(request, url, headers.items()))
-            yield from format1.with_other_masks(old, self._format1_masks)
-        for words in guesses(scrubbed, self._loaded):
-            self._assumed.append(words)
-            yield request_without(words, scrubbed)
-            self._assumed.remove(words)
-
-    @cached_property
-    def _format1_masks(self) -> set[format1.Masks] | None:
-        """None if no recording is of format 1."""
-        masks = set(positions_by(_masks_of, self._loaded))
-        return masks - {frozenset()} if masks else None
+        sensitive = self._sensitive()
+        if sensitive and (hidden := sensitive.hider().request(request)) is not request:
+            request, scrubbed = hidden, self.request(hidden, credentials)
+            yield sensitive.restored_request(scrubbed)
+        scrub = Rewriter(finder_of(self._known() | credentials)).text
+        for form in marked_forms(request, scrubbed, self._loaded, scrub):
+            restored = sensitive.restored_request(form.request) if sensitive else form.request
+            if form.assumed_credentials and checks_end:
+                self._assumed.append(form.assumed_credentials)
+                yield restored
+                self._assumed.remove(form.assumed_credentials)
+            elif all(map(could_be_secret, form.assumed_credentials)):
+                yield restored
 
     def wrong_assumption(self) -> str | None:
         """For the end of the block: a request was taken to quote a credential, and no call has used that since."""
@@ -120,26 +120,51 @@ class BlockSecrets:
             "in that place. To record again, use the record mode 'all'."
         )
 
-    def exchange(
-        self, request: Request, response: Response, credentials: set[str], keep_headers: Collection[str]
-    ) -> tuple[Request, Response]:
-        request, scrubber = self._own_scrubbed(request, credentials)
+    def stored(self, recording: Recording, credentials: set[str], keep_headers: Collection[str] = ()) -> Scrubbed:
+        """Without its own secrets and the credentials that are known so far. `revision` takes out later ones."""
+        own, scrubber = self._own_scrubbed(recording.request, credentials)
         known = self._known()
-        request = request_without(known - scrubber.credentials, request)
+        others = Rewriter(finder_of(known - scrubber.credentials, by_looks=False))
+        request = without_quotes(others, own) if known - scrubber.credentials else own
         scrubber.learn(known)
         sent = scrubber.credentials.copy()
-        response = scrubber.response(request, response, keep_headers)
+        response = scrubber.response(request, recording.response, keep_headers)
         self._learn(scrubber.credentials - sent)
         self._has_recorded = True
         self._late.update(self._used - scrubber.credentials)  # of other threads, meanwhile
-        return request, response
+        if request is not recording.request or response is not recording.response:
+            aliases = tuple(map(Scrubber(scrubber.credentials).request, recording.aliases))
+            recording = changed(recording, request=request, response=response, aliases=aliases)
+        return Scrubbed(recording, scrubber.count + others.count)
+
+    def all_stored(self, recordings: Sequence[Recording]) -> list[Scrubbed]:
+        """For calls that have all ended, and whose requests still hold the headers that they were sent with."""
+        for recording in recordings:
+            if recording.replayable:
+                self.note(recording.request.url, recording.request.headers)
+        results = [
+            self.stored(each, self.credentials(each.request.url, each.request.headers))
+            if each.replayable
+            else Scrubbed(each, 0)
+            for each in recordings
+        ]
+        late = self._take_late()
+        for position, (recording, secrets) in enumerate(results):
+            if late and recording.replayable:
+                revised = recording_without(late, recording)
+                results[position] = Scrubbed(revised.recording, secrets + revised.secrets)
+        return results
 
     def revision(self) -> Callable[[Recording], Recording] | None:
         """What takes the credentials of later calls out of earlier recordings, if there are any since last time."""
+        late = self._take_late()
+        return (lambda recording: recording_without(late, recording).recording) if late else None
+
+    def _take_late(self) -> set[str]:
         if self._has_recorded:
             self._known()
         late, self._late = self._late, set()
-        return (lambda recording: recording_without(late, recording)[0]) if late else None
+        return late
 
     def shown(self, request: Request) -> Request:
         """A live or stored request as a message may show it."""

@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from html.entities import codepoint2name
+from typing import NamedTuple
 from urllib.parse import quote, quote_plus
 
 from ..messages.codecs.payload import encode_text
@@ -74,23 +75,30 @@ def _pattern(value: str) -> re.Pattern[str]:
     return re.compile("".join(map(_spellings, value)))
 
 
+class _Signs(NamedTuple):
+    """What a text has if it holds a value."""
+
+    anchor: str
+    recoded: tuple[str, ...] = ()  # its spellings that lack the anchor
+    in_base64: tuple[str, ...] = ()  # at each of the three offsets
+
+
 @lru_cache(maxsize=4096)
-def _signs(value: str) -> tuple[str, tuple[str, ...], tuple[str, ...]]:
-    """Its anchor, its spellings that lack the anchor, and what base64 makes of it at each of the three offsets."""
+def _signs(value: str) -> _Signs:
     if len(data := encode_text(value)) < _MIN_RECODED:
-        return anchor_of(value), (), ()
+        return _Signs(anchor_of(value))
     cores = (data[skip : skip + (len(data) - skip) // 3 * 3] for skip in range(3))
     recoded = (data.hex(), ENCODINGS["utf16"](value))
-    return anchor_of(value), recoded, tuple(base64.b64encode(core).decode() for core in cores)
+    return _Signs(anchor_of(value), recoded, tuple(base64.b64encode(core).decode() for core in cores))
 
 
 def occurrences(value: str, text: str) -> Iterator[tuple[int, int]]:
     if len(text) < len(value):
         return
-    anchor, recoded, _ = _signs(value)
-    if anchor in text:
+    signs = _signs(value)
+    if signs.anchor in text:
         yield from (match.span() for match in _pattern(value).finditer(text))
-    for spelling in recoded:
+    for spelling in signs.recoded:
         if spelling in text:
             yield from (match.span() for match in re.finditer(re.escape(spelling), text))
 
@@ -105,6 +113,13 @@ def encodings_of(spelling: str, value: str) -> tuple[str, ...]:
                 for name, encode in ENCODINGS.items():
                     known.setdefault(encode(text), (*names, name))
     return known.get(spelling, ())
+
+
+def spelled(value: str, encodings: Iterable[str]) -> str:
+    """The reverse of `encodings_of`."""
+    for name in encodings:
+        value = ENCODINGS[name](value)
+    return value
 
 
 def _decoded(digits: str) -> bytes:
@@ -125,7 +140,7 @@ def _encoded(data: bytes, like: str) -> str:
 
 def within_base64(find: Finder, values: Iterable[str] = ()) -> Finder:
     """Looks into base64 that holds text, or one of these values among other bytes. It stays valid base64."""
-    cores = [core for value in values for core in _signs(value)[2]]
+    cores = [core for value in values for core in _signs(value).in_base64]
 
     def find_within(text: str) -> list[Span]:
         spans = []
@@ -138,7 +153,7 @@ def within_base64(find: Finder, values: Iterable[str] = ()) -> Finder:
             for skip in skips.union(at % 4 for core in cores if (at := digits.find(core)) >= 0):
                 inner = _decoded(digits[skip:]).decode("utf-8", "surrogateescape")
                 if (new := Rewriter(find).text(inner)) != inner:
-                    spans.append((run.start() + skip, run.end(), _encoded(encode_text(new), run[0][skip:])))
+                    spans.append(Span(run.start() + skip, run.end(), _encoded(encode_text(new), run[0][skip:])))
                     break
         return spans
 

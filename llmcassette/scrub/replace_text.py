@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from itertools import accumulate, chain
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -13,7 +13,13 @@ from .. import json_paths, json_text, providers
 from ..messages.codecs.payload import encode_line, encode_text
 from ..messages.recording import Payload, Request, Response
 
-Span = tuple[int, int, str]  # start, end, and what replaces that text
+
+class Span(NamedTuple):
+    start: int
+    end: int
+    replacement: str
+
+
 Finder = Callable[[str], list[Span]]
 _INDEXES = providers.FIELDS.indexes
 _LABELS = attrgetter("before", "id", "event")
@@ -21,11 +27,11 @@ _LABELS = attrgetter("before", "id", "event")
 
 def _disjoint(spans: list[Span]) -> list[Span]:
     merged: list[Span] = []
-    for start, end, replacement in sorted(spans, key=lambda span: (span[0], -span[1])):
-        if merged and start < merged[-1][1]:
-            merged[-1] = (merged[-1][0], max(end, merged[-1][1]), merged[-1][2])
+    for span in sorted(spans, key=lambda span: (span.start, -span.end)):
+        if merged and span.start < merged[-1].end:
+            merged[-1] = merged[-1]._replace(end=max(span.end, merged[-1].end))
         else:
-            merged.append((start, end, replacement))
+            merged.append(span)
     return merged
 
 
@@ -45,7 +51,7 @@ class Rewriter:
         ends = list(accumulate(map(len, pieces)))
         output: list[list[str]] = [[] for _ in pieces]
         position = 0
-        for start, end, replacement in [*_disjoint(spans), (len(joined), 0, "")]:
+        for start, end, replacement in [*_disjoint(spans), Span(len(joined), 0, "")]:
             while position < start:
                 index = bisect_right(ends, position)
                 stop = min(start, ends[index])
@@ -84,6 +90,15 @@ class Rewriter:
             request = replace(request, json=json_text.raw(body))
         url, headers = self.text(request.url), self.value(request.headers)
         return request if self.count == count else replace(request, url=url, headers=headers)
+
+    def request_below_origin(self, request: Request) -> Request:
+        """Leaves the scheme, host and port alone. With others, it might be no URL."""
+        *origin, target = request.url.split("/", 3)
+        if len(origin) < 3:
+            target = ""
+        bare = replace(request, url=target)
+        new = self.request(bare)
+        return request if new is bare else replace(new, url=request.url.removesuffix(target) + new.url)
 
     def response(self, response: Response, only_with: Sequence[bytes] | None = None) -> Response:
         """With `only_with`, chunks are not joined, and those whose JSON holds none of these are not looked at."""

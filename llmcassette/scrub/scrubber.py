@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from .. import json_paths, json_text
 from ..messages.codecs.payload import encode_text
 from ..messages.recording import Payload, Recording, Request, Response, changed
-from . import fields, format1
+from . import fields
 from . import secret_patterns as patterns
 from .encodings import occurrences, within_base64
 from .key_shapes import shaped_like_keys
@@ -31,13 +31,8 @@ _ISSUED_IN_TEXT = re.compile(
 _SCHEME = re.compile(r"^(?:Bearer|Basic|Token|Key|Api-?Key) +", re.IGNORECASE)
 
 
-def without_keys(text: str) -> str:
-    """For the names of tests, whose parameters may be keys. Cassettes are found by these, so format 1 counts too."""
-    return Rewriter(lambda text: [*format1.shaped_like_keys(text), *_marked(shaped_like_keys(text))]).text(text)
-
-
 def _marked(places: Iterable[tuple[int, int]]) -> list[Span]:
-    return [(start, end, MARKER) for start, end in places]
+    return [Span(start, end, MARKER) for start, end in places]
 
 
 def finder_of(credentials: Collection[str], *, by_looks: bool = True) -> Finder:
@@ -207,11 +202,11 @@ class Scrubber:
         at_login, count = _LOGIN.search(request.endpoint) is not None, self.count
         payloads = list(response.payloads)
         for at in fields.may_issue(payloads):
-            payloads[at] = self._without_issued(payloads[at], at_login)
+            payloads[at] = self._without_issued(payloads[at], at_login=at_login)
         response = replace(response, payloads=tuple(payloads)) if self.count > count else response
         return self._rewriter.response(response)
 
-    def _without_issued(self, payload: Payload, at_login: bool) -> Payload:
+    def _without_issued(self, payload: Payload, *, at_login: bool) -> Payload:
         count, content = self.count, content_of(payload)
         if isinstance(content, str) and payload.direction != "send":
             content = _ISSUED_IN_TEXT.sub(

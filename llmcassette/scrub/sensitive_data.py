@@ -5,13 +5,12 @@ A placeholder says how its value was spelled: `<EMAIL>~as.percent~` stands for `
 
 import re
 from collections.abc import Collection
-from functools import reduce
 
 from msgspec.structs import replace
 
 from ..messages.codecs.payload import encode_text
 from ..messages.recording import Recording, Request
-from .encodings import ENCODINGS, anchor_of, encodings_of, occurrences, within_base64
+from .encodings import ENCODINGS, anchor_of, encodings_of, occurrences, spelled, within_base64
 from .replace_text import Rewriter, Span
 
 _IN_BASE64 = "placeholders_in_base64"  # a key of the stored request, which spares other recordings the search
@@ -40,7 +39,7 @@ class SensitiveData:
                 if is_base64:  # the rest of the base64 keeps its offset, and so its padding
                     self._in_base64 += 1
                     tag += "_" * ((len(encode_text(text[start:end])) - len(encode_text(f"{placeholder}~as{tag}~"))) % 3)
-                spans.append((start, end, f"{placeholder}~as{tag}~" if tag or is_base64 else placeholder))
+                spans.append(Span(start, end, f"{placeholder}~as{tag}~" if tag or is_base64 else placeholder))
         return spans
 
     def hider(self) -> Rewriter:
@@ -49,15 +48,14 @@ class SensitiveData:
     def _hide_all(self, text: str) -> list[Span]:
         plain = self._hide(text)
         encoded = self._hide_in_base64(text)
-        return plain + [new for new in encoded if not any(new[0] < end and start < new[1] for start, end, _ in plain)]
+        return plain + [new for new in encoded if not any(new.start < old.end and old.start < new.end for old in plain)]
 
     def _restore(self, text: str, *, is_base64: bool = False) -> list[Span]:
         spans = []
         for match in self._tagged.finditer(text):
             if match["encodings"] is not None or not is_base64:
                 names = (match["encodings"] or "").split(".")[1:]
-                value = reduce(lambda value, name: ENCODINGS[name](value), names, self._values[match["name"]])
-                spans.append((*match.span(), value))
+                spans.append(Span(*match.span(), spelled(self._values[match["name"]], names)))
         return spans
 
     def _restorer(self, *, in_base64: bool) -> Rewriter:

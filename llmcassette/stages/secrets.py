@@ -2,13 +2,12 @@
 
 from collections.abc import Collection, Iterator
 
-from msgspec.structs import replace
-
 from ..core.exchange import Answer, Exchange, Unwatched
 from ..core.interfaces import Following, Layer, Revision, Transform
 from ..core.problems import Problems
 from ..messages.recording import Recording, Request
 from ..scrub.block_secrets import BlockSecrets
+from ..scrub.marks import may_answer
 
 
 class Secrets(Layer, Transform):
@@ -27,12 +26,12 @@ class Secrets(Layer, Transform):
         yield request  # stored requests hold no secret, so one that matches as it is needs no scrubbing
         yield from self._secrets.stored_forms(request, exchange.sent.url, exchange.sent.headers)
 
+    def is_meant_for(self, form: Request, recording: Recording) -> bool:
+        return may_answer(form, recording)
+
     def stored(self, recording: Recording, exchange: Exchange) -> Recording:
         credentials = self._secrets.credentials(exchange.sent.url, exchange.sent.headers)
-        request, response = self._secrets.exchange(
-            recording.request, recording.response, credentials, self._keep_headers
-        )
-        return replace(recording, request=request, response=response)
+        return self._secrets.stored(recording, credentials, self._keep_headers).recording
 
     def revision(self) -> Revision | None:
         return self._secrets.revision()

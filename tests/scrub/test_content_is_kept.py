@@ -93,18 +93,14 @@ def write(path, url, body, **keys):
 
 OLD_AND_LIVE = [
     (f"/x?key={MARKER}", {"a": 1}, "/x?key=report-2024.pdf", {"a": 1}),
-    ("/x", {"a": 1}, "/x?key=report-2024.pdf", {"a": 1}),
     ("/x?key=%3CMINE%3E", {"a": 1}, f"/x?key={OPAQUE}", {"a": 1}),
-    ("/x", {"token": "<MINE>"}, "/x", {}),
-    ("/x", {}, "/x", {"token": "<MINE>"}),
     ("/x", user(f"{MARKER} {MARKER}"), "/x", user(f"sk-learn-RandomForestClassifier {KEY}")),
-    ("/x", user(f"{MARKER} redis://:{OPAQUE}@db"), "/x", user(f"{KEY} redis://:{OPAQUE}@db")),
     ("/x", user(f"in {MARKER}"), "/x", user("in America/Los_Angeles")),
 ]
 
 
 @pytest.mark.parametrize(("old_url", "old_body", "url", "body"), OLD_AND_LIVE)
-def test_only_format_1_matches_by_its_own_rules(server, path, old_url, old_body, url, body):
+def test_only_in_format_1_does_a_mark_stand_for_content(server, path, old_url, old_body, url, body):
     def call():
         with llmcassette.use(path, record_mode="none"):
             return httpx.post(server.url + url, json=body, headers={"cookie": "tz=America/Los_Angeles"}).json()

@@ -1,9 +1,9 @@
 """Our serializer, matcher and persister, for a plain `vcr.VCR`."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 from vcr.cassette import Cassette
@@ -16,11 +16,12 @@ from ...matching import request_key
 from ...matching.volatile_fields import Normalizer, with_few_headers
 from ...messages import request_headers
 from ...messages.both_forms import respelled_answer
+from ...messages.groups import Recordings
 from ...messages.recording import FORMAT, Recording, Request
-from ...scrub import format1
-from ...scrub.scrubber import Scrubber, credentials_in, without_keys
-from ...scrub.secret_patterns import MARKER
-from ...stages.hooks.vcrpy_objects import fields_of, from_vcr, to_vcr
+from ...scrub.block_secrets import BlockSecrets
+from ...scrub.marks import may_answer
+from ...scrub.names_of_tests import without_keys
+from ...stages.hooks.vcrpy_objects import VcrRequest, fields_of, from_vcr, to_vcr
 from ...storage.formats import detect, vcrpy_format, writer
 from ...storage.location import Location, locate
 from .releases import borrowed_paths
@@ -30,29 +31,54 @@ NAME = "llmcassette"
 _POSITION = "llmcassette_position"
 
 
+class _Keyed(NamedTuple):
+    key: request_key.Key
+    request: Request
+
+
+class _Loaded:
+    """The recordings of an open cassette, and the secrets of the calls that have been matched against them."""
+
+    def __init__(self, own: Sequence[Recording], borrowed: Sequence[Recording] = ()) -> None:
+        self.own = own
+        self.playlist = Playlist(Recordings([*own, *borrowed]), PlayRules(request_key.DEFAULT))
+        self.secrets = BlockSecrets(self.playlist.recordings)
+        self._latest: tuple[dict[str, Any], list[_Keyed]] | None = None
+
+    def methods(self) -> list["_Method"]:
+        """For those that can be replayed."""
+        methods = []
+        for position, recording in enumerate(self.playlist.recordings):
+            if recording.replayable:
+                methods.append(_Method(recording.request.method))
+                methods[-1].position, methods[-1].loaded = position, self
+        return methods
+
+    def forms(self, live: VcrRequest) -> list[_Keyed]:
+        """The ways in which a recording may hold a request. vcrpy asks this anew for each recording."""
+        fields = fields_of(live)
+        asked, forms = self._latest or (None, [])
+        if asked != fields:
+            sent = from_vcr(live)
+            self.secrets.note(sent.url, sent.headers)
+            requests = self.secrets.stored_forms(_bare(sent), sent.url, sent.headers, checks_end=False)
+            forms = [_Keyed(request_key.DEFAULT.key(each), each) for each in requests]
+            self._latest = fields, forms
+        return forms
+
+
 class _Method(str):
     """A loaded request's method, which carries its recording: vcrpy passes nothing else through a serializer."""
 
     position: int
-    playlist: Playlist
+    loaded: _Loaded
 
-    def __deepcopy__(self, _memo: Any) -> "_Method":
+    def __deepcopy__(self, _memo: object) -> "_Method":
         return self
 
     @property
     def recording(self) -> Recording:
-        return self.playlist.recordings[self.position]
-
-
-def _methods(recordings: Sequence[Recording]) -> list[_Method]:
-    """For those that can be replayed."""
-    playlist = Playlist(recordings, PlayRules(request_key.DEFAULT))
-    methods = []
-    for position, recording in enumerate(recordings):
-        if recording.replayable:
-            methods.append(_Method(recording.request.method))
-            methods[-1].position, methods[-1].playlist = position, playlist
-    return methods
+        return self.loaded.playlist.recordings[self.position]
 
 
 def register(my_vcr: Any) -> Any:
@@ -82,27 +108,27 @@ def _with_json_suffix(transformer: Callable[[str], str]) -> Callable[[str], str]
     return transform
 
 
-def _stored(recordings: Iterable[Recording]) -> list[Recording]:
-    """Scrubbed and normalized, as `use` stores them."""
+def _stored(recordings: Sequence[Recording], secrets: BlockSecrets) -> list[Recording]:
+    """Scrubbed and normalized, as `use` stores them. Those that were loaded stay as they are."""
     normalizer, test_id = Normalizer(), without_keys(test_context.current().test_id or "") or None
+    new = [each for each in recordings if not each.source]
+    for recording in new:
+        secrets.note(recording.request.url, recording.request.headers)
+    scrubbed = iter(secrets.all_stored([replace(each, request=_bare(each.request)) for each in new]))
     stored = []
     for recording in recordings:
         if not recording.source:
-            scrubber = Scrubber(credentials_in(recording.request.url, recording.request.headers.items()))
-            request = _bare(recording.request, scrubber)
-            response = with_few_headers(request, scrubber.response(request, recording.response))
-            recording = normalizer(
-                Recording(request, response, test_id, extra=recording.extra, format=recording.format)
-            )
+            recording = next(scrubbed).recording
+            response = with_few_headers(recording.request, recording.response)
+            recording = normalizer(replace(recording, response=response, test_id=test_id, aliases=()))
         stored.append(recording)
     return [each if each.source or not normalizer.taken_back else normalizer.revised(each) for each in stored]
 
 
-def _bare(request: Request, scrubber: Scrubber) -> Request:
+def _bare(request: Request) -> Request:
+    """With only the headers that `use` stores."""
     headers, others = request_headers.selected(request.headers, request.url)
-    return scrubber.request(
-        Request(request.method, request.url, request.json, request.encoding, headers, True, None, others)
-    )
+    return replace(request, headers=headers, wire=True, extra=None, other_headers=others)
 
 
 class Serializer:
@@ -110,12 +136,12 @@ class Serializer:
         methods = [interaction["request"]["method"] for interaction in document["interactions"]]
         formats = (each.recording.format if isinstance(each, _Method) else FORMAT for each in methods)
         recordings = [replace(each, format=next(formats, 1)) for each in vcrpy_format.recordings_from(document)]
-        return writer.file_of([*map(writer.text_of, _stored(recordings))]).decode()
+        return writer.file_of([*map(writer.text_of, _stored(recordings, BlockSecrets()))]).decode()
 
     def deserialize(self, text: str) -> dict[str, Any]:
         recordings = detect.read(text.encode()).recordings
         document = vcrpy_format.document_of(recordings)
-        for interaction, method in zip(document["interactions"], _methods(recordings), strict=True):
+        for interaction, method in zip(document["interactions"], _Loaded(recordings).methods(), strict=True):
             interaction["request"]["method"] = method
         return document
 
@@ -125,21 +151,22 @@ class Persister:
 
     def __init__(self, previous: Any) -> None:
         self._previous = previous
-        self._loaded: dict[str, list[Recording]] = {}
+        self._loaded: dict[str, _Loaded] = {}
 
     def load_cassette(self, cassette_path: str, serializer: Any) -> tuple[Any, ...]:
         if not isinstance(serializer, Serializer):
             return tuple(self._previous.load_cassette(cassette_path, serializer))
         location = self._location(cassette_path)
         snapshot = location.read()
-        recordings = self._loaded[location.path] = list(snapshot.recordings)
+        recordings = list(snapshot.recordings)
         # pytest-recording's marker names more cassettes to read.
         others = [locate(path) for path in borrowed_paths(self._previous)]
         borrowed = [each for other in others if other != location for each in other.read().recordings]
+        loaded = self._loaded[location.path] = _Loaded(recordings, borrowed)
         if not snapshot.exists and not borrowed:
             raise CassetteNotFoundError
         requests, responses = [], []
-        for method in _methods(recordings + borrowed):
+        for method in loaded.methods():
             requests.append(to_vcr(method.recording.request))
             requests[-1].method = method
             marker = method.position if method.position < len(recordings) else None
@@ -153,7 +180,8 @@ class Persister:
             self._previous.save_cassette(cassette_path, cassette_dict, serializer)
             return
         location = self._location(cassette_path)
-        before = self._loaded.get(location.path, [])
+        loaded = self._loaded.setdefault(location.path, _Loaded([]))
+        before = loaded.own
         recordings = [recording for recording in before if not recording.replayable]
         for stored, response in zip(cassette_dict["requests"], cassette_dict["responses"], strict=True):
             if _POSITION not in response:
@@ -161,9 +189,9 @@ class Persister:
                 recordings.append(Recording(request, vcrpy_format.response_from(request, response), format=FORMAT))
             elif response[_POSITION] is not None:
                 recordings.append(before[response[_POSITION]])
-        after = vcrpy_format.with_metadata(_stored(recordings), cassette_dict.get("metadata"))
+        after = vcrpy_format.with_metadata(_stored(recordings, loaded.secrets), cassette_dict.get("metadata"))
         location.save(before, after)
-        self._loaded[location.path] = after
+        loaded.own = after
 
     @staticmethod
     def _location(path: str) -> Location:
@@ -173,43 +201,33 @@ class Persister:
         return Location(unconverted) if not os.path.exists(location.path) and os.path.isfile(unconverted) else location
 
 
-def _keyed(method: str, uri: str, body: Any, headers: Any) -> tuple[request_key.Key, Request]:
+def _keyed(method: str, uri: str, body: Any, headers: Any) -> _Keyed:
     request = vcrpy_format.request_from({"method": method, "uri": uri, "body": body, "headers": headers})
-    request = _bare(request, Scrubber(credentials_in(request.url, request.headers.items())))
-    return request_key.DEFAULT.key(request), request
+    secrets = BlockSecrets()
+    request = secrets.request(_bare(request), secrets.credentials(request.url, request.headers))
+    return _Keyed(request_key.DEFAULT.key(request), request)
 
 
 _keyed_once = lru_cache(maxsize=4096)(_keyed)  # vcrpy compares each request with every recording
 
 
-def _key_and_request(stored: dict[str, Any]) -> tuple[request_key.Key, Request]:
+def _key_and_request(stored: dict[str, Any]) -> _Keyed:
     headers = tuple((name, values[0]) for name, values in stored["headers"].items())
     keyed = _keyed_once if isinstance(stored["body"], bytes | str | None) else _keyed
     return keyed(stored["method"], stored["uri"], stored["body"], headers)
 
 
-def _format1_keys(live: dict[str, Any], stored: Request) -> list[request_key.Key]:
-    masks = format1.masks_in(stored)
-    if not masks and MARKER not in stored.url and MARKER.encode() not in bytes(stored.json):
-        return []
-    request = vcrpy_format.request_from(live)
-    request = format1.scrubbed(request, request.url, request.headers.items())
-    forms = (request, *format1.with_other_masks(request, [masks]))
-    return [request_key.DEFAULT.key(_bare(each, Scrubber())) for each in forms]
-
-
-def llmcassette_method(live: Any, stored: Any) -> bool:
+def llmcassette_method(live: VcrRequest, stored: VcrRequest) -> bool:
     return bool(live.method.upper() == stored.method.upper())
 
 
-def llmcassette(live: Any, stored: Any) -> None:
+def llmcassette(live: VcrRequest, stored: VcrRequest) -> None:
     """The matcher. vcrpy shows it under this name."""
     (new_key, new), (old_key, old) = (_key_and_request(fields_of(each)) for each in (live, stored))
     if isinstance(stored.method, _Method) and not isinstance(live.method, _Method):
-        matches = _answers(stored.method, new, new_key, old_key)
-        if not matches and stored.method.recording.format == 1:
-            keys = _format1_keys(fields_of(live), old)
-            matches = old_key.without_headers() in [key.without_headers() for key in keys]
+        method = stored.method
+        forms = [_Keyed(new_key, new), *method.loaded.forms(live)]
+        matches = any(_answers(method, form, old_key) for form in forms)
     else:
         matches = new_key == old_key and (new.llm_endpoint is not None or new.address.site == old.address.site)
     if not matches:
@@ -218,11 +236,13 @@ def llmcassette(live: Any, stored: Any) -> None:
         raise AssertionError(next(lines, "the requests differ"))
 
 
-def _answers(loaded: _Method, request: Request, key: request_key.Key, stored_key: request_key.Key) -> bool:
-    recording = loaded.recording
-    if candidates := loaded.playlist.candidates(request):
+def _answers(method: _Method, form: _Keyed, stored_key: request_key.Key) -> bool:
+    recording, (key, request) = method.recording, form
+    if not may_answer(request, recording):
+        return False
+    if candidates := method.loaded.playlist.candidates(request):
         # vcrpy plays a response as it is, so one that would need another form is of no use.
-        return loaded.position in candidates and (
+        return method.position in candidates and (
             bool(recording.aliases) or respelled_answer(recording, request) is recording.response
         )
     # vcrpy's filters change a request as they load it, so it may match although the file's does not.

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
 from typing import Any, Generic, TypeVar
 
 from msgspec import Raw
@@ -13,7 +12,7 @@ from ...matching.renames import CHECKSUM_HEADER
 from ...messages import argument_numbers
 from ...messages.codecs.payload import encode_text
 from ...messages.recording import Request, Response
-from ...scrub.encodings import ENCODINGS, encodings_of, occurrences
+from ...scrub.encodings import encodings_of, occurrences, spelled
 from ...scrub.replace_text import Finder, Rewriter, Span
 
 Message = TypeVar("Message", Request, Response)
@@ -45,27 +44,20 @@ class _Replacement(Generic[Message]):
             (start, end, self._numbers.setdefault((text[start:end], new), len(self._numbers)))
             for start, end, new in self._find(text)
         )
-        return [(start, end, f"\ufdd0{chr(_FIRST_NUMBER + number)}") for start, end, number in numbered]
+        return [Span(start, end, f"\ufdd0{chr(_FIRST_NUMBER + number)}") for start, end, number in numbered]
 
     def _texts(self, text: str) -> list[Span]:
         spans: list[Span] = []
         for mark in _MARK.finditer(text):
             if 0 <= (number := ord(mark[1]) - _FIRST_NUMBER) < len(self._pairs):
                 self._used.append(self._pairs[number])
-                spans.append((mark.start(), mark.end(), self._pairs[number][1]))
+                spans.append(Span(mark.start(), mark.end(), self._pairs[number][1]))
         return spans
 
 
 def _rewritten(message: Message, find: Finder) -> Message:
-    if isinstance(message, Response):
-        return Rewriter(find).response(message)
-    *origin, target = message.url.split("/", 3)  # with another scheme or port, it might be no URL
-    if len(origin) < 3:
-        origin, target = [*origin, target], ""
-    request = Rewriter(find).request(bare := replace(message, url=target))
-    if request is bare:
-        return message
-    return replace(request, url=message.url.removesuffix(target) + request.url)
+    rewriter = Rewriter(find)
+    return rewriter.response(message) if isinstance(message, Response) else rewriter.request_below_origin(message)
 
 
 def _with_arguments(message: Message, change: Callable[[Any], Any]) -> Message:
@@ -87,7 +79,7 @@ def matches_in(response: Response, patterns: Sequence[re.Pattern[str]]) -> list[
     def find(text: str) -> list[Span]:
         if _BASE64.fullmatch(text):
             return []
-        return _first_of([(*match.span(), "") for each in patterns for match in each.finditer(text) if match[0]])
+        return _first_of([Span(*match.span(), "") for each in patterns for match in each.finditer(text) if match[0]])
 
     return [old for old, _ in _Replacement(_with_arguments(response, argument_numbers.as_strings), find).replaced]
 
@@ -103,17 +95,17 @@ def substituted(message: Message, values: Mapping[str, str], *, to_placeholders:
     wanted = [old for old in values if any(each in old for each in changing)]
 
     def find(text: str) -> list[Span]:
-        found = _first_of([(start, end, old) for old in wanted for start, end in occurrences(old, text)])
+        found = _first_of([Span(start, end, old) for old in wanted for start, end in occurrences(old, text)])
         is_json = bool(found) and json_text.is_document(encode_text(text))  # as a tool's arguments are
         spans: list[Span] = []
         for start, end, old in found:
             new = text[start:end]  # it is marked all the same, or a chunk that holds only this part would match
-            if values[old] != old and not _is_part_of_another(start, end, old, text, found, to_placeholders):
-                new = _spelled_like(new, old, values[old], is_json)
+            if values[old] != old and not _is_part_of_another(start, end, old, text, found, is_strict=to_placeholders):
+                new = _spelled_like(new, old, values[old], is_json=is_json)
             if not to_placeholders and len(new) == end - start:
-                spans += [(at, at + 1, char) for at, char in enumerate(new, start)]
+                spans += [Span(at, at + 1, char) for at, char in enumerate(new, start)]
             else:
-                spans.append((start, end, new))
+                spans.append(Span(start, end, new))
         return spans
 
     def as_number(text: str) -> Any:
@@ -138,13 +130,13 @@ def _without_checksums(message: Message) -> Message:
 def _first_of(spans: list[Span]) -> list[Span]:
     """Of those that overlap, the earliest and then the longest."""
     kept: list[Span] = []
-    for span in sorted(spans, key=lambda span: (span[0], -span[1])):
-        if not kept or span[0] >= kept[-1][1]:
+    for span in sorted(spans, key=lambda span: (span.start, -span.end)):
+        if not kept or span.start >= kept[-1].end:
             kept.append(span)
     return kept
 
 
-def _is_part_of_another(start: int, end: int, old: str, text: str, found: list[Span], is_strict: bool) -> bool:
+def _is_part_of_another(start: int, end: int, old: str, text: str, found: list[Span], *, is_strict: bool) -> bool:
     """As 42 is of 1425 or of base64, and if `is_strict`, of a42f.
 
     Another value may stand right beside it, since the items of a list in a chunk are joined.
@@ -162,13 +154,13 @@ def _is_part_of_another(start: int, end: int, old: str, text: str, found: list[S
             and (pair.isdigit() or pair.isalpha() or (is_strict and len(old) < 6 and pair.isalnum()))
         )
         is_one_word = is_one_word or bool(_WITHIN_DECIMAL.match(text, at))
-        return is_one_word and not any(at in span[:2] and span[2] != old for span in found)
+        return is_one_word and not any(at in (span.start, span.end) and span.replacement != old for span in found)
 
     return goes_on(end) or (goes_on(start) and not _ESCAPE.search(text, max(0, start - 6), start))
 
 
-def _spelled_like(spelling: str, old: str, new: str, is_json: bool) -> str:
+def _spelled_like(spelling: str, old: str, new: str, *, is_json: bool) -> str:
     names = encodings_of(spelling, old)
     if is_json and not {"json", "quoted"}.intersection(names):
         names = ("quoted", *names) if names == ("slashes",) else (*names, "quoted")
-    return reduce(lambda text, name: ENCODINGS[name](text), names, new)
+    return spelled(new, names)

@@ -16,7 +16,8 @@ def suite(suite):
     return suite
 
 
-def test_a_persister_that_chooses_its_own_file_writes_nothing_and_still_scrubs(suite, pytester):
+@pytest.mark.parametrize("recorded", [False, True])
+def test_a_persister_that_chooses_its_own_file_is_refused_before_the_call(suite, pytester, server, recorded):
     suite.write(
         test_a=f"""
         import vcr
@@ -25,19 +26,43 @@ def test_a_persister_that_chooses_its_own_file_writes_nothing_and_still_scrubs(s
         class One:
             def load_cassette(self, path, serializer): return Files.load_cassette("one.yaml", serializer)
             def save_cassette(self, path, cassette, serializer):
-                for each in cassette["responses"]:
-                    each["body"]["string"] = each["body"]["string"].replace(b"GET", b"HIDDEN")
+                open("one.yaml", "w").close()
                 Files.save_cassette("one.yaml", cassette, serializer)
 
         def test_it():
             (recorder := vcr.VCR()).register_persister(One())
-            with recorder.use_cassette("one.yaml"):
+            with recorder.use_cassette("one.yaml", record_mode="all"):
                 get("a?api_key={KEY}"), get("b")
         """
     )
-    suite.run("--llm-vcr", passed=1).stdout.fnmatch_lines(["*its persister chooses its own file*"])
-    stored = (pytester.path / "one.json").read_text()
-    assert stored.count("HIDDEN /") == 2 and KEY not in stored and not list(pytester.path.glob("*.yaml"))
+    if recorded:
+        suite.run(passed=1)
+    before, seen = {each: each.read_bytes() for each in pytester.path.glob("one.*")}, len(server.seen)
+    suite.run("--llm-vcr", failed=1).stdout.fnmatch_lines(["*its persister chooses its own file*"])
+    assert {each: each.read_bytes() for each in pytester.path.glob("one.*")} == before and len(server.seen) == seen
+
+
+def test_what_a_persister_with_a_format_of_its_own_takes_out_stays_out(suite, pytester):
+    suite.write(
+        test_a="""
+        import gzip, os, vcr
+        from vcr.persisters.filesystem import CassetteNotFoundError
+        from vcr.serialize import deserialize, serialize
+
+        class Zipped:
+            def load_cassette(self, path, serializer):
+                if not os.path.exists(path): raise CassetteNotFoundError
+                with gzip.open(path, "rt") as file: return deserialize(file.read(), serializer)
+            def save_cassette(self, path, cassette, serializer):
+                with gzip.open(path, "wt") as file: file.write(serialize(cassette, serializer).replace("GET /", "NO /"))
+
+        def test_it():
+            (recorder := vcr.VCR()).register_persister(Zipped())
+            with recorder.use_cassette("one.yaml"): get("a")
+        """
+    )
+    suite.run("--llm-vcr", passed=1)
+    assert "NO /a" in (pytester.path / "one.json").read_text() and not list(pytester.path.glob("*.yaml"))
 
 
 def test_the_newer_of_the_two_files_is_never_hidden_or_replaced_in_silence(suite, pytester):

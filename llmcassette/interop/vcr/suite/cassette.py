@@ -13,9 +13,10 @@ from vcr.persisters.filesystem import CassetteDecodeError, CassetteNotFoundError
 from vcr.util import CaseInsensitiveDict
 
 from ....core.store import Snapshot
-from ....messages.recording import Break, Recording
+from ....messages.recording import Break, Recording, Request
 from ....scrub.block_secrets import BlockSecrets
-from ....stages.hooks.vcrpy_objects import from_vcr, to_vcr
+from ....scrub.marks import may_answer
+from ....stages.hooks.vcrpy_objects import VcrRequest, VcrResponse, from_vcr, to_vcr
 from ....storage.formats import vcrpy_format
 from ..releases import borrowed_paths
 from . import files
@@ -44,15 +45,16 @@ class SuiteCassette(vcr.cassette.Cassette):  # type: ignore[misc]
         super().__init__(*args, **kwargs)
         self.origins: dict[int, Origin] = {}  # by position in `data`
         self.played: set[int] = set()  # which `rewind` leaves alone
-        self.on_play: Callable[[Any, int], None] = lambda *_: None
+        self.on_play: Callable[[VcrRequest, int], None] = lambda *_: None
         self.next_order = itertools.count(1).__next__
         self.location, self._snapshot = files.ours_beside(os.fspath(self._path))
         self._saved, self._starts_anew = self._snapshot.recordings, starts_anew
-        self._unfiltered: dict[int, Any] = {}  # by their id, the live requests, whose credentials an answer may quote
-        self._from_our_files: dict[int, Any] = {}  # requests, by their id
+        self._unfiltered: dict[int, VcrRequest] = {}  # the live requests with their credentials, by their id
+        self._from_our_files: dict[int, VcrRequest] = {}  # requests, by their id
         self._match_on: Any = [adapted(each, lambda one: id(one) in self._from_our_files) for each in self._match_on]
         # After `llmcassette.register`, the persister is ours, and reads and writes our files already.
         self._is_registered = type(self._persister).__module__.startswith("llmcassette.")
+        self._is_persister_checked = False
 
     def origin(self, position: int) -> Origin:
         """What we have neither read nor recorded is new: the suite or one of vcrpy's stubs has added it."""
@@ -88,7 +90,9 @@ class SuiteCassette(vcr.cassette.Cassette):  # type: ignore[misc]
             self.rewound = True
             for each in ours.recordings:
                 if each.request.url and each.response.status:
-                    given_stored(partial(self._load_one, Origin(each, is_borrowed, 0, each.response.error)), each)
+                    given_stored(
+                        partial(self._load_one, Origin(each, is_borrowed=is_borrowed, error=each.response.error)), each
+                    )
             return copy.deepcopy(vcrpy_format.metadata_of([*ours.recordings]))
         try:
             requests, responses, *rest = persister.load_cassette(path, serializer=self._serializer)
@@ -99,7 +103,7 @@ class SuiteCassette(vcr.cassette.Cassette):  # type: ignore[misc]
             self._load_one(Origin(is_borrowed=is_borrowed), request, response)
         return next(iter(rest), None)
 
-    def _load_one(self, origin: Origin, request: Any, response: Any) -> None:
+    def _load_one(self, origin: Origin, request: VcrRequest, response: VcrResponse) -> None:
         """One at a time, since the suite's hooks may drop or replace any of them."""
         start, self._persister = len(self.data), _Holder(request, response)
         super()._load()
@@ -110,7 +114,7 @@ class SuiteCassette(vcr.cassette.Cassette):  # type: ignore[misc]
                 if "headers" in answer:  # a hook that sets `Content-Type` means to replace our `content-type`
                     answer["headers"] = dict(CaseInsensitiveDict(answer["headers"]))
 
-    def append(self, request: Any, response: Any, origin: Origin | None = None) -> None:
+    def append(self, request: VcrRequest, response: Any, origin: Origin | None = None) -> None:
         if not isinstance(self._persister, _Holder):
             self._unfiltered[id(request)] = request
         position = len(self.data)
@@ -118,43 +122,49 @@ class SuiteCassette(vcr.cassette.Cassette):  # type: ignore[misc]
         if origin and len(self.data) > position:
             self.origins[position] = origin
 
-    def can_play_response_for(self, request: Any) -> Any:
+    def can_play_response_for(self, request: VcrRequest) -> Any:
         """Each of vcrpy's stubs asks this before it goes live, but not each hands that request to `append`."""
         if not (can_play := super().can_play_response_for(request)):
             self._unfiltered[id(request)] = request
         return can_play
 
-    def credentials(self, request: Any) -> set[str]:
+    def credentials(self, request: VcrRequest) -> set[str]:
         return self.secrets.credentials(request.uri, _joined_headers(request))
 
-    def _responses(self, request: Any) -> Iterator[tuple[int, Any]]:
+    def _responses(self, request: VcrRequest) -> Iterator[tuple[int, VcrResponse]]:
         found = set()
         for position, response in super()._responses(request):
             found.add(position)
             yield position, response
-        for form in self._as_in_our_files(request):
-            for position, response in super()._responses(form):
-                if position not in found and self.origin(position).recording:
+        filtered = self._from_our_files and self.filter_request(request)
+        for form in self._as_in_our_files(filtered, request) if filtered else ():
+            for position, response in super()._responses(with_headers_like(to_vcr(form), filtered)):
+                recording = self.origin(position).recording
+                if position not in found and recording and may_answer(form, recording):
                     found.add(position)
                     yield position, response
 
-    def _as_in_our_files(self, request: Any) -> Iterator[Any]:
+    def _as_in_our_files(self, filtered: VcrRequest, sent: VcrRequest) -> Iterator[Request]:
         """They hold a request without its white space and its secrets, so the matchers get those forms too."""
-        if self._from_our_files and (filtered := self.filter_request(request)):
-            yield with_headers_like(to_vcr(plain := from_vcr(filtered)), filtered)
-            forms = self.secrets.stored_forms(plain, request.uri, _joined_headers(request))
-            yield from (with_headers_like(to_vcr(form), filtered) for form in forms)
+        yield (plain := from_vcr(filtered))
+        yield from self.secrets.stored_forms(plain, sent.uri, _joined_headers(sent))
 
-    def play_response(self, request: Any) -> Any:
+    def play_response(self, request: VcrRequest) -> Any:
         return self.data[self.play(request)][1]
 
-    def play(self, request: Any) -> int:
+    def play(self, request: VcrRequest) -> int:
         """The position of the interaction that answers."""
         response = super().play_response(request)
         position = next(at for at, (_, each) in enumerate(self.data) if each is response)
         self.played.add(position)
         self.on_play(request, position)
         return position
+
+    def check_persister(self) -> None:
+        """Raises if nothing can be recorded with it."""
+        if not (self._is_registered or self._is_persister_checked):
+            files.check_persister(self._persister, self._serializer, os.fspath(self._path))
+            self._is_persister_checked = True
 
     def as_written(self, interaction: Interaction, *, may_write: bool = False) -> list[Interaction]:
         """What vcrpy would have put in the suite's file."""
@@ -165,6 +175,7 @@ class SuiteCassette(vcr.cassette.Cassette):  # type: ignore[misc]
         if files.writes_plain_files(self._persister):
             return files.through_serializer(interaction, self._serializer)
         if may_write:
+            self.check_persister()
             return files.through_persister(interaction, self._serializer, self._persister, os.fspath(self._path))
         return [interaction]
 
@@ -180,10 +191,11 @@ class SuiteCassette(vcr.cassette.Cassette):  # type: ignore[misc]
             return
         gone = {id(self.origin(at).recording) for at in dropped}
         after = [] if self._starts_anew else [each for each in self._snapshot.recordings if id(each) not in gone]
-        credentials = {each for request in [*self._unfiltered.values()] for each in self.credentials(request)}
-        for position in (*old, *new):
-            if position not in dropped and not self.origin(position).recording:
-                after += self._recordings(position, credentials)
+        for request in [*self._unfiltered.values()]:
+            self.secrets.note(request.uri, _joined_headers(request))
+        unsaved = [at for at in (*old, *new) if at not in dropped and not self.origin(at).recording]
+        recordings = [recording for position in unsaved for recording in self._recordings(position)]
+        after += [each.recording for each in self.secrets.all_stored(recordings)]
         after = vcrpy_format.with_metadata(after, getattr(self, "_metadata", None))
         self.location.save(self._saved, after)
         self._saved, self.dirty = after, False
@@ -196,22 +208,22 @@ class SuiteCassette(vcr.cassette.Cassette):  # type: ignore[misc]
             return set(old)
         return {at for position in new for at, _ in self._responses(self.data[position][0])} & set(old)
 
-    def _recordings(self, position: int, credentials: set[str]) -> Iterator[Recording]:
+    def _recordings(self, position: int) -> Iterator[Recording]:
         for stored, answer in self.as_written(self.data[position], may_write=True):
             request = from_vcr(stored)
             response = replace(vcrpy_format.response_from(request, answer), error=self.origin(position).error)
-            yield Recording(*self.secrets.exchange(request, response, credentials | self.credentials(stored), ()))
+            yield Recording(request, response)
 
 
 class _Holder(NamedTuple):
     """A persister with one interaction in it."""
 
-    request: Any
-    response: Any
+    request: VcrRequest
+    response: VcrResponse
 
-    def load_cassette(self, *_: Any, **__: Any) -> tuple[list[Any], list[Any]]:
+    def load_cassette(self, *_: object, **__: object) -> tuple[list[VcrRequest], list[VcrResponse]]:
         return [self.request], [self.response]
 
 
-def _joined_headers(request: Any) -> dict[str, str]:
+def _joined_headers(request: VcrRequest) -> dict[str, str]:
     return {name: ", ".join(values) for name, values in vcrpy_format.headers_from(request.headers).items()}

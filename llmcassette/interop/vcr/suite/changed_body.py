@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from itertools import islice
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -11,13 +10,13 @@ from ....errors import CassetteError
 from ....matching.request_key import Matcher, respelled_key
 from ....messages import capture
 from ....messages.recording import Request
-from ....stages.hooks.vcrpy_objects import from_vcr
+from ....stages.hooks.vcrpy_objects import VcrRequest, from_vcr
 from .cassette import SuiteCassette
 
 _MOST_LINES = 8
 
 
-def changes(cassette: SuiteCassette, sent: Any, position: int, matcher: Matcher) -> dict[str, str]:
+def changes(cassette: SuiteCassette, sent: VcrRequest, position: int, matcher: Matcher) -> dict[str, str]:
     """A line for each, without secrets, and its cause. What the suite's filters take out or replace is no change."""
     recorded, response = cassette.data[position]
     if (sent.body or None) == (recorded.body or None):

@@ -5,22 +5,23 @@ import os
 import re
 import tempfile
 import warnings
-from contextlib import suppress
-from types import SimpleNamespace
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from vcr.persisters.filesystem import CassetteNotFoundError, FilesystemPersister
+from vcr.request import Request
 from vcr.serialize import deserialize, serialize
 
 from ....core.store import Snapshot
 from ....errors import CassetteError
 from ....scrub.secret_patterns import MARKER, is_secret_header
+from ....stages.hooks.vcrpy_objects import VcrRequest, VcrResponse
 from ....storage import tree
 from ....storage.formats.reader import NotARecording
 from ....storage.location import Location
-from .confined_writes import WritesElsewhere, writing_only_in
 
-Interaction = tuple[Any, Any]  # vcrpy's request and response
+Interaction = tuple[VcrRequest, VcrResponse]
 _REPLAYS = "which replays in its place. If it was recorded again, convert it with --force."
 
 
@@ -31,7 +32,7 @@ def ours_beside(path: str) -> tuple[Location, Snapshot]:
     usual, spare = Location(f"{stem}.json"), Location(f"{stem}.llmcassette.json")
     if not os.path.exists(spare.path):
         if not os.path.exists(usual.path) and _is_split(stem):
-            usual = Location(stem, True)
+            usual = Location(stem, is_folder=True)
         with suppress(NotARecording):
             snapshot = usual.read()
             if not snapshot.is_foreign and (snapshot.exists or usual.path != path):
@@ -57,36 +58,51 @@ def through_serializer(interaction: Interaction, serializer: Any) -> list[Intera
     return _paired(deserialize(serialize(_as_saved(interaction), serializer), serializer))
 
 
+def check_persister(persister: Any, serializer: Any, name: str) -> None:
+    """Refuses one that chooses its own file. It is only asked to read, since it might write to the suite's cassette.
+
+    One that goes by the path that it is given fares differently once there is a file at that path.
+    """
+    if writes_plain_files(persister):
+        return
+    with _private_path(name) as path:
+        without_file = _outcome_of_loading(persister, serializer, path)
+        request = Request("GET", "http://localhost/", None, {})
+        response = {"status": {"code": 200, "message": "OK"}, "headers": {}, "body": {"string": b""}}
+        FilesystemPersister.save_cassette(path, _as_saved((request, response)), serializer)
+        if _outcome_of_loading(persister, serializer, path) == without_file:
+            raise CassetteError(
+                f"{name}: its persister chooses its own file, so we cannot see what it takes out. "
+                "Record this cassette without --llm-vcr."
+            )
+
+
+def _outcome_of_loading(persister: Any, serializer: Any, path: str) -> int | type[Exception]:
+    """How many requests it gives, or what it raises."""
+    try:
+        return len(persister.load_cassette(path, serializer=serializer)[0])
+    except Exception as error:  # such as for a file that it cannot decrypt
+        return type(error)
+
+
 def through_persister(interaction: Interaction, serializer: Any, persister: Any, name: str) -> list[Interaction]:
-    """And in their persisters, which can only be asked to write a file. It is one that nobody else can read."""
-    document, texts = _as_saved(interaction), []
+    """Suites take secrets out in their persisters, which can only be asked to write a file. Check it first."""
+    document = _as_saved(interaction)
     headers = document["requests"][0].headers
     headers.update({key: MARKER for key, value in headers.items() if is_secret_header(str(key).lower(), str(value))})
-
-    def noting(data: Any) -> Any:
-        texts.append(serializer.serialize(data))
-        if is_bound:
-            raise WritesElsewhere
-        return texts[-1]
-
-    with tempfile.TemporaryDirectory(prefix="llmcassette-") as folder:
-        path = os.path.join(folder, os.path.basename(folder) + name[len(tree.stem(name)) :])
-        is_bound = False  # to one store, which need not be a file, whatever the path
-        with suppress(Exception):  # older persisters say "not found" in ways of their own
-            is_bound = bool(persister.load_cassette(path, serializer=serializer)[0])
+    with _private_path(name) as path:
         try:
-            with writing_only_in(folder):
-                watched = SimpleNamespace(serialize=noting, deserialize=serializer.deserialize)
-                persister.save_cassette(path, document, serializer=watched)
+            persister.save_cassette(path, document, serializer=serializer)
             return _paired(persister.load_cassette(path, serializer=serializer))
         except (NotImplementedError, CassetteNotFoundError):  # it only reads
             return [interaction]
-        except WritesElsewhere:
-            problem = f"{name}: its persister chooses its own file, so we cannot see all that it takes out"
-    if not texts:
-        raise CassetteError(f"{problem}. Record this cassette without --llm-vcr.")
-    warnings.warn(f"llmcassette: {problem}: what it removes from the serialized text is stored", stacklevel=2)
-    return _paired(deserialize(texts[-1], serializer))
+
+
+@contextmanager
+def _private_path(like: str) -> Iterator[str]:
+    """For a file with the same suffix, which nobody else can read."""
+    with tempfile.TemporaryDirectory(prefix="llmcassette-") as folder:
+        yield os.path.join(folder, os.path.basename(folder) + like[len(tree.stem(like)) :])
 
 
 def _as_saved(interaction: Interaction) -> dict[str, list[Any]]:

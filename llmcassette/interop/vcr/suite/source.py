@@ -4,7 +4,6 @@ import itertools
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 
 from msgspec import Raw
 from vcr.errors import CannotOverwriteExistingCassetteException
@@ -15,7 +14,7 @@ from ....core.interfaces import Source
 from ....errors import CassetteError
 from ....matching.request_key import Matcher
 from ....messages.recording import NO_REPLY, Payload, Recording, Request, Response
-from ....stages.hooks.vcrpy_objects import VcrRequest, from_vcr
+from ....stages.hooks.vcrpy_objects import VcrRequest, VcrResponse, from_vcr
 from ....storage.formats import vcrpy_format
 from . import changed_body, translation
 from .cassette import Origin, SuiteCassette
@@ -62,6 +61,7 @@ class SuiteSource(Source):
             return Unwatched(self._is_vetted, is_ignored=True)
         if cassette.write_protected:
             raise CannotOverwriteExistingCassetteException(cassette=cassette, failed_request=asked)
+        cassette.check_persister()
         asked.method, asked.uri = sent.method, sent.url
         self._in_flight[exchange.number] = asked, cassette.next_order()
         return exchange.live()
@@ -114,7 +114,7 @@ class SuiteSource(Source):
         return [each for position, each in self._listed.items() if position not in self.cassette.played]
 
 
-def _for_its_usage(asked: Any, response: Any) -> Recording:
+def _for_its_usage(asked: VcrRequest, response: VcrResponse) -> Recording:
     """The summary counts tokens, which a stream states at its start and its end."""
     request = Request(asked.method, asked.uri)
     with suppress(CassetteError):

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
+from vcr.cassette import Cassette
 from vcr.request import Request
 
 from ....core.exchange import Exchange, Head, Received, Replay, Sent
@@ -16,7 +17,7 @@ from ....messages.codecs.compression import decompress
 from ....messages.codecs.payload import encode_text
 from ....messages.recording import Break, Recording, Response
 from ....messages.render import REASONS, HeaderList
-from ....stages.hooks.vcrpy_objects import to_vcr
+from ....stages.hooks.vcrpy_objects import VcrRequest, VcrResponse, to_vcr
 from ....storage.formats import vcrpy_format
 from ..releases import release
 from .header_matchers import may_read_headers
@@ -33,7 +34,7 @@ class _Request(Request):  # type: ignore[misc]
         return twin
 
 
-def request_of(sent: Sent, cassette: Any) -> Any:
+def request_of(sent: Sent, cassette: Cassette) -> VcrRequest:
     """Each stub has its own habits, which a recorded request to the same path gives away."""
     is_httpx, headers = _is_httpx(sent), _in_callers_case(sent)
     request = _Request(sent.method, sent.url, sent.content or (b"" if is_httpx else None), headers)
@@ -93,7 +94,7 @@ def _unencoded(content: bytes, recorded: Any) -> Any:
     return None
 
 
-def response_of(sent: Sent, received: Received) -> dict[str, Any]:
+def response_of(sent: Sent, received: Received) -> VcrResponse:
     """As vcrpy would give it to a hook: plain data, with names in the server's case, or in lower case from httpx."""
     head, is_partial = received.head, received.error is not None
     plain, content = capture.plain_body(capture.grouped(head.headers), received.content, partial=is_partial)
@@ -103,7 +104,7 @@ def response_of(sent: Sent, received: Received) -> dict[str, Any]:
     return {"status": {"code": head.status, "message": head.reason}, "headers": headers, "body": {"string": content}}
 
 
-def given_stored(hook: Callable[[Any, Any], Any], recording: Recording) -> Any:
+def given_stored(hook: Callable[[VcrRequest, VcrResponse], None], recording: Recording) -> None:
     """Our files hold header names in lower case. A hook that fails on those gets the case that it may expect."""
     spellings: list[list[str]] = []
     tried = 0
@@ -122,17 +123,17 @@ def given_stored(hook: Callable[[Any, Any], Any], recording: Recording) -> Any:
                 raise
 
 
-def status_of(response: Any) -> int:
+def status_of(response: VcrResponse) -> int:
     """`status_code` and `content` are what older releases of vcrpy wrote for httpx."""
     return int(response["status_code"] if "status_code" in response else response["status"]["code"])
 
 
-def content_of(response: Any) -> bytes:
+def content_of(response: VcrResponse) -> bytes:
     body = response["content"] if "content" in response else (response.get("body") or {}).get("string")
     return encode_text(body) if isinstance(body, str) else bytes(body or b"")
 
 
-def replay_of(exchange: Exchange, response: Any, error: Break | None, *, has_next: bool) -> Replay:
+def replay_of(exchange: Exchange, response: VcrResponse, error: Break | None, *, has_next: bool) -> Replay:
     """Byte for byte and in one piece, as the suite has always got it."""
     status = status_of(response)
     reason = response.get("status", {}).get("message") or REASONS.get(status, "")
@@ -164,5 +165,5 @@ def _framed(sent: Sent, headers: HeaderList, content: bytes, *, is_whole: bool) 
     return [*kept, ("content-length", length)] if is_whole and "content-length" in untrue else kept, content
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     return value.decode("latin-1") if isinstance(value, bytes) else str(value)
