@@ -23,7 +23,8 @@ from .secret_patterns import AMBIGUOUS, MARKER
 # Cassettes are found by these, so they are no rules about secrets, and none may become stricter.
 _SHORTEST, _LONGEST = 12, 4096
 _CONTEXT = 4  # characters before a mark by which its place is known
-_START = re.compile(rf"(?:(?<![A-Za-z0-9])|(?<=%[0-9A-F]{{2}})|(?<=\\[nrt]))(?=(\S{{{_SHORTEST}}}))")
+_START = re.compile(rf"(?<![A-Za-z0-9]{{9}})(?=\S{{{_SHORTEST}}})")  # also after an escape or a colour code
+_BLOB = re.compile(rf"(?:data:[^,]{{,100}},)?+[A-Za-z0-9+/=_-]{{{_LONGEST},}}+")
 _UNBROKEN = re.compile(rf"\S{{,{_LONGEST}}}")
 _PUNCTUATION = re.compile(r"(?=([^A-Za-z0-9\s]{,2}\s|[^A-Za-z0-9\s]{1,3}))")
 _TOKEN = re.compile(r"""[^\s"'<>,;&?\\]+""")
@@ -141,6 +142,8 @@ class _Marks:
         return marked, frozenset(token for token in tokens if self._scrub(token) != MARKER)
 
     def _spans(self, text: str, *, spares_stored: bool) -> list[Span]:
+        if _BLOB.fullmatch(text):
+            return []
         spans: list[Span] = []
         text, position, written = f"{text}\n", 0, "\n"  # `written` is what the result has before `position`
         for match in _START.finditer(text):
