@@ -1,14 +1,13 @@
 """The fields of a JSON body that hold credentials, by their names and by what they are part of."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any, Literal
 
 from ..json_paths import Place
 from ..messages.recording import Payload
 from . import secret_patterns as patterns
-from .replace_text import positions_with
 
 # "setup" tells a server how to reach a tool or a data source. "auth" and "headers" are parts of that.
 Scope = Literal["plain", "content", "setup", "auth", "headers"]
@@ -46,10 +45,9 @@ def sent_secrets(body: Any) -> Iterator[Place]:
     return _places([body], 0, "", "plain", _is_sent)
 
 
-def may_issue(payloads: Sequence[Payload]) -> list[int]:
-    """The positions of those that are worth parsing for `issued_secrets`."""
-    candidates = ((at, bytes(payloads[at].json).lower()) for at in positions_with(_SIGNS, payloads))
-    return [at for at, document in candidates if not document or _SIGN_IN_NAME.search(document)]
+def may_issue(payload: Payload) -> bool:
+    """Whether it is worth parsing for `issued_secrets`."""
+    return not payload.json or _SIGN_IN_NAME.search(bytes(payload.json).lower()) is not None
 
 
 def issued_secrets(body: Any, *, at_login: bool) -> Iterator[Place]:
@@ -94,7 +92,7 @@ def _scope_of(name: str, node: dict[str, Any], outer: Scope) -> Scope:
     return "setup" if outer == "plain" and _SETUP.fullmatch(name) else outer
 
 
-def _places(parent: Any, key: Any, name: str, scope: Scope, rule: Rule) -> Iterator[Place]:
+def _places(parent: Any, key: str | int, name: str, scope: Scope, rule: Rule) -> Iterator[Place]:
     node = parent[key]
     if isinstance(node, str):
         if scope != "content" and (rule(name, node) or (scope != "plain" and _is_secret_in(scope, name, node))):

@@ -21,6 +21,7 @@ class Span(NamedTuple):
 
 
 Finder = Callable[[str], list[Span]]
+_Path = tuple[str | int, ...]  # the keys that lead to a string, and the indexes of its choice or block
 _INDEXES = providers.FIELDS.indexes
 _LABELS = attrgetter("before", "id", "event")
 
@@ -111,7 +112,8 @@ class Rewriter:
                     payloads[at] = payload
         elif only_with is None:
             payloads = self._contents(payloads, joined=response.is_streaming or _is_array_of_chunks(payloads))
-        elif positions := positions_with(only_with, payloads, any_case=False):
+        else:
+            positions = [at for at, payload in enumerate(payloads) if _may_hold(only_with, payload)]
             for at, payload in zip(positions, self._contents([payloads[at] for at in positions]), strict=True):
                 payloads[at] = payload
         labelled = [each for each in payloads if each.before or each.id or each.event or each.headers]
@@ -135,7 +137,7 @@ class Rewriter:
         if joined and not self._may_change(payloads):
             return payloads
         count = self.count
-        contents = _contents_of(payloads)
+        contents = [*map(content_of, payloads)]
         if joined:
             self._join_and_rewrite(contents)
         contents = [self._bytes(content) if isinstance(content, bytes) else self.value(content) for content in contents]
@@ -148,8 +150,9 @@ class Rewriter:
     def _may_change(self, payloads: Sequence[Payload]) -> bool:
         """Chunks repeat their keys and most of their values, so each text is searched once."""
         texts: set[str] = set()
-        series: dict[tuple[Any, ...], list[str]] = {}
-        for contents in map(_contents_of, json_text.batches(payloads)):
+        series: dict[_Path, list[str]] = {}
+        for batch in json_text.batches(payloads):
+            contents = [*map(content_of, batch)]
             texts.update(each.decode("utf-8", "surrogateescape") for each in contents if type(each) is bytes)
             _gather(contents, (), texts, series)
         for pieces in series.values():
@@ -157,7 +160,7 @@ class Rewriter:
         return any(map(self._find, texts))
 
     def _join_and_rewrite(self, contents: list[Any]) -> None:
-        series: dict[tuple[Any, ...], list[json_paths.Place]] = {}
+        series: dict[_Path, list[json_paths.Place]] = {}
         _collect(contents, (), series)
         for places in series.values():
             pieces = [parent[key] for parent, key in places]
@@ -174,7 +177,7 @@ class Rewriter:
                 parent[key] = [] if isinstance(parent[key], list) else None
 
 
-def _collect(node: Any, path: tuple[Any, ...], series: dict[tuple[Any, ...], list[json_paths.Place]]) -> None:
+def _collect(node: Any, path: _Path, series: dict[_Path, list[json_paths.Place]]) -> None:
     """Groups strings by their path, where list positions don't count but a choice's or block's index does."""
     if isinstance(node, dict):
         path += _indexes_of(node)
@@ -187,7 +190,7 @@ def _collect(node: Any, path: tuple[Any, ...], series: dict[tuple[Any, ...], lis
                 _collect(item, inner, series)
 
 
-def _gather(nodes: list[Any], path: tuple[Any, ...], names: set[str], series: dict[tuple[Any, ...], list[str]]) -> None:
+def _gather(nodes: list[Any], path: _Path, names: set[str], series: dict[_Path, list[str]]) -> None:
     """Adds each key of `nodes`, which share a path, and each string to the series in which `_collect` would put it.
 
     It takes one field of all chunks at a time, which is several times faster than a chunk at a time.
@@ -202,7 +205,7 @@ def _gather(nodes: list[Any], path: tuple[Any, ...], names: set[str], series: di
         return
     objects = nodes if len(kinds) == 1 else [node for node in nodes if type(node) is dict]
     names.update(keys := set().union(*objects))
-    groups: dict[tuple[Any, ...], list[Any]] = {(): objects}
+    groups: dict[_Path, list[Any]] = {(): objects}
     if any(node.get(name) for name in _INDEXES if name in keys for node in objects):
         groups = {}
         for node in objects:
@@ -234,34 +237,13 @@ def _is_array_of_chunks(payloads: list[Payload]) -> bool:
     return isinstance(content, list) and any(any(endpoint.parts(content[:1])) for endpoint in endpoints)
 
 
-def _indexes_of(node: dict[str, Any]) -> tuple[Any, ...]:
+def _indexes_of(node: dict[str, Any]) -> _Path:
     return tuple(node[name] for name in _INDEXES if type(node.get(name)) is int and node[name])
 
 
-def positions_with(signs: Sequence[bytes], payloads: Sequence[Payload], *, any_case: bool = True) -> list[int]:
-    """Of the payloads whose JSON holds one of the signs, and of those that are not JSON."""
-    documents = [payload.json for payload in payloads]
-    positions = set() if all(documents) else {at for at, document in enumerate(documents) if not document}
-    whole = b"".join(documents)
-    if any_case:
-        whole, signs = whole.lower(), [*map(bytes.lower, signs)]
-    if present := [sign for sign in signs if sign in whole]:
-        if not all(present):
-            return list(range(len(payloads)))
-        ends = list(accumulate(map(len, documents)))
-        for sign in present:
-            start = whole.find(sign)
-            while start >= 0:
-                positions.add(at := bisect_right(ends, start))
-                start = whole.find(sign, ends[at])
-    return sorted(positions)
-
-
-def _contents_of(payloads: Sequence[Payload]) -> list[Any]:
-    documents = [payload.json for payload in payloads if payload.text is None]
-    if len(documents) == len(payloads) > 1 and all(documents):
-        return json_text.loads_each(documents)
-    return [*map(content_of, payloads)]
+def _may_hold(signs: Sequence[bytes], payload: Payload) -> bool:
+    document = bytes(payload.json)
+    return not document or any(sign in document for sign in signs)
 
 
 def content_of(payload: Payload) -> Any:

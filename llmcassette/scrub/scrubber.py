@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from copy import deepcopy
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import unquote, unquote_plus, urlsplit
 
 from msgspec.structs import replace
@@ -21,6 +21,7 @@ from .links import secrets_in_links
 from .replace_text import Finder, Rewriter, Span, content_of, with_content
 from .secret_patterns import MARKER
 
+_Value = TypeVar("_Value", str, list[str])  # of a request's header, or a response's
 _USER_INFO = re.compile(r"^([A-Za-z][\w+.-]{0,30}://)[^/?#]*@")
 _PAIR = re.compile(r"(?:^|(?<=[?&#]))([^?&#=]++)=([^&#]++)")
 _LINK_IN_HEADER = re.compile(r"(?:https?:)?/[^\s<>]*+")
@@ -124,7 +125,7 @@ class Scrubber:
         is_callback = "state=" in header  # OAuth's redirect
         return _LINK_IN_HEADER.sub(lambda link: self._url(link[0], in_grant=is_callback), header)
 
-    def _without_secret_headers(self, headers: dict[str, Any], keep: Iterable[str] = ()) -> dict[str, Any]:
+    def _without_secret_headers(self, headers: dict[str, _Value], keep: Iterable[str] = ()) -> dict[str, _Value]:
         kept = {}
         for name, value in headers.items():
             if name in keep or not patterns.is_secret_header(name.lower(), "".join(value)):
@@ -200,10 +201,11 @@ class Scrubber:
         if headers != response.headers:
             response = replace(response, headers=headers)
         at_login, count = _LOGIN.search(request.endpoint) is not None, self.count
-        payloads = list(response.payloads)
-        for at in fields.may_issue(payloads):
-            payloads[at] = self._without_issued(payloads[at], at_login=at_login)
-        response = replace(response, payloads=tuple(payloads)) if self.count > count else response
+        payloads = tuple(
+            self._without_issued(each, at_login=at_login) if fields.may_issue(each) else each
+            for each in response.payloads
+        )
+        response = replace(response, payloads=payloads) if self.count > count else response
         return self._rewriter.response(response)
 
     def _without_issued(self, payload: Payload, *, at_login: bool) -> Payload:

@@ -58,7 +58,7 @@ def test_chunks_are_searched_for_tokens_whenever_they_hold_one(within, parts):
     for name in reversed((within + "".join(parts)).split(".")):
         chunk = {name: chunk}
     is_found = any(fields.issued_secrets(chunk, at_login=True))
-    assert bool(fields.may_issue(stream([(chunk, None)]).payloads)) >= is_found
+    assert any(map(fields.may_issue, stream([(chunk, None)]).payloads)) >= is_found
 
 
 @seeded
