@@ -132,7 +132,9 @@ class CassetteSource(Source):
 
     def _take(self, playlist: Playlist, choice: Choice, form: Request, exchange: Exchange) -> Recording | None:
         with self.lock:
-            if playlist is not self.playlist or self.transforms.objection(form, choice.recording.request):
+            if playlist is not self.playlist or not self.transforms.is_meant_for(form, choice.recording):
+                return None
+            if self.transforms.objection(form, choice.recording.request):
                 return None
             if not exchange.keeps_answer:
                 if not playlist.take(choice):
