@@ -8,6 +8,7 @@ for the sake of old files, so those rules are free to change.
 import re
 from collections.abc import Callable, Iterator, Sequence
 from enum import Enum, auto
+from itertools import islice
 from typing import NamedTuple
 from urllib.parse import parse_qsl
 
@@ -23,6 +24,7 @@ from .secret_patterns import AMBIGUOUS, MARKER
 # Cassettes are found by these, so they are no rules about secrets, and none may become stricter.
 _SHORTEST, _LONGEST = 12, 4096
 _CONTEXT = 4  # characters before a mark by which its place is known
+_MOST_ENDS = 4  # that are tried for one token, so that a text full of punctuation takes no longer than another
 _START = re.compile(rf"(?<![A-Za-z0-9]{{9}})(?=\S{{{_SHORTEST}}})")  # also after an escape or a colour code
 _BLOB = re.compile(rf"(?:data:[^,]{{,100}},)?+[A-Za-z0-9+/=_-]{{{_LONGEST},}}+")
 _UNBROKEN = re.compile(rf"\S{{,{_LONGEST}}}")
@@ -168,11 +170,9 @@ class _Marks:
     def _end_of_token(self, text: str, start: int, before: str) -> int | None:
         unbroken = _UNBROKEN.match(text, start)
         assert unbroken
-        for punctuation in _PUNCTUATION.finditer(text, start + _SHORTEST, unbroken.end() + 1):
-            end = punctuation.start()
-            if self._has(_Place(before, punctuation[1])) and self._may_stand_for(text[start:end], before):
-                return end
-        return None
+        following = _PUNCTUATION.finditer(text, start + _SHORTEST, unbroken.end() + 1)
+        ends = (each.start() for each in following if self._has(_Place(before, each[1])))
+        return next((end for end in islice(ends, _MOST_ENDS) if self._may_stand_for(text[start:end], before)), None)
 
     def _may_stand_for(self, token: str, before: str) -> bool:
         if MARKER in token:

@@ -9,7 +9,7 @@ from strategies import CHAT, captured, seeded
 
 from llmcassette.messages.recording import Payload, Response
 from llmcassette.scrub import fields
-from llmcassette.scrub.replace_text import Rewriter
+from llmcassette.scrub.replace_text import Rewriter, Span
 
 NAME_PARTS = ["access", "Token", "_", "API", "Key", "secret", "password", "JWT", "cookie", "Credentials", "x"]
 words = st.sampled_from(["se", "cr", "et", "secret", "cret", "é", ""])
@@ -28,7 +28,7 @@ def stream(pairs):
 
 
 def find(text):
-    return [(at, at + 6, "X") for at in range(len(text)) if text.startswith("secret", at)]
+    return [Span(at, at + 6, "X") for at in range(len(text)) if text.startswith("secret", at)]
 
 
 class Thorough(Rewriter):
