@@ -38,12 +38,12 @@ from .stages.ignored_hosts import IgnoredHosts
 from .stages.kept_headers import KeptHeaders
 from .stages.logins import LiveLogins
 from .stages.mode_off import Off
-from .stages.passing_failures import PassingFailures
 from .stages.secrets import Secrets
 from .stages.steps.faults import Faults
 from .stages.steps.responses import Checked
 from .stages.steps.script import ExceptForModels, Script
 from .stages.timing import Pace, StoreDelays
+from .stages.transient_failures import TransientFailures
 from .stages.verify import Verify
 from .storage.formats.ogx.vertex import VertexAnywhere
 from .storage.location import Location, set_aside
@@ -86,26 +86,28 @@ class Assembly:
         self.call_log = CallLog(self.test_id)
 
         self.source = self._source()
-        self.recorded = self.source if isinstance(self.source, CassetteSource) else None
-        self.may_record = self.recorded.may_record if self.recorded else bool(setup.source) and setup.mode != "none"
+        self.cassette_source = self.source if isinstance(self.source, CassetteSource) else None
+        self.may_record = (
+            self.cassette_source.may_record if self.cassette_source else bool(setup.source) and setup.mode != "none"
+        )
         self._needs_login = self.may_record or setup.mode == "verify"
         self.verify = None
-        if self.recorded and setup.mode == "verify":
-            self.verify = Verify(self.recorded, options.judge, self.problems, warns=not test.run.has_summary)
+        if self.cassette_source and setup.mode == "verify":
+            self.verify = Verify(self.cassette_source, options.judge, self.problems, warns=not test.run.has_summary)
         self.session = Session(self._layers(), self.source, self.problems)
         self.watch = Watch(
             self.problems.fail,
             ignored=self._ignored,
             blocks_network=options.block_network,
             allows_models=self.may_record or setup.mode == "off",
-            requests=self.recorded.requests if self.recorded else tuple,
+            requests=self.cassette_source.requests if self.cassette_source else tuple,
             logs=not test.run.has_summary,
         )
         self.terms = self._terms()
 
     def _layers(self) -> list[Layer]:
         """A request passes these from top to bottom, and its answer from bottom to top."""
-        options, run, problems, recorded = self.setup.options, self.setup.test.run, self.problems, self.recorded
+        options, run, problems, recorded = self.setup.options, self.setup.test.run, self.problems, self.cassette_source
         has_budget = options.max_calls is not None or run.spend is not None
         has_filters = self.setup.mode != "off" and filters.RequestFilters.are_needed(options)
         layers = [
@@ -124,7 +126,7 @@ class Assembly:
         return [layer for layer in layers if layer is not None]
 
     def _transforms(self) -> list[Transform]:
-        """A live call passes these from top to bottom on its way to the file, and a replay from bottom to top."""
+        """The top is nearest to the client and the server, and the bottom to the file. `Transforms` has the rest."""
         setup, options, problems = self.setup, self.setup.options, self.problems
         names, patterns = dict(item for item in options.bind if isinstance(item, tuple)), _bound_patterns(options)
         replaced = setup.loaded.recordings if setup.mode == "all" else ()
@@ -132,7 +134,7 @@ class Assembly:
             RespelledAnswers(),
             EitherStreamOrWhole(problems) if self.rules.matcher.ignores_stream else None,
             VertexAnywhere(),
-            PassingFailures(problems) if not options.record_errors else None,
+            TransientFailures(problems) if not options.record_errors else None,
             FlawedReplies(problems),
             filters.ResponseHooks(options) if options.before_record_response else None,
             StoreDelays() if options.timing is not None else None,
@@ -226,9 +228,9 @@ class Assembly:
 
     def mark_finished(self) -> None:
         """For a block that an exception has ended, in a test that passed, skipped or failed as expected."""
-        if self.recorded:
+        if self.cassette_source:
             with real_files():
-                self.recorded.saver.mark_finished()
+                self.cassette_source.saver.mark_finished()
 
 
 def _bound_patterns(options: Options) -> tuple[re.Pattern[str], ...]:

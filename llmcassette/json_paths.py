@@ -5,7 +5,7 @@ from typing import Any
 
 from .json_text import Json, JsonObject
 
-Place = tuple[Any, Any]  # a dict and a key, or a list and an index
+Slot = tuple[Any, Any]  # a dict and a key, or a list and an index
 
 
 def values(value: Json, path: str) -> list[Json]:
@@ -32,7 +32,7 @@ def _followed(value: Json, steps: list[str]) -> list[Json]:
     return found
 
 
-def places(value: Json, path: str) -> list[Place]:
+def places(value: Json, path: str) -> list[Slot]:
     """Where the `values` are, so that they can be changed."""
     *steps, last = path.split(".")
     return [(parent, key) for parent in _followed(value, steps) for key in _keys(parent, last)]
@@ -67,7 +67,7 @@ def strings(value: Json, *paths: str) -> Iterator[str]:
     return (found for path in paths for found in values(value, path) if isinstance(found, str))
 
 
-def all_places(value: Json) -> Iterator[Place]:
+def all_places(value: Json) -> Iterator[Slot]:
     """At any depth, a parent before its children, in an order that does not depend on that of an object's keys."""
     if isinstance(value, dict | list):
         for key in sorted(value) if isinstance(value, dict) else range(len(value)):

@@ -20,9 +20,9 @@ def adapt(assembly: Assembly) -> Callable[[], None]:
     mode, source = assembly.setup.mode, assembly.source
     assembly.session.saves_each_call = mode != "all"
     needed = _needed.setdefault(assembly.setup.location.path, {})
-    if assembly.recorded and mode in ("all", "changed"):
+    if assembly.cassette_source and mode in ("all", "changed"):
         keys = {*map(DEFAULT.key, needed.values())}
-        assembly.recorded.saver.may_drop = lambda recording: DEFAULT.key(recording.request) not in keys
+        assembly.cassette_source.saver.may_drop = lambda recording: DEFAULT.key(recording.request) not in keys
 
     def note_needed() -> None:
         used = (*source.replayed.values(), *source.new_recordings())
@@ -60,7 +60,7 @@ class _CellReplays:
 
 def follow_cells(shell: Any, assembly: Assembly) -> Callable[[], None]:
     """For a cassette that stays open over several cells. Returns what ends that."""
-    source, problems = assembly.recorded, assembly.problems
+    source, problems = assembly.cassette_source, assembly.problems
     replays = _CellReplays(source) if source else None
 
     def before(info: object = None) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from .errors import CassetteError, unknown
 from .messages.render import REASONS
-from .providers.forms import Finish
+from .providers.forms import FinishReason
 from .stages.steps import responses
 
 __all__ = ["disconnect", "error", "reply", "timeout", "tool_call"]
@@ -18,7 +18,7 @@ def reply(
     text: str | Mapping[str, Any] = "",
     tool_calls: Iterable[responses.Reply | tuple[str, str | Mapping[str, Any]]] = (),
     reasoning: str | None = None,
-    finish: Finish = "stop",
+    finish: FinishReason = "stop",
 ) -> responses.Reply:
     """A model's answer. Each of `tool_calls` is a `tool_call(...)` or a pair of its arguments."""
     if finish not in _FINISHES:

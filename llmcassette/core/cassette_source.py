@@ -8,7 +8,6 @@ from dataclasses import replace
 from ..errors import CassetteMiss
 from ..matching.index import Index
 from ..matching.volatile_fields import Normalizer
-from ..messages import groups
 from ..messages.recording import FORMAT, Recording, Request, Response
 from .exchange import Answer, Exchange, Replay
 from .interfaces import NotStored, Source, Transform
@@ -105,8 +104,13 @@ class CassetteSource(Source):
         if self.may_record:
             exchange.is_recorded = True
             return exchange.live()
-        forms = [*self.transforms.forms(exchange.request, exchange)]
+        forms = [form for form in self.transforms.forms(exchange.request, exchange) if self._is_of_use(form)]
         self._problems.fail_with(CassetteMiss(self._explain(forms, self.playlist, self.transforms.objection)))
+
+    def _is_of_use(self, form: Request) -> bool:
+        """For explaining a miss. It is not if it matches recordings, but is meant for none of them."""
+        matching = [self.playlist.recordings[position] for position in self.playlist.candidates(form)]
+        return not matching or any(self.transforms.is_meant_for(form, recording) for recording in matching)
 
     def replay(self, exchange: Exchange) -> Replay | None:
         """None if no recording answers."""
@@ -188,12 +192,9 @@ class CassetteSource(Source):
         with self.lock:
             for_retry = self._new.end(exchange, has_failed=has_failed)
         if for_retry:
-            addition = self.transforms.loaded([for_retry])
+            (addition,) = self.transforms.loaded([for_retry])
             with self.lock:
-                old = self.playlist
-                self.playlist = Playlist(
-                    groups.joined(old.recordings, addition), old.rules, old.played, old.last_resort
-                )
+                self.playlist = self.playlist.with_one_more(addition)
 
     def save(self, succeeded: bool | None) -> None:
         if self.loaded.unchecked and self.saver.would_alter_loaded():
@@ -207,7 +208,7 @@ class CassetteSource(Source):
     def recordings(self) -> list[Recording]:
         self.check_files()
         with self.lock:
-            return list(self.saver.saved) if self._is_closed else self.saver.plan(complete=True)
+            return list(self.saver.on_disk) if self._is_closed else self.saver.plan(complete=True)
 
     def new_recordings(self) -> list[Recording]:
         with self.lock:
@@ -221,7 +222,7 @@ class CassetteSource(Source):
     def requests(self) -> list[Request]:
         """Of the loaded recordings and the live calls, also those that are still under way."""
         with self.lock:
-            return [*(each.request for each in self.saver.saved), *self._new.requests()]
+            return [*(each.request for each in self.saver.on_disk), *self._new.requests()]
 
     def unplayed(self) -> list[Recording]:
         self.check_files()

@@ -121,7 +121,7 @@ class Live(NamedTuple):
     """Send the request, and tell `Session.finish` what comes back."""
 
     number: int  # of the exchange
-    is_hidden: bool = False  # read it to its end unseen; the client gets what `Session.resume` then gives
+    is_hidden: bool = False  # read it to its end unseen; the client gets what `Session.after_hidden` then gives
 
 
 class Unwatched(NamedTuple):

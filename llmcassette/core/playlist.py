@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from .. import json_paths, json_text
 from ..matching.index import Index
 from ..matching.request_key import Key, Matcher, respelled_key
-from ..messages.groups import positions_by
+from ..messages.groups import joined, positions_by
 from ..messages.recording import Recording, Request
 
 # Marks a recording in a file that holds another test's answer to the same request. Each test then gets its own.
@@ -77,6 +77,7 @@ class Playlist:
     rules: PlayRules
     played: set[int] = field(default_factory=set)  # positions among the recordings
     last_resort: set[int] = field(default_factory=set)  # played only where no other recording answers
+    never_repeated: set[int] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         self.matcher = self.rules.matcher
@@ -119,7 +120,8 @@ class Playlist:
                     continue
                 # Here a request that has recordings of this rank gets none of a worse one.
                 has_any = False
-                for position in self._accepted(request, reversed(tier.positions)):
+                repeatable = (at for at in reversed(tier.positions) if at not in self.never_repeated)
+                for position in self._accepted(request, repeatable):
                     has_any = True
                     if not self.rules.repeats:
                         break
@@ -132,6 +134,11 @@ class Playlist:
         is_free = choice.is_repeat or self.played.isdisjoint(choice.positions)
         self.played.update(choice.positions)
         return is_free
+
+    def with_one_more(self, recording: Recording) -> "Playlist":
+        """One that also plays this recording, once. What either plays from now on is played in both."""
+        never_repeated = {*self.never_repeated, len(self.recordings)}
+        return Playlist(joined(self.recordings, [recording]), self.rules, self.played, self.last_resort, never_repeated)
 
     def put_back(self, positions: Sequence[int]) -> None:
         self.played.difference_update(positions)

@@ -16,7 +16,7 @@ class Saver:
     def __init__(self, store: Store, loaded: Snapshot, policy: SavePolicy, new: NewRecordings, used: Set[int]) -> None:
         """`used` holds the positions of the loaded recordings that the block has needed so far."""
         self._store, self._loaded, self._policy, self._new, self._used = store, loaded, policy, new, used
-        self.saved = loaded.recordings  # what we last knew the cassette to hold
+        self.on_disk = loaded.recordings  # what we last knew the cassette to hold
         self.may_drop: Callable[[Recording], bool] = lambda _: True  # false for those that the block may have needed
         self._appender: Appender | None = None  # between the saves of a running block
 
@@ -53,24 +53,24 @@ class Saver:
             return
         wanted = self.plan(complete=bool(succeeded), drops_unused=policy.drops_unused)
         try:
-            self._store.save(self.saved, wanted)
+            self._store.save(self.on_disk, wanted)
         except CassetteError:
             if has_news:
                 raise
             return  # there was only something to drop, for which a read-only checkout must not fail the test
-        self.saved = wanted
+        self.on_disk = wanted
         self._new.note_saved()
         if succeeded is None and policy.only_adds(self._loaded):
             self._appender = self._store.appender()
 
     def _append(self) -> bool:
         """Saves the latest call at the cost of one call, if it can. The last save sorts calls that overlapped."""
-        if self._appender is None or not isinstance(self.saved, list):
+        if self._appender is None or not isinstance(self.on_disk, list):
             return False
         recording = self._new.only_addition(unfinished=self._policy.mode == "once")
         if recording is None or not self._appender.append(recording):
             return False
-        self.saved.append(recording)
+        self.on_disk.append(recording)
         self._new.note_saved()
         return True
 
@@ -80,6 +80,6 @@ class Saver:
         def is_ours(recording: Recording) -> bool:
             return recording.unfinished and recording.test_id == self._policy.test_id
 
-        if self._policy.mode == "once" and any(map(is_ours, groups.unfinished(self.saved))):
+        if self._policy.mode == "once" and any(map(is_ours, groups.unfinished(self.on_disk))):
             before = self._store.read().recordings
             self._store.save(before, [changed(each, unfinished=False) if is_ours(each) else each for each in before])

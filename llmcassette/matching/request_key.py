@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl
 from .. import json_paths, json_text, providers
 from ..json_text import Json, JsonObject
 from ..messages import argument_numbers, request_headers
-from ..messages.both_forms import form_of, whole_address
+from ..messages.both_forms import delivery_of, whole_address
 from ..messages.recording import Recording, Request
 from ..messages.url import Address
 from ..providers.base import ToolIds
@@ -107,7 +107,7 @@ class Matcher:
             port=address.port,
             headers=tuple(self._headers(request).items()),
             other_headers=request.other_headers if "argument_headers" in self.aspects else "",
-            delivery=form_of(request) if self.ignores_stream else "",
+            delivery=delivery_of(request) if self.ignores_stream else "",
         )
 
     def _headers(self, request: Request) -> dict[str, str]:

@@ -198,7 +198,7 @@ def _tool_id(real: str, seed: str) -> str:
     return match["prefix"] + _hex(seed)[:24]
 
 
-def _id_places(data: Json, paths: tuple[str, ...]) -> list[json_paths.Place]:
+def _id_places(data: Json, paths: tuple[str, ...]) -> list[json_paths.Slot]:
     places = [place for path in paths for place in json_paths.places(data, path)]
     return [(parent, key) for parent, key in places if isinstance(parent[key], str) and parent[key]]
 

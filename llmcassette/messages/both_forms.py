@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from .. import json_paths, json_text, providers
 from ..json_text import Json, JsonObject
-from ..providers.forms import Event, Forms, Inexpressible
+from ..providers.forms import AnswerShapes, Event, Inexpressible
 from .recording import Payload, Recording, Request, Response, seconds_in
 from .url import Address
 
@@ -16,7 +16,7 @@ def body_of(request: Request) -> JsonObject:
     return body if isinstance(body, dict) else {}
 
 
-def form_of(request: Request) -> str:
+def delivery_of(request: Request) -> str:
     """One of "whole", "stream" and "array", which is a stream's chunks in one JSON body."""
     address = request.address
     forms = address.endpoint and address.endpoint.forms
@@ -37,8 +37,8 @@ def whole_address(address: Address) -> Address:
     return address._replace(path=address.path.removesuffix(forms.paths[0]) + forms.paths[1], query=query)
 
 
-def response_of(whole: JsonObject, forms: Forms, request: Request) -> Response:
-    if (form := form_of(request)) == "whole":
+def response_of(whole: JsonObject, forms: AnswerShapes, request: Request) -> Response:
+    if (form := delivery_of(request)) == "whole":
         return Response(payloads=(Payload(json=json_text.raw(whole)),))
     events = forms.split(whole, body_of(request))
     if form == "array":
@@ -54,7 +54,7 @@ def as_asked(recording: Recording, request: Request) -> Recording:
     forms, body = endpoint and endpoint.forms, body_of(request)
     if old.status >= 300:
         return recording
-    if form_of(request) == form_of(recording.request):
+    if delivery_of(request) == delivery_of(recording.request):
         if not forms:
             return recording
         before = body_of(recording.request)
@@ -75,7 +75,7 @@ def as_asked(recording: Recording, request: Request) -> Recording:
     return replace(recording, response=replace(new, status=old.status, headers=headers, delays=delays))
 
 
-def _whole(response: Response, forms: Forms) -> Json:
+def _whole(response: Response, forms: AnswerShapes) -> Json:
     if response.error:
         raise Inexpressible(f"the answer ended early ({response.error.kind})")
     if not response.is_streaming and isinstance(body := response.body, dict):

@@ -17,7 +17,7 @@ from .concerns import (
     Login,
     LoginFile,
 )
-from .forms import Draft, Event, Forms, argument_pieces, merge, parsed_arguments, without, words
+from .forms import AnswerShapes, Draft, Event, argument_pieces, merge, parsed_arguments, without, words
 
 _EVENTS = [f"{part}_{phase}" for part in ("message", "content_block") for phase in ("start", "delta", "stop")]
 
@@ -131,7 +131,7 @@ def _error_body(status: int, message: str) -> JsonObject:
     return {"type": "error", "error": {"type": kind, "message": message}}
 
 
-FORMS = Forms(_assemble, _split, _compose, paths=(":streamRawPredict", ":rawPredict"))
+FORMS = AnswerShapes(_assemble, _split, _compose, paths=(":streamRawPredict", ":rawPredict"))
 _ERRORS = {401: "authentication_error", 402: "billing_error", 403: "permission_error", 404: "not_found_error"}
 _ERRORS |= {413: "request_too_large", 429: "rate_limit_error", 504: "timeout_error", 529: "overloaded_error"}
 _CACHED = ("cache_creation_input_tokens", "cache_read_input_tokens")

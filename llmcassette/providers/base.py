@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from .. import json_paths, json_text
 from ..json_text import Json, JsonObject
 from .concerns import Credentials, Display, ErrorShape, Failures, Fields, HeaderRules, Keys
-from .forms import Forms, Vector
+from .forms import AnswerShapes, Vector
 
 Label = str | Callable[[Json, str | None], str | None] | None
 
@@ -87,7 +87,7 @@ class Socket:
 
     confirms: Callable[[str], object]  # from the URL and the user agent, whether it is this API and no namesake
     ends_turn: Callable[[Json], object]
-    audio: Callable[[Json], list[json_paths.Place]] = lambda _: []  # base64, of which only the joined bytes count
+    audio: Callable[[Json], list[json_paths.Slot]] = lambda _: []  # base64, of which only the joined bytes count
     prompts: tuple[str, ...] = ()  # where a sent frame holds messages, for transcripts
     event_id: str = ""  # a field that a client may fill in anew on every run
     greeting: str = ""  # the type of the frame that the server sends unasked
@@ -131,7 +131,7 @@ class Endpoint:
     # From the JSON of a recorded request, of its answer, and of a request that is spelled otherwise: the answer for
     # that one, or None if it can stay. The flag forbids rounding.
     fit_answer: Callable[[json_text.Text, json_text.Text, json_text.Text, bool], Json] | None = None
-    forms: Forms | None = None  # for scripted replies, and for answering a stream from a whole reply or the reverse
+    forms: AnswerShapes | None = None  # for scripted replies, and to make a stream of a whole reply or the reverse
     # From a request's body and model: an answer with these embeddings, or None if it asks for something else.
     embed: Callable[[JsonObject, str, Vector], JsonObject | None] | None = None
 

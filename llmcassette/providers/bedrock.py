@@ -19,9 +19,9 @@ from .concerns import (
     LoginFile,
 )
 from .forms import (
+    AnswerShapes,
     Draft,
     Event,
-    Forms,
     Inexpressible,
     Vector,
     argument_pieces,
@@ -207,7 +207,7 @@ _ENDPOINTS = (
         label=f"{_SHAPES}ConverseResponse",
         chunk_label=_event_shape,
         parts=_converse_parts,
-        forms=Forms(_assemble, _split, _compose, "eventstream", paths=("/converse-stream", "/converse")),
+        forms=AnswerShapes(_assemble, _split, _compose, "eventstream", paths=("/converse-stream", "/converse")),
         input_tokens=("usage.inputTokens", *(f"+{path}" for path in _CACHED)),
         output_tokens=("usage.outputTokens",),
         tool_call_ids=("output.message.content.*.toolUse.toolUseId", "start.toolUse.toolUseId"),
@@ -232,7 +232,7 @@ _ENDPOINTS = (
         label=lambda data, event: anthropic.label(data, event) or f"{_SHAPES}InvokeModelResponse",
         chunk_label=lambda data, event: anthropic.label(data, event) or f"{_SHAPES}PayloadPart",
         parts=_invoke_parts,
-        forms=Forms(
+        forms=AnswerShapes(
             _assemble_invoked,
             _split_invoked,
             _compose_invoked,

@@ -7,7 +7,7 @@ from ..json_paths import first, objects
 from ..json_text import Json, JsonObject
 from .base import Endpoint, Part, Provider, Spellings, ToolIds, tool_call
 from .concerns import Display, ErrorShape, Failures, HeaderRules, Keys
-from .forms import Draft, Event, Forms, Inexpressible, Vector, merge, without, words
+from .forms import AnswerShapes, Draft, Event, Inexpressible, Vector, merge, without, words
 
 _TYPES = "cohere.v2.types."
 _EVENTS = (
@@ -112,7 +112,7 @@ _CHAT = Endpoint(
     label=f"{_TYPES}v2chat_response.V2ChatResponse",
     chunk_label=_event_label,
     parts=_parts,
-    forms=Forms(_assemble, _split, _compose, ends_in_done=True),
+    forms=AnswerShapes(_assemble, _split, _compose, ends_in_done=True),
     input_tokens=_tokens("input_tokens"),
     output_tokens=_tokens("output_tokens"),
     ids=("id",),

@@ -9,7 +9,7 @@ from .. import json_text
 from ..json_text import Json, JsonObject
 
 Event = tuple[str | None, Json]  # its name, where the framing has names, and its JSON
-Finish = Literal["stop", "length", "content_filter"]
+FinishReason = Literal["stop", "length", "content_filter"]
 Vector = Callable[[Json, int], list[float]]  # the embedding of an input, with that many dimensions
 
 
@@ -39,7 +39,7 @@ class Draft(NamedTuple):
     text: str
     reasoning: str
     tool_calls: list[ToolCall]
-    finish: Finish
+    finish: FinishReason
     input_tokens: int
     output_tokens: int
 
@@ -58,7 +58,7 @@ class Draft(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Forms:
+class AnswerShapes:
     assemble: Callable[[list[Event]], JsonObject]
     split: Callable[[JsonObject, JsonObject], list[Event]]  # from a whole answer and the request's body
     compose: Callable[[Draft, JsonObject], JsonObject] | None = None  # a whole answer; likewise with the request's body

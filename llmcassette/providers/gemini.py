@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ..json_paths import Place, first, objects, strings
+from ..json_paths import Slot, first, objects, strings
 from ..json_text import Json, JsonObject
 from . import decisions
 from .base import CallKind, Endpoint, Part, Provider, Route, Socket, Spellings, ToolIds, tool_call
@@ -20,7 +20,7 @@ from .concerns import (
     Login,
     LoginFile,
 )
-from .forms import Draft, Event, Forms, Inexpressible, Vector, merge, without, words
+from .forms import AnswerShapes, Draft, Event, Inexpressible, Vector, merge, without, words
 from .gemini_interactions import INTERACTIONS
 
 _RESPONSE = "google.genai.types.GenerateContentResponse"
@@ -192,7 +192,7 @@ _ENDPOINTS = (
         label=lambda data, _: _RESPONSE if isinstance(data, dict) else None,
         chunk_label=_RESPONSE,
         parts=_parts,
-        forms=Forms(
+        forms=AnswerShapes(
             _assemble,
             _split,
             _compose,
@@ -235,7 +235,7 @@ def _live_parts(data: Json) -> Iterator[Part]:
         yield from tool_call(call.get("name"), first(call, "args"), object())
 
 
-def _live_audio(data: Json) -> list[Place]:
+def _live_audio(data: Json) -> list[Slot]:
     sent = first(data, "realtimeInput", "realtime_input")
     blobs = [blob for path in ("audio", "mediaChunks.*", "media_chunks.*") for blob in objects(sent, path)]
     blobs += objects(data, "serverContent.modelTurn.parts.*.inlineData") + objects(data, "serverContent.audioChunks.*")
@@ -266,7 +266,7 @@ _LIVE = Endpoint(
 )
 
 
-def _interaction_audio(data: Json) -> list[Place]:
+def _interaction_audio(data: Json) -> list[Slot]:
     items = (item for path in ("content.*", "events.*.content.*", "delta") for item in objects(data, path))
     return [(item, "data") for item in items if item.get("type") == "audio" and isinstance(item.get("data"), str)]
 

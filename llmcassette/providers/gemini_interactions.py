@@ -2,7 +2,7 @@
 
 from ..json_paths import first, objects
 from ..json_text import JsonObject
-from .forms import Draft, Event, Forms, Inexpressible, argument_pieces, merge, parsed_arguments, without, words
+from .forms import AnswerShapes, Draft, Event, Inexpressible, argument_pieces, merge, parsed_arguments, without, words
 
 
 def _compose(draft: Draft, _body: JsonObject) -> JsonObject:
@@ -97,4 +97,4 @@ def _in_pieces(item: JsonObject) -> tuple[JsonObject, list[JsonObject]]:
     return without(item, "content", "text", "annotations"), deltas
 
 
-INTERACTIONS = Forms(_assemble, _split, _compose, ends_in_done=True)
+INTERACTIONS = AnswerShapes(_assemble, _split, _compose, ends_in_done=True)

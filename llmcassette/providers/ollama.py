@@ -6,7 +6,7 @@ from ..json_paths import first, objects
 from ..json_text import Json, JsonObject
 from .base import CallKind, Endpoint, Part, Provider, Route, Spellings, ToolIds, tool_call
 from .concerns import Display, ErrorShape, Failures
-from .forms import Draft, Event, Forms, Vector, merge, without, words
+from .forms import AnswerShapes, Draft, Event, Vector, merge, without, words
 
 _TYPES = "ollama._types."
 _SECOND = 10**9
@@ -71,7 +71,7 @@ def _generation(path: str, label: str) -> Endpoint:
         label=label,
         chunk_label=label,
         parts=_parts,
-        forms=Forms(_assemble, _split, _compose, "ndjson"),
+        forms=AnswerShapes(_assemble, _split, _compose, "ndjson"),
         input_tokens=("prompt_eval_count",),
         output_tokens=("eval_count",),
         tool_call_ids=("message.tool_calls.*.id",),

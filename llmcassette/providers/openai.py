@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from .. import json_text
-from ..json_paths import Place, first, objects, places, strings
+from ..json_paths import Slot, first, objects, places, strings
 from ..json_text import Json, JsonObject
 from . import decisions
 from .base import CallKind, Endpoint, Part, Provider, Route, Socket, Spellings, ToolIds, text_at, tool_call
@@ -363,7 +363,7 @@ def _ends_live_turn(data: Json) -> bool:
     return first(data, "event.type") == "decision.completed" or bool(_SOCKET.ends_turn(first(data, "event")))
 
 
-def _audio(data: Json) -> list[Place]:
+def _audio(data: Json) -> list[Slot]:
     kind = str(first(data, "type"))
     found = places(data, "audio" if kind.endswith(".append") else "delta" if kind.endswith("audio.delta") else "")
     return [(parent, key) for parent, key in found if isinstance(parent[key], str)]

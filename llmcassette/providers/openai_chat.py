@@ -2,7 +2,7 @@
 
 from ..json_paths import first, objects
 from ..json_text import Json, JsonObject
-from .forms import Draft, Event, Forms, merge, without, words
+from .forms import AnswerShapes, Draft, Event, merge, without, words
 
 _TEXTS = ("content", "refusal", "reasoning", "reasoning_content")
 _JOINED = (
@@ -126,5 +126,5 @@ def _assemble_chat(events: list[Event]) -> JsonObject:
     return _assemble(events) | {"object": "chat.completion"}
 
 
-CHAT = Forms(_assemble_chat, _split, _compose_chat, ends_in_done=True, is_unasked=_is_unasked)
-COMPLETIONS = Forms(_assemble, _split, _compose_text, ends_in_done=True, is_unasked=_is_unasked)
+CHAT = AnswerShapes(_assemble_chat, _split, _compose_chat, ends_in_done=True, is_unasked=_is_unasked)
+COMPLETIONS = AnswerShapes(_assemble, _split, _compose_text, ends_in_done=True, is_unasked=_is_unasked)

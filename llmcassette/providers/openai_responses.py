@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ..json_paths import objects
 from ..json_text import JsonObject
-from .forms import Draft, Event, Forms, Inexpressible, words
+from .forms import AnswerShapes, Draft, Event, Inexpressible, words
 
 _ENDS = ("completed", "incomplete", "failed")
 # Of each kind of part: the name of its events, and the field that they fill.
@@ -106,4 +106,4 @@ def _part_steps(event: str, part: JsonObject, place: JsonObject) -> Iterator[_St
     yield f"{event}.done", place | {"part": part}
 
 
-RESPONSES = Forms(_assemble, _split, _compose)
+RESPONSES = AnswerShapes(_assemble, _split, _compose)

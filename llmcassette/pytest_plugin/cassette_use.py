@@ -50,12 +50,12 @@ def identities(recordings: Iterable[Recording]) -> Iterator[tuple[str, Recording
 
 def use_of(assembly: Assembly, item: pytest.Item | None) -> CassetteUse:
     setup, source, test_id = assembly.setup, assembly.source, assembly.test_id
-    if assembly.recorded and setup.location.is_folder:
-        stored, idle = _of_shared_folder(assembly.recorded, setup, test_id)
+    if assembly.cassette_source and setup.location.is_folder:
+        stored, idle = _of_shared_folder(assembly.cassette_source, setup, test_id)
     else:
         stored, idle = source.recordings(), {*map(id, source.unplayed())}
-    loaded = (assembly.recorded or setup).loaded.recordings
-    partly_played = assembly.recorded.partly_played if assembly.recorded else ()
+    loaded = (assembly.cassette_source or setup).loaded.recordings
+    partly_played = assembly.cassette_source.partly_played if assembly.cassette_source else ()
     begun = {id(loaded[at]) for at in partly_played if at < len(loaded)}
     recordings = list(identities(stored))
     name = name_of(item) if item and setup.has_default_path else None
@@ -82,7 +82,7 @@ def use_of(assembly: Assembly, item: pytest.Item | None) -> CassetteUse:
 
 def _of_shared_folder(source: CassetteSource, setup: Setup, test_id: str | None) -> tuple[list[Recording], set[int]]:
     """Only the recordings that concern this test, and the `id` of each that it has left unplayed."""
-    loaded, saved = source.loaded.recordings, source.saver.saved
+    loaded, saved = source.loaded.recordings, source.saver.on_disk
     used = {at for at in source.used if at < len(loaded)}
     own = [loaded[at] for at in by_test(loaded).get(test_id, ()) if at not in used or at in source.partly_played]
     idle = {id(each) for each in own if each.replayable and setup.mode != "all"}

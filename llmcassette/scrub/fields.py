@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any, Literal
 
-from ..json_paths import Place
+from ..json_paths import Slot
 from ..messages.recording import Payload
 from . import secret_patterns as patterns
 
@@ -40,7 +40,7 @@ def _plain(name: str) -> str:
     return name.lower().replace("_", "").replace("-", "")
 
 
-def sent_secrets(body: Any) -> Iterator[Place]:
+def sent_secrets(body: Any) -> Iterator[Slot]:
     """Below the top level too, where a name such as `password` counts if the value looks the part."""
     return _places([body], 0, "", "plain", _is_sent)
 
@@ -50,7 +50,7 @@ def may_issue(payload: Payload) -> bool:
     return not payload.json or _SIGN_IN_NAME.search(bytes(payload.json).lower()) is not None
 
 
-def issued_secrets(body: Any, *, at_login: bool) -> Iterator[Place]:
+def issued_secrets(body: Any, *, at_login: bool) -> Iterator[Slot]:
     def is_issued(name: str, value: str) -> bool:
         name = _plain(name)
         if _ISSUED.fullmatch(name) or (at_login and name in ("token", "jwt") and len(value) > 5):
@@ -92,7 +92,7 @@ def _scope_of(name: str, node: dict[str, Any], outer: Scope) -> Scope:
     return "setup" if outer == "plain" and _SETUP.fullmatch(name) else outer
 
 
-def _places(parent: Any, key: str | int, name: str, scope: Scope, rule: Rule) -> Iterator[Place]:
+def _places(parent: Any, key: str | int, name: str, scope: Scope, rule: Rule) -> Iterator[Slot]:
     node = parent[key]
     if isinstance(node, str):
         if scope != "content" and (rule(name, node) or (scope != "plain" and _is_secret_in(scope, name, node))):

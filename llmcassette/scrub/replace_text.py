@@ -160,7 +160,7 @@ class Rewriter:
         return any(map(self._find, texts))
 
     def _join_and_rewrite(self, contents: list[Any]) -> None:
-        series: dict[_Path, list[json_paths.Place]] = {}
+        series: dict[_Path, list[json_paths.Slot]] = {}
         _collect(contents, (), series)
         for places in series.values():
             pieces = [parent[key] for parent, key in places]
@@ -177,7 +177,7 @@ class Rewriter:
                 parent[key] = [] if isinstance(parent[key], list) else None
 
 
-def _collect(node: Any, path: _Path, series: dict[_Path, list[json_paths.Place]]) -> None:
+def _collect(node: Any, path: _Path, series: dict[_Path, list[json_paths.Slot]]) -> None:
     """Groups strings by their path, where list positions don't count but a choice's or block's index does."""
     if isinstance(node, dict):
         path += _indexes_of(node)

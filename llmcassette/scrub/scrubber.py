@@ -178,7 +178,7 @@ class Scrubber:
         self._hide(fields.sent_secrets(body))
         return body
 
-    def _hide(self, places: Iterable[json_paths.Place]) -> bool:
+    def _hide(self, places: Iterable[json_paths.Slot]) -> bool:
         count = self._by_name
         for parent, key in places:
             parent[key] = self._hidden(parent[key], str(key).lower() if "-" in str(key) else "")

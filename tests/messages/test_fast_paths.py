@@ -85,7 +85,9 @@ def test_lookups_find_what_is_at_the_places(value, paths):
 def test_values_written_and_read_together_are_as_when_alone(items):
     assert json_text.raw_each(items) == [*map(json_text.raw, items)]
     payloads = [Payload(json=each) for each in json_text.raw_each(items)]
-    assert repr(replace_text._contents_of(payloads)) == repr([*map(replace_text.content_of, payloads)])
+    assert repr(json_text.loads_each([each.json for each in payloads])) == repr(
+        [*map(replace_text.content_of, payloads)]
+    )
 
 
 @few

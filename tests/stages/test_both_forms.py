@@ -98,7 +98,7 @@ def test_an_error_answers_both_forms(client, server, path):
 
 def in_other_form(request, base):
     forms, body, path = request.address.endpoint.forms, request.body, request.endpoint
-    query, stream = dict(request.address.query), both_forms.form_of(request) == "whole"
+    query, stream = dict(request.address.query), both_forms.delivery_of(request) == "whole"
     if forms.paths and path.endswith(forms.paths):
         path = path.removesuffix(forms.paths[stream]) + forms.paths[not stream]
         query = {name: value for name, value in query.items() if name != "alt"}
@@ -167,7 +167,7 @@ def test_public_recordings_answer_in_the_other_form(folder, closed_port, path):
             with llmcassette.use(path, **EITHER) as cassette:
                 http.post(**in_other_form(old.request, closed_port))
             endpoint, new = old.request.address.endpoint, cassette.calls[0].response
-            assert new.is_streaming is (both_forms.form_of(old.request) == "whole"), name
+            assert new.is_streaming is (both_forms.delivery_of(old.request) == "whole"), name
             assert gist(endpoint, new.documents()) == gist(endpoint, old.response.documents()), name
             stream, whole = (new, old.response) if new.is_streaming else (old.response, new)
             if by_sdk := accumulated(old.request.endpoint, stream.documents()):

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterable, Mapping
 
-from ...core.exchange import Answer, Exchange, Replay
+from ...core.exchange import Answer, Exchange, Replay, Unwatched
 from ...core.interfaces import Following, Layer
 from ...core.problems import Problems
 from ...display.word_diff import counted
@@ -56,6 +56,8 @@ def _cut_short(exchange: Exchange, following: Following, after: int) -> Answer:
     whole = following(exchange)
     if isinstance(whole, Replay):
         return cut(whole, after)
+    if isinstance(whole, Unwatched) and not whole.is_vetted:
+        return whole  # it may not be sent unchecked, which a live call is
 
     def cut_live() -> Replay:
         response = exchange.received.parsed(exchange.request) if exchange.received else RESET

@@ -45,7 +45,7 @@ class StepReplies:
             return 0
         if _is_websocket(request):
             self._problems.fail("a WebSocket cannot be cut after some events. Use steps.disconnect() without `after`.")
-        return step.after if both_forms.form_of(request) == "stream" else 0
+        return step.after if both_forms.delivery_of(request) == "stream" else 0
 
 
 def _is_websocket(request: Request) -> bool:

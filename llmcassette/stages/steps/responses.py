@@ -13,7 +13,7 @@ from ... import json_text, providers
 from ...errors import CassetteError
 from ...messages import both_forms
 from ...messages.recording import NO_REPLY, Break, Payload, Request, Response
-from ...providers.forms import Draft, Finish, Inexpressible, ToolCall, words
+from ...providers.forms import Draft, FinishReason, Inexpressible, ToolCall, words
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Reply:
     text: str = ""
     tool_calls: tuple[tuple[str, str], ...] = ()  # names and arguments
     reasoning: str = ""
-    finish: Finish = "stop"
+    finish: FinishReason = "stop"
 
 
 @dataclass(frozen=True)

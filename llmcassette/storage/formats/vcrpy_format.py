@@ -12,6 +12,7 @@ from ...messages import capture, render
 from ...messages.codecs.compression import GZIP_MAGIC
 from ...messages.codecs.payload import as_text, encode_text
 from ...messages.recording import Headers, Recording, Request, Response, changed
+from ...messages.render import header_text
 
 # Some suites mask every header, and so also those that say how to read a body.
 _MASK = re.compile(r"\W*(?:redacted|filtered|scrubbed|placeholder|dummy|x*)\W*", re.IGNORECASE)
@@ -73,7 +74,7 @@ def request_from(stored: dict[str, Any]) -> Request:
     elif isinstance(body, dict | list):
         is_mapping, body = isinstance(body, dict), _json(body)
     readable = {name: value for name, value in headers.items() if not _is_masked(name, value)}
-    request = capture.capture_request(_text(method), _text(url), readable, _content(body, "request.body"))
+    request = capture.capture_request(header_text(method), header_text(url), readable, _content(body, "request.body"))
     if is_mapping and request.encoding == "json" and "json" not in (declared := headers.get("content-type", "")):
         request = capture.as_form(request) if "urlencoded" in declared else replace(request, encoding="mapping")
     # The body is stored decoded, and may be sent with other white space.
@@ -105,7 +106,7 @@ def response_from(request: Request, stored: dict[str, Any]) -> Response:
         headers, content = capture.plain_body(headers, content)
     except CassetteError as error:
         raise CassetteError(f"response.body: {error}") from None
-    response = capture.capture_response(request, int(status), reason and _text(reason), headers, content)
+    response = capture.capture_response(request, int(status), reason and header_text(reason), headers, content)
     if "content-type" in given.keys() - headers.keys():
         response.headers.pop("content-type", None)  # it follows from the body
     return response
@@ -129,7 +130,7 @@ def headers_from(stored: Any) -> Headers:
     pairs = stored.items() if hasattr(stored, "items") else stored or ()
     try:
         return capture.grouped(
-            (_text(name), _text(value))
+            (header_text(name), header_text(value))
             for name, values in pairs
             for value in (values if isinstance(values, list | tuple) else [values])
             if value is not None
@@ -138,13 +139,9 @@ def headers_from(stored: Any) -> Headers:
         raise CassetteError("headers: expected a mapping of names to values") from None
 
 
-def _text(value: Any) -> str:
-    return value.decode("latin-1") if isinstance(value, bytes) else str(value)
-
-
 def _json(value: Any) -> bytes:
     try:
-        return json.dumps(value, default=_text, separators=(",", ":")).encode()
+        return json.dumps(value, default=header_text, separators=(",", ":")).encode()
     except (TypeError, ValueError, RecursionError) as error:
         raise CassetteError(f"a parsed body or the metadata is not JSON: {error}") from None
 

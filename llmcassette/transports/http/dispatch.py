@@ -162,7 +162,7 @@ class Call:
     def _resume(self) -> None:
         __tracebackhide__ = True
         assert self.cassette and isinstance(self.answer, Live)
-        self.take(self.cassette.session.resume(self.answer.number))
+        self.take(self.cassette.session.after_hidden(self.answer.number))
 
     @property
     def may_connect(self) -> bool:

@@ -18,7 +18,7 @@ from ...messages.render import REASONS, chunked, head_bytes
 from ...messages.url import address_of
 from ..cassette_view import OpenCassette
 from . import dispatch, failures, replay_stream
-from .header_lines import by_name
+from .header_lines import as_text, by_name
 from .replay_stream import HttpReplay
 from .stream_capture import Capture
 from .stream_readers import SyncReader
@@ -71,8 +71,7 @@ class ServedCall(dispatch.Call):
         return self._upstream.send(self.method, self.url, self._pairs, self.content)
 
     def head(self, response: Any) -> Head:
-        headers = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in response.headers.raw]
-        return Head(response.status_code, response.reason_phrase, headers)
+        return Head(response.status_code, response.reason_phrase, as_text(response.headers.raw))
 
     def error(self, error: Break) -> BaseException:
         """A client cannot be made to time out without waiting, so it gets what a gateway would say."""
@@ -204,7 +203,7 @@ class ClientConnection(socketserver.BaseRequestHandler):
         if (is_long := len(request.target) > _LONGEST_TARGET) or not request.http_version.startswith(b"1."):
             raise Refusal(414 if is_long else 400, "malformed request line")
         self.method = request.method.decode()
-        self.headers = by_name((name.decode(), value.decode("latin-1")) for name, value in request.headers)
+        self.headers = by_name(as_text(request.headers))
         content = bytearray()
         while max(len(content), int(self.headers.get("content-length", 0))) <= limits.SERVED_REQUEST_BYTES:
             if isinstance(event := self._next_event(), h11.EndOfMessage):

@@ -26,7 +26,8 @@ class Capture:
         self.ended = False
         self.is_interrupted = False  # then a break may be the work of the caller's own clean-up
         self.on_stored: Callable[[], object] = lambda: None
-        self._is_stored = False
+        self._storer: threading.Thread | None = None
+        self._is_stored = threading.Event()
         self._break: Break | None = None
         self._error: BaseException | None = None
         self._lock = threading.RLock()
@@ -113,14 +114,17 @@ class Capture:
         self.store(whole_only=True)
 
     def store(self, *, whole_only: bool = False) -> None:
-        """Does nothing the second time."""
+        """The second time, it only waits for the first to be done. The user's hooks run here, so no lock is held."""
         with self._lock:
-            if self._is_stored:
-                return
-            self._is_stored = True
-            try:
-                is_stump = (whole_only or self.is_interrupted) and self._break
-                received = Received(self.head, b"".join(self._pieces), self._break, self._waits)
-                self.session.finish(self._number, None if is_stump else received)
-            finally:
-                self.on_stored()  # not before: a block that ends meanwhile must find this call, and wait for it
+            storer, self._storer = self._storer, self._storer or threading.current_thread()
+        if storer:
+            if storer is not threading.current_thread():
+                self._is_stored.wait()
+            return
+        try:
+            is_stump = (whole_only or self.is_interrupted) and self._break
+            received = Received(self.head, b"".join(self._pieces), self._break, self._waits)
+            self.session.finish(self._number, None if is_stump else received)
+        finally:
+            self.on_stored()  # not before: a block that ends meanwhile must find this call, and wait for it
+            self._is_stored.set()

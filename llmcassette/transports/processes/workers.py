@@ -114,8 +114,8 @@ class _Parent:
     def finish(self, number: int, received: Received | None) -> None:
         self._ask("finish", number, received)
 
-    def resume(self, number: int) -> Replay:
-        replay: Replay = self._ask("resume", number)
+    def after_hidden(self, number: int) -> Replay:
+        replay: Replay = self._ask("after_hidden", number)
         return replay
 
     def converse(self, number: int, frame: Payload | None) -> Turn | Live:

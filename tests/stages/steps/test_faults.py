@@ -120,3 +120,17 @@ def test_calls_hold_live_answers_that_are_not_stored(client, server, path):
         ask(client.with_options(max_retries=0), "a")
     assert [each.response.body for each in cassette.calls] == [{"error": {"message": "busy"}}]
     assert llmcassette.use(path).calls == []
+
+
+def test_an_answer_that_stays_for_the_retry_is_not_repeated(server, client, path):
+    with llmcassette.use(path, allow_playback_repeats=True, faults={1: steps.disconnect(after=2)}):
+        until_broken(client)
+        for live_calls in 1, 2, 3:
+            assert ask(client, "a b c", stream=True) == "echo: a b c" and len(server.seen) == live_calls
+
+
+def test_a_fault_sends_no_call_that_block_network_forbids(server, client, path):
+    options = {"record_mode": "off", "block_network": True, "faults": {1: steps.disconnect(after=2)}}
+    with pytest.raises(CassetteMiss, match="block_network"), llmcassette.use(path, **options):
+        client.chat.completions.create(**STREAMED)
+    assert not server.seen

@@ -16,7 +16,7 @@ from ....messages import capture
 from ....messages.codecs.compression import decompress
 from ....messages.codecs.payload import encode_text
 from ....messages.recording import Break, Recording, Response
-from ....messages.render import REASONS, HeaderList
+from ....messages.render import REASONS, HeaderList, header_text
 from ....stages.hooks.vcrpy_objects import VcrRequest, VcrResponse, to_vcr
 from ....storage.formats import vcrpy_format
 from ..releases import release
@@ -138,7 +138,7 @@ def replay_of(exchange: Exchange, response: VcrResponse, error: Break | None, *,
     status = status_of(response)
     reason = response.get("status", {}).get("message") or REASONS.get(status, "")
     headers = [
-        (_text(name), _text(value))
+        (header_text(name), header_text(value))
         for name, values in (response.get("headers") or {}).items()
         for value in (values if isinstance(values, list | tuple) else [values])
     ]
@@ -163,7 +163,3 @@ def _framed(sent: Sent, headers: HeaderList, content: bytes, *, is_whole: bool) 
         untrue.add("content-length")
     kept = [(name, value) for name, value in headers if name.lower() not in untrue]
     return [*kept, ("content-length", length)] if is_whole and "content-length" in untrue else kept, content
-
-
-def _text(value: object) -> str:
-    return value.decode("latin-1") if isinstance(value, bytes) else str(value)

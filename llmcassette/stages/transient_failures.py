@@ -7,7 +7,7 @@ from ..messages.failures import is_transient, passing_failure
 from ..messages.recording import Recording
 
 
-class PassingFailures(Transform):
+class TransientFailures(Transform):
     def __init__(self, problems: Problems) -> None:
         self._problems = problems
 
