@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 
-from msgspec import Raw
 from msgspec.structs import replace
 
 from ... import json_paths, json_text
@@ -32,7 +31,6 @@ def with_ids(frame: Payload, ids: Mapping[str, str]) -> Payload:
     """With each key of `ids` replaced by its value, where it is a whole string."""
     if not ids or not frame.json:
         return frame
-    text = bytes(frame.json)
-    for old, new in ids.items():
-        text = text.replace(json_text.dumps(old), json_text.dumps(new))
-    return replace(frame, json=Raw(text))
+    data = frame.data
+    renamed = json_paths.map_strings(data, lambda text: ids.get(text, text))
+    return frame if renamed == data else replace(frame, json=json_text.raw(renamed))
