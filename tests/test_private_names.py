@@ -33,6 +33,7 @@ RELIED_ON = {
     "unittest:": "TestCase._testMethodName TestCase._outcome case._Outcome.success",
     "unittest.mock:_patch": "getter attribute new",
     # Clients
+    "anthropic.lib.credentials._providers:": "CredentialsFile._atomic_write_credentials",
     "aiohttp:ClientSession": "_request _ws_connect _middlewares",
     "aiohttp:ClientRequest": "_timer connection_key response_class send|_send",
     "aiohttp:ClientResponse": "_headers _raw_headers _release_connection",

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from ..messages import capture
 from ..messages.recording import Recording, Request, changed
-from .marks import could_be_secret, marked_forms
+from .marks import could_be_credential, marked_forms
 from .quoted_credentials import Scrubbed, recording_without, request_without, without_quotes, without_suspects
 from .replace_text import Rewriter
 from .scrubber import Scrubber, credentials_in, finder_of
@@ -85,7 +85,7 @@ class BlockSecrets:
         """What a cassette may hold in place of this request.
 
         Take no more of them than the first that matches. Without `checks_end`, nobody will ask for a
-        `wrong_assumption`, so only a word that could be a secret is taken for a later call's credential.
+        `wrong_assumption`, so only a word that could be a credential is taken for a later call's credential.
         """
         credentials = self.credentials(url, headers)
         own, scrubber = self._own_scrubbed(request, credentials)
@@ -105,7 +105,7 @@ class BlockSecrets:
                 self._assumed.append(form.assumed_credentials)
                 yield restored
                 self._assumed.remove(form.assumed_credentials)
-            elif all(map(could_be_secret, form.assumed_credentials)):
+            elif all(map(could_be_credential, form.assumed_credentials)):
                 yield restored
 
     def wrong_assumption(self) -> str | None:

@@ -74,6 +74,12 @@ def could_be_secret(token: str) -> bool:
     return len(_NO_WORD.findall(_UUID.sub("", token))) >= 3
 
 
+def could_be_credential(token: str) -> bool:
+    """For a place where a recording has had one. Then a UUID, base64 or words with a digit will do too."""
+    is_mixed = any(map(str.isdigit, token)) and any(map(str.isalpha, token))
+    return could_be_secret(token) or (is_mixed and not _FILE_NAME.search(token))
+
+
 def may_answer(form: Request, recording: Recording) -> bool:
     """A form that was made for one reading of marks is of no use for a recording that has another."""
     only_for = (form.extra or {}).get(_ONLY_FOR)

@@ -10,6 +10,7 @@ from .patches import (
     httpcore,
     httpx,
     litellm,
+    login_files,
     threads,
     tornado,
     urllib3,
@@ -20,7 +21,8 @@ from .processes import forks, pools
 from .websocket import websockets_patch
 
 _CLIENTS = (http_client, httpx, httpcore, urllib3, aiohttp, tornado, dspy, litellm, google_auth, websockets_patch)
-_TARGETS = [each for patch in (*_CLIENTS, native, sockets, event_loops, pools, threads) for each in patch.TARGETS]
+_OTHERS = (login_files, native, sockets, event_loops, pools, threads)
+_TARGETS = [each for patch in (*_CLIENTS, *_OTHERS) for each in patch.TARGETS]
 _patches: Patches = Patches([*_TARGETS, *vcrpy.targets(lambda: _patches.patched)])
 
 

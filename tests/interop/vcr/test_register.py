@@ -134,3 +134,20 @@ def test_a_vcrpy_without_a_private_name_is_refused(server, my_vcr, path, monkeyp
         with pytest.raises(llmcassette.CassetteError, match=r"Request\._to_dict"), cassette:
             httpx.get(f"{server.url}/x")
     assert len(server.seen) == 1
+
+
+@pytest.mark.parametrize(
+    "key",
+    ["q7Xw/2Lp9+Zr4Tn8Vb1Mc6==", "3f2b8c1e-9d4a-4e7b-a1c6-5f0e8d2b7a94", "Correct-Horse-Battery9"],
+    ids=["base64", "UUID", "words"],
+)
+def test_a_request_that_quotes_a_later_calls_credential_replays(server, my_vcr, path, key):
+    def run(quoted):
+        with my_vcr.use_cassette(str(path)):
+            httpx.post(f"{server.url}/note", json={"text": f"it is {quoted} now"})
+            httpx.get(f"{server.url}/me", headers={"authorization": f"Bearer {key}"})
+
+    run(key), run(key)
+    assert len(server.seen) == 2 and key not in path.read_text()
+    with pytest.raises(CannotOverwriteExistingCassetteException):
+        run("incomprehensible")
