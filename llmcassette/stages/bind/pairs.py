@@ -73,6 +73,11 @@ class Pairs:
         for old, new in self._pairs(live, stored):
             self._now[old], self._then[new] = new, old
 
+    def with_free_values_of(self, stored: Request, live: Recording) -> Recording:
+        """With the stored request's values in place of those that are not paired yet, which stay so."""
+        values = {new: old for old, new in self._pairs(live.request, stored) if new not in self._then}
+        return changed(live, request=substituted(live.request, values), response=substituted(live.response, values))
+
     def for_this_run(self, recording: Recording) -> Response:
         """A value that no request has held is the server's own, and a later request must quote it as it is."""
         for value in matches_in(_without_clocks(recording), self._patterns):

@@ -1,13 +1,14 @@
 """The patterns of `bind`. A file holds their values as they were recorded."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
 from ...core.exchange import Exchange
 from ...core.interfaces import Transform
 from ...core.playlist import Playlist, PlayRules
+from ...matching.sent_frames import as_request
 from ...messages.recording import Recording, Request
 from .pairs import Pairs, Patterns
 
@@ -37,18 +38,33 @@ class BoundPatterns(Transform):
             return replace(recording, response=pairs.for_this_run(recording))
 
     def stored(self, recording: Recording, exchange: Exchange) -> Recording:
-        if exchange.is_recorded:
-            with self._lock:
-                if self._replaced:
-                    self._pair_with_replaced(recording.request)
-                self._pairs.note_live(recording)
+        if not exchange.is_recorded:
+            return recording
+        with self._lock:
+            old = self._replaced_by(recording.request) if self._replaced else None
+            if old and exchange.keeps_answer:  # it is the retry whose values are to be paired with the old ones
+                recording = self._pairs.with_free_values_of(old.request, recording)
+            elif old:
+                for live, recorded in zip(_all_sent(recording), _all_sent(old), strict=False):
+                    if not self._pairs.conflict(live, recorded):
+                        self._pairs.pair(live, recorded)
+            self._pairs.note_live(recording)
         return recording
 
-    def _pair_with_replaced(self, request: Request) -> None:
+    def _replaced_by(self, request: Request) -> Recording | None:
         for choice in self._old.choices(request):
             if not self._pairs.conflict(request, choice.recording.request) and self._old.take(choice):
-                return self._pairs.pair(request, choice.recording.request)
+                return choice.recording
+        return None
 
     def saved(self, recording: Recording) -> Recording:
         with self._lock:
             return self._pairs.as_recorded(recording)
+
+
+def _all_sent(recording: Recording) -> Iterator[Request]:
+    """The request, and then each frame of the client's."""
+    yield recording.request
+    for frame in recording.response.payloads:
+        if frame.is_sent_message:
+            yield as_request(frame, recording.request.url)

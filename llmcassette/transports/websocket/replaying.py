@@ -104,6 +104,8 @@ class _Conversation:
         with self._source.lock:
             if self not in self._layer.open:
                 return
+            if self._cursor.owes_a_message:  # then it may be a shorter conversation that has been played
+                self._moves_to([cursor for cursor in self._fitting if not cursor.owes_a_message])
             self._layer.open.remove(self)
             position = self._cursor.position
             if not self._cursor.owes_a_message:

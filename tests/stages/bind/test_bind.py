@@ -315,6 +315,18 @@ def test_the_retry_of_a_cut_live_answer_gets_its_own_value(server, client, path)
     assert len(server.seen) == 1
 
 
+def test_all_leaves_a_conversation_as_it_is_whose_first_try_is_cut(server, client, path):
+    files = set()
+    for mode in "once", "all", "none":
+        with llmcassette.use(path, record_mode=mode, bind=[UUID], faults={1: llmcassette.steps.disconnect(after=1)}):
+            with pytest.raises(Exception, match=r"(?i)connection"):
+                ask(client, new_id(), stream=True)
+            assert ask(client, again := new_id(), stream=True) == f"echo: {again}"
+            assert ask(client, f"and {again}") == f"echo: and {again}"
+        files.add(path.read_bytes())
+    assert (len(files), len(server.seen)) == (1, 4)
+
+
 def test_the_other_form_of_a_timed_answer_is_as_late(server, client, path):
     server.say = lambda text: threading.Event().wait(0.2) or text
     with llmcassette.use(path, timing=True):

@@ -289,3 +289,20 @@ def test_turns_that_were_never_sent_fail_a_strict_run_and_are_not_pruned(suite, 
     assert suite.run("--llm-strict", passed=1).ret == 1
     suite.run("--llm-prune", passed=1)
     assert texts(suite.cassettes / "test_a/test_it.json") == ["echo: a\necho: b"]
+
+
+def test_all_keeps_the_recorded_values_of_frames(model, path):
+    files = set()
+    for mode in "once", "all":
+        with llmcassette.use(path, record_mode=mode, bind=[UUID]):
+            talk(model, str(uuid.uuid4()), str(uuid.uuid4()))
+        files.add(texts(path)[0])
+    assert len(files) == 1
+
+
+def test_a_short_connection_leaves_a_longer_one_that_starts_alike(model, path):
+    with llmcassette.use(path):
+        long, short = talk(model, "a", "b"), talk(model, "a")
+    with llmcassette.use(path, record_mode="none") as cassette:
+        assert (talk(model, "a"), talk(model, "a", "b")) == (short, long)
+    assert cassette.all_played
