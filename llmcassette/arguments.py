@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from .assembly import Assembly, Setup
+from .assembly import Assembly
 from .core import modes
 from .core.store import Snapshot
 from .core.test_context import TestContext, TestName
@@ -11,6 +11,7 @@ from .default_paths import default_location
 from .errors import CassetteError
 from .options import Options, checked
 from .real_files import real_files
+from .session_setup import Setup
 from .stages.steps.responses import Checked
 from .storage.location import Location, StrPath, locate
 

@@ -26,9 +26,9 @@ class Block(AbstractContextManager["Block"], AbstractAsyncContextManager["Block"
         self.assembly, self.is_open = assembly, True
         self.cassette = assembly.for_transports()
         self._undo: list[Callable[[], object]] = []
-        if assembly.test_id:
-            assembly.setup.test.run.known.add(assembly.test_id)
-            assembly.setup.test.run.selected.add(assembly.test_id)
+        if assembly.setup.test_id:
+            assembly.setup.test.run.known.add(assembly.setup.test_id)
+            assembly.setup.test.run.selected.add(assembly.setup.test_id)
         attachment.attach(self.cassette, ambient=ambient)
         if assembly.may_record:
             self._undo.append(save_on_sigterm())

@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 
 from . import tally
 from .arguments import Arguments
-from .assembly import Assembly, Setup
+from .assembly import Assembly
 from .core.store import Snapshot
 from .core.test_context import Run, TestContext
 from .display import cassette_diff, markdown, review, transcript
@@ -26,6 +26,7 @@ from .interop import check
 from .interop.convert import FORMATS, Conversion
 from .messages.recording import Recording
 from .options import Options, checked, items_in
+from .session_setup import Setup
 from .storage import cassette_tree, file, git_commit, tree
 from .storage.formats.reader import NotARecording
 from .storage.location import Location, load
@@ -233,7 +234,7 @@ def _to_serve(given: argparse.Namespace) -> Assembly:
         test=_COMMAND,
         location=Location(name, is_folder=True),
         loaded=Snapshot(recordings),
-        remedy="The server only replays: record this call, or start it with --record-mode and --upstream.",
+        own_remedy="The server only replays: record this call, or start it with --record-mode and --upstream.",
     )
     return Assembly(setup)
 

@@ -9,12 +9,13 @@ from typing import TypedDict
 import pytest
 
 from .. import default_paths, tally
-from ..assembly import Assembly, Setup
+from ..assembly import Assembly
 from ..core.cassette_source import CassetteSource
 from ..display import transcript
 from ..display.word_diff import one_line
 from ..messages.groups import by_test
 from ..messages.recording import Recording
+from ..session_setup import Setup
 from ..storage.formats import writer
 from .current_test import name_of
 
@@ -49,7 +50,7 @@ def identities(recordings: Iterable[Recording]) -> Iterator[tuple[str, Recording
 
 
 def use_of(assembly: Assembly, item: pytest.Item | None) -> CassetteUse:
-    setup, source, test_id = assembly.setup, assembly.source, assembly.test_id
+    setup, source, test_id = assembly.setup, assembly.source, assembly.setup.test_id
     if assembly.cassette_source and setup.location.is_folder:
         stored, idle = _of_shared_folder(assembly.cassette_source, setup, test_id)
     else:

@@ -16,13 +16,14 @@ from vcr.cassette import Cassette, CassetteContextDecorator
 from vcr.record_mode import RecordMode
 from vcr.stubs import VCRConnection
 
-from ....assembly import Assembly, Setup
+from ....assembly import Assembly
 from ....block import Block
 from ....core import modes, test_context
 from ....core.store import Snapshot
 from ....core.test_context import TestContext
 from ....errors import CassetteError
 from ....options import Options, checked
+from ....session_setup import Setup
 from ....stages.ignored_hosts import IgnoredHosts
 from ....storage.location import Location
 from ....transports import open_cassettes

@@ -1,0 +1,137 @@
+"""What a session is to be, and what follows from that for the core and for the transports."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import chain
+
+from .core.interfaces import Source
+from .core.modes import VARIABLE, Mode, ipython_shell
+from .core.playlist import PlayRules
+from .core.save_plan import SavePolicy
+from .core.store import Snapshot
+from .core.test_context import TestContext
+from .default_paths import may_exist
+from .matching.request_key import ASPECTS, DEFAULT_ASPECTS, Matcher
+from .options import Options
+from .scrub.names_of_tests import without_keys
+from .stages import placeholder_keys
+from .stages.hooks import filters
+from .stages.ignored_hosts import IgnoredHosts
+from .stages.steps.responses import Checked
+from .storage.location import Location
+from .transports.cassette_view import Terms
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    options: Options
+    mode: Mode
+    test: TestContext
+    location: Location
+    loaded: Snapshot = Snapshot()
+    has_default_path: bool = False  # the file is named after its test, so no other test uses it
+    steps: Sequence[Checked] | None = None  # of a script
+    source: Source | None = None  # in place of the cassette's recordings
+    own_remedy: str = ""  # what a miss is to advise, if not another record mode
+
+    @cached_property
+    def test_id(self) -> str | None:
+        """As recordings hold it."""
+        return self.test.test_id and without_keys(self.test.test_id)
+
+    @property
+    def ignored(self) -> IgnoredHosts:
+        return IgnoredHosts(self.options.ignore_hosts, self.options.ignore_localhost)
+
+    @property
+    def has_budget(self) -> bool:
+        return self.options.max_calls is not None or self.test.run.spend is not None
+
+    @cached_property
+    def bound_patterns(self) -> tuple[re.Pattern[str], ...]:
+        return tuple(dict.fromkeys(item for item in self.options.bind if isinstance(item, re.Pattern)))
+
+    @cached_property
+    def remedy(self) -> str:
+        if self.own_remedy:
+            return self.own_remedy
+        if self.loaded.is_foreign:
+            return "It is read-only until `llmcassette convert` has converted it."
+        if self.test.run.is_command:
+            how = "pass --record-mode "
+        elif self.options.record_mode:
+            how = "pass record_mode="
+        else:
+            how = "run pytest --llm-record=" if self.test.name else f"set {VARIABLE}="
+        advice = f"To record what has changed, {how}changed; or all, to record everything again."
+        return f"The record mode is {self.mode!r}. {advice}"
+
+    def play_rules(self) -> PlayRules:
+        options, is_folder = self.options, self.location.is_folder
+        functions = [item for item in options.match_on if callable(item)]
+        return PlayRules(
+            self._matcher(masked=self.bound_patterns),
+            repeats=is_folder if options.allow_playback_repeats is None else options.allow_playback_repeats,
+            is_folder=is_folder,
+            test_id=self.test_id,
+            accepts=filters.accepted_by(functions) if functions else None,
+        )
+
+    def save_policy(self) -> SavePolicy:
+        """An old recording stays in place of a new one with the same answer only if more is equal than a replay needs.
+
+        The body counts even if `match_on` leaves it out, or the file would keep an outdated prompt. Bound values count,
+        since they must agree with those of the new recordings beside it. With a request filter, ignored fields count
+        too, or the file would keep a value that the filter is there to remove.
+        """
+        matcher = self._matcher(more_aspects=DEFAULT_ASPECTS)
+        return SavePolicy(
+            mode=self.mode,
+            drops_unused=self.options.drop_unused_requests or self.mode == "changed",
+            matcher=Matcher(matcher.aspects) if filters.changes_bodies_or_urls(self.options) else matcher,
+            normalizes=self.options.normalize,
+            is_folder=self.location.is_folder,
+            test_id=self.test_id,
+            run=self.test.run,
+            may_use_file=(lambda _: False) if self.has_default_path else partial(may_exist, self.test.run),
+        )
+
+    def _matcher(self, *, more_aspects: Sequence[str] = (), masked: Sequence[re.Pattern[str]] = ()) -> Matcher:
+        """A pattern that is in both `bind` and `ignore` is bound."""
+        ignore, match_on = self.options.ignore, self.options.match_on
+        aspects = chain(more_aspects, *(ASPECTS[name] for name in match_on if isinstance(name, str)))
+        ignored = [item for item in ignore if isinstance(item, re.Pattern) and item not in self.bound_patterns]
+        return Matcher(
+            aspects=tuple(dict.fromkeys(aspects)),
+            ignored_paths=tuple(item for item in ignore if isinstance(item, str)),
+            ignored_patterns=tuple(dict.fromkeys([*masked, *ignored])),
+            reads_numbers=bool(self.bound_patterns),
+        )
+
+    def terms(self, *, may_record: bool) -> Terms:
+        options, is_off, needs_login = self.options, self.mode == "off", may_record or self.mode == "verify"
+        has_nothing_to_replay = (self.mode == "all" or not self.loaded.recordings) and not ipython_shell()
+        passes_all_on = is_off and not (options.faults or self.has_budget)
+        uses_placeholders = options.placeholder_keys and self.mode not in ("all", "off")
+        return Terms(
+            path=self.location.path,
+            ignored=self.ignored if self.steps is None else IgnoredHosts(),  # a script answers a model at any host
+            is_off=is_off,
+            may_go_live=needs_login or is_off or bool(self.ignored or options.before_record_request),
+            records_all=may_record and has_nothing_to_replay and not (options.record_errors or options.faults),
+            websockets="none" if passes_all_on else "all" if options.record_websockets else "models",
+            uses_placeholders=uses_placeholders,
+            needs_login=needs_login,
+            key_variables=tuple(self._key_variables(may_record, needs_login) if uses_placeholders else ()),
+            is_command=self.test.run.is_command,
+        )
+
+    def _key_variables(self, may_record: bool, needs_login: bool) -> Iterable[str]:
+        if self.steps is not None:
+            return placeholder_keys.all_variables()
+        if self.loaded.recordings:
+            return placeholder_keys.variables_for(self.loaded.recordings, may_go_live=needs_login)
+        # So that what is reported is the missing cassette, and not the missing key.
+        return () if may_record else placeholder_keys.main_variables(may_go_live=needs_login)
