@@ -4,7 +4,7 @@ import itertools
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from contextvars import Context, ContextVar, copy_context
 from typing import NamedTuple, NoReturn
 from weakref import WeakKeyDictionary
 
@@ -104,6 +104,15 @@ def outlived() -> OpenCassette | None:
 def forget_closed() -> None:
     """For a task that runs the work of others, and so belongs to no cassette."""
     _stack.set(tuple(each for each in _stack.get() if each in _open))
+
+
+def context_without_ours() -> Context:
+    """A copy of this task's context that belongs to no cassette, and keeps none alive."""
+    context = Context()
+    for variable, value in copy_context().items():
+        if not variable.name.startswith("llmcassette"):
+            context.run(variable.set, value)
+    return context
 
 
 def is_opener(cassette: OpenCassette) -> bool:

@@ -5,19 +5,15 @@ ever, whoever gives it work.
 """
 
 import sys
-from contextvars import Context, copy_context
 from threading import Thread
 
+from ..open_cassettes import context_without_ours
 from ..patching import Function, Target
 
 
 def _start(below: Function) -> Function:
     def start(thread: Thread) -> None:
-        without_ours = Context()
-        for variable, value in copy_context().items():
-            if not variable.name.startswith("llmcassette"):
-                without_ours.run(variable.set, value)
-        without_ours.run(below, thread)
+        context_without_ours().run(below, thread)
 
     return start
 

@@ -10,6 +10,8 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from contextvars import Context
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
@@ -45,6 +47,8 @@ class _Listener:
         self._listener = Listener(nameless, backlog=128, authkey=self._key)
         self._numbers: WeakKeyDictionary[OpenCassette, int] = WeakKeyDictionary()
         self._cassettes: WeakValueDictionary[int, OpenCassette] = WeakValueDictionary()
+        # That of the code which last handed out work. On free-threaded Python, it says where a warning goes.
+        self._contexts: WeakKeyDictionary[OpenCassette, Context] = WeakKeyDictionary()
         self._next_number = itertools.count(1).__next__
         threading.Thread(target=self._accept, name="llmcassette-workers", daemon=True).start()
 
@@ -53,7 +57,7 @@ class _Listener:
         if cassette is None:
             return Ticket(address, self._key, 0, None)
         number = self._numbers.setdefault(cassette, self._next_number())
-        self._cassettes[number] = cassette
+        self._cassettes[number], self._contexts[cassette] = cassette, open_cassettes.context_without_ours()
         return Ticket(address, self._key, number, cassette.terms)
 
     def forsake(self) -> None:
@@ -83,7 +87,8 @@ class _Listener:
         cassette = self._cassettes.get(number)
         if cassette is None:
             raise CassetteMiss("this process works for a cassette that has ended.")
-        return cassette.watch.vet if name == "vet" else getattr(cassette.session, name)
+        method: Callable[..., object] = cassette.watch.vet if name == "vet" else getattr(cassette.session, name)
+        return partial(self._contexts[cassette].copy().run, method)
 
 
 class _Parent:

@@ -135,5 +135,6 @@ def test_a_temporary_folder_may_be_too_long_for_a_socket(server, path, tmp_path)
     (folder := tmp_path / ("sandbox-" * 15)).mkdir()
     with llmcassette.use(path):
         fetch(f"{server.url}/a")
-    done = python("-c", LONG_FOLDER, server.url, path, env=os.environ | {"TMPDIR": str(folder)})
+    variables = {"TMPDIR": str(folder), "PYTHONWARNINGS": "ignore:This process"}  # of a fork beside a thread
+    done = python("-c", LONG_FOLDER, server.url, path, env=os.environ | variables)
     assert (done.stdout, done.stderr, len(server.seen)) == ("GET /a \n" * 2, "", 1)
