@@ -57,11 +57,6 @@ def batches(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
     return (items[start : start + _BATCH] for start in range(0, len(items), _BATCH))
 
 
-def loads_each(texts: Sequence[Text]) -> list[Json]:
-    """`loads` of each, in one call of the decoder."""
-    return loads(b"[%b]" % b",".join(texts))  # type: ignore[no-any-return]
-
-
 def loads_comparable(text: Text) -> Json:
     """Like `loads`, with `1.0` read as `1`."""
     try:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from functools import lru_cache
 from zlib import crc32
 
 from .. import providers
@@ -32,7 +31,6 @@ _USUAL_TYPE = re.compile(r"application/(?:json|x-www-form-urlencoded|octet-strea
 _VARIES = re.compile(r"^[\d.]+$|\d{6}|\d\d:\d\d|(?=[a-zA-Z]*\d)[a-zA-Z\d]{8}")
 
 
-@lru_cache(maxsize=1024)
 def _kind(name: str | bytes) -> tuple[str, bool] | None:
     """Its name in lower case and whether it is stored, or None if it is incidental."""
     name = header_text(name).lower()

@@ -14,7 +14,6 @@ from llmcassette.messages import model_output
 from llmcassette.messages.codecs import sse
 from llmcassette.messages.recording import Payload
 from llmcassette.messages.url import address_of
-from llmcassette.scrub import replace_text
 from llmcassette.storage.formats import writer
 
 few = settings(seeded, max_examples=60)
@@ -82,12 +81,8 @@ def test_lookups_find_what_is_at_the_places(value, paths):
 
 @few
 @given(st.lists(values, max_size=4))
-def test_values_written_and_read_together_are_as_when_alone(items):
+def test_values_written_together_are_as_when_alone(items):
     assert json_text.raw_each(items) == [*map(json_text.raw, items)]
-    payloads = [Payload(json=each) for each in json_text.raw_each(items)]
-    assert repr(json_text.loads_each([each.json for each in payloads])) == repr(
-        [*map(replace_text.content_of, payloads)]
-    )
 
 
 @few

@@ -4,7 +4,6 @@ import base64
 import re
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import chain
 
 from msgspec import Raw
 from msgspec.structs import asdict, replace
@@ -52,8 +51,8 @@ def preview_of(recording: Recording) -> str | None:
     endpoint = recording.request.address.endpoint
     if endpoint is None or not recording.response.is_streaming:
         return None
-    batches = json_text.batches([each.json for each in recording.response.payloads if each.json])
-    return model_output.preview(endpoint, chain.from_iterable(map(json_text.loads_each, batches)))
+    chunks = (json_text.loads(each.json) for each in recording.response.payloads if each.json)
+    return model_output.preview(endpoint, chunks)
 
 
 def pretty(text: json_text.Text) -> bytes:
