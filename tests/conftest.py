@@ -72,7 +72,7 @@ def pytest_unconfigure():
 def pytest_terminal_summary(config, exitstatus):
     """Our tests cause drift and discard answers on purpose, so a run that passes shows only the totals."""
     for plugin in config.pluginmanager.get_plugins():
-        if isinstance(plugin, Summary) and exitstatus == 0:
+        if isinstance(plugin, Summary) and exitstatus == 0 and not any("fails this run" in x for x in plugin.lines):
             del plugin.lines[:-1]
 
 
