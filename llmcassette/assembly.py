@@ -68,7 +68,7 @@ class Assembly:
             self.problems.fail,
             ignored=setup.ignored,
             blocks_network=options.block_network,
-            allows_models=self.may_record or setup.mode == "off",
+            allows_models=self.may_record or setup.mode == "off" or "models" in options.live,
             requests=self.cassette_source.requests if self.cassette_source else tuple,
             logs=not test.run.has_summary,
         )
@@ -83,6 +83,7 @@ class Assembly:
             Budget(options.max_calls, run.spend, problems) if self.setup.has_budget else None,
             placeholder_keys.RefusePlaceholders(problems),
             self._letting_out(self.setup.ignored) if self.setup.ignored else None,
+            self._letting_out(self.setup.live),
             self._letting_out(filters.RequestFilters(options, problems)) if has_filters else None,
             self.verify,
             Pace(options.timing, options.chunk_delay) if options.timing is not None or options.chunk_delay else None,

@@ -76,6 +76,13 @@ def _known_matcher(item: object) -> object:
     return item
 
 
+def _spelled_right(name: str) -> str:
+    """A misspelt kind would be taken for a tool's name, and nothing would go live."""
+    if name in ("model", "tool", "others"):
+        raise unknown("kind of live call", name, ["models", "tools", "mcp", "other"])
+    return name
+
+
 def _bind(_name: str, value: object) -> object:
     from .stages.bind.option import checked_bind
 
@@ -96,6 +103,7 @@ _PATH = _one("a path", lambda value: isinstance(value, str | os.PathLike), os.fs
 _JUDGE = _one("a function of two recordings", callable)
 _FIELDS = _list_of("dotted paths or compiled patterns", _is_name_or_pattern)
 _HOSTS = _list_of("host names or compiled patterns", _is_name_or_pattern)
+_LIVE = _list_of("kinds of call, or names of tools or servers", lambda item: isinstance(item, str), _spelled_right)
 _HEADERS = _list_of("header names", lambda item: isinstance(item, str), str.lower)
 _MATCHERS = _list_of("matcher names or functions", lambda item: isinstance(item, str) or callable(item), _known_matcher)
 _FILTERS = _list_of("names or (name, replacement) pairs", lambda item: isinstance(item, str) or _is_pair(item))
@@ -127,6 +135,7 @@ class Options:
     judge: "Judge | None" = _option(None, _JUDGE)
 
     placeholder_keys: bool = _option(True, _FLAG, "bool")
+    live: tuple[str, ...] = _option((), _LIVE, "linelist")
     ignore_hosts: tuple[str | re.Pattern[str], ...] = _option((), _HOSTS, "linelist")
     ignore_localhost: bool = _option(False, _FLAG, "bool")
     block_network: bool = _option(False, _FLAG, "bool")

@@ -19,6 +19,7 @@ from .scrub.names_of_tests import without_keys
 from .stages import placeholder_keys
 from .stages.hooks import filters
 from .stages.ignored_hosts import IgnoredHosts
+from .stages.live_calls import LiveCalls
 from .stages.steps.responses import Checked
 from .storage.location import Location
 from .transports.cassette_view import Terms
@@ -44,6 +45,10 @@ class Setup:
     @property
     def ignored(self) -> IgnoredHosts:
         return IgnoredHosts(self.options.ignore_hosts, self.options.ignore_localhost)
+
+    @property
+    def live(self) -> LiveCalls:
+        return LiveCalls(frozenset(self.options.live), self.options.block_network)
 
     @property
     def has_budget(self) -> bool:
@@ -111,15 +116,18 @@ class Setup:
         )
 
     def terms(self, *, may_record: bool) -> Terms:
-        options, is_off, needs_login = self.options, self.mode == "off", may_record or self.mode == "verify"
+        options, is_off = self.options, self.mode == "off"
+        needs_login = may_record or self.mode == "verify" or ("models" in options.live and self.steps is None)
         has_nothing_to_replay = (self.mode == "all" or not self.loaded.recordings) and not ipython_shell()
         passes_all_on = is_off and not (options.faults or self.has_budget)
         uses_placeholders = options.placeholder_keys and self.mode not in ("all", "off")
         return Terms(
             path=self.location.path,
             ignored=self.ignored if self.steps is None else IgnoredHosts(),  # a script answers a model at any host
+            live=self.live,
+            takes_tools=self.steps is None and self.source is None and not is_off,
             is_off=is_off,
-            may_go_live=needs_login or is_off or bool(self.ignored or options.before_record_request),
+            may_go_live=needs_login or is_off or bool(self.ignored or options.live or options.before_record_request),
             records_all=may_record and has_nothing_to_replay and not (options.record_errors or options.faults),
             websockets="none" if passes_all_on else "all" if options.record_websockets else "models",
             uses_placeholders=uses_placeholders,

@@ -29,6 +29,7 @@ class Sent(NamedTuple):
     headers: Mapping[str, str]  # it answers to lower-case names
     content: bytes
     caller_input: CallerInput = CallerInput()
+    is_nested: bool = False  # within a call that is being recorded, whose replay will not make this one
 
     def parsed(self) -> Request:
         return capture.capture_request(self.method, self.url, self.headers, self.content)

@@ -12,7 +12,9 @@ def kind_of(request: Request, *, has_body: bool = True) -> CallKind:
     """
     address = request.address
     endpoint, is_at_provider = address.endpoint, providers.is_model_host(address.host)
-    if address.scheme in ("ws", "wss"):
+    if address.protocol in ("tool", "mcp"):
+        return CallKind.OTHER
+    if address.protocol == "websocket":
         socket, agent = endpoint and endpoint.socket, request.headers.get("user-agent", "")
         is_to_model = socket and (is_at_provider or socket.confirms(f"{request.url} {agent}"))
         return CallKind.MODEL_SOCKET if is_to_model else CallKind.OTHER

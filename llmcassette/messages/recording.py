@@ -200,10 +200,11 @@ class Recording(Struct, frozen=True, gc=False):
 
     @property
     def replayable(self) -> bool:
-        if (scheme := self.request.address.scheme) in ("ws", "wss"):
+        protocol = self.request.address.protocol
+        if protocol == "websocket":
             is_refusal = self.facts.knows_refused_handshakes and self.response.status > 101
             return self.response.framing == "websocket" or is_refusal
-        return scheme in ("http", "https") and self.response.status > 0
+        return protocol is not None and self.response.status > 0
 
     @property
     def llm_endpoint(self) -> Endpoint | None:

@@ -3,13 +3,23 @@
 import ipaddress
 import re
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from ..providers import endpoint_for
 from ..providers.base import Endpoint
 
 LOOPBACK = "localhost"
+
+Protocol = Literal["http", "websocket", "tool", "mcp"]
+_PROTOCOLS: dict[str, Protocol] = {
+    "http": "http",
+    "https": "http",
+    "ws": "websocket",
+    "wss": "websocket",
+    "tool": "tool",  # tool:Mailer.send
+    "mcp": "mcp",  # mcp://server/tools/call
+}
 
 
 class Address(NamedTuple):
@@ -20,6 +30,11 @@ class Address(NamedTuple):
     path: str
     query: tuple[tuple[str, str], ...]  # sorted by name; values of one name keep their order
     endpoint: Endpoint | None
+
+    @property
+    def protocol(self) -> Protocol | None:
+        """None for a call that another recorder has stored without any."""
+        return _PROTOCOLS.get(self.scheme)
 
 
 def is_loopback(host: str) -> bool:
@@ -42,7 +57,8 @@ def address_of(url: str) -> Address:
     segments = (unquote(segment, errors="surrogateescape") for segment in parts.path.split("/"))
     path = "/".join(segment.replace("%", "%25").replace("/", "%2F") for segment in segments) or "/"
     query = sorted(parse_qsl(parts.query, keep_blank_values=True, errors="surrogateescape"), key=lambda pair: pair[0])
-    endpoint = endpoint_for(path, parts.scheme in ("ws", "wss"))
+    protocol = _PROTOCOLS.get(parts.scheme)
+    endpoint = None if protocol in ("tool", "mcp") else endpoint_for(path, protocol == "websocket")
     return Address(parts.scheme, host, port, site, path, tuple(query), endpoint)
 
 
@@ -54,5 +70,5 @@ def stored_address_of(url: str) -> Address:
     except ValueError:
         scheme, site, rest = re.split(r"/\s*/([^/?#]*)", url, maxsplit=1)
         address = address_of(f"{scheme}//{rest}")._replace(host=site.partition(":")[0].lower(), port=None, site=site)
-    has_hidden_base = url and not re.match(r"/|[a-zA-Z][a-zA-Z\d+.-]*://", url)
+    has_hidden_base = url and not re.match(r"/|tool:|[a-zA-Z][a-zA-Z\d+.-]*://", url)
     return address._replace(scheme="https") if has_hidden_base else address

@@ -17,6 +17,7 @@ from .. import open_cassettes, outside
 from ..cassette_view import OpenCassette
 from ..clock import clock
 from ..misses import deliver
+from ..nesting import is_nested
 from ..watch import Destination
 from . import failures, replay_stream, stream_readers
 from .replay_stream import HttpReplay
@@ -117,7 +118,7 @@ class Call:
         assert self.cassette
         self.content = content
         try:
-            sent = Sent(self.method, self.url, self.headers, content, self.caller_input)
+            sent = Sent(self.method, self.url, self.headers, content, self.caller_input, is_nested(self.cassette))
             self.take(self.cassette.session.answer(sent))
             # It may go over a connection that is open already, of which the guard would see nothing.
             if not self.may_connect and (destination := self._model_destination()):

@@ -1,0 +1,32 @@
+"""Calls within a call that is being recorded, as in a tool's body. A replay of the outer call will not make them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+from .cassette_view import OpenCassette
+
+
+@dataclass
+class _OuterCall:
+    cassette: OpenCassette | None  # None once it has ended, since a task that it has started may outlive it
+
+
+_outer: ContextVar[_OuterCall | None] = ContextVar("llmcassette_outer_call", default=None)
+
+
+@contextmanager
+def within_call(cassette: OpenCassette) -> Iterator[None]:
+    call, before = _OuterCall(cassette), _outer.get()
+    _outer.set(call)
+    try:
+        yield
+    finally:
+        call.cassette = None
+        _outer.set(before)
+
+
+def is_nested(cassette: OpenCassette) -> bool:
+    call = _outer.get()
+    return call is not None and call.cassette is cassette
