@@ -19,6 +19,7 @@ from .stages.bind.names import BoundNames
 from .stages.bind.patterns import BoundPatterns
 from .stages.budget import Budget
 from .stages.call_log import CallLog
+from .stages.credentials import Credentials
 from .stages.flawed_replies import FlawedReplies
 from .stages.hooks import filters
 from .stages.hooks.sensitive_values import SensitiveValues
@@ -30,6 +31,7 @@ from .stages.steps.faults import Faults
 from .stages.steps.script import ExceptForModels, Script
 from .stages.timing import Pace, StoreDelays
 from .stages.transient_failures import TransientFailures
+from .stages.varying_headers import VaryingHeaders
 from .stages.verify import Verify
 from .storage.formats.ogx.vertex import VertexAnywhere
 from .storage.location import set_aside
@@ -97,6 +99,7 @@ class Assembly:
         """The top is nearest to the client and the server, and the bottom to the file. `Transforms` has the rest."""
         setup, options, problems = self.setup, self.setup.options, self.problems
         names, patterns = dict(item for item in options.bind if isinstance(item, tuple)), setup.bound_patterns
+        varying_texts = [*self._sensitive.fixed_values, *names.values()]
         replaced = setup.loaded.recordings if setup.mode == "all" else ()
         transforms = [
             RespelledAnswers(),
@@ -106,6 +109,8 @@ class Assembly:
             FlawedReplies(problems),
             filters.ResponseHooks(options) if options.before_record_response else None,
             StoreDelays() if options.timing is not None else None,
+            Credentials(),
+            VaryingHeaders(varying_texts, self.rules.matcher.ignored_patterns),
             self._sensitive if options.filter_sensitive_data else None,
             self._scrubbing,
             # Only after scrubbing, as a secret with a placeholder in it would not be recognized.

@@ -218,6 +218,8 @@ def _to_serve(given: argparse.Namespace) -> Assembly:
             raise CassetteError(
                 "--upstream takes an http or https URL without a query, and one cassette to record into"
             )
+        # The upstream may be a gateway, and another on the next run.
+        options |= {"match_on": ("method", "site", "path", "query", "body", "argument_headers")}
         assembly = Arguments(given.paths[0], options).assembled(_COMMAND)
         assembly.session.saves_each_call = True
         return assembly

@@ -121,7 +121,7 @@ class Options:
     ignore: tuple[str | re.Pattern[str], ...] = _option((), _FIELDS, "linelist")
     bind: tuple[re.Pattern[str] | tuple[str, str], ...] = _option((), _bind, "linelist")
     match_on: tuple[str | Callable[[Any, Any], object], ...] = _option(("llmcassette",), _MATCHERS, "linelist")
-    allow_playback_repeats: bool | None = _option(None, _FLAG, "bool")  # None: only in a folder
+    allow_playback_repeats: bool | None = _option(None, _FLAG, "bool")  # None: in a folder that may not record
 
     normalize: bool = _option(True, _FLAG, "bool")
     record_errors: bool = _option(False, _FLAG, "bool")

@@ -76,9 +76,12 @@ class Setup:
     def play_rules(self) -> PlayRules:
         options, is_folder = self.options, self.location.is_folder
         functions = [item for item in options.match_on if callable(item)]
+        repeats = options.allow_playback_repeats
+        if repeats is None:  # where a folder may record, a request that is made once more is to get a new sample
+            repeats = is_folder and not self.save_policy().may_record(self.loaded)
         return PlayRules(
             self._matcher(masked=self.bound_patterns),
-            repeats=is_folder if options.allow_playback_repeats is None else options.allow_playback_repeats,
+            repeats=repeats,
             is_folder=is_folder,
             test_id=self.test_id,
             accepts=filters.accepted_by(functions) if functions else None,

@@ -10,6 +10,7 @@ from ..matching.index import Index
 from ..matching.volatile_fields import Normalizer
 from ..messages.recording import FORMAT, Recording, Request, Response
 from .exchange import Answer, Exchange, Replay
+from .failed_calls import FailedCalls
 from .interfaces import NotStored, Source, Transform
 from .new_recordings import NewRecordings
 from .playlist import Choice, Playlist, PlayRules
@@ -39,6 +40,7 @@ class CassetteSource(Source):
         self.transforms, self._problems, self._explain = transforms, problems, explain
         self._store, self._policy, self._normalizer = store, policy, normalizer
         self._begin_with(loaded, Playlist(transforms.loaded(self._replayable_of(loaded)), rules))
+        self._failed = FailedCalls()
         self._is_closed = False
         # For the playlist, the new recordings and the saver. It is reentrant, since the garbage collector may close
         # a stream at any point.
@@ -165,6 +167,7 @@ class CassetteSource(Source):
     def rewind(self, recordings: Sequence[Recording]) -> Playlist:
         """Replays from the start of `recordings`, which begin with those that were loaded."""
         self.transforms.rewind()
+        self._failed.forget()
         self.playlist = Playlist(self.transforms.loaded(recordings), self.playlist.rules)
         return self.playlist
 
@@ -179,14 +182,49 @@ class CassetteSource(Source):
         has_failed = True
         try:
             if exchange.received:
-                response = exchange.received.parsed(exchange.request)
-                recording = Recording(exchange.request, response, test_id=self._policy.test_id, format=FORMAT)
-                exchange.recording, has_failed = self.transforms.stored(recording, exchange), False
+                exchange.recording, has_failed = self._stored(exchange), False
         except NotStored as why:
             exchange.why_no_recording = str(why)
         finally:
             if exchange.is_recorded:
                 self._add(exchange, has_failed=has_failed)
+        if exchange.is_recorded:
+            self._note_failure_or_success(exchange)
+
+    def _stored(self, exchange: Exchange) -> Recording | None:
+        assert exchange.received
+        response = exchange.received.parsed(exchange.request)
+        recording = Recording(exchange.request, response, test_id=self._policy.test_id, format=FORMAT)
+        return self.transforms.stored(recording, exchange)
+
+    def _note_failure_or_success(self, exchange: Exchange) -> None:
+        error = exchange.received and exchange.received.error
+        if exchange.why_no_recording and not (error and error.kind == "cancelled"):
+            keys = {*map(self.playlist.matcher.key, self.transforms.forms(exchange.request, exchange))}
+            with self.lock:
+                self._failed.add(exchange, keys)
+        elif exchange.recording and self._failed:
+            with self.lock:
+                self._failed.forgive_attempts_before(exchange)
+        self._store_shadowed_failures(in_any_order=False)
+
+    def check_end(self) -> None:
+        """A folder repeats its answers in a replay, so there an earlier one would hide a failure too."""
+        self._store_shadowed_failures(in_any_order=self.playlist.rules.is_folder)
+
+    def _store_shadowed_failures(self, *, in_any_order: bool) -> None:
+        if not self._failed:
+            return
+        with self.lock:
+            answered = self._new.last_answered()
+            if in_any_order:
+                answered = dict.fromkeys(self.playlist.index, 0) | answered
+            shadowed = self._failed.take_shadowed(answered, in_any_order=in_any_order)
+        for exchange in shadowed:
+            exchange.must_be_stored = True
+            exchange.recording = self._stored(exchange)
+            with self.lock:
+                self._new.take_recording(exchange)
 
     def _add(self, exchange: Exchange, *, has_failed: bool) -> None:
         with self.lock:

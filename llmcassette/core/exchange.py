@@ -157,6 +157,7 @@ class Exchange:
     received: Received | None = None  # None until it has ended, and if it was given up
     recording: Recording | None = None  # that response as a file would hold it
     why_no_recording: str = ""
+    must_be_stored: bool = False  # even if it has failed
     # Modes `all` and `changed` keep an old recording with the same answer in its place, if it passes all of these.
     checks_of_old: list[Callable[[Recording], bool]] = field(default_factory=list)
 

@@ -89,7 +89,10 @@ class Transform:
         return True
 
     def objection(self, form: Request, recorded: Request) -> str | None:
-        """Why a recording may not answer, although its key matches. It may be called under a lock."""
+        """Why a recording may not answer, although its key matches: a line with the rule, and one with this case.
+
+        It may be called under a lock.
+        """
         return None
 
     def replayed(self, recording: Recording, form: Request | None, exchange: Exchange) -> Recording:

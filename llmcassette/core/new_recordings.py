@@ -1,14 +1,15 @@
 """The live calls of one block, and the order and form in which they are stored."""
 
-from collections.abc import Callable, Sequence
+import heapq
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby, takewhile
+from itertools import count, takewhile
 
 from ..matching.index import Index
 from ..matching.request_key import Key, Matcher
 from ..matching.volatile_fields import Normalizer
 from ..messages.recording import Recording, Request, changed
-from .callers import caller
 from .exchange import Exchange
 from .interfaces import Transform
 from .rerecording import NewRecording
@@ -18,18 +19,45 @@ from .rerecording import NewRecording
 class _Entry:
     """One live call."""
 
-    caller: object
     request: Request
+    began: int  # each start and end of a call is one tick
+    ended: float = math.inf
     recording: Recording | None = None  # once it has ended, unless it was left out
     checks_of_old: Sequence[Callable[[Recording], bool]] = ()
+    first_key: Key | None = None  # of its request with this run's ids
     key: Key | None = None  # once it has been given its stable ids
     unfinished: Recording | None = None  # the recording with the mark of a block that has not ended well
     is_kept_for_retry: bool = False  # it is in the playlist, and so has the file's values for good
 
 
-def _by_size(entry: _Entry) -> tuple[int, Key]:
-    assert entry.key
-    return len(entry.key.body), entry.key
+def _in_file_order(entries: Sequence[_Entry]) -> Iterator[_Entry]:
+    """A call that ended before another began comes before it. `entries` are in the order in which they began.
+
+    Calls that overlapped began in an order of chance, so among them the shortest request comes first.
+    """
+    by_end = sorted(entries, key=lambda entry: entry.ended, reverse=True)
+    waiting, placed = [*reversed(entries)], set()
+    ready: list[tuple[int, Key | None, int, _Entry]] = []
+    while by_end:
+        while waiting and waiting[-1].began < by_end[-1].ended:
+            entry = waiting.pop()
+            heapq.heappush(ready, (len(entry.key.body) if entry.key else 0, entry.key, entry.began, entry))
+        *_, entry = heapq.heappop(ready)
+        placed.add(entry)
+        yield entry
+        while by_end and by_end[-1] in placed:
+            by_end.pop()
+
+
+def _overlapping_equals(entries: Sequence[_Entry]) -> set[Key | None]:
+    """The keys of the requests that were made again while they were under way."""
+    ends: dict[Key | None, float] = {}
+    keys = set()
+    for entry in entries:
+        if ends.get(entry.key, -1) > entry.began:
+            keys.add(entry.key)
+        ends[entry.key] = max(entry.ended, ends.get(entry.key, -1))
+    return keys
 
 
 class NewRecordings:
@@ -46,34 +74,47 @@ class NewRecordings:
         """`earlier` holds the recordings that these will follow. `with_text` is that of the store."""
         self._matcher, self._earlier, self._transforms = matcher, earlier, transforms
         self._normalizer, self._with_text = normalizer, with_text
-        self._entries: list[_Entry] = []  # in the order in which they were made
-        self._in_flight: dict[int, _Entry] = {}  # by the number of the exchange
-        self._concurrent: set[object] = set()  # the callers whose calls have overlapped
+        self._by_number: dict[int, _Entry] = {}  # that of the exchange, in the order in which they were made
+        self._entries = self._by_number.values()
+        self._in_flight: set[int] = set()
+        self._tick = count().__next__
         self._has_failed = False
         self._unsaved: list[_Entry] = []
         self._is_revised = False  # whether a saved call may have changed since
         self.count = 0
 
     def begin(self, exchange: Exchange) -> None:
-        entry = _Entry(caller(), exchange.request)
-        if others := {other.caller for other in [*self._in_flight.values()]} - {entry.caller}:
-            self._concurrent |= {entry.caller, *others}
-        self._in_flight[exchange.number] = entry
-        self._entries.append(entry)
+        self._by_number[exchange.number] = _Entry(exchange.request, self._tick())
+        self._in_flight.add(exchange.number)
 
     def end(self, exchange: Exchange, *, has_failed: bool) -> Recording | None:
         """Gives the recording as a file holds it, if it is to stay for a retry."""
-        entry = self._in_flight.pop(exchange.number)
+        self._in_flight.remove(exchange.number)
+        entry = self._by_number[exchange.number]
+        entry.ended = self._tick()
         self._has_failed |= has_failed
-        if exchange.recording is None:
-            return None
-        entry.recording, entry.checks_of_old = exchange.recording, exchange.checks_of_old
-        self.count += 1
-        self._unsaved.append(entry)
-        if not exchange.keeps_answer:
+        self.take_recording(exchange)
+        if entry.recording is None or not exchange.keeps_answer:
             return None
         entry.recording, entry.is_kept_for_retry = self._transforms.saved(entry.recording), True
         return entry.recording
+
+    def take_recording(self, exchange: Exchange) -> None:
+        """Takes the recording of a call that has ended, if it has one."""
+        if exchange.recording:
+            entry = self._by_number[exchange.number]
+            entry.recording, entry.checks_of_old = exchange.recording, exchange.checks_of_old
+            self.count += 1
+            self._unsaved.append(entry)
+
+    def last_answered(self) -> dict[Key, int]:
+        """For the key of each stored request, the number of its last exchange."""
+        last = {}
+        for number, entry in self._by_number.items():
+            if entry.recording:
+                entry.first_key = entry.first_key or entry.key or self._matcher.key(entry.recording.request)
+                last[entry.first_key] = number
+        return last
 
     @property
     def lacks_an_answer(self) -> bool:
@@ -84,27 +125,17 @@ class NewRecordings:
         return [entry.request for entry in self._entries]
 
     def finished(self, *, unfinished: bool = False) -> list[NewRecording]:
-        """In the order in which they were made, each with its rank in the file.
-
-        That is the same order, except that calls from threads or tasks that overlapped are sorted, since the order
-        of their arrival is chance. Shorter requests come first, which keeps a conversation's turns in order.
-        """
+        """In the order in which they were made, each with its rank in the file."""
         self._revise()
         entries = [entry for entry in self._entries if entry.recording]
         self._give_ids(entries)
-        order: list[_Entry] = []
-        for is_concurrent, group in groupby(entries, lambda entry: entry.caller in self._concurrent):
-            run = list(group)
-            order += sorted(run, key=_by_size) if is_concurrent else run
-        ranks = {entry: rank for rank, entry in enumerate(order)}
-        askers: dict[Key | None, set[object]] = {}
-        for entry in entries:
-            askers.setdefault(entry.key, set()).add(entry.caller)
+        ranks = {entry: rank for rank, entry in enumerate(_in_file_order(entries))}
+        overlapping = _overlapping_equals(entries)
         return [
             NewRecording(
                 self._as_written(entry, unfinished=unfinished),
                 rank=ranks[entry],
-                is_concurrent=entry.caller in self._concurrent and len(askers[entry.key]) > 1,
+                is_concurrent=entry.key in overlapping,
                 stand_ins=self._normalizer.stand_ins if self._normalizer else (),
                 checks_of_old=entry.checks_of_old,
             )

@@ -37,6 +37,7 @@ class _Rank(NamedTuple):
 
     last_resort: bool
     other_test: int
+    other_credential: bool
     other_site: bool
     other_scheme: bool
     other_headers: bool
@@ -46,12 +47,9 @@ class _Rank(NamedTuple):
 
     def is_no_substitute_for(self, best: "_Rank") -> bool:
         """Once the answers to `Accept: text/csv` are used up, those to `Accept: text/html` do not follow them."""
-        is_as_near = (self.last_resort, self.other_test, self.other_site) == (
-            best.last_resort,
-            best.other_test,
-            best.other_site,
-        )
-        return is_as_near and (self.other_scheme, self.other_headers) != (best.other_scheme, best.other_headers)
+        if (self.last_resort, self.other_test, self.other_site) != (best.last_resort, best.other_test, best.other_site):
+            return False
+        return (self.other_scheme, self.other_headers) != (best.other_scheme, best.other_headers)
 
 
 @dataclass
@@ -84,8 +82,8 @@ class Playlist:
         self.index = Index(self.recordings, self.matcher)
         self._tiers: dict[object, list[_Tier]] = {}
         self._whole_file = _Tier(range(len(self.recordings)))
-        # Whether a test's own recordings play before earlier ones.
-        self._has_favourites = self.rules.is_folder or True in positions_by(_is_for_its_test, self.recordings)
+        # Whether a test's or a credential's own recordings play before earlier ones.
+        self._has_favourites = self.rules.is_folder or True in positions_by(_is_someones_own, self.recordings)
 
     def choices(self, request: Request) -> Iterator[Choice]:
         """What may answer, the best first.
@@ -172,7 +170,7 @@ class Playlist:
         return Choice(replace(listings[0], response=response), positions, is_repeat=True)
 
     def _ranked(self, key: Key, request: Request, *, is_respelled: bool) -> list[_Tier]:
-        known, asked = self._tiers, (key, self.matcher.tie_breakers(request), is_respelled)
+        known, asked = self._tiers, (key, self.matcher.tie_breakers(request), request.sender, is_respelled)
         if asked not in known:
             positions = self._respelled(key, request) if is_respelled else self.index.positions_of(key, request)
             ranks = {position: self._rank(position, request) for position in positions}
@@ -194,15 +192,20 @@ class Playlist:
         recording = self.recordings[position]
         recorded, wanted = self.matcher.tie_breakers(recording.request), self.matcher.tie_breakers(request)
         knows_headers = recording.facts.knows_headers
+        if recording.facts.digests_each_header:
+            other_unlisted_headers = recorded.header_digests != wanted.header_digests
+        else:
+            other_unlisted_headers = knows_headers and recorded.other_headers != wanted.other_headers
         return _Rank(
             last_resort=position in self.last_resort,
             other_test=self._other_test(recording),
-            other_site=recorded.site != wanted.site,
+            other_credential=not request.sender or recorded.credential != request.sender,
+            other_site=(recorded.site, recorded.region) != (wanted.site, wanted.region),
             other_scheme=recorded.scheme != wanted.scheme,
             other_headers=recorded.headers != wanted.headers and (knows_headers or bool(recording.request.headers)),
             other_delivery=recorded.delivery != wanted.delivery,
             other_port=recorded.port != wanted.port,
-            other_unlisted_headers=recorded.other_headers != wanted.other_headers and knows_headers,
+            other_unlisted_headers=other_unlisted_headers,
         )
 
     def _other_test(self, recording: Recording) -> int:
@@ -214,14 +217,15 @@ class Playlist:
         return 0
 
 
-def _is_for_its_test(recording: Recording) -> tuple[bool]:
-    return (bool(recording.extra and recording.extra.get(FOR_ITS_TEST)),)
+def _is_someones_own(recording: Recording) -> tuple[bool]:
+    return (bool(recording.request.credential or (recording.extra and recording.extra.get(FOR_ITS_TEST))),)
 
 
 def _is_copy(live: Request, stored: Request) -> bool:
     """A file indents the body, which most clients send without white space."""
     return (
         (live.method, live.url, live.encoding) == (stored.method, stored.url, stored.encoding)
-        and (live.headers, live.other_headers) == (stored.headers, stored.other_headers)
+        and (live.headers, live.header_digests) == (stored.headers, stored.header_digests)
+        and stored.other_headers in ("", live.other_headers)
         and bytes(live.json) == (json_text.reformat(stored.json) if stored.json else b"")
     )

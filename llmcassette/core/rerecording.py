@@ -60,6 +60,13 @@ def rerecorded(
     return [recording for _, recording in sorted(order, key=lambda pair: pair[0])]
 
 
+class _Queue(NamedTuple):
+    """What is equal for requests that replay in the order of the file."""
+
+    key: Key
+    ties: TieBreakers
+
+
 class _OldRecordings:
     """The old recordings, and what is worked out from them once."""
 
@@ -79,7 +86,9 @@ class _OldRecordings:
         answer, ids = fingerprint(recording)
         if not self._normalize:
             answer += render.render_whole(recording.response)[1]
-        return f"{recording.facts} {recording.request.address.site}".encode("utf-8", "replace") + answer, ids
+        ties = self.matcher.tie_breakers(recording.request)
+        route = recording.facts.knows_headers, ties.site, ties.header_digests
+        return ascii(route).encode() + answer, ids
 
     def of(self, key: Key, new: Recording) -> list[int]:
         """Those of the same request, the block's own first. Another test's may have been sent with other headers."""
@@ -102,15 +111,15 @@ class _Placement:
         self._earlier, self._old, self._matcher = earlier, earlier.recordings, earlier.matcher
         self._settled = set(fixed_ids)  # ids that keep their name, as an earlier recording has it
         self._renames = Renames()
-        self._asked: dict[Key, tuple[Recording, set[TieBreakers]]] = {}
+        self._asked: dict[Key, dict[TieBreakers, Recording]] = {}
         for recording in (entry.recording for entry in new_ones):
-            _, ties = self._asked.setdefault(self._matcher.key(recording.request), (recording, set()))
-            ties.add(self._matcher.tie_breakers(recording.request))
+            alike = self._asked.setdefault(self._matcher.key(recording.request), {})
+            alike.setdefault(self._matcher.tie_breakers(recording.request), recording)
         self._sent_headers = {value for entry in new_ones for value in entry.recording.request.headers.values()}
-        self._free: dict[Key, list[int]] = {}
-        self._given: dict[Key, tuple[Recording, set[bytes]]] = {}
+        self._free: dict[_Queue, list[int]] = {}
+        self._answers: dict[Key, set[bytes]] = {}
         self._taken: set[int] = set()
-        self._last: dict[tuple[Key, TieBreakers], int] = {}  # equal requests replay in the order of the file
+        self._last: dict[_Queue, int] = {}
         self.not_renamed: set[str] = set()
 
     def place(self, entry: NewRecording) -> tuple[int | None, Recording]:
@@ -119,10 +128,10 @@ class _Placement:
         self.not_renamed |= not_renamed
         key = self._matcher.key(new.request)
         answer, ids = self._earlier.answer(new)
-        self._given.setdefault(key, (new, set()))[1].add(answer)
-        queue = key, self._matcher.tie_breakers(new.request)
+        self._answers.setdefault(key, set()).add(answer)
+        queue = _Queue(key, self._matcher.tie_breakers(new.request))
         after = -1 if entry.is_concurrent else self._last.get(queue, -1)
-        slot = self._slot(key, new, after, answer if entry.is_concurrent else None)
+        slot = self._slot(queue, new, after, answer if entry.is_concurrent else None)
         is_same_request = slot is not None and self._has_its_ties(slot, key, new)
         if slot is None and (orphans := self._orphans.get(_gist(new) if self._orphans else None)):
             slot = next((at for at in orphans if at > after and at not in self._taken), None)
@@ -133,25 +142,27 @@ class _Placement:
         self._settled.update(self._renames.names.get(id_, id_) for id_ in ids)
         return slot, new
 
-    def _slot(self, key: Key, new: Recording, after: int, answer: bytes | None) -> int | None:
-        if key not in self._free:
-            self._free[key] = self._earlier.of(key, new)
-        free = [at for at in self._free[key] if at > after and at not in self._taken]
-        tied, others = tee(at for at in free if self._has_its_ties(at, key, new))
+    def _slot(self, queue: _Queue, new: Recording, after: int, answer: bytes | None) -> int | None:
+        if queue not in self._free:
+            self._free[queue] = self._earlier.of(queue.key, new)
+        free = [at for at in self._free[queue] if at > after and at not in self._taken]
+        tied, others = tee(at for at in free if self._has_its_ties(at, queue.key, new))
         # Equal requests that ran at once have no order.
         same = (at for at in tied if self._earlier.answer_at(at)[0] == answer) if answer else ()
         return next(chain(same, others, free), None)
 
     def _has_its_ties(self, position: int, key: Key, new: Recording) -> bool:
         """What breaks ties, such as a loopback port, matters only where this run's equal requests differ in it."""
-        if key not in self._asked or len(self._asked[key][1]) == 1:
+        if key not in self._asked or len(self._asked[key]) == 1:
             return True
-        return self._matcher.tie_breakers(self._old[position].request) == self._matcher.tie_breakers(new.request)
+        old, now = (self._matcher.tie_breakers(each.request) for each in (self._old[position], new))
+        return old._replace(other_headers="") == now._replace(other_headers="")
 
     @cached_property
     def _orphans(self) -> dict[object, list[int]]:
         """The recordings that are to be dropped, by what they say."""
-        wanted = {at for key, (recording, _) in self._asked.items() for at in self._earlier.of(key, recording)}
+        asked = ((key, recording) for key, alike in self._asked.items() for recording in alike.values())
+        wanted = {at for key, recording in asked for at in self._earlier.of(key, recording)}
         orphans: dict[object, list[int]] = {}
         for position in sorted(self._earlier.own - wanted):
             orphans.setdefault(_gist(self._old[position]), []).append(position)
@@ -186,11 +197,7 @@ class _Placement:
     def dropped(self) -> set[int]:
         """Also another block's recording of a request that has just got a different answer."""
         own = self._earlier.own
-        again = (
-            (at, answers)
-            for key, (recording, answers) in self._given.items()
-            for at in self._earlier.of(key, recording)
-        )
+        again = ((at, self._answers[queue.key]) for queue, positions in self._free.items() for at in positions)
         outdated = {at for at, answers in again if at in own or self._earlier.answer_at(at)[0] not in answers}
         return self._earlier.own | outdated
 

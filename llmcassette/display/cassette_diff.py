@@ -47,7 +47,7 @@ def _calls(recordings: Sequence[Recording]) -> list[ComparedCall]:
     calls = []
     ids: dict[str, str] = {}
     for position, recording in enumerate(recordings, 1):
-        request = request_key.DEFAULT.comparable(renamed(recording.request, ids))
+        request = request_key.DEFAULT.described(renamed(recording.request, ids))
         if isinstance(request.get("body"), dict):
             request |= request.pop("body")
         _, answer_ids = fingerprint(recording)

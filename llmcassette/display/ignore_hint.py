@@ -64,11 +64,17 @@ def ignore_hint(matcher: Matcher, stored: Request, request: Request, found: Sequ
             needed.remove(pattern)
     varying = [*needed, _EPOCH] if fields else needed
     what = " and ".join(dict.fromkeys(_PATTERNS[each] for each in varying))
-    option = ", ".join([*map(_quoted, best.ignored_paths), *map(_source, best.ignored_patterns)])
-    text = f"Only {what} differs: to replay anyway, pass ignore=[{option}]."
+    text = f"Only {what} differs: to replay anyway, pass {ignore_option(best)}."
     for path, pattern in mistaken.items():
         text += f" The string {_quoted(path)} names a field; the pattern is {_source(pattern)}, without quotes."
     return Hint(what, printable(text), best)
+
+
+def ignore_option(matcher: Matcher) -> str:
+    """As Python source."""
+    return printable(
+        f"ignore=[{', '.join([*map(_quoted, matcher.ignored_paths), *map(_source, matcher.ignored_patterns)])}]"
+    )
 
 
 def _is_epoch_number(value: object) -> bool:

@@ -11,10 +11,10 @@ from msgspec import structs
 
 from .. import json_text
 from ..core.playlist import Playlist
-from ..matching.request_key import Key, Matcher
-from ..messages.recording import Request
+from ..matching.request_key import Key, Matcher, respelled_key
+from ..messages.recording import Recording, Request
 from . import word_diff
-from .ignore_hint import ignore_hint, without_times_and_ids
+from .ignore_hint import ignore_hint, ignore_option, without_times_and_ids
 from .json_diff import MORE, Difference, as_text, field_of, listing
 
 _WORD_BUDGET = 1_500_000  # bytes of recorded requests that are compared word by word
@@ -53,6 +53,8 @@ def explanation(
         reason = _refused(objection(request, shown(playlist.recordings[unplayed[0]].request)))
     elif positions:
         reason = _used_up(len(positions))
+    elif elsewhere := _recorded_elsewhere(form, playlist):
+        reason = _other_route(elsewhere, form, playlist.matcher)
     elif playlist.index:
         reason = _against_nearest(playlist.matcher.key(form), request, playlist, shown)
     else:
@@ -71,10 +73,35 @@ def explanation(
 
 def _refused(objection: str | None) -> _Reason:
     if objection:
-        rule = "Under bind, equal values must stay equal, and distinct ones distinct."
-        return _Reason([rule, f"Here {word_diff.one_line(objection, 400)}."], Cause("bind", [rule]))
+        rule, _, instance = objection.partition("\n")
+        return _Reason([rule, word_diff.one_line(instance, 400)], Cause(rule, [rule]))
     line = "An equal request is recorded, but a function in match_on refused it."
     return _Reason([line], Cause("match_on", [line]))
+
+
+def _recorded_elsewhere(form: Request, playlist: Playlist) -> Recording | None:
+    """One with this request's key, which went to another server or had other headers."""
+    key = playlist.matcher.key(form)
+    positions = playlist.index.with_key(key) or playlist.index.respelled.with_key(respelled_key(key, form))
+    return playlist.recordings[min(positions, key=playlist.played.__contains__)] if positions else None
+
+
+def _other_route(recording: Recording, form: Request, matcher: Matcher) -> _Reason:
+    route = matcher.other_route(recording, form)
+    assert route
+    lines, ignored = (
+        [f"The header {name} has another value than it was recorded with." for name in route.headers],
+        route.headers,
+    )
+    if route.server:
+        servers = (word_diff.one_line(each.address.server, 80) for each in (recording.request, form))
+        lines.insert(0, "It was recorded for another server: [-{}-]{{+{}+}}.".format(*servers))
+        ignored = ["host", *ignored]
+    lenient = replace(matcher, ignored_paths=(*matcher.ignored_paths, *ignored))
+    if lenient.other_route(recording, form):
+        return _Reason(lines, Cause(" ".join(lines), lines))
+    hint = f"If that does not change the answer, as with a gateway or a dummy endpoint, pass {ignore_option(lenient)}."
+    return _Reason(lines, Cause(" ".join(lines), [*lines, hint]), hint)
 
 
 def _used_up(count: int) -> _Reason:

@@ -1,19 +1,18 @@
 """Whether two answers are the same, differ only in their wording, or differ in what a program acts on."""
 
 import math
-import re
 from collections.abc import Iterator
 from itertools import zip_longest
 from typing import Any, Literal, NamedTuple
 
 from ..messages.model_output import Choice
-from ..messages.recording import Recording
+from ..messages.recording import Recording, Request
 from .answer_view import AnswerView, answer_view, parsed
+from .decisions import FENCED, changed_decisions
 from .json_diff import Difference, Edit, differences, edits
 
 # An embedding that is computed again moves a little. This is the distance that passes, as a part of its length.
 _VECTOR_NOISE = 0.01
-_FENCED = re.compile(r"```(?:json)?[ \t]*\r?\n(.*?)```", re.DOTALL)
 
 Kind = Literal["same", "reworded", "changed"]
 
@@ -36,7 +35,7 @@ class _Finding(NamedTuple):
 
 def verdict(old: Recording, new: Recording, *, limit: int = 2000, colour: bool = False) -> Verdict:
     """Compares the answers alone. `limit` is the most characters that a line quotes of each."""
-    findings = [each for each in _findings(answer_view(old), answer_view(new)) if each.differences]
+    findings = [each for each in _findings(answer_view(old), answer_view(new), new.request) if each.differences]
     if not findings:
         return Verdict("same", "the answers are alike", [])
     findings.sort(key=lambda finding: finding.kind != "changed")
@@ -51,7 +50,7 @@ def _finding(kind: Kind, reason: str, path: str, old: Any, new: Any) -> _Finding
     return _Finding(kind, reason, list(differences(old, new, f"answer.{path}")))
 
 
-def _findings(old: AnswerView, new: AnswerView) -> Iterator[_Finding]:
+def _findings(old: AnswerView, new: AnswerView, request: Request) -> Iterator[_Finding]:
     yield _finding("changed", "the status differs", "status", old.status, new.status)
     yield _finding("changed", "an error differs", "errors", old.errors, new.errors)
     if old.status != new.status and max(old.status, new.status) >= 400:  # all else follows from that
@@ -65,12 +64,12 @@ def _findings(old: AnswerView, new: AnswerView) -> Iterator[_Finding]:
     counts = (len(view.choices) or 1 for view in (old, new))
     yield _finding("changed", "the number of choices differs", "choices", *counts)
     for position, (before, after) in enumerate(zip_longest(old.choices, new.choices, fillvalue=Choice())):
-        yield from _choice_findings(before, after, f"other choices.{position - 1}." if position else "")
+        yield from _choice_findings(before, after, request, f"other choices.{position - 1}." if position else "")
     yield _vector_finding(old.vectors, new.vectors)
     yield _finding("changed", "content other than text and tool calls differs", "body", old.rest, new.rest)
 
 
-def _choice_findings(old: Choice, new: Choice, prefix: str) -> Iterator[_Finding]:
+def _choice_findings(old: Choice, new: Choice, request: Request, prefix: str) -> Iterator[_Finding]:
     yield _finding("changed", "the tool calls differ", f"{prefix}tool_calls", old.tool_calls, new.tool_calls)
     path = f"{prefix}text"
     in_text = list(differences(old.text, new.text, f"answer.{path}"))
@@ -78,6 +77,9 @@ def _choice_findings(old: Choice, new: Choice, prefix: str) -> Iterator[_Finding
     in_json = [] if None in values else list(differences(*values, f"answer.{path}"))
     if _output_shape(old.text) != _output_shape(new.text):
         yield _Finding("changed", "the shape of the JSON differs", in_json or in_text)
+    elif old.text != new.text and (decisions := changed_decisions(old.text, new.text, request, f"answer.{path}")):
+        yield _Finding("changed", "a decision in the JSON differs", decisions)
+        yield _Finding("reworded", "values in the JSON differ", [each for each in in_json if each not in decisions])
     elif in_json:
         yield _Finding("reworded", "values in the JSON differ", in_json)
     elif bool(old.text.strip()) != bool(new.text.strip()) and not (old.tool_calls or new.tool_calls):
@@ -89,7 +91,7 @@ def _choice_findings(old: Choice, new: Choice, prefix: str) -> Iterator[_Finding
 
 def _output_shape(text: str) -> object:
     """That of the text as JSON, and those of its code blocks that are JSON."""
-    blocks = (parsed(block) for block in _FENCED.findall(text))
+    blocks = (parsed(block) for block in FENCED.findall(text))
     return _shape(parsed(text)), [_shape(block) for block in blocks if block is not None]
 
 

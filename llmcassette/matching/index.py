@@ -48,9 +48,13 @@ class Index(Mapping[Key, list[int]]):
         return Index(self._recordings, self._matcher, respells=True)
 
     def positions_of(self, key: Key, request: Request) -> list[int]:
-        """Of the recordings that may answer a request. One that does not know its headers may have had any."""
+        """Of the recordings that may answer a request."""
+        return [at for at in self.with_key(key) if not self._matcher.other_route(self._recordings[at], request)]
+
+    def with_key(self, key: Key) -> list[int]:
+        """A recording that does not know its headers may have had any."""
         recordings, positions = self._recordings, self._by_key.get(key, [])
         if key.arguments:
             any_headers = self._by_key.get(key.without_headers(), ())
             positions = sorted({*positions, *(at for at in any_headers if not recordings[at].facts.knows_headers)})
-        return [at for at in positions if not self._matcher.is_of_another_service(recordings[at], request)]
+        return positions

@@ -12,22 +12,24 @@ from .. import json_paths, json_text, providers
 from ..json_text import Json, JsonObject
 from ..messages import argument_numbers, request_headers
 from ..messages.both_forms import delivery_of, whole_address
+from ..messages.call_kinds import kind_of
 from ..messages.recording import Recording, Request
-from ..messages.url import Address
+from ..messages.url import LOOPBACK, Address
 from ..providers.base import ToolIds
-from ..scrub.secret_patterns import is_masked_secret
+from ..scrub.secret_patterns import is_masked, is_masked_secret
 from .spellings import respelled
 
-# "site" is the host and port of traffic that is not to an LLM API. Most of the others are vcrpy's matchers.
-DEFAULT_ASPECTS = ("method", "site", "path", "query", "body", "argument_headers")
+# "site" is the server of traffic that is not to an LLM API, and "server" that of any. Most others are vcrpy's matchers.
+DEFAULT_ASPECTS = ("method", "site", "server", "path", "query", "body", "argument_headers")
 ASPECTS = {
     "llmcassette": DEFAULT_ASPECTS,
     "argument_headers": ("argument_headers",),
+    "site": ("site",),
     **dict.fromkeys(("uri", "url"), ("scheme", "host", "port", "path", "query")),
     **{name: (name,) for name in ("method", "scheme", "host", "port", "path", "query", "headers", "body", "raw_body")},
 }
 MASK = "\N{OBJECT REPLACEMENT CHARACTER}"  # in place of what a pattern matches
-_DEFAULTS = {"stream": False}
+_LOCATION = re.compile(r"(/projects/[^/]+/locations/)[^/]+")  # a region, in the path of a model call
 _MOST_MASKED_ITEMS, _LARGEST_MASKED_ITEM = 512, 16_384
 
 
@@ -44,14 +46,24 @@ class Key(NamedTuple):
         return self._replace(arguments=b"")
 
 
+class OtherRoute(NamedTuple):
+    """How a recording went elsewhere than a request with its key."""
+
+    server: bool
+    headers: list[str]  # that both have, with different values
+
+
 class TieBreakers(NamedTuple):
     """What chooses between the recordings of equal requests."""
 
     site: str
+    region: str
     scheme: str
     port: int | None
     headers: tuple[tuple[str, str], ...]
+    header_digests: tuple[tuple[str, str], ...]
     other_headers: str
+    credential: str
     delivery: str  # whether it streams, where that is ignored
 
 
@@ -90,41 +102,82 @@ class Matcher:
         if arguments := self._arguments(request):
             view.setdefault("headers", arguments)
         if "site" in view and request.llm_endpoint is None:
-            view["site"] = request.address.site
+            view["site"] = request.address.service
         return view
 
-    def is_of_another_service(self, recording: Recording, request: Request) -> bool:
-        """A key leaves the host out for any path like an LLM API's. The recording shows whether it was one."""
-        if not recording.facts.knows_host or recording.request.url == request.url or "site" not in self.aspects:
+    def described(self, request: Request) -> JsonObject:
+        """For people: `comparable`, with what counts only if the other side has it too."""
+        view: JsonObject = self.comparable(request) | {"site": request.address.server}
+        digests = {name: f"<digest {digest}>" for name, digest in self._digests(request).items()}
+        return view | {"headers": view.get("headers", {}) | digests} if digests else view
+
+    def other_route(self, recording: Recording, request: Request) -> OtherRoute | None:
+        """Keys hold what must be equal. This adds what must not differ, but may be unknown on either side."""
+        recorded, headers = recording.request, []
+        if request.headers or request.header_digests:
+            before, now = self._known_headers(recorded), self._known_headers(request)
+            headers = [name for name in now if before.get(name, now[name]) != now[name]]
+        server = recorded.url != request.url and self._is_at_another_server(recording, request.address)
+        return OtherRoute(server, headers) if server or headers else None
+
+    def _is_at_another_server(self, recording: Recording, address: Address) -> bool:
+        recorded = recording.request.address
+        if "site" not in self.aspects or recorded.is_at_server_of(address):
             return False
-        return recording.request.address.site != request.address.site and recording.llm_endpoint is None
+        lacks_its_port = recorded.server == LOOPBACK and not recording.facts.knows_ports
+        if lacks_its_port and address.service == LOOPBACK:
+            return False
+        if "server" in self.aspects and "host" not in self.ignored_paths and not recording.request.any_host:
+            return True
+        # Any host may serve an LLM API. A key leaves it out for any path like one, so ask the recording if it was.
+        is_to_llm = recording.llm_endpoint if recording.facts.knows_services else recorded.endpoint
+        return recorded.site != address.site and not is_to_llm
 
     def tie_breakers(self, request: Request) -> TieBreakers:
         address = request.address
+        location = _LOCATION.search(address.path)
         return TieBreakers(
             site=address.site,
+            region=location[0] if location else "",
             scheme=address.scheme,
             port=address.port,
             headers=tuple(self._headers(request).items()),
+            header_digests=tuple(self._digests(request).items()),
             other_headers=request.other_headers if "argument_headers" in self.aspects else "",
+            credential=request.credential or "",
             delivery=delivery_of(request) if self.ignores_stream else "",
         )
 
-    def _headers(self, request: Request) -> dict[str, str]:
-        if not request.headers or "argument_headers" not in self.aspects:
+    def _known_headers(self, request: Request) -> dict[str, str]:
+        """Another recorder's file holds whole headers, of which some may be masked."""
+        digests = request.header_digests | request_headers.selected(request.headers, request.url).digests
+        known = self._headers(request) | self._counting(digests)
+        return {name: value for name, value in known.items() if not is_masked(request.headers.get(name, value))}
+
+    def _digests(self, request: Request) -> dict[str, str]:
+        return self._counting(request.header_digests)
+
+    def _counting(self, headers: dict[str, str]) -> dict[str, str]:
+        if not headers or "argument_headers" not in self.aspects:
             return {}
         ignored = {path.lower().removeprefix("headers.") for path in self._all_ignored_paths}
-        headers, _ = request_headers.selected(request.headers, request.url)
-        return {name: self._masked(value) for name, value in headers.items() if name not in ignored}
+        return {name: value for name, value in headers.items() if name not in ignored}
+
+    def _headers(self, request: Request) -> dict[str, str]:
+        if not request.headers:
+            return {}
+        headers = self._counting(request_headers.selected(request.headers, request.url).stored)
+        return {name: self._masked(value) for name, value in headers.items()}
 
     def _arguments(self, request: Request) -> dict[str, str]:
-        """Not `accept`, which each client fills in by itself, so that it can only break ties."""
+        """Not `accept`, which many clients fill in by themselves, so that it counts only if both sides have it."""
         return {name: value for name, value in self._headers(request).items() if name != "accept"}
 
     def head(self, method: str, address: Address) -> JsonObject:
         address = whole_address(address) if self.ignores_stream else address
-        view: JsonObject = address._asdict() | {"method": method.upper(), "path": self._masked(address.path)}
-        view["site"] = None if address.endpoint else address.site
+        path = _LOCATION.sub(r"\1-", address.path) if address.endpoint else address.path
+        view: JsonObject = address._asdict() | {"method": method.upper(), "path": self._masked(path)}
+        view["site"] = None if address.endpoint else address.service
         view["query"] = self._without_ignored(_without_masked_secrets(_by_name(address.query)), self._masked_copy)
         return {aspect: view[aspect] for aspect in self.aspects if aspect in view}
 
@@ -148,7 +201,9 @@ class Matcher:
         if isinstance(body, dict):
             endpoint = request.address.endpoint
             body = _without_masked_secrets(body)
-            for name, default in (endpoint.request_defaults if endpoint else _DEFAULTS).items():
+            if None in body.values() and _is_to_model(request):
+                body = {name: value for name, value in body.items() if value is not None}
+            for name, default in endpoint.request_defaults.items() if endpoint else ():
                 if name in body and type(body[name]) is type(default) and body[name] == default:
                     del body[name]
             if endpoint and endpoint.request_tool_ids:
@@ -209,6 +264,12 @@ def respelled_key(key: Key, request: Request) -> Key:
     return key._replace(body=respelled(key.body, endpoint.spellings))
 
 
+def _is_to_model(request: Request) -> bool:
+    """Elsewhere null may differ from an absent field: in an update, it clears one."""
+    endpoint = request.address.endpoint
+    return bool(endpoint and endpoint.socket) or kind_of(request).asks_model
+
+
 def _kind(request: Request) -> str:
     return "json" if request.encoding == "mapping" else request.encoding
 
@@ -221,9 +282,9 @@ def _by_name(pairs: Iterable[tuple[str, Json]]) -> JsonObject:
 
 
 def _without_masked_secrets(value: JsonObject) -> JsonObject:
-    """Drops nulls too. A credential that one recorder masks, another leaves out, so neither counts."""
+    """A credential that one recorder masks, another leaves out, so neither counts."""
     for name, item in list(value.items()):
-        if item is None or (type(item) is str and is_masked_secret(name, item)):
+        if type(item) is str and is_masked_secret(name, item):
             del value[name]
     return value
 

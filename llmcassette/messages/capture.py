@@ -27,8 +27,12 @@ _TRANSFER_HEADERS = ("content-length", "content-encoding", "transfer-encoding")
 def capture_request(method: str, url: str, headers: Mapping[str, str], content: bytes) -> Request:
     """`headers` answers to lower-case names. Only those that say what is asked for are kept."""
     body, encoding = _request_body(headers, content)
-    kept, others = request_headers.selected(headers, url)
-    return Request(method.upper(), url, json=body, encoding=encoding, headers=kept, wire=True, other_headers=others)
+    return with_selected_headers(Request(method.upper(), url, json=body, encoding=encoding, wire=True), headers)
+
+
+def with_selected_headers(request: Request, headers: Mapping[str, str]) -> Request:
+    stored, digests, joint_digest = request_headers.selected(headers, request.url)
+    return replace(request, headers=stored, header_digests=digests, other_headers=joint_digest)
 
 
 def _request_body(headers: Mapping[str, str], content: bytes) -> tuple[Raw, BodyEncoding]:

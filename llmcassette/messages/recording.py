@@ -28,16 +28,27 @@ FORMAT = 3  # of new recordings
 class Facts(NamedTuple):
     """What a recording can be relied on for. It follows from its format."""
 
-    knows_headers: bool  # its request holds all of its argument headers, and the digest of the others
-    knows_host: bool  # its host counts even under a path like an LLM API's, unless it is such a call
+    knows_headers: bool  # its request holds all of its argument headers
+    digests_each_header: bool  # of the others. If not, it may have one digest of them all.
+    knows_services: bool  # its answer shows whether a path like an LLM API's really is one
+    knows_ports: bool  # or else a filter may have taken a loopback server's port out of its URL
     knows_refused_handshakes: bool  # a WebSocket's URL with another status than 101 is a refusal that can replay
     marks_only_secrets: bool  # a mark in its request never stands for content, such as `key=report-2024.pdf`
 
 
-_FACTS_OF_FORMAT_1 = Facts(
-    knows_headers=False, knows_host=False, knows_refused_handshakes=False, marks_only_secrets=False
+_FACTS_OF_FORMAT_3 = Facts(
+    knows_headers=True,
+    digests_each_header=True,
+    knows_services=True,
+    knows_ports=True,
+    knows_refused_handshakes=True,
+    marks_only_secrets=True,
 )
-_FACTS_SINCE = Facts(knows_headers=True, knows_host=True, knows_refused_handshakes=True, marks_only_secrets=True)
+_FACTS = {
+    1: Facts._make(False for _ in Facts._fields),
+    2: _FACTS_OF_FORMAT_3._replace(digests_each_header=False),
+    3: _FACTS_OF_FORMAT_3,
+}
 
 
 def seconds_in(delays: Iterable[Delay]) -> float:
@@ -98,7 +109,12 @@ class Request(Struct, frozen=True, gc=False):
     headers: dict[str, str] = {}
     wire: bool = False  # captured from the wire, so not to be read as SDK arguments
     extra: JsonObject | None = None
-    other_headers: str = ""  # a short digest of those that are on no list
+    header_digests: dict[str, str] = {}  # of the headers that count, but are not stored
+    other_headers: str = ""  # one digest of them all, which format 2 has in their place
+    any_host: bool = False  # its recorder pays no heed to hosts
+    # Where a block has used several credentials at one server, a digest of this call's. None if that is not known.
+    credential: str | None = None
+    sender: str = ""  # the digest of a live call's credential, which no file holds
 
     @property
     def body(self) -> Json:
@@ -196,7 +212,7 @@ class Recording(Struct, frozen=True, gc=False):
 
     @property
     def facts(self) -> Facts:
-        return _FACTS_OF_FORMAT_1 if self.format == 1 else _FACTS_SINCE
+        return _FACTS[self.format]
 
     @property
     def replayable(self) -> bool:

@@ -1,7 +1,9 @@
 """Which request headers say what is asked for, and which only describe the client or this one attempt."""
 
+import hashlib
 import re
 from collections.abc import Mapping
+from typing import NamedTuple
 from zlib import crc32
 
 from .. import providers
@@ -28,7 +30,30 @@ _DEFAULTS = {("accept", "*/*"), ("accept-language", "*"), *providers.HEADERS.def
 _DEFAULTS_OF_LLMS = {("accept", "application/json"), ("accept", "text/event-stream")}
 # Clients choose these by themselves, each in its own way, and the stored body shows which it was.
 _USUAL_TYPE = re.compile(r"application/(?:json|x-www-form-urlencoded|octet-stream)|text/plain|multipart/.*|")
-_VARIES = re.compile(r"^[\d.]+$|\d{6}|\d\d:\d\d|(?=[a-zA-Z]*\d)[a-zA-Z\d]{8}")
+# Of the headers that are on neither list, those in which a library or a machine describes itself.
+_OF_THE_CLIENT = re.compile(
+    r"(?:.*-)?(?:os|platform|runtime|arch|lang|language|hostname|pid)(?:-version)?|(?:.*-)?sdk(?:-.*)?|x-(?:app|source)"
+    r"|(?:.*-)?(?:app|editor|plugin|lib|library|package|python|cli|client|agent)-version|cache-control"
+    r"|x-(?:fern|datadog|speakeasy|ot|instana)-.*|sentry-trace|newrelic|x-(?:real|client)-ip|forwarded|.*deadline.*"
+)
+_TIME_OR_RANDOM_ID = re.compile(
+    r"(?:\w{3}, \d\d \w{3} \d{4} |\d{4}-\d\d-\d\d[T ])?\d\d?:\d\d:\d\d(?:\.\d+)?(?:Z| GMT|[+-]\d\d:?\d\d)?"
+    r"|\d{4}-\d\d-\d\d[T ]\d\d:\d\d|(?<![A-Za-z\d])(?:"
+    r"\d{8}[T_-]?\d{6}Z?|(?:1[5-9]|20)\d{8}(?:\.\d+)?|\d{13,}(?:\.\d+)?"
+    r"|[\da-fA-F]{8}(?:-[\da-fA-F]{4}){3}-[\da-fA-F]{12}|(?=[a-f]*\d)(?=\d*[a-f])[\da-f]{8,}"
+    r"|(?=[A-Za-z]*\d)[A-Za-z\d]{20,}|(?=(?:[A-Za-z\d]*?(?:\d[A-Za-z]|[a-z][A-Z][A-Z\d])){3})[A-Za-z\d]{8,}"
+    r")(?![A-Za-z\d])"
+)
+# What is left of such a value once it is taken out: a word before it, or the pieces of a token in base64.
+_PART_OF_AN_ID = re.compile(r"(?:[A-Za-z]+[-_:])?\0|(?=.*[A-Z])[\w+/=-]{0,19}(?:\0[\w+/=.-]{0,40})+")
+_VARIES_IN_FORMAT_2 = re.compile(r"^[\d.]+$|\d{6}|\d\d:\d\d|(?=[a-zA-Z]*\d)[a-zA-Z\d]{8}")
+_ATTEMPT = re.compile(r"attempt=(\d+)")
+
+
+class Selected(NamedTuple):
+    stored: dict[str, str]  # the arguments, and `accept`
+    digests: dict[str, str]  # of those on no list, which may hold what is private
+    joint_digest: str  # of the same, as format 2 has it
 
 
 def _kind(name: str | bytes) -> tuple[str, bool] | None:
@@ -44,20 +69,15 @@ def _has_llm_path(url: str) -> bool:
         return False
 
 
-def selected(headers: Mapping[str, str | bytes], url: str) -> tuple[dict[str, str], str]:
-    """The arguments and `accept`, and a digest of the headers that are on no list.
-
-    Those may hold a secret or vary by machine, so they can be neither stored nor required. Sixteen bits tell two
-    recordings apart, and are too few to recover a password from. Numbers, times and random ids are left out.
-    """
-    stored, unlisted = {}, []
+def selected(headers: Mapping[str, str | bytes], url: str) -> Selected:
+    stored, unlisted = {}, {}
     for given, value in headers.items():
         if (kind := _kind(given)) is None:
             continue
         name, is_stored = kind
         text = header_text(value).strip()
         if not is_stored:
-            unlisted += [] if _VARIES.search(text) else [(name, text)]
+            unlisted[name] = text
         elif name == "content-type":
             if not _USUAL_TYPE.fullmatch(text := text.partition(";")[0].strip().lower()):
                 stored[name] = text
@@ -66,5 +86,27 @@ def selected(headers: Mapping[str, str | bytes], url: str) -> tuple[dict[str, st
             stored |= {name: ",".join(flags)} if any(flags) else {}
         elif (name, text) not in _DEFAULTS and not ((name, text) in _DEFAULTS_OF_LLMS and _has_llm_path(url)):
             stored[name] = text
-    digest = f"{crc32(ascii(sorted(unlisted)).encode()) & 0xFFFF:04x}" if unlisted else ""
-    return dict(sorted(stored.items())) if len(stored) > 1 else stored, digest
+    stored = dict(sorted(stored.items())) if len(stored) > 1 else stored
+    return Selected(stored, _digests(unlisted), _joint_digest(unlisted)) if unlisted else Selected(stored, {}, "")
+
+
+def _digests(headers: Mapping[str, str]) -> dict[str, str]:
+    digests = {}
+    for name, value in sorted(headers.items()):
+        lasting = _TIME_OR_RANDOM_ID.sub("\0", value)
+        if not _OF_THE_CLIENT.fullmatch(name) and not _PART_OF_AN_ID.fullmatch(lasting):
+            digests[name] = hashlib.sha256(ascii((name, lasting)).encode()).hexdigest()[:8]
+    return digests
+
+
+def _joint_digest(headers: Mapping[str, str]) -> str:
+    lasting = sorted((name, value) for name, value in headers.items() if not _VARIES_IN_FORMAT_2.search(value))
+    return f"{crc32(ascii(lasting).encode()) & 0xFFFF:04x}" if lasting else ""
+
+
+def earlier_attempts(headers: Mapping[str, str]) -> int:
+    """How often the SDK says that it has already tried this call."""
+    if attempt := _ATTEMPT.search(header_text(headers.get("amz-sdk-request", ""))):
+        return int(attempt[1]) - 1
+    count = header_text(headers.get("x-stainless-retry-count", ""))
+    return int(count) if count.isdecimal() else 0

@@ -8,6 +8,7 @@ from .base import CallKind, Endpoint, Part, Provider, Route, Spellings, ToolIds,
 from .concerns import (
     Credentials,
     Display,
+    Effect,
     ErrorShape,
     Failures,
     Fields,
@@ -253,7 +254,14 @@ PROVIDER = Provider(
         token_urls=("/v1/oauth/token$",),
         account_headers=("anthropic-",),
     ),
-    fields=Fields(server_tool_ids=("srvtoolu_", "mcptoolu_")),
+    fields=Fields(
+        server_tool_ids=("srvtoolu_", "mcptoolu_"),
+        effects=(
+            Effect("mcp_servers", "use remote MCP tools"),
+            Effect("tools.*.type", "use remote MCP tools", ("mcp_toolset",)),
+            Effect("thread.previous_message_id", "add to a stored conversation"),
+        ),
+    ),
     headers=HeaderRules(
         arguments=("anthropic-.*",),
         incidental=("anthropic-(?:workspace-id|worker-id|dangerous-direct-browser-access)",),

@@ -76,6 +76,14 @@ class Credentials(Shared):
     account_headers: tuple[str, ...] = ()  # how its headers begin that name an organization or a project
 
 
+class Effect(NamedTuple):
+    """A sign that a model call does more than answer. It stands in the request, or in an answer that repeats that."""
+
+    path: str
+    what: str  # as in "this call may ..."
+    values: tuple[object, ...] = ()  # without any, whatever is not empty
+
+
 @dataclass(frozen=True)
 class Fields(Shared):
     """The parts of requests and answers that matching and scrubbing must know."""
@@ -84,6 +92,7 @@ class Fields(Shared):
     model_in_path: tuple[str, ...] = ()  # regular expressions whose group is the model's name
     server_tool_ids: tuple[str, ...] = ()  # how the ids of its server's own tool calls begin, which stay real
     logprobs: tuple[str, ...] = ()  # where an answer spells its text again
+    effects: tuple[Effect, ...] = ()
     indexes: tuple[str, ...] = ()  # fields that say which choice or block a chunk continues
 
 

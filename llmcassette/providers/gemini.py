@@ -11,6 +11,7 @@ from .base import CallKind, Endpoint, Part, Provider, Route, Socket, Spellings, 
 from .concerns import (
     Credentials,
     Display,
+    Effect,
     ErrorShape,
     Failures,
     Fields,
@@ -345,6 +346,11 @@ PROVIDER = Provider(
         ),
     ),
     fields=Fields(
+        effects=(
+            *(Effect(f"tools.*.{name}", "use remote MCP tools") for name in ("mcpServers", "mcp_servers")),
+            Effect("tools.*.type", "use remote MCP tools", ("mcp_server",)),
+            *(Effect(path, "set a hosted agent to work") for path in ("agent", "environment")),
+        ),
         model_in_path=("/models/(?:.*/)?([^/:]*):[^/]*$",),
         logprobs=("candidates.*.logprobsResult", "*.candidates.*.logprobsResult"),
     ),

@@ -14,6 +14,7 @@ from .base import CallKind, Endpoint, Part, Provider, Route, Socket, Spellings, 
 from .concerns import (
     Credentials,
     Display,
+    Effect,
     ErrorShape,
     Failures,
     Fields,
@@ -519,6 +520,21 @@ PROVIDER = Provider(
     ),
     fields=Fields(
         stream_arguments=("stream_options",),
+        effects=(
+            # Tools also stand in namespaces, and in items of the input. Mistral has connectors.
+            *(
+                Effect(f"{at}.*.type", "use remote MCP tools", ("mcp", "connector"))
+                for at in ("tools", "tools.*.tools", "input.*.tools")
+            ),
+            Effect("input.*.type", "approve an action", ("mcp_approval_response",)),
+            Effect("conversation", "add to a stored conversation"),
+            *(Effect(path, "start a background job") for path in ("background", "deferred", "webhook_config")),
+            Effect("tools.*.environment.type", "change a stored container", ("container_reference",)),
+            *(
+                Effect(f"tools.*.{at}.network_policy.type", "reach the network from a container", ("allowlist",))
+                for at in ("environment", "container")
+            ),
+        ),
         logprobs=(
             *("choices.*.logprobs", "logprobs", "part.logprobs", "item.content.*.logprobs"),
             *_whole_or_streamed("output.*.content.*.logprobs"),

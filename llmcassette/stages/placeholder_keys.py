@@ -121,6 +121,10 @@ def placeholder_for(name: str) -> str:
     return _PREFIX + name
 
 
+def is_placeholder(key: str) -> bool:
+    return _PREFIX in key
+
+
 def _is_real(name: str) -> bool:
     return os.environ.get(name, "") not in ("", _PREFIX + name)
 

@@ -9,6 +9,7 @@ from typing import Literal, get_args
 
 from msgspec.structs import replace
 
+from .. import json_paths
 from ..core.cassette_source import CassetteSource
 from ..core.exchange import Answer, Exchange, Replay, Unwatched
 from ..core.interfaces import Following, Layer
@@ -17,7 +18,8 @@ from ..display.verdict import verdict
 from ..errors import CassetteError
 from ..messages.call_kinds import kind_of
 from ..messages.failures import is_transient
-from ..messages.recording import Recording
+from ..messages.recording import Recording, Request
+from ..providers import FIELDS
 from ..providers.base import CallKind
 from . import placeholder_keys
 from .call_log import as_sent
@@ -56,7 +58,8 @@ class Verify(Layer):
         kind = kind_of(as_sent(exchange) if exchange.conversation else exchange.request)
         if is_retried or not kind.asks_model:
             return replay
-        if obstacle := _NOT_SENT_AGAIN.get(kind) or placeholder_keys.refusal_of(exchange.sent):
+        obstacle = _NOT_SENT_AGAIN.get(kind) or _effect_of(exchange.sent.parsed(), played)
+        if obstacle := obstacle or placeholder_keys.refusal_of(exchange.sent):
             self._note(played, "unchecked", obstacle)
             return replay
 
@@ -77,6 +80,8 @@ class Verify(Layer):
             return self._note(old, "unchecked", f"the live answer ended early ({new.response.error.kind})")
         if old.response.error and old.response.error.kind in ("cut", "cancelled"):
             return self._note(old, "unchecked", f"the recorded answer was {old.response.error.kind}")
+        if any(map(_is_pending, (old, new))):
+            return self._note(old, "unchecked", "the answer comes only by a later call")
         found = verdict(old, new)
         try:
             is_refused = found.kind == "reworded" and not self._accepts(old, new)
@@ -113,6 +118,22 @@ class Verify(Layer):
     def check_end(self) -> None:
         if self._warns and self._source.replayed and not self.counts:
             self._problems.warn("nothing was verified: no call was to a known model API")
+
+
+def _effect_of(request: Request, recorded: Recording) -> str | None:
+    """The answer counts too, since it shows the tools of a prompt that the provider keeps."""
+    answers = [each.data for each in recorded.response.payloads[:1] if each.json]
+    for document in (request.body, *answers, *json_paths.values(answers, "*.response")):
+        for effect in FIELDS.effects:
+            found = json_paths.values(document, effect.path)
+            if any(value in effect.values if effect.values else value for value in found):
+                return f"this call may {effect.what}, so it is not safe to repeat"
+    return None
+
+
+def _is_pending(recording: Recording) -> bool:
+    last = [each.data for each in recording.response.payloads[-1:] if each.json]
+    return json_paths.first(last, "0.status", "0.response.status") in ("queued", "in_progress")
 
 
 def _why_no_answer(exchange: Exchange) -> str:

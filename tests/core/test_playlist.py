@@ -20,14 +20,14 @@ def test_equal_requests_replay_in_order_and_once_each(server, client, path):
         assert [ask(client, "a") for _ in range(3)] == ["one", "two", "two"]
 
 
-def test_the_host_breaks_ties_for_llms_and_counts_for_the_rest(server, client, path):
+def test_an_ignored_host_breaks_ties_for_llms_and_counts_for_the_rest(server, client, path):
     record(client, path, "a")
     here = stored(path)[0]
     there = json.loads(json.dumps(here).replace(server.url, "https://llm.example").replace("echo", "there"))
     other = {"request": {"method": "GET", "url": "https://llm.example/x"}, "response": {"body": None}}
     local = {"request": {"method": "GET", "url": "http://[::1]:9/y"}, "response": {"body": None, "status": 204}}
     path.write_text(json.dumps([there, here, other, local]))
-    with pytest.raises(CassetteMiss, match="URL host"), llmcassette.use(path):
+    with pytest.raises(CassetteMiss, match="URL host"), llmcassette.use(path, ignore=["host"]):
         assert [ask(client, "a"), ask(client, "a")] == ["echo: a", "there: a"]
         assert httpx.get(f"{server.url}/y").status_code == 204
         httpx.get(f"{server.url}/x")
@@ -46,3 +46,15 @@ def test_a_function_is_asked_once_for_each_call_that_comes_in_order(server, path
             with llmcassette.use(path, match_on=[same_url]):
                 assert all(http.get(f"/{number}").text == f"GET /{number} " for number in range(20)[::order])
     assert len(asked) == len(server.seen) == 20
+
+
+@pytest.mark.parametrize("recorder", [None, "tests/test_other.py::test_it"])
+def test_a_folder_repeats_an_answer_only_where_it_may_not_record(server, client, tmp_path, recorder):
+    samples = map(str, range(9))
+    server.say = lambda _: next(samples)
+    record(client, folder := f"{tmp_path}/votes/", "a")
+    for file in tmp_path.glob("votes/*") if recorder else ():
+        file.write_text(json.dumps(stored(file)[0] | {"test_id": recorder}))
+    for mode, expected in ("none", "000"), ("new_episodes", "012"), ("none", "0122"):
+        with llmcassette.use(folder, record_mode=mode):
+            assert "".join(ask(client, "a") for _ in expected) == expected

@@ -48,9 +48,28 @@ def test_the_same_answers_leave_the_bytes_as_they_were(server, client, tmp_path,
     assert len(server.seen) == 3 * len(llmcassette.load(tmp_path / name))
 
 
-@pytest.mark.parametrize("scenario", [tool_loop, pool])
+def at_once(client):
+    with ThreadPoolExecutor(6) as workers:
+        list(workers.map(lambda n: ask(client, f"question {n % 5}"), random.sample(range(6), 6)))
+
+
+def test_a_call_that_ended_before_another_began_is_stored_before_it(server, client, path):
+    begun, done = threading.Event(), threading.Event()
+    server.say = lambda text: str(text == "long" and (begun.set() or done.wait(PATIENCE)))
+    steps = ["search the web", "read", "draft a reply", "send"]
+    with llmcassette.use(path), ThreadPoolExecutor(1) as beside:
+        beside.submit(ask, client, "long")
+        assert begun.wait(PATIENCE)
+        for step in steps:
+            ask(client, step)
+        done.set()
+    asked = [each.request.body["messages"][0]["content"] for each in llmcassette.load(path)]
+    assert [each for each in asked if each != "long"] == steps and len(asked) == 5
+
+
+@pytest.mark.parametrize("scenario", [tool_loop, at_once])
 def test_even_a_recording_from_scratch_is_the_same(server, client, tmp_path, scenario):
-    together = threading.Barrier(6 if scenario is pool else 1, timeout=PATIENCE)
+    together = threading.Barrier(6 if scenario is at_once else 1, timeout=PATIENCE)
 
     def say(text):
         together.wait()  # only calls that overlap are sorted

@@ -30,7 +30,10 @@ near = st.sampled_from(
 @given(values | near, values | near)
 def test_requests_share_a_key_only_if_they_mean_the_same(a, b):
     assert (key({"x": [a]}) == key({"x": [b]})) == (meaning(a) == meaning(b))
-    assert key({"x": a, "y": b}) == key({"y": b, "x": a, "z": None, "stream": False}, method="post", indent=1)
+    call = {"model": "m", "messages": [], "x": a, "y": b}
+    assert key(call) == key(dict(reversed(call.items())) | {"z": None, "stream": False}, method="post", indent=1)
+    for more in ({"z": None}, {"stream": False}):
+        assert key(call, "http://a/tickets/7") != key(call | more, "http://a/tickets/7")
 
 
 def history(first, second, answered):
@@ -59,7 +62,6 @@ def stateful(call_id):
         (key({}, "http://a/?x=1&x=2"), key({}, "http://a/?x=2&x=1"), False),
         (key({}, "http://a/b%3Ac"), key({}, "http://a/b:c"), True),
         (key({}, "http://a/b%2Fc"), key({}, "http://a/b/c"), False),
-        (key({}, "http://a:1/"), key({}, "http://a:2/"), False),
     ],
     ids=lambda _: "",
 )

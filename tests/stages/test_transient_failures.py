@@ -3,6 +3,7 @@
 import struct
 import time
 import zlib
+from contextlib import suppress
 from email.utils import formatdate
 
 import httpx
@@ -87,3 +88,41 @@ def test_a_wait_that_the_sdk_refused_is_refused_in_replay(server, client, path, 
                 ask(client, "a")
             assert ask(client, "a") == "echo: a"
     assert int(raised.value.response.headers["retry-after"]) > 120
+
+
+def first_that_works(clients):
+    for position, client in enumerate(clients):
+        with suppress(openai.APIError):
+            return position, ask(client, "a")
+
+
+@pytest.mark.parametrize("retries", [0, 1])
+@pytest.mark.parametrize("fallback", ["the same", "another key", "another port"])
+def test_a_call_that_failed_does_not_take_the_answer_of_the_next(server, client, path, closed_port, fallback, retries):
+    busy = [as_json({"error": {}}, 503, **{"retry-after-ms": "1"})] * (0 if fallback == "another port" else retries + 1)
+    server.routes[CHAT] = lambda seen: busy.pop() if busy else server.chat(seen.json, "")
+    other = {"the same": {}, "another key": {"api_key": "revoked"}, "another port": {"base_url": f"{closed_port}/v1"}}
+    clients = [client.with_options(max_retries=retries, **other[fallback]), client]
+    with pytest.warns(UserWarning, match="not stored"), llmcassette.use(path):
+        assert first_that_works(clients) == (1, "echo: a")
+    with llmcassette.use(path) as cassette:
+        assert first_that_works(clients) == (1, "echo: a")
+    assert cassette.all_played
+
+
+def test_an_attempt_that_the_sdk_made_good_is_not_stored(server, client, path):
+    busy = [as_json({"error": {}}, 429, **{"retry-after-ms": "1"})] * 2
+    server.routes[CHAT] = lambda seen: busy.pop() if busy else server.chat(seen.json, "")
+    with pytest.warns(UserWarning, match="not stored"), llmcassette.use(path):
+        ask(client, "a"), ask(client, "a")
+    assert [each.response.status for each in llmcassette.load(path)] == [200, 200]
+
+
+def test_a_folder_does_not_repeat_an_answer_in_place_of_a_failure(server, client, tmp_path):
+    replies = [as_json({"error": {}}, 503), None]
+    server.routes[CHAT] = lambda seen: replies.pop() or server.chat(seen.json, "")
+    once = [client.with_options(max_retries=0)]
+    with pytest.warns(UserWarning, match="not stored"), llmcassette.use(f"{tmp_path}/folder/"):
+        assert [first_that_works(once), first_that_works(once)] == [(0, "echo: a"), None]
+    with llmcassette.use(f"{tmp_path}/folder/", record_mode="none"):
+        assert [first_that_works(once), first_that_works(once)] == [(0, "echo: a"), None]

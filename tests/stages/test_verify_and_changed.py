@@ -1,13 +1,15 @@
 """Modes `changed` and `verify`, budgets, and what the summary says of them."""
 
+import json
 import re
 import shlex
+from contextlib import nullcontext
 
 import httpx
 import openai
 import pytest
-from fake import Reply
-from helpers import TOOLS, ask, record, texts
+from fake import Reply, as_json
+from helpers import TOOLS, ask, record, texts, user
 
 import llmcassette
 from llmcassette import CassetteError, CassetteMiss
@@ -193,3 +195,65 @@ def test_the_command_for_a_miss_runs_from_where_pytest_was_started(suite, pytest
     monkeypatch.chdir("deep")
     output = suite.run("--llm-record=none", "test_a.py::test_it", failed=1).stdout
     output.fnmatch_lines(["*to record it: pytest --llm-record=changed test_a.py"])
+
+
+MCP = {"type": "mcp", "server_label": "shop", "server_url": "https://shop.test/mcp"}
+PROMPTS = {"model": "m", "input": "hi", "messages": user("hi"), "contents": [{"parts": [{"text": "hi"}]}]}
+
+
+@pytest.mark.parametrize(
+    ("target", "fields", "answer", "reason"),
+    [
+        ("/v1/responses", {"tools": [MCP]}, {}, "remote MCP tools"),
+        ("/v1/responses", {"prompt": {"id": "pmpt_1"}}, {"tools": [MCP]}, "remote MCP tools"),
+        ("/v1/responses", {"input": [{"type": "mcp_approval_response", "approve": True}]}, {}, "approve an action"),
+        ("/v1/responses", {"conversation": {"id": "conv_1"}}, {}, "stored conversation"),
+        ("/v1/responses", {"background": True}, {"status": "queued"}, "background job"),
+        ("/v1/messages", {"mcp_servers": [{"type": "url", "url": "https://shop.test/mcp"}]}, {}, "remote MCP tools"),
+        ("/v1/messages", {"thread": {"type": "continue", "previous_message_id": "m"}}, {}, "stored conversation"),
+        ("/v1beta/models/m:generateContent", {"tools": [{"mcpServers": [{"name": "shop"}]}]}, {}, "remote MCP tools"),
+        ("/v1beta/interactions", {"agent": "researcher"}, {}, "hosted agent"),
+    ],
+)
+def test_verify_does_not_send_a_call_that_can_act_outside(server, path, target, fields, answer, reason):
+    server.routes[target] = as_json(answer)
+    with llmcassette.use(path):
+        httpx.post(server.url + target, json=PROMPTS | fields)
+    with pytest.raises(CassetteError, match=f"unchecked: .*{reason}"), llmcassette.use(path, record_mode="verify"):
+        httpx.post(server.url + target, json=PROMPTS | fields)
+    assert len(server.seen) == 1
+
+
+def test_an_answer_that_is_still_to_come_is_not_the_same(server, path):
+    server.routes["/v1/responses"] = as_json({"object": "response", "status": "queued", "output": []})
+    with llmcassette.use(path):
+        httpx.post(f"{server.url}/v1/responses", json=PROMPTS | {"background": False})
+    with pytest.raises(CassetteError, match="unchecked: .*later call"), llmcassette.use(path, record_mode="verify"):
+        httpx.post(f"{server.url}/v1/responses", json=PROMPTS | {"background": False})
+
+
+QUEUES = {"type": "object", "properties": {"queue": {"enum": ["billing", "fraud"]}}}
+
+
+@pytest.mark.parametrize(
+    "asking",
+    [
+        {"messages": user("hi"), "response_format": {"type": "json_schema", "json_schema": {"schema": QUEUES}}},
+        {"messages": user(f"Answer by this schema: {json.dumps(QUEUES)}")},
+    ],
+)
+@pytest.mark.parametrize(
+    ("old", "new", "is_change"),
+    [
+        ('{"queue": "billing"}', '{"queue": "fraud"}', True),
+        ('["billing"]', '["billing", "fraud"]', True),
+        ("billing", "fraud", True),
+        ('{"queue": "billing", "why": "late"}', '{"why": "too late", "queue": "billing"}', False),
+    ],
+)
+def test_another_member_of_the_requests_enum_is_a_change(server, client, path, asking, old, new, is_change):
+    for mode, said in ("once", old), ("verify", new):
+        server.say = lambda _, said=said: said
+        fails = pytest.raises(CassetteError, match="a decision") if is_change and said is new else nullcontext()
+        with fails, llmcassette.use(path, record_mode=mode):
+            client.chat.completions.create(model="m", **asking)

@@ -219,3 +219,10 @@ except llmcassette.CassetteMiss as miss:
     assert "prompt" in miss.replace(str(path), "") and len(miss) < 2000
     is_whole = llmcassette.load(path)[0].request.body["prompt"] == prompt  # too long for pytest to diff
     assert is_whole
+
+
+@pytest.mark.parametrize("sent", [b'{"a":NaN}', b'{"a":"\\ud83d"}', b'{"a":1e999}'])
+def test_a_body_replays_byte_for_byte_whatever_the_request_held(server, path, sent):
+    price = b'{"price":1.10,"exact":0.12345678901234567890123,"e":"\\u00e9"}'
+    server.routes["/price"] = Reply(price, content_type="application/json")
+    assert round_trip(server, path, lambda: httpx.post(f"{server.url}/price", content=sent).content) == price

@@ -14,7 +14,7 @@ from ...core.playlist import Playlist, PlayRules
 from ...display.json_diff import listing
 from ...matching import request_key
 from ...matching.volatile_fields import Normalizer, with_few_headers
-from ...messages import request_headers
+from ...messages import capture
 from ...messages.both_forms import respelled_answer
 from ...messages.groups import Recordings
 from ...messages.recording import FORMAT, Recording, Request
@@ -127,8 +127,7 @@ def _stored(recordings: Sequence[Recording], secrets: BlockSecrets) -> list[Reco
 
 def _bare(request: Request) -> Request:
     """With only the headers that `use` stores."""
-    headers, others = request_headers.selected(request.headers, request.url)
-    return replace(request, headers=headers, wire=True, extra=None, other_headers=others)
+    return replace(capture.with_selected_headers(request, request.headers), wire=True, extra=None)
 
 
 class Serializer:
@@ -229,9 +228,9 @@ def llmcassette(live: VcrRequest, stored: VcrRequest) -> None:
         forms = [_Keyed(new_key, new), *method.loaded.forms(live)]
         matches = any(_answers(method, form, old_key) for form in forms)
     else:
-        matches = new_key == old_key and (new.llm_endpoint is not None or new.address.site == old.address.site)
+        matches = new_key == old_key and new.address.is_at_server_of(old.address)
     if not matches:
-        found = listing(request_key.DEFAULT.comparable(old), request_key.DEFAULT.comparable(new))
+        found = listing(request_key.DEFAULT.described(old), request_key.DEFAULT.described(new))
         raise AssertionError(found.lines[0] if found.lines else "the requests differ")
 
 
@@ -247,4 +246,4 @@ def _answers(method: _Method, form: _Keyed, stored_key: request_key.Key) -> bool
     # vcrpy's filters change a request as they load it, so it may match although the file's does not.
     if not recording.facts.knows_headers:
         key, stored_key = key.without_headers(), stored_key.without_headers()
-    return key == stored_key and not request_key.DEFAULT.is_of_another_service(recording, request)
+    return key == stored_key and not request_key.DEFAULT.other_route(recording, request)

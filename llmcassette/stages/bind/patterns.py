@@ -27,7 +27,8 @@ class BoundPatterns(Transform):
 
     def objection(self, form: Request, recorded: Request) -> str | None:
         with self._lock:
-            return self._pairs.conflict(form, recorded)
+            conflict = self._pairs.conflict(form, recorded)
+        return conflict and f"Under bind, equal values must stay equal, and distinct ones distinct.\nHere {conflict}."
 
     def replayed(self, recording: Recording, form: Request | None, exchange: Exchange) -> Recording:
         if form is None:

@@ -51,7 +51,7 @@ class RequestFilters(Layer):
     def _with_stored_headers(self, request: Request) -> Request:
         headers = request.headers
         if not self._stores_all_headers:
-            headers, _ = request_headers.selected(headers, request.url)
+            headers = request_headers.selected(headers, request.url).stored
         return replace(
             request, headers={name: each for name, each in headers.items() if not is_secret_header(name, each)}
         )

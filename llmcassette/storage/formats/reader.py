@@ -43,7 +43,9 @@ class _Request(Struct, forbid_unknown_fields=True):
     endpoint: str | None = None
     model: str | None = None
     wire: bool = False
+    header_digests: dict[str, str] = {}
     other_headers: str = ""
+    credential: str | None = ""
     extra: _Extra = field(default=None, name="__extra__")
 
 
@@ -228,7 +230,9 @@ def _requests(recording: _Recording) -> list[Request]:
         headers=headers,
         wire=stored.wire or recording.format > 1,
         extra=stored.extra,
+        header_digests=stored.header_digests,
         other_headers=stored.other_headers,
+        credential=stored.credential if recording.format >= 3 else None,
     )
     if encoding == "mapping":
         return [request, capture.as_form(request)]
@@ -272,14 +276,17 @@ def _from_document(document: dict[str, Any], original: dict[str, Any], source: R
     request["body"] = json_text.raw(request.get("body"))
     if "body" in response:
         body = response["body"]
+        is_as_stored = body is original["response"].get("body")  # then it keeps its spelling, which a client can see
         if not isinstance(body, list):
             response["body"] = None if body is None else _payload(body, "response.body")
+            if is_as_stored and _is_wrapped(body) and "__data__" in body:
+                response["body"]["__data__"] = _members(_members(_members(source)["response"])["body"])["__data__"]
         elif not response.get("is_streaming"):
             is_listing = all(map(_is_wrapped, body))
             response["body"] = [*map(_payload, body)] if is_listing else _payload({"__data__": body})
         else:
             response["body"] = [_payload(chunk, f"response.body[{at}]", chunk=True) for at, chunk in enumerate(body)]
-            if body is original["response"].get("body"):  # each chunk keeps its spelling, which a client can see
+            if is_as_stored:
                 texts = _items(_members(_members(source)["response"])["body"])
                 for payload, chunk, text in zip(response["body"], body, texts, strict=True):
                     if "__data__" in chunk:

@@ -104,7 +104,7 @@ def _request(recording: Recording) -> bytes:
         "method": request.method,
         "url": request.url,
         "headers": request.headers,
-        **_unusual(other_headers=(request.other_headers if recording.facts.knows_headers else "", "")),
+        **_unstored_headers(recording),
         **_unusual(body_encoding=(request.encoding, "text" if request.encoding == "text" else "json")),
         "body": request.body,
         "endpoint": request.endpoint,
@@ -112,6 +112,13 @@ def _request(recording: Recording) -> bytes:
         **_unusual(wire=(ogx.would_misread(recording), False)),
     }
     return _object(members, request.extra)
+
+
+def _unstored_headers(recording: Recording) -> dict[str, object]:
+    request, facts = recording.request, recording.facts
+    if facts.digests_each_header:
+        return _unusual(header_digests=(request.header_digests, {}), credential=(request.credential, ""))
+    return _unusual(other_headers=(request.other_headers if facts.knows_headers else "", ""))
 
 
 def _response(recording: Recording) -> bytes:

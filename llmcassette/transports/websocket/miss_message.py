@@ -29,7 +29,8 @@ def changed(recording: Recording, number: int, expected: Message | None, sent: M
 
 
 def ruled_out(recording: Recording, number: int, objection: str) -> str:
-    return f"no recording for sent frame {number} of {_title(recording)}\n  Here {one_line(objection, 400)}."
+    rule, _, instance = objection.partition("\n")
+    return f"no recording for sent frame {number} of {_title(recording)}\n  {rule}\n  {one_line(instance, 400)}"
 
 
 def stalled(recording: Recording, expected: Message | None) -> str:

@@ -37,6 +37,8 @@ def recording_of(original: dict[str, Any], build: Callable[[dict[str, Any]], Rec
     is_as_stored = recording.request.url == original["request"].get("url") and "payload" not in original["request"]
     if not is_as_stored and recording.extra and recording.extra.get(_IDS) == {}:
         del recording.extra[_IDS]  # written anew, it is a wire request, which must not pass for one of OGX's
+    if not is_as_stored:
+        recording = replace(recording, request=replace(recording.request, any_host=True))
     return replace(recording, response=built)
 
 

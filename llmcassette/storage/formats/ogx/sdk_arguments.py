@@ -27,7 +27,15 @@ DATABRICKS = "__databricks__"  # stands for the scheme and host of a workspace
 def wire_requests(
     request: Request, endpoint: str | None, *, is_streaming: bool, from_ogx: bool = False
 ) -> list[Request]:
-    """The likeliest wire request, then others that the same arguments may have produced."""
+    """The likeliest wire request, then others that the same arguments may have produced.
+
+    One that is a wire request as it stands may be ours, of format 1. Any other is OGX's, which ignores the host.
+    """
+    requests = _as_sent(request, endpoint, is_streaming=is_streaming, from_ogx=from_ogx)
+    return [replace(each, any_host=True) for each in requests] if from_ogx or requests != [request] else requests
+
+
+def _as_sent(request: Request, endpoint: str | None, *, is_streaming: bool, from_ogx: bool) -> list[Request]:
     if request.url.startswith(DATABRICKS):
         request = replace(request, url=request.url.replace(DATABRICKS, "https://workspace.cloud.databricks.com", 1))
     path = request.endpoint
