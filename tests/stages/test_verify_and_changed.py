@@ -228,7 +228,7 @@ def test_an_answer_that_is_still_to_come_is_not_the_same(server, path):
     server.routes["/v1/responses"] = as_json({"object": "response", "status": "queued", "output": []})
     with llmcassette.use(path):
         httpx.post(f"{server.url}/v1/responses", json=PROMPTS | {"background": False})
-    with pytest.raises(CassetteError, match="unchecked: .*later call"), llmcassette.use(path, record_mode="verify"):
+    with pytest.raises(CassetteError, match=r"unchecked: .*later call"), llmcassette.use(path, record_mode="verify"):
         httpx.post(f"{server.url}/v1/responses", json=PROMPTS | {"background": False})
 
 

@@ -8,11 +8,13 @@ import sys
 import zlib
 
 import brotli
+import httpx
 import pytest
 import vcr
 import yaml
 import zstandard
-from helpers import ask, python, texts
+from fake import Reply
+from helpers import ask, python, round_trip, texts
 
 import llmcassette
 
