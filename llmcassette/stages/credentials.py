@@ -42,14 +42,17 @@ class _Server:
     senders: set[str] = field(default_factory=set)  # of the calls that this block has played or recorded
     given_cookies: set[str] = field(default_factory=set)  # a replay gives none, so these cannot tell senders apart
 
-    def role_of(self, sender: str) -> str:
+    def role_of(self, sender: str) -> str | None:
         """For a new recording."""
+        real = self.senders - {_NO_CREDENTIAL, _STAND_IN}
+        if sender == _STAND_IN:
+            return None if real else _ONLY_ROLE
         if sender == _NO_CREDENTIAL:
-            return _ANONYMOUS_ROLE if len(self.senders) > 1 else _ONLY_ROLE
+            return _ANONYMOUS_ROLE if real else _ONLY_ROLE
         held = [role for role, holder in self.holders.items() if holder == sender and role != _ANONYMOUS_ROLE]
         if held:
             return held[0]
-        return sender if len(self.senders - {_NO_CREDENTIAL}) > 1 else _ONLY_ROLE
+        return sender if len(real) > 1 else _ONLY_ROLE
 
 
 class Credentials(Transform):
@@ -71,11 +74,11 @@ class Credentials(Transform):
 
     def _with_sender(self, request: Request, sent: Sent) -> Request:
         with self._lock:
-            return replace(request, sender=_sender_of(sent, self._server(request).given_cookies))
+            return replace(request, sender=sender_of(sent, self._server(request).given_cookies))
 
     def _note_sender(self, request: Request) -> None:
         senders = self._server(request).senders
-        if request.sender != _STAND_IN and request.sender not in senders:
+        if request.sender not in senders:
             senders.add(request.sender)
             self._has_news |= len(senders) > 1
 
@@ -115,7 +118,9 @@ class Credentials(Transform):
                 each.partition(";")[0] for each in recording.response.headers.get("set-cookie", ())
             )
             role = server.role_of(request.sender)
-        exchange.checks_of_old.append(lambda old: (old.request.credential or "") == server.role_of(request.sender))
+        exchange.checks_of_old.append(
+            lambda old: (old.request.credential or "") == (server.role_of(request.sender) or "")
+        )
         return replace(recording, request=replace(request, credential=role))
 
     def revision(self) -> Revision | None:
@@ -133,7 +138,7 @@ class Credentials(Transform):
         )
 
 
-def _sender_of(sent: Sent, given_cookies: Set[str]) -> str:
+def sender_of(sent: Sent, given_cookies: Set[str] = frozenset()) -> str:
     """Cookies count only where there is no other credential."""
     if credentials := [*_credentials_in(sent)]:
         return _digest(credentials)

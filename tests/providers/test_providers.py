@@ -186,7 +186,6 @@ def test_bedrock_replays_in_another_region_but_not_for_another_model(server, pat
     with llmcassette.use(path):
         assert call(bedrock(server, aws_access_key_id="a", aws_secret_access_key="b"), "claude:0") == "echo: hi"
     assert stored(path)[0]["response"]["preview"] == "echo: hi"
-    path.write_text(path.read_text().replace(server.url, "https://bedrock-runtime.us-east-1.amazonaws.com"))
     with llmcassette.use(path):
         assert call(bedrock(server, "eu-west-1"), "claude:0") == "echo: hi"
     with pytest.raises(llmcassette.CassetteMiss, match="URL path"), llmcassette.use(path):

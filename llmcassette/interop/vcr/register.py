@@ -10,6 +10,7 @@ from vcr.cassette import Cassette
 from vcr.persisters.filesystem import CassetteNotFoundError
 
 from ...core import test_context
+from ...core.exchange import Sent
 from ...core.playlist import Playlist, PlayRules
 from ...display.json_diff import listing
 from ...matching import request_key
@@ -21,6 +22,7 @@ from ...messages.recording import FORMAT, Recording, Request
 from ...scrub.block_secrets import BlockSecrets
 from ...scrub.marks import may_answer
 from ...scrub.names_of_tests import without_keys
+from ...stages.credentials import sender_of
 from ...stages.hooks.vcrpy_objects import VcrRequest, fields_of, from_vcr, to_vcr
 from ...storage.formats import detect, vcrpy_format, writer
 from ...storage.location import Location, locate
@@ -114,7 +116,10 @@ def _stored(recordings: Sequence[Recording], secrets: BlockSecrets) -> list[Reco
     new = [each for each in recordings if not each.source]
     for recording in new:
         secrets.note(recording.request.url, recording.request.headers)
-    scrubbed = iter(secrets.all_stored([replace(each, request=_bare(each.request)) for each in new]))
+    senders = {sender_of(Sent(each.request.method, each.request.url, each.request.headers, b"")) for each in new}
+    role = "" if len(senders) == 1 else None  # vcrpy's matchers cannot keep several apart
+    requests = (replace(_bare(each.request), credential=role) for each in new)
+    scrubbed = iter(secrets.all_stored([replace(each, request=next(requests)) for each in new]))
     stored = []
     for recording in recordings:
         if not recording.source:
