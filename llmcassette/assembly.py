@@ -27,6 +27,7 @@ from .stages.kept_headers import KeptHeaders
 from .stages.logins import LiveLogins
 from .stages.mode_off import Off
 from .stages.secrets import Secrets
+from .stages.stable_prefix import StablePrefix
 from .stages.steps.faults import Faults
 from .stages.steps.script import ExceptForModels, Script
 from .stages.timing import Pace, StoreDelays
@@ -82,6 +83,7 @@ class Assembly:
         layers = [
             self._scrubbing,
             self.call_log if not run.is_command else None,  # a server may run for days
+            StablePrefix(self.call_log.calls, problems) if options.stable_prefix else None,
             Budget(options.max_calls, run.spend, problems) if self.setup.has_budget else None,
             placeholder_keys.RefusePlaceholders(problems),
             self._letting_out(self.setup.ignored) if self.setup.ignored else None,
@@ -100,7 +102,6 @@ class Assembly:
         setup, options, problems = self.setup, self.setup.options, self.problems
         names, patterns = dict(item for item in options.bind if isinstance(item, tuple)), setup.bound_patterns
         varying_texts = [*self._sensitive.fixed_values, *names.values()]
-        replaced = setup.loaded.recordings if setup.mode == "all" else ()
         transforms = [
             RespelledAnswers(),
             EitherStreamOrWhole(problems) if self.rules.matcher.ignores_stream else None,
@@ -115,7 +116,7 @@ class Assembly:
             self._scrubbing,
             # Only after scrubbing, as a secret with a placeholder in it would not be recognized.
             BoundNames(names, self._sensitive.fixed_values, problems),
-            BoundPatterns(patterns, self.rules, replaced) if patterns else None,
+            BoundPatterns(patterns, self.rules, setup.loaded.recordings, setup.mode) if patterns else None,
             KeptHeaders(options.keep_headers),
         ]
         return [transform for transform in transforms if transform is not None]

@@ -132,6 +132,7 @@ class Options:
     chunk_delay: float = _option(0.0, _SECONDS, "number")
     timing: float | None = _option(None, _SCALE, "number")  # the scale of the recorded delays; None: there are none
     faults: "tuple[tuple[int, Checked], ...]" = _option((), _faults)
+    stable_prefix: bool = _option(False, _FLAG, "bool")
     judge: "Judge | None" = _option(None, _JUDGE)
 
     placeholder_keys: bool = _option(True, _FLAG, "bool")

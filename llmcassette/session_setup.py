@@ -115,7 +115,7 @@ class Setup:
             aspects=tuple(dict.fromkeys(aspects)),
             ignored_paths=tuple(item for item in ignore if isinstance(item, str)),
             ignored_patterns=tuple(dict.fromkeys([*masked, *ignored])),
-            reads_numbers=bool(self.bound_patterns),
+            bound_patterns=self.bound_patterns,
         )
 
     def terms(self, *, may_record: bool) -> Terms:

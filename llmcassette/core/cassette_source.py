@@ -227,10 +227,12 @@ class CassetteSource(Source):
                 self._new.take_recording(exchange)
 
     def _add(self, exchange: Exchange, *, has_failed: bool) -> None:
+        is_whole = exchange.received is not None and exchange.received.error is None
+        is_to_replay = exchange.keeps_answer or (self.playlist.rules.repeats and is_whole)
         with self.lock:
-            for_retry = self._new.end(exchange, has_failed=has_failed)
-        if for_retry:
-            (addition,) = self.transforms.loaded([for_retry])
+            to_replay = self._new.end(exchange, has_failed=has_failed, is_to_replay=is_to_replay)
+        if to_replay:
+            (addition,) = self.transforms.loaded([to_replay])
             with self.lock:
                 self.playlist = self.playlist.with_one_more(addition)
 

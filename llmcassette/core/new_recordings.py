@@ -27,7 +27,7 @@ class _Entry:
     first_key: Key | None = None  # of its request with this run's ids
     key: Key | None = None  # once it has been given its stable ids
     unfinished: Recording | None = None  # the recording with the mark of a block that has not ended well
-    is_kept_for_retry: bool = False  # it is in the playlist, and so has the file's values for good
+    is_in_playlist: bool = False  # so it has the file's values for good
 
 
 def _in_file_order(entries: Sequence[_Entry]) -> Iterator[_Entry]:
@@ -87,16 +87,16 @@ class NewRecordings:
         self._by_number[exchange.number] = _Entry(exchange.request, self._tick())
         self._in_flight.add(exchange.number)
 
-    def end(self, exchange: Exchange, *, has_failed: bool) -> Recording | None:
-        """Gives the recording as a file holds it, if it is to stay for a retry."""
+    def end(self, exchange: Exchange, *, has_failed: bool, is_to_replay: bool) -> Recording | None:
+        """Gives the recording as a file holds it, if this very block is to replay it."""
         self._in_flight.remove(exchange.number)
         entry = self._by_number[exchange.number]
         entry.ended = self._tick()
         self._has_failed |= has_failed
         self.take_recording(exchange)
-        if entry.recording is None or not exchange.keeps_answer:
+        if entry.recording is None or not is_to_replay:
             return None
-        entry.recording, entry.is_kept_for_retry = self._transforms.saved(entry.recording), True
+        entry.recording, entry.is_in_playlist = self._transforms.saved(entry.recording), True
         return entry.recording
 
     def take_recording(self, exchange: Exchange) -> None:
@@ -198,4 +198,4 @@ class NewRecordings:
         if unfinished and entry.unfinished is None:
             entry.unfinished = self._with_text(changed(entry.recording, unfinished=True))
         recording = entry.unfinished if unfinished and entry.unfinished else entry.recording
-        return recording if entry.is_kept_for_retry else self._transforms.saved(recording)
+        return recording if entry.is_in_playlist else self._transforms.saved(recording)

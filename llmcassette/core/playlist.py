@@ -75,7 +75,6 @@ class Playlist:
     rules: PlayRules
     played: set[int] = field(default_factory=set)  # positions among the recordings
     last_resort: set[int] = field(default_factory=set)  # played only where no other recording answers
-    never_repeated: set[int] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         self.matcher = self.rules.matcher
@@ -118,8 +117,7 @@ class Playlist:
                     continue
                 # Here a request that has recordings of this rank gets none of a worse one.
                 has_any = False
-                repeatable = (at for at in reversed(tier.positions) if at not in self.never_repeated)
-                for position in self._accepted(request, repeatable):
+                for position in self._accepted(request, reversed(tier.positions)):
                     has_any = True
                     if not self.rules.repeats:
                         break
@@ -134,9 +132,8 @@ class Playlist:
         return is_free
 
     def with_one_more(self, recording: Recording) -> "Playlist":
-        """One that also plays this recording, once. What either plays from now on is played in both."""
-        never_repeated = {*self.never_repeated, len(self.recordings)}
-        return Playlist(joined(self.recordings, [recording]), self.rules, self.played, self.last_resort, never_repeated)
+        """One that also plays this recording. What either plays from now on is played in both."""
+        return Playlist(joined(self.recordings, [recording]), self.rules, self.played, self.last_resort)
 
     def put_back(self, positions: Sequence[int]) -> None:
         self.played.difference_update(positions)

@@ -1,7 +1,6 @@
 """All that counts of an answer, past volatile fields, token counts and chunk boundaries."""
 
 import base64
-import hashlib
 import json
 import re
 import struct
@@ -15,7 +14,7 @@ from ..messages.model_output import Choice
 from ..messages.recording import Payload, Recording
 from ..providers import DISPLAY
 from ..providers.base import Endpoint
-from . import transcript
+from . import binary, transcript
 
 # Under these names, a stream may say again in whole what it has said in pieces.
 _REPEATED = ("text", "delta", "arguments", "input", "name", "transcript", "refusal", "message", "error")
@@ -35,7 +34,8 @@ def answer_view(recording: Recording) -> AnswerView:
     response, endpoint = recording.response, recording.request.address.endpoint
     errors = list(transcript.errors(recording))
     payloads = [payload for payload in response.payloads if payload.direction != "send"]
-    contents = [_content(payload) for payload in payloads if payload.text != "[DONE]" or not endpoint]
+    media_type = "".join(response.headers.get("content-type", ()))
+    contents = [_content(payload, media_type) for payload in payloads if payload.text != "[DONE]" or not endpoint]
     vectors: list[list[float]] = []
     if endpoint:
         for content in contents:
@@ -50,7 +50,7 @@ def answer_view(recording: Recording) -> AnswerView:
             ending = _take_endings(chunks)
             said = [*errors, *(text for each in choices for text in (each.text, each.reasoning, *each.tool_calls))]
             rest = _unread(chunks, endpoint, "\n".join(said))
-            choices = [Choice(each.text, each.reasoning, [*map(_tidy_call, each.tool_calls)]) for each in choices]
+            choices = [Choice(each.text, each.reasoning, [*map(tidy_call, each.tool_calls)]) for each in choices]
             return AnswerView(response.status, errors, ending, refused, choices, vectors, rest)
     body = contents if response.is_streaming or response.is_listing else next(iter(contents), None)
     return AnswerView(response.status, errors, ending=[], refused=False, choices=[], vectors=vectors, rest=body)
@@ -62,9 +62,9 @@ def parsed(text: str) -> Any:
     return json_text.loads_comparable(data) if json_text.is_document(data) else None
 
 
-def _content(payload: Payload) -> Any:
+def _content(payload: Payload, media_type: str) -> Any:
     if payload.binary is not None:
-        return f"<{len(payload.binary):,} bytes, SHA-256 {hashlib.sha256(payload.binary).hexdigest()[:16]}>"
+        return binary.described(payload.binary, media_type)
     return json_text.loads_comparable(payload.json) if payload.json else payload.text
 
 
@@ -109,7 +109,7 @@ def _take_endings(chunks: list[Any]) -> list[str]:
     return [endings[place] for place in sorted(endings)]
 
 
-def _tidy_call(call: str) -> str:
+def tidy_call(call: str) -> str:
     """The order of keys and the white space in a tool's arguments mean nothing."""
     name, _, arguments = call.partition("(")
     value = parsed(arguments[:-1])

@@ -7,7 +7,7 @@ from itertools import islice, zip_longest
 from typing import Any, NamedTuple
 
 from .. import json_text
-from . import word_diff
+from . import binary, word_diff
 
 ABSENT: Any = object()
 MORE = "and more"  # the last line of a listing that is cut short
@@ -28,7 +28,7 @@ class Edit(NamedTuple):
 
     @property
     def line(self) -> str:
-        return f"{self.place}: {self.words}"
+        return f"{self.place}:{self.words}" if self.words.startswith("\n") else f"{self.place}: {self.words}"
 
 
 class Listing(NamedTuple):
@@ -89,14 +89,17 @@ def as_text(value: Any) -> str:
 def edits(
     difference: Difference, *, limit: int = 100, colour: bool = False, whole_rewrites: bool = False
 ) -> Iterator[Edit]:
-    """With `whole_rewrites`, a text of which little is left is one edit, not many fragments."""
-    old, new = difference.old, difference.new
+    """With `whole_rewrites`, a text that has changed in several places is shown as it was and as it is."""
+    is_base64 = difference.path.endswith("base64")
+    old, new = (binary.without_base64(side, is_base64=is_base64) for side in (difference.old, difference.new))
     field, path = field_of(difference.path), word_diff.one_line(difference.path, 80)
     if isinstance(old, str) and isinstance(new, str):
         changes = word_diff.changes(old, new)
-        is_rewritten = len(changes) > 3 and 3 * sum(change.end - change.start for change in changes) > len(old)
-        if whole_rewrites and is_rewritten and max(len(old), len(new)) <= limit:
+        if (old, new) != (difference.old, difference.new):  # binary data
             changes = [word_diff.Change(0, len(old), new)]
+        elif whole_rewrites and len(changes) > 1:
+            yield Edit(path, word_diff.old_and_new(old, new, limit=limit, colour=colour), (field, old, new))
+            return
         line, counted_up_to = 1, 0
         has_many_lines = "\n" in old
         for change in changes:

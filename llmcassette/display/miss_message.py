@@ -14,7 +14,7 @@ from ..core.playlist import Playlist
 from ..matching.request_key import Key, Matcher, respelled_key
 from ..messages.recording import Recording, Request
 from . import word_diff
-from .ignore_hint import ignore_hint, ignore_option, without_times_and_ids
+from .hints import ignore_option, option_hint, tool_hint, without_times_and_ids
 from .json_diff import MORE, Difference, as_text, field_of, listing
 
 _WORD_BUDGET = 1_500_000  # bytes of recorded requests that are compared word by word
@@ -145,11 +145,13 @@ def _against_nearest(key: Key, request: Request, playlist: Playlist, shown: Call
     summary = list(distinct.values())
     if found.is_cut_short:
         summary.append(MORE)
-    hint = ignore_hint(playlist.matcher, stored, request, found.differences)
-    if hint and (not played or _would_play(playlist, hint.matcher, request)):
-        return _Reason(lines, Cause(f"{hint.what} {_digest(hint.text)}", [*summary, hint.text]), hint.text)
+    hints = [*filter(None, [tool_hint(stored, request)])]
+    option = option_hint(playlist.matcher, stored, request, found.differences, playlist.recordings)
+    if option and (not played or _would_play(playlist, option.matcher, request)):
+        hints.append(option.text)
+        return _Reason(lines, Cause(f"{option.what} {_digest(hints)}", [*summary, *hints]), "\n".join(hints))
     net_changes = {_net_change(difference) for difference in found.differences} - {""}
-    return _Reason(lines, Cause(f"edit {_digest(sorted(net_changes))}", summary))
+    return _Reason(lines, Cause(f"edit {_digest(sorted(net_changes))}", [*summary, *hints]), "".join(hints))
 
 
 def _would_play(playlist: Playlist, matcher: Matcher, request: Request) -> bool:

@@ -1,5 +1,6 @@
 """Recordings as a conversation, for people to read."""
 
+import base64
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -15,20 +16,12 @@ from ..messages.recording import Recording
 from ..messages.render import reason_of
 from ..providers import DISPLAY
 from ..providers.base import Endpoint
+from . import binary
 from .frames import shown
+from .passages import ROLES, Passage, data_text, of_messages, of_request
 from .word_diff import one_line, printable
 
-_LONGEST_DATA = 2000
-_SYSTEM, _PROMPT = DISPLAY.system_fields, DISPLAY.prompt_fields
-_CALLS, _RESULTS = DISPLAY.tool_call_fields, DISPLAY.tool_result_fields
 _COLOURS = {"user": "36", "assistant": "32", "tool call": "33", "tool result": "33", "error": "31"}
-
-
-class Passage(NamedTuple):
-    """What one role says at a stretch."""
-
-    role: str
-    text: str
 
 
 class ShownCall(NamedTuple):
@@ -58,66 +51,36 @@ def shown_calls(recordings: Sequence[Recording], *, prompts: bool = True) -> Ite
         yield ShownCall(title, settings, repeated, asked[repeated:] + answered, recording.usage)
 
 
-def _data(value: Any) -> str:
-    if isinstance(value, bytes):
-        return f"<{len(value):,} bytes>"
-    text = value if isinstance(value, str) else json_text.dumps(value, sort_keys=True).decode()
-    return text if len(text) <= _LONGEST_DATA else f"{text[:_LONGEST_DATA]}… <{len(text):,} characters>"
-
-
 def _asked(recording: Recording) -> tuple[list[Passage], str]:
     request, body = recording.request, recording.request.body
     if request.encoding == "multipart":
-        parts = ((part.get("name"), part.get("filename") or _data(part.get("text", "<bytes>"))) for part in body)
+        parts = ((part.get("name"), _upload(part)) for part in body)
         return [Passage("upload", f"{name}: {value}") for name, value in parts], ""
     if not request.address.endpoint or not isinstance(body, dict):
         if body is None:
             return [], ""
-        return [Passage("request", "<bytes>" if request.encoding == "base64" else _data(body))], ""
-    roles = dict.fromkeys(_SYSTEM, "system") | dict.fromkeys(_PROMPT, "user")
-    passages = [passage for name, role in roles.items() for passage in _passages(body.pop(name, None), role)]
+        return [Passage("request", data_text(binary.without_base64(body, is_base64=request.encoding == "base64")))], ""
+    body = {name: value for name, value in body.items() if name not in ROLES}
     if tools := list(json_paths.strings(body, *DISPLAY.tool_names)):
         body = {name: value for name, value in body.items() if name != "toolConfig"} | {"tools": tools}
     settings = {"model": request.model or None} | dict(sorted(body.items()))
-    return passages, "  ".join(f"{name}={_data(value)}" for name, value in settings.items() if value is not None)
+    return of_request(request), "  ".join(
+        f"{name}={data_text(value)}" for name, value in settings.items() if value is not None
+    )
 
 
-def _passages(node: Any, role: str) -> Iterator[Passage]:
-    """Reads the message shapes of all providers, which differ mostly in their names."""
-    if isinstance(node, list) and not any(isinstance(item, int | float) for item in node[:1]):
-        for item in node:
-            yield from _passages(item, role)
-    elif isinstance(node, dict):
-        yield from _message_passages(node, role)
-    elif node not in (None, ""):
-        yield Passage(role, node if isinstance(node, str) else _data(node))
-
-
-def _message_passages(node: dict[str, Any], role: str) -> Iterator[Passage]:
-    role = str(node.get("role") or role)
-    role = {"model": "assistant", "tool": "tool result"}.get(role, role)
-    kind = str(node.get("type", ""))
-    call = node if kind.endswith(("tool_use", "_call")) else json_paths.first(node, *_CALLS)
-    result = node if kind.endswith(("tool_result", "_call_output")) else json_paths.first(node, *_RESULTS)
-    if isinstance(call, dict):
-        arguments = json_paths.first(call, "arguments", "input", "args")
-        yield Passage("tool call", f"{call.get('name', kind)}({'' if arguments is None else _data(arguments)})")
-    elif isinstance(result, dict):
-        content = json_paths.first(result, "content", "output") or _data(result.get("response", ""))
-        yield from _passages(content, "tool result")
-    elif {"content", "parts", "text", "tool_calls"} & node.keys():
-        yield from _passages([json_paths.first(node, "content", "parts", "text"), node.get("tool_calls")], role)
-    elif kind in ("thinking", "reasoning"):
-        yield from _passages(json_paths.first(node, "thinking", "summary"), "reasoning")
-    else:
-        yield Passage(role, _data(node["json"]) if "json" in node else f"<{kind or ', '.join(node)}>")
+def _upload(part: dict[str, str]) -> str:
+    if "base64" not in part:
+        return part.get("filename") or data_text(part.get("text", ""))
+    content = binary.described(base64.b64decode(part["base64"]), part.get("content_type", ""))
+    return f"{part.get('filename', '')} {content}".strip()
 
 
 def errors(recording: Recording) -> Iterator[str]:
     response = recording.response
     paths = ("error.message", "error", "response.error.message")
     if response.status >= 400 or not response.status:
-        detail = next(json_paths.strings(response.body, *paths, "message"), None) or _data(response.body or "")
+        detail = next(json_paths.strings(response.body, *paths, "message"), None) or data_text(response.body or "")
         yield f"{response.status or 'failed'} {reason_of(response)}: {detail}"
     elif recording.request.address.endpoint:
         for payload in response.payloads:
@@ -146,16 +109,16 @@ def _answered(recording: Recording) -> Iterator[Passage]:
     for choice in choices:
         yield from _choice_passages(choice)
     if choices:
-        yield from (Passage("attachment", _data(each)) for each in _attachments(recording))
+        yield from (Passage("attachment", data_text(each)) for each in _attachments(recording))
     body = recording.response.body
     if not choices and 0 < recording.response.status < 400 and not (failures and recording.request.address.endpoint):
         vectors = json_paths.values(body, "data.*.embedding") or json_paths.values(body, "embeddings.*")
         if vectors:
             yield Passage("response", f"<{len(vectors)} embeddings>")
         elif recording.response.is_streaming:
-            yield Passage("response", "\n".join(map(_data, body)))
+            yield Passage("response", "\n".join(map(data_text, body)))
         else:
-            yield Passage("response", f"{recording.response.status} {'' if body is None else _data(body)}".strip())
+            yield Passage("response", f"{recording.response.status} {'' if body is None else data_text(body)}".strip())
     yield from (Passage("error", message) for message in failures)
 
 
@@ -170,8 +133,8 @@ def _socket_passages(recording: Recording, prompts: bool) -> Iterator[Passage]:
         if direction == "send":
             for message in FrameMatcher(Matcher()).joined(messages, request.url) if prompts else ():
                 view = shown(message)
-                passages = [*_passages(json_paths.first(view, *socket.prompts), "user")] if socket else []
-                yield from passages or [Passage("sent", _data(view))]
+                passages = [*of_messages(json_paths.first(view, *socket.prompts), "user")] if socket else []
+                yield from passages or [Passage("sent", data_text(view))]
         elif endpoint and socket:
             part = replace(recording, response=replace(response, payloads=tuple(messages), error=None))
             said += part.response.documents()
@@ -181,7 +144,7 @@ def _socket_passages(recording: Recording, prompts: bool) -> Iterator[Passage]:
                 said = []
             yield from (Passage("error", message) for message in errors(part))
         else:
-            yield from (Passage("received", _data(frame.data)) for frame in messages)
+            yield from (Passage("received", data_text(frame.data)) for frame in messages)
         if frames[-1].event == "close":
             if endpoint:
                 yield from _spoken(endpoint, said)

@@ -2,10 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import accumulate
 from typing import NamedTuple
+
+from ..matching.request_key import MASK
 
 _WORDS = re.compile(r"\w+(?:[-'.:/]\w+)*|\s+|.", re.DOTALL)
 _BARE_WORDS = re.compile(r"[^\W\u2e80-\U0010ffff]+|\S")  # in Chinese and Japanese, each character
@@ -44,7 +46,7 @@ def net_change(old: str, new: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
     return tuple(sorted(before - after)), tuple(sorted(after - before))
 
 
-def common_prefix(a: str | bytes, b: str | bytes) -> int:
+def common_prefix(a: Sequence[object], b: Sequence[object]) -> int:
     low, high = 0, min(len(a), len(b))
     while low < high:
         middle = (low + high + 1) // 2
@@ -102,4 +104,17 @@ def in_context(old: str, change: Change, *, limit: int = 100, colour: bool = Fal
         removed, added = f"\x1b[31m{removed}\x1b[0m", f"\x1b[32m{added}\x1b[0m"
     lead = "…" if change.start > _CONTEXT else ""
     trail = "…" if change.end + _CONTEXT < len(old) else ""
-    return f"{lead}{one_line(before, 99)}{removed}{added}{one_line(after, 99)}{trail}"
+    return f"{lead}{one_line(before, 99)}{removed}{added}{one_line(after, 99)}{trail}".replace(MASK, "<ignored>")
+
+
+def old_and_new(old: str, new: str, *, limit: int, colour: bool) -> str:
+    """Indented lines, each after a newline. Lines that both texts begin or end with are left out."""
+    before, after = old.split("\n"), new.split("\n")
+    start = common_prefix(before, after)
+    end = common_prefix(before[start:][::-1], after[start:][::-1])
+    shown = ""
+    for name, lines, code in ("old", before, 31), ("new", after, 32):
+        text = "\n".join(["…"] * bool(start) + lines[start : len(lines) - end] + ["…"] * bool(end))
+        text = printable(text if len(text) <= limit else f"{text[:limit]}…").replace("\n", "\n         ")
+        shown += f"\n    {name}: \x1b[{code}m{text}\x1b[0m" if colour else f"\n    {name}: {text}"
+    return shown

@@ -18,6 +18,7 @@ from ..messages.url import LOOPBACK, Address
 from ..providers.base import ToolIds
 from ..scrub.secret_patterns import is_masked, is_masked_secret
 from .spellings import respelled
+from .upload_types import usual_name, with_telling_type
 
 # "site" is the server of traffic that is not to an LLM API, and "server" that of any. Most others are vcrpy's matchers.
 DEFAULT_ASPECTS = ("method", "site", "server", "path", "query", "body", "argument_headers")
@@ -72,7 +73,7 @@ class Matcher:
     aspects: tuple[str, ...] = DEFAULT_ASPECTS
     ignored_paths: tuple[str, ...] = ()
     ignored_patterns: tuple[re.Pattern[str], ...] = ()
-    reads_numbers: bool = False  # whether patterns see the whole numbers in a tool's arguments
+    bound_patterns: tuple[re.Pattern[str], ...] = ()  # those of them that also see whole numbers in a tool's arguments
     _masked_items: dict[bytes, Json] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     @cached_property
@@ -167,7 +168,10 @@ class Matcher:
         if not request.headers:
             return {}
         headers = self._counting(request_headers.selected(request.headers, request.url).stored)
-        return {name: self._masked(value) for name, value in headers.items()}
+        return {
+            name: usual_name(value) if name.endswith("content-type") else self._masked(value)
+            for name, value in headers.items()
+        }
 
     def _arguments(self, request: Request) -> dict[str, str]:
         """Not `accept`, which many clients fill in by themselves, so that it counts only if both sides have it."""
@@ -197,7 +201,8 @@ class Matcher:
             pairs = parse_qsl(body, keep_blank_values=True, errors="surrogateescape")
             body = _by_name(pairs)
         elif request.encoding == "multipart":
-            body = _by_name((part.pop("name", ""), part["text"] if list(part) == ["text"] else part) for part in body)
+            parts = map(with_telling_type, body)
+            body = _by_name((part.pop("name", ""), part["text"] if list(part) == ["text"] else part) for part in parts)
         if isinstance(body, dict):
             endpoint = request.address.endpoint
             body = _without_masked_secrets(body)
@@ -206,9 +211,15 @@ class Matcher:
             for name, default in endpoint.request_defaults.items() if endpoint else ():
                 if name in body and type(body[name]) is type(default) and body[name] == default:
                     del body[name]
+            for name in providers.FIELDS.cache_keys if endpoint else ():
+                body.pop(name, None)
+            for parent, key in (
+                place for path in providers.FIELDS.upload_types for place in json_paths.places(body, path)
+            ):
+                parent[key] = usual_name(str(parent[key]))
             if endpoint and endpoint.request_tool_ids:
                 _number_tool_ids(body, endpoint.request_tool_ids, bool(body.get(endpoint.state_field)))
-        if self.reads_numbers:
+        if self.bound_patterns:
             argument_numbers.mark_in_place(body)
         ignores = self.ignored_paths or self.ignored_patterns
         return self._without_ignored(body, mask) if ignores and request.encoding != "base64" else body

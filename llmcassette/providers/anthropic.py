@@ -256,6 +256,8 @@ PROVIDER = Provider(
     ),
     fields=Fields(
         server_tool_ids=("srvtoolu_", "mcptoolu_"),
+        previous_ids=("thread.previous_message_id",),
+        cache_marks=("cache_control",),
         effects=(
             Effect("mcp_servers", "use remote MCP tools"),
             Effect("tools.*.type", "use remote MCP tools", ("mcp_toolset",)),

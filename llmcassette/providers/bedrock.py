@@ -318,6 +318,8 @@ PROVIDER = Provider(
         ),
     ),
     fields=Fields(
+        tools=("toolConfig",),
+        cache_marks=("cachePoint",),
         stream_arguments=("x-amzn-bedrock-accept",),
         model_in_path=("/model/(.*)/",),
         indexes=("contentBlockIndex",),

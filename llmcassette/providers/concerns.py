@@ -92,6 +92,11 @@ class Fields(Shared):
     model_in_path: tuple[str, ...] = ()  # regular expressions whose group is the model's name
     server_tool_ids: tuple[str, ...] = ()  # how the ids of its server's own tool calls begin, which stay real
     logprobs: tuple[str, ...] = ()  # where an answer spells its text again
+    tools: tuple[str, ...] = ()  # the top-level fields that define them
+    previous_ids: tuple[str, ...] = ()  # where a request names the answer after which the server holds its conversation
+    cache_keys: tuple[str, ...] = ()  # top-level fields that only steer the prompt cache
+    cache_marks: tuple[str, ...] = ()  # fields, at any depth, that end what is to be cached
+    upload_types: tuple[str, ...] = ()  # where its SDK puts the type that it has guessed for a file
     effects: tuple[Effect, ...] = ()
     indexes: tuple[str, ...] = ()  # fields that say which choice or block a chunk continues
 

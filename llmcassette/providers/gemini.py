@@ -346,6 +346,8 @@ PROVIDER = Provider(
         ),
     ),
     fields=Fields(
+        previous_ids=("previous_interaction_id",),
+        upload_types=("file.mimeType", "file.mime_type"),
         effects=(
             *(Effect(f"tools.*.{name}", "use remote MCP tools") for name in ("mcpServers", "mcp_servers")),
             Effect("tools.*.type", "use remote MCP tools", ("mcp_server",)),

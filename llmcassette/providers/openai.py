@@ -520,6 +520,10 @@ PROVIDER = Provider(
     ),
     fields=Fields(
         stream_arguments=("stream_options",),
+        tools=("tools", "functions"),
+        previous_ids=("previous_response_id",),
+        cache_keys=("prompt_cache_key",),
+        cache_marks=("prompt_cache_breakpoint",),
         effects=(
             # Tools also stand in namespaces, and in items of the input. Mistral has connectors.
             *(

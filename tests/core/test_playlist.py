@@ -58,3 +58,23 @@ def test_a_folder_repeats_an_answer_only_where_it_may_not_record(server, client,
     for mode, expected in ("none", "000"), ("new_episodes", "012"), ("none", "0122"):
         with llmcassette.use(folder, record_mode=mode):
             assert "".join(ask(client, "a") for _ in expected) == expected
+
+
+@pytest.mark.parametrize("name", ["cache.json", "cache/"])
+def test_a_cache_pays_once_and_drops_nothing(server, client, tmp_path, name):
+    for prompts, paid in ("aaba", 2), ("cca", 3), ("b", 3):
+        options = {"record_mode": "new_episodes", "allow_playback_repeats": True, "live": ["other"]}
+        cache = llmcassette.use(f"{tmp_path}/{name}", **options).start()
+        for prompt in prompts:
+            assert ask(client, prompt, stream=True) == f"echo: {prompt}"
+        assert httpx.get(f"{server.url}/stock").status_code == 200
+        assert len(llmcassette.load(tmp_path / name)) == paid
+        cache.stop()
+    assert len(server.seen) == 3 + 3
+
+
+def test_a_fresh_key_for_the_prompt_cache_does_not_count(server, path):
+    for key in "ab":
+        with llmcassette.use(path):
+            httpx.post(f"{server.url}/v1/responses", json={"model": "m", "input": "hi", "prompt_cache_key": key})
+    assert len(server.seen) == 1

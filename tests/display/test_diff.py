@@ -1,10 +1,12 @@
 """`llmcassette diff`."""
 
 import json
+import shutil
+import uuid
 
 import pytest
 from fake import as_json, as_sse, event
-from helpers import command, recorded, shared, stored
+from helpers import ask, command, record, recorded, shared, stored
 
 import llmcassette
 from llmcassette.cli import main
@@ -64,3 +66,27 @@ def test_every_public_file_equals_a_copy_in_another_layout_until_that_is_edited(
             assert main(["diff", str(original), str(copy)]) == 1 and "EDITED" in capsys.readouterr().out
             compared += 1
     assert compared
+
+
+def test_a_reworded_answer_is_shown_as_it_was_and_as_it_is(server, client, tmp_path):
+    for name, text in ("a", "Dear Ann,\nIt will rain in Oslo today."), ("b", "Dear Ann,\nToday, Oslo gets\nsome rain."):
+        server.say = lambda _, text=text: text
+        record(client, tmp_path / f"{name}.json", "Weather?")
+    shown = command("diff", tmp_path / "a.json", tmp_path / "b.json").stdout
+    assert (
+        "old: …\n         It will rain in Oslo today.\n    new: …\n         Today, Oslo gets\n         some rain.\n"
+        in shown
+    )
+
+
+@pytest.mark.parametrize("mode", ["changed", "all"])
+def test_a_bound_value_does_not_show_as_a_changed_answer(server, client, tmp_path, mode):
+    server.say = lambda text: f"Closed {text.split()[-2]} and {text.split()[-1]}."
+    for name, rule in ("a", "Be polite."), ("b", "Be brief."):
+        if name == "b":
+            shutil.copy(tmp_path / "a.json", tmp_path / "b.json")
+        tickets = f"{uuid.uuid4()} {uuid.uuid4()}"
+        record(client, tmp_path / f"{name}.json", f"{rule} {tickets}", record_mode=mode, bind=[llmcassette.UUID])
+    assert command("diff", tmp_path / "a.json", tmp_path / "b.json", "--answers").returncode == 0
+    with llmcassette.use(tmp_path / "b.json", bind=[llmcassette.UUID]):
+        assert ask(client, f"{rule} {tickets}") == "Closed {} and {}.".format(*tickets.split())

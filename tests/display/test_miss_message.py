@@ -1,5 +1,7 @@
+import base64
 import json
 import re
+import uuid
 
 import pytest
 from helpers import ask, record, user
@@ -8,7 +10,8 @@ import llmcassette
 from llmcassette import CassetteMiss
 
 
-def test_a_miss_suggests_the_ignore_that_would_do(client, path):
+def test_a_miss_suggests_the_ignore_that_would_do(server, client, path):
+    server.say = lambda _: "Done."
     record(client, path, "other", "Today is 2026-01-02, job 123e4567-e89b-12d3-a456-426614174000.")
     later = "Today is 2027-11-12, job 00000000-e89b-12d3-a456-426614174999."
     with pytest.raises(CassetteMiss, match=r"recording 2 of 2(.|\n)*ignore=\[llmcassette.DATE, llmcassette.UUID\]"):
@@ -41,7 +44,8 @@ def hinted(message):
         ("Run A7 at 1700000000", "Run a8 at 1700000001", ["user", re.compile(r"a\d", re.I)], "Run"),
     ],
 )
-def test_a_hint_works_as_it_is_written(client, path, old, new, given, still_a_miss):
+def test_a_hint_works_as_it_is_written(server, client, path, old, new, given, still_a_miss):
+    server.say = lambda _: "Done."
     record(client, path, old)
     message = missed(client, path, new, ignore=given)
     assert ("names a field" in message) == (given == ["DATE"])
@@ -94,3 +98,51 @@ def test_misses_that_one_hint_mends_have_one_cause(client, tmp_path):
         record(client, tmp_path / n, f"Case {n} on 2026-01-0{n}")
     first, second = (missed(client, tmp_path / n, f"Case {n} on 2027-0{n}-01").cause for n in "12")
     assert first.key == second.key and "llmcassette.DATE" in first.lines[-1]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("value", [lambda: str(uuid.uuid4()), lambda: f"/tmp/pytest-of-a/pytest-{uuid.uuid4().int}/a"])
+def test_where_an_answer_quotes_the_value_the_hint_is_a_bind_that_works(client, path, value, stream):
+    with llmcassette.use(path):
+        ask(client, f"Close {value()}", stream=stream)
+    with pytest.raises(CassetteMiss) as miss, llmcassette.use(path):
+        ask(client, f"Close {value()}", stream=stream)
+    assert "ignore=" not in str(miss.value)
+    bind = eval(re.search(r"pass bind=(\[.*?\])\.(?: Or|$)", str(miss.value))[1])
+    with llmcassette.use(path, bind=bind):
+        assert ask(client, prompt := f"Close {value()}", stream=stream) == f"echo: {prompt}"
+
+
+def test_a_tools_result_that_differs_names_the_decorator(client, path):
+    def report(result, question="Weather?"):
+        call = {"id": "call_1", "type": "function", "function": {"name": "weather", "arguments": "{}"}}
+        answer = [
+            {"role": "assistant", "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": "call_1", "content": result},
+        ]
+        with llmcassette.use(path):
+            client.chat.completions.create(model="m", messages=[*user(question), *answer])
+
+    report("rain")
+    with pytest.raises(CassetteMiss, match=r"@llmcassette\.tool"):
+        report("sun")
+    with pytest.raises(CassetteMiss) as miss:
+        report("rain", "Snow?")
+    assert "llmcassette.tool" not in str(miss.value)
+
+
+def test_ignored_text_and_binary_data_are_told_in_words(client, path):
+    def look(word, image):
+        url = "data:image/png;base64," + base64.b64encode(image).decode()
+        parts = [
+            {"type": "text", "text": f"{uuid.uuid4()} is {word}"},
+            {"type": "image_url", "image_url": {"url": url}},
+        ]
+        with llmcassette.use(path, ignore=[llmcassette.UUID]):
+            client.chat.completions.create(model="m", messages=user(parts[::-1]))
+
+    look("open", bytes(3000))
+    with pytest.raises(CassetteMiss) as miss:
+        look("closed", bytes(4000))
+    assert "<ignored> is [-open-]{+closed+}" in str(miss.value)
+    assert re.search(r"\[-<image/png, 3,000 bytes, .*>-\]\{\+<image/png, 4,000 bytes, .*>\+\}", str(miss.value))

@@ -4,6 +4,8 @@ import copy
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
+from itertools import chain
 
 from msgspec import structs
 
@@ -21,11 +23,13 @@ _Values = dict[tuple[str, int], list[str]]  # by the part of the request and the
 class Pairs:
     """The pairs are one to one, so equal values stay equal and distinct ones distinct. Not thread-safe."""
 
-    def __init__(self, patterns: Patterns, matcher: Matcher) -> None:
+    def __init__(self, patterns: Patterns, matcher: Matcher, outgoing: Sequence[Recording]) -> None:
+        """`outgoing` are the recordings that will be dropped unless they play."""
+        self._outgoing = outgoing
         self._patterns, self._matcher = patterns, replace(matcher, ignored_patterns=())
         self._now: dict[str, str] = {}  # by the recorded value
         self._then: dict[str, str] = {}  # the reverse
-        self._sent: set[str] = set()  # in live calls, and so free to be paired later
+        self._sent: dict[str, None] = {}  # in live calls, in their order, and so free to be paired later
         self._values: dict[int, tuple[Request, _Values]] = {}
 
     def copy(self) -> "Pairs":
@@ -86,8 +90,8 @@ class Pairs:
 
     def note_live(self, recording: Recording) -> None:
         frames = tuple(frame for frame in recording.response.payloads if frame.direction == "send")
-        self._sent.update(*self._values_of(recording.request).values())
-        self._sent.update(matches_in(Response(payloads=frames), self._patterns) if frames else ())
+        self._sent |= dict.fromkeys(chain(*self._values_of(recording.request).values()))
+        self._sent |= dict.fromkeys(matches_in(Response(payloads=frames), self._patterns) if frames else ())
         for value in matches_in(_without_clocks(recording), self._patterns):
             if value not in self._sent:
                 self._fix(value)
@@ -98,7 +102,7 @@ class Pairs:
 
     def as_recorded(self, recording: Recording) -> Recording:
         """A live call with the recorded values, so that it agrees with the recordings that stay beside it."""
-        values = dict(self._then)
+        values = self._inherited() | self._then
         for value in self._now.keys() - self._then.keys():
             # In this run it means something else, so it takes a name that has come free.
             values[value] = self._now[value]
@@ -108,6 +112,28 @@ class Pairs:
         response = substituted(recording.response, values)
         is_same = request is recording.request and response is recording.response
         return recording if is_same else changed(recording, request=request, response=response)
+
+    def _inherited(self) -> dict[str, str]:
+        """New values take the names of those that go. Or else an edit of the prompt would seem to change the answer."""
+        inherited: dict[str, str] = {}
+        for pattern, recorded in zip(self._patterns, self._outgoing_values, strict=True):
+            free = (old for old in recorded if old not in self._now and old not in self._then and old not in self._sent)
+            new = (
+                each
+                for each in self._sent
+                if pattern.fullmatch(each) and each not in self._then and each not in recorded
+            )
+            inherited |= zip((each for each in new if each not in self._now), free, strict=False)
+        return inherited
+
+    @cached_property
+    def _outgoing_values(self) -> list[dict[str, None]]:
+        """For each pattern, in their order."""
+        found: list[dict[str, None]] = [{} for _ in self._patterns]
+        for recording in self._outgoing:
+            for (_, number), values in self._values_of(recording.request).items():
+                found[number] |= dict.fromkeys(values)
+        return found
 
 
 def _without_clocks(recording: Recording) -> Response:

@@ -7,22 +7,26 @@ from msgspec.structs import replace
 
 from ...core.exchange import Exchange
 from ...core.interfaces import Transform
+from ...core.modes import Mode
 from ...core.playlist import Playlist, PlayRules
 from ...matching.sent_frames import as_request
+from ...messages import groups
 from ...messages.recording import Recording, Request
 from .pairs import Pairs, Patterns
 
 
 class BoundPatterns(Transform):
-    def __init__(self, patterns: Patterns, rules: PlayRules, replaced: Sequence[Recording]) -> None:
-        """`replaced` are the recordings that mode `all` makes anew. Their values stay in the file."""
-        self._patterns, self._replaced = patterns, replaced
+    def __init__(self, patterns: Patterns, rules: PlayRules, loaded: Sequence[Recording], mode: Mode) -> None:
+        """The values of recordings that the mode makes anew stay in the file."""
+        self._patterns, self._replaced = patterns, loaded if mode == "all" else ()
+        own = groups.by_test(loaded).get(rules.test_id, ()) if mode in ("all", "changed") else ()
+        self._outgoing = [loaded[position] for position in own]
         self._rules = PlayRules(rules.matcher, is_folder=rules.is_folder, test_id=rules.test_id)
         self._lock = threading.RLock()
         self.rewind()
 
     def rewind(self) -> None:
-        self._pairs = Pairs(self._patterns, self._rules.matcher)
+        self._pairs = Pairs(self._patterns, self._rules.matcher, self._outgoing)
         self._old = Playlist(self._replaced, self._rules)
 
     def objection(self, form: Request, recorded: Request) -> str | None:

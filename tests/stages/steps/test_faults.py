@@ -123,10 +123,11 @@ def test_calls_hold_live_answers_that_are_not_stored(client, server, path):
 
 
 def test_an_answer_that_stays_for_the_retry_is_not_repeated(server, client, path):
-    with llmcassette.use(path, allow_playback_repeats=True, faults={1: steps.disconnect(after=2)}):
-        until_broken(client)
-        for live_calls in 1, 2, 3:
-            assert ask(client, "a b c", stream=True) == "echo: a b c" and len(server.seen) == live_calls
+    with llmcassette.use(path, faults={1: steps.disconnect(after=1)}):
+        with pytest.raises(Exception, match="peer closed"):
+            ask(client, "a b c", stream=True)
+        assert ask(client, "a b c", stream=True) == "echo: a b c" and len(server.seen) == 1
+        assert ask(client, "a b c", stream=True) == "echo: a b c" and len(server.seen) == 2
 
 
 def test_a_fault_sends_no_call_that_block_network_forbids(server, client, path):

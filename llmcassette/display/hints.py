@@ -1,23 +1,26 @@
-"""The `ignore` option that would make a request match, where only what varies from run to run differs."""
+"""What would make a request match, where only what varies from run to run differs: `ignore`, `bind` or `tool`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from .. import json_text
 from ..matching.ignore_patterns import BY_NAME
 from ..matching.request_key import Matcher
-from ..messages.recording import Request
+from ..messages.recording import Recording, Request
+from . import passages
 from .json_diff import Difference
 from .word_diff import printable
 
 _EPOCH = re.compile(r"(?<!\d)(?:1\d|20)\d{8}(?:\d{3}){0,3}(?:\.\d+)?(?!\d)")
 _PATH = r"(?<![\w/\\])(?:[A-Za-z]:|~)?(?:[/\\]+[\w.@~+-]+)"
+_TMP_PATH = re.compile(r"pytest-of-[^/\\]+[/\\]+pytest-\d+(?:[/\\]+popen-gw\d+)?")
 # In the order in which they must be applied: a path may hold a date, and a UUID ten digits.
 _PATTERNS = {
     re.compile(_PATH + "{2,}"): "a path",
     re.compile(_PATH + r"+(?=[/\\])"): "a path",  # only the folder, so that the file's name still counts
-    re.compile(r"pytest-of-[^/\\]+[/\\]+pytest-\d+(?:[/\\]+popen-gw\d+)?"): "a path",
+    _TMP_PATH: "a path",
     **{pattern: f"a {name.lower()}" for name, pattern in BY_NAME.items()},
     _EPOCH: "an epoch time",
 }
@@ -36,8 +39,19 @@ def without_times_and_ids(text: str) -> str:
     return text
 
 
-def ignore_hint(matcher: Matcher, stored: Request, request: Request, found: Sequence[Difference]) -> Hint | None:
-    """The option is given whole, with what it holds already, and ignores as little as will do."""
+def tool_hint(stored: Request, request: Request) -> str | None:
+    """For prompts that differ in tools' results alone."""
+    before, now = passages.of_request(stored), passages.of_request(request)
+    differing = {new.role for old, new in zip(before, now, strict=False) if old != new}
+    if len(before) != len(now) or differing != {"tool result"}:
+        return None
+    return "A tool's result differs. If it does with each run, mark that tool with @llmcassette.tool, and record again."
+
+
+def option_hint(
+    matcher: Matcher, stored: Request, request: Request, found: Sequence[Difference], recordings: Sequence[Recording]
+) -> Hint | None:
+    """An option is given whole, with what it holds already, and leaves out as little as will do."""
     texts = [(old, new) for _, old, new in found if isinstance(old, str) and isinstance(new, str)]
     # Patterns see only strings, so a time that is a number is ignored by its field.
     fields = [path for path, *values in found if all(map(_is_epoch_number, values))]
@@ -64,17 +78,49 @@ def ignore_hint(matcher: Matcher, stored: Request, request: Request, found: Sequ
             needed.remove(pattern)
     varying = [*needed, _EPOCH] if fields else needed
     what = " and ".join(dict.fromkeys(_PATTERNS[each] for each in varying))
-    text = f"Only {what} differs: to replay anyway, pass {ignore_option(best)}."
+    quoted = [each for each in needed if _is_quoted(_recorded_values(each, texts), recordings)]
+    if quoted:
+        best = replace(best, bound_patterns=(*best.bound_patterns, *quoted))
+        options = [f"bind=[{', '.join(map(_source, best.bound_patterns))}]"]
+        options += [ignore_option(best)] if fields or quoted != needed else []
+        text = (
+            f"Only {what} differs, and an answer quotes it: for this run's value there, pass {' and '.join(options)}."
+        )
+        if any(_TMP_PATH.search(old) for old, _ in texts):
+            text += ' Or put bind=["tmp_path"] in the test\'s marker, and record again.'
+    else:
+        text = f"Only {what} differs: to replay anyway, pass {ignore_option(best)}."
     for path, pattern in mistaken.items():
         text += f" The string {_quoted(path)} names a field; the pattern is {_source(pattern)}, without quotes."
     return Hint(what, printable(text), best)
 
 
+def _recorded_values(pattern: re.Pattern[str], texts: Sequence[tuple[str, str]]) -> set[str]:
+    return {value for old, new in texts for value in {*pattern.findall(old)} - {*pattern.findall(new)}}
+
+
+def _is_quoted(values: set[str], recordings: Sequence[Recording]) -> bool:
+    """Of a model's answer only its words count, since it may also be stamped with today's date."""
+
+    def said_in(recording: Recording) -> Iterator[str]:
+        if choices := recording.choices:
+            yield from (text for each in choices for text in (each.text, each.reasoning, *each.tool_calls))
+        else:
+            yield from (bytes(each.json).decode() or each.text or "" for each in recording.response.payloads)
+
+    spellings = {*values, *(json_text.dumps(value).decode()[1:-1] for value in values)}
+    asking = (
+        each
+        for each in recordings
+        if any(text.encode() in bytes(each.request.json) or text in each.request.url for text in spellings)
+    )
+    return any(text in said for recording in asking for said in said_in(recording) for text in spellings)
+
+
 def ignore_option(matcher: Matcher) -> str:
     """As Python source."""
-    return printable(
-        f"ignore=[{', '.join([*map(_quoted, matcher.ignored_paths), *map(_source, matcher.ignored_patterns)])}]"
-    )
+    patterns = (each for each in matcher.ignored_patterns if each not in matcher.bound_patterns)
+    return printable(f"ignore=[{', '.join([*map(_quoted, matcher.ignored_paths), *map(_source, patterns)])}]")
 
 
 def _is_epoch_number(value: object) -> bool:
