@@ -179,14 +179,16 @@ def _diff(given: argparse.Namespace) -> int:
 
 
 def _check(given: argparse.Namespace) -> int:
-    files = fixed = left = 0
+    checked_files, found = 0, []
     for root in given.paths:
-        for path in tree.files_under(root) if os.path.isdir(root) else [root]:
-            files += 1
-            for finding in check.findings(path, fix=given.fix, in_tree=path != root):
-                print(printable(finding.message) + " (fixed)" * finding.fixed)
-                fixed, left = fixed + finding.fixed, left + (not finding.fixed and not finding.is_warning)
-    print(f"Checked {_counted(files, 'file')}: {_counted(left, 'problem')}" + (f", {fixed:,} fixed." if fixed else "."))
+        for findings in check.findings_by_file(root, fix=given.fix):
+            _print(printable(each.message) + " (fixed)" * each.fixed for each in findings)
+            checked_files += not any(each.is_unread for each in findings)
+            found += findings
+    fixed, unread = sum(each.fixed for each in found), sum(each.is_unread for each in found)
+    left = sum(not each.fixed and not each.is_warning for each in found)
+    more = f", {fixed:,} fixed" * bool(fixed) + f"; {unread:,} not read" * bool(unread)
+    print(f"Checked {_counted(checked_files, 'file')}: {_counted(left, 'problem')}{more}.")
     return 1 if left else 0
 
 

@@ -13,9 +13,10 @@ from msgspec.structs import replace
 from ..errors import CassetteError, unknown
 from ..matching.volatile_fields import Normalizer, with_few_headers
 from ..messages.recording import Recording, changed
+from ..scrub import environment
 from ..scrub.block_secrets import BlockSecrets
 from ..scrub.scrubber import Scrubber
-from ..storage import disk, file, folder, tree
+from ..storage import conversion_note, disk, file, folder, tree
 from ..storage.formats import detect, vcrpy_format, writer
 from ..storage.formats.ogx import sdk_arguments, vertex
 from ..storage.formats.ogx.export_folder import OgxFolder
@@ -88,7 +89,7 @@ class Conversion:
         ogx_folder = OgxFolder(self.destination, self.dry_run, self._check_free)
         if self.to == "ogx":
             ogx_folder.check(split=self.split)
-        jobs = list(self._jobs())
+        jobs = list(self._jobs(report.skipped.append))
         written: dict[str, str] = {}
         for done, (source, destination) in enumerate(jobs):
             progress(done, len(jobs), source)
@@ -119,19 +120,22 @@ class Conversion:
                     report.warnings += unplayable.warnings_for(source, recordings)
         return report
 
-    def _jobs(self) -> Iterator[tuple[str, str]]:
+    def _jobs(self, passed_over: Callable[[str], object]) -> Iterator[tuple[str, str]]:
         if self.to == "ogx":  # OGX looks in one folder, so a tree is not mirrored
-            yield from ((source, self.destination) for source in tree.files_under(self.source))
+            yield from ((source, self.destination) for source in tree.files_under(self.source, passed_over))
             return
         suffix = "" if self.split else ".yaml" if self.to == "vcrpy" else ".json"
         is_tree = os.path.isdir(self.source)
         if is_tree and self.to == "vcrpy" and VCRPY_SUFFIX.search(self.destination):  # one folder cassette
+            for path in tree.files_under(self.source, passed_over):
+                if os.path.dirname(os.path.relpath(path, self.source)) or not folder.is_member(os.path.basename(path)):
+                    passed_over(f"{path}: it is no part of the folder cassette")
             yield self.source, self.destination
             return
         if is_tree and os.path.isfile(self.destination):
             raise CassetteError(f"{self.destination}: it is a file, but a tree needs a folder as its destination")
         into_folder = not self.split and (os.path.isdir(self.destination) or self.destination.endswith(("/", os.sep)))
-        sources = tree.files_under(self.source)
+        sources = tree.files_under(self.source, passed_over)
         if is_tree and self.to == "vcrpy":  # what `split` wrote goes back into one file
             sources = iter(dict.fromkeys(map(self._folder_if_split, sources)))
         for source in sources:
@@ -161,16 +165,16 @@ class Conversion:
             with disk.naming(source):
                 recordings = self._read(source)
         secrets = 0
-        normalizer = Normalizer()
+        normalizer, variables = Normalizer(), environment.secrets()
         for position, (recording, found) in enumerate(BlockSecrets().all_stored(recordings)):
             has_no_url = not recording.replayable or recording.request.url.startswith(vertex.ANYWHERE)
             if has_no_url and recording.source and self.to == "vcrpy" and recording.request.json:
                 raise CassetteError(f"{source}: recording {position + 1} has no HTTP form, so vcrpy cannot hold it")
-            scrubber = Scrubber()
+            scrubber = Scrubber(variables)
             recording = recording if recording.replayable else scrubber.recording(recording)
             if (extra := scrubber.value(recording.extra)) is not recording.extra:
                 recording = changed(recording, extra=extra)
-            secrets += found + scrubber.count
+            secrets += found + scrubber.secrets
             if (
                 recording.source
                 and recording.replayable
@@ -199,6 +203,8 @@ class Conversion:
         is_alike = self.to != "ogx" and contents.is_foreign == (self.to == "vcrpy")
         if in_tree and is_alike and self._is_in_source(self.destination):
             raise _Skipped(f"it has {self.to}'s format already")
+        if contents.is_foreign and self.to == "llmcassette":
+            return conversion_note.noted(contents.recordings, conversion_note.digest_of(source))
         return contents.recordings
 
     def _skip_if_recorded_again(self, source: str, destination: str, recordings: list[Recording]) -> None:
@@ -206,11 +212,14 @@ class Conversion:
         is_beside = os.path.abspath(destination) == tree.stem(os.path.abspath(source)) + ".json"
         if self.force or not is_beside or not os.path.isfile(destination) or self._is_another_source(destination):
             return
-        if not tree.has_changed_since(source, destination):
-            present = detect.read(disk.read_bytes(destination))
-            calls = [[(each.request, each.response) for each in side] for side in (present.recordings, recordings)]
-            if present.recordings and not present.is_foreign and calls[0] != calls[1]:
-                raise _Skipped(f"{destination} holds newer recordings, and replays in its place")
+        present = detect.read(disk.read_bytes(destination))
+        if not present.recordings or present.is_foreign:
+            return
+        if why := conversion_note.why_outdated(source, destination, present.recordings):
+            raise CassetteError(f"{why.replace(source, 'it', 1)}; use --force to overwrite that, or delete this file")
+        calls = [[(each.request, each.response) for each in side] for side in (present.recordings, recordings)]
+        if calls[0] != calls[1]:
+            raise _Skipped(f"{destination} holds newer recordings, and replays in its place")
 
     def _check_free(self, source: str, destination: str) -> None:
         if not os.path.lexists(destination) or (

@@ -16,6 +16,7 @@ from .concerns import (
     KeyVariables,
     Login,
     LoginFile,
+    SecretField,
 )
 from .forms import AnswerShapes, Draft, Event, argument_pieces, merge, parsed_arguments, without, words
 
@@ -150,6 +151,20 @@ IDS = ("id", "message.id")
 _BLOCKS = ("content.*", "content_block")
 TOOL_CALL_IDS = tuple(f"{block}.{name}" for block in _BLOCKS for name in ("id", "tool_use_id"))
 SIGNATURES = ("content.*.signature", "delta.signature", *(f"{block}.data" for block in _BLOCKS))  # redacted thinking
+SERVER_IDS = (
+    *SIGNATURES,
+    *(
+        f"{parent}{path}"
+        for parent in ("", "message.", "delta.")
+        for path in ("container.id", "stop_details.fallback_credit_token", "stop_details.resumption.token")
+    ),
+    *(
+        f"{block}.{path}"
+        for block in (*_BLOCKS, "incomplete_content.*")
+        for path in ("caller.tool_id", "content.content.*.file_id")  # the latter are what its code has written
+    ),
+    "incomplete_content.*.tool_use_id",
+)
 REQUEST_TOOL_IDS = ToolIds("messages.*.content.*", ("id", "toolUse.toolUseId"), ("tool_use_id", "toolResult.toolUseId"))
 SPELLINGS = Spellings(
     messages=("messages.*", "messages.*.content.*", "messages.*.content.*.content.*", "system.*"),
@@ -176,7 +191,7 @@ _ENDPOINTS = (
         side_usage=side_usage,
         ids=(*IDS, "request_id"),
         tool_call_ids=TOOL_CALL_IDS,
-        server_ids=(*SIGNATURES, "container.id"),
+        server_ids=SERVER_IDS,
         incidental=("container.expires_at", *CACHE_COUNTS),
         state_field="thread",
         spellings=SPELLINGS,
@@ -252,6 +267,17 @@ PROVIDER = Provider(
         logins=(_LOGIN,),
         token_urls=("/v1/oauth/token$",),
         account_headers=("anthropic-",),
+        secret_fields=(
+            SecretField("/v1/environments/[^/]+/work(?:/.+)?", "secret"),
+            SecretField("/v1/environments/[^/]+/work", "data.*.secret"),
+            *(
+                SecretField("/claude_tag/bundles/[^/]+/credentials(?:/[^/]+)?", path)
+                for path in ("auth.key", "auth.username", "auth.headers.*.value")
+            ),
+            SecretField("/v1/organizations/telemetry_destinations(?:/[^/]+)?", "headers.*"),
+        ),
+        secret_names=("tunnel_token", "secret_value", "signing_secret"),
+        content_names=("fallback_credit_token", "resumption"),
     ),
     fields=Fields(server_tool_ids=("srvtoolu_", "mcptoolu_")),
     headers=HeaderRules(

@@ -247,7 +247,7 @@ _ENDPOINTS = (
         ids=anthropic.IDS,
         tool_call_ids=anthropic.TOOL_CALL_IDS,
         constants={f"{_METRICS}.invocationLatency": 1000, f"{_METRICS}.firstByteLatency": 500},
-        server_ids=anthropic.SIGNATURES,
+        server_ids=anthropic.SERVER_IDS,
         incidental=(
             *anthropic.CACHE_COUNTS,
             *(f"{_METRICS}.{name}TokenCount" for name in ("input", "cacheReadInput", "cacheWriteInput")),
@@ -315,6 +315,13 @@ PROVIDER = Provider(
             r"A[KS]IA[A-Z0-9]{16}(?![A-Za-z0-9])",
             r"ABSK(?:QmVkcm9ja[A-Za-z0-9+/]{20,}+|[A-Za-z0-9+/]{100,}+)=*+",
             r"bedrock-api-key-[A-Za-z0-9+/]{40,}+=*+",
+        ),
+        # botocore marks prompts, names and descriptions as sensitive too. These are the ones that grant access.
+        secret_names=(
+            *("SecretAccessKey", "SessionToken", "SAMLAssertion", "TradeInToken", "WebIdentityToken", "SecretString"),
+            *("applicationToken", "workloadAccessToken", "workloadIdentityToken", "basicAuthToken", "walletAuthToken"),
+            *("paymentToken", "paymentCredential", "authorizationSignature", "partnerCallbackResult"),
+            *("apiKeySecret", "walletSecret", "restrictedKey", "authorizationPrivateKey"),
         ),
     ),
     fields=Fields(

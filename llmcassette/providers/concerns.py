@@ -45,6 +45,14 @@ class Login:
     serves_other_apis: bool = False  # whose clients read the same key variables
 
 
+class SecretField(NamedTuple):
+    """One that an SDK calls sensitive, and whose name does not say so. It counts in requests and in replies."""
+
+    url_path: str  # a regular expression for the end of the URL's path
+    path: str
+    prefix: str = ""  # of its value, which stays since the SDK acts on it
+
+
 @dataclass(frozen=True)
 class Shared:
     """Gateways and clouds mix their providers' formats, so these apply at any host. Each field is a tuple."""
@@ -74,6 +82,9 @@ class Credentials(Shared):
     # Regular expressions that start with a literal character. A group that looks behind it is part of the key.
     key_shapes: tuple[str, ...] = ()
     account_headers: tuple[str, ...] = ()  # how its headers begin that name an organization or a project
+    secret_fields: tuple[SecretField, ...] = ()
+    secret_names: tuple[str, ...] = ()  # of fields and XML elements that hold a secret at any URL
+    content_names: tuple[str, ...] = ()  # of fields that hold none, although they or their own fields sound like it
 
 
 @dataclass(frozen=True)

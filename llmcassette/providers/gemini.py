@@ -19,6 +19,7 @@ from .concerns import (
     KeyVariables,
     Login,
     LoginFile,
+    SecretField,
 )
 from .forms import AnswerShapes, Draft, Event, Inexpressible, Vector, merge, without, words
 from .gemini_interactions import INTERACTIONS
@@ -176,6 +177,9 @@ _INTERACTIONS = Endpoint(
     server_ids=(
         *("id", "interaction.id", "interaction_id", "event_id", "previous_interaction_id", "delta.signature"),
         *(f"{step}.{name}" for step in ("steps.*", "step") for name in ("id", "call_id", "signature")),
+        *(f"{parent}{name}" for parent in ("", "interaction.") for name in ("environment_id", "continuation_token")),
+        *(f"{step}.result.*.widget_context_token" for step in ("steps.*", "step", "delta")),
+        *("interaction.previous_interaction_id", "transcript_id"),
     ),
     incidental=tuple(
         f"{parent}{name}"
@@ -183,6 +187,9 @@ _INTERACTIONS = Endpoint(
         for name in ("created", "updated", "usage.total_cached_tokens", "usage.cached_tokens_by_modality")
     ),
 )
+
+_PART_IDS = ("thoughtSignature", "executableCode.id", "codeExecutionResult.id", "toolCall.id", "toolResponse.id")
+_WIDGET = "groundingMetadata.googleMapsWidgetContextToken"
 
 _ENDPOINTS = (
     Endpoint(
@@ -204,7 +211,10 @@ _ENDPOINTS = (
         ids=_alone_or_in_array("responseId"),
         tool_call_ids=_alone_or_in_array("candidates.*.content.parts.*.functionCall.id"),
         constants=dict.fromkeys(_alone_or_in_array("createTime"), "1970-01-01T00:00:00Z"),
-        server_ids=_alone_or_in_array("candidates.*.content.parts.*.thoughtSignature"),
+        server_ids=_alone_or_in_array(
+            *(f"candidates.*.content.parts.*.{path}" for path in _PART_IDS),
+            *("candidates.*.continuationToken", f"candidates.*.{_WIDGET}"),
+        ),
         incidental=_alone_or_in_array("usageMetadata.cachedContentTokenCount", "usageMetadata.cacheTokensDetails"),
         spellings=_SPELLINGS,
         request_tool_ids=_TOOL_IDS,
@@ -262,7 +272,10 @@ _LIVE = Endpoint(
         *("toolCall.functionCalls.*.id", "toolCallCancellation.ids.*", "toolResponse.functionResponses.*.id"),
         *("tool_response.functionResponses.*.id", "tool_response.function_responses.*.id"),
     ),
-    server_ids=("sessionResumptionUpdate.newHandle",),
+    server_ids=(
+        *("sessionResumptionUpdate.newHandle", f"serverContent.{_WIDGET}"),
+        *(f"serverContent.modelTurn.parts.*.{path}" for path in _PART_IDS),
+    ),
 )
 
 
@@ -343,6 +356,14 @@ PROVIDER = Provider(
             r"AQ\.[A-Za-z0-9_-]{40,}+",
             r"ya29\.(?:[a-z]\.)?[A-Za-z0-9_-]{20,}+(?:\.[A-Za-z0-9_-]{20,}+)*+",
         ),
+        secret_fields=(
+            SecretField(f"{_ROOT}/credentials(?:/[^/]+)?", "value"),
+            SecretField(f"{_ROOT}/credentials(?:/[^/]+)?", "token"),
+            SecretField(f"{_ROOT}/auth_tokens", "name", prefix="auth_tokens/"),
+            SecretField("/webhooks/[^/]+:rotateSigningSecret", "secret"),
+            SecretField(f"{_ROOT}/voices", "key", prefix="voicekey_"),
+        ),
+        secret_names=("new_signing_secret", "environment_key", "api_key_string"),
     ),
     fields=Fields(
         model_in_path=("/models/(?:.*/)?([^/:]*):[^/]*$",),
@@ -366,7 +387,6 @@ PROVIDER = Provider(
         bookkeeping=(
             r"usageMetadata|modelVersion|event_type|interaction\.(model|object|service_tier|usage)|(outputs|delta)\.signature",
             r"candidates\.(index|avgLogprobs|logprobsResult|content\.parts\.thought|groundingMetadata\.groundingSupports)",
-            r"candidates\.content\.parts\.tool(Call|Response)\.id",
             r".*\.safetyRatings\.(category|probability|severity)(Score)?|.*type=thought(_signature)?",
         ),
     ),

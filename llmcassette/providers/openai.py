@@ -22,6 +22,7 @@ from .concerns import (
     KeyVariables,
     Login,
     LoginFile,
+    SecretField,
 )
 from .forms import Vector
 from .openai_chat import CHAT, COMPLETIONS
@@ -175,7 +176,10 @@ _COMPLETION: JsonObject = {
         *(f"usage.prompt_{name}" for name in ("tokens_details", "cache_hit_tokens", "cache_miss_tokens")),
     ),
 }
-_ITEM_IDS = ("id", "call_id", "encrypted_content")
+_ITEM_IDS = (
+    *("id", "call_id", "approval_request_id", "caller.caller_id", "pending_safety_checks.*.id", "fingerprint"),
+    *("encrypted_content", "content.*.encrypted_content", "container_id", "environment.container_id"),
+)
 _TIMES = ("created_at", "completed_at", "expires_at", "in_progress_at", "finalizing_at")
 
 # Every id here names state on the server, so all of them stay real.
@@ -194,7 +198,8 @@ _RESPONSES = Endpoint(
     server_ids=(
         *_whole_or_streamed("id", "previous_response_id", *(f"output.*.{name}" for name in _ITEM_IDS)),
         *(f"item.{name}" for name in _ITEM_IDS),
-        "item_id",
+        *_whole_or_streamed("prompt_cache_options.comparison_response_id", "input_transformations.*.id"),
+        *("item_id", "response_id", "buffer_id"),
     ),
     incidental=_whole_or_streamed("usage.input_tokens_details"),
     request_tool_ids=ToolIds("input.*", (), ("call_id",), stateful=True, call_types=("_call",)),
@@ -516,6 +521,12 @@ PROVIDER = Provider(
             r"JQQJ9(?<=([A-Za-z0-9]{52})JQQJ9)[A-Za-z0-9]{27}(?![A-Za-z0-9])",  # Azure
         ),
         account_headers=("openai-",),
+        secret_fields=(
+            SecretField("/organization/(?:admin_api_keys|projects/.+/api_keys)", "value"),
+            SecretField("/organization/projects/[^/]+/service_accounts", "api_key.value"),
+            SecretField("/realtime/(?:translations/)?client_secrets", "value"),
+        ),
+        secret_names=("secret_value", "signing_secret"),
     ),
     fields=Fields(
         stream_arguments=("stream_options",),
@@ -561,6 +572,7 @@ PROVIDER = Provider(
             r"choices\.\w+\.(tool_calls\.(index|type)|audio\.(id|expires_at)|reasoning_details|content\.thinking)",
             r"(.*\.)?(content_filter_results\.\w+\.severity|content_filter_offsets|prompt_index)",
             r"(item|(response\.)?output)\.(status|phase)",
+            r"(.*\.)?annotations?\.container_id",
             r".*type=(message|(output|summary|reasoning)_text|reasoning|refusal|(function|custom_tool)_call)",
             # The Responses API repeats the request.
             r"(response\.)?(instructions|tools|tool_choice|text\.(format|verbosity)|reasoning\.\w+|metadata|user|store)",

@@ -1,4 +1,4 @@
-"""The secrets of one cassette: what its calls have sent and been issued, taken out of all that it keeps.
+"""The secrets of one cassette: those of its calls and of the environment, taken out of all that it keeps.
 
 Every way to disk passes through here: `use`, `register`, `--llm-vcr`, `convert` and `check --fix`.
 """
@@ -10,8 +10,19 @@ from contextlib import suppress
 
 from ..messages import capture
 from ..messages.recording import Recording, Request, changed
+from . import environment
+from .archives import Digester
 from .marks import could_be_credential, marked_forms
-from .quoted_credentials import Scrubbed, recording_without, request_without, without_quotes, without_suspects
+from .names_of_tests import with_labels
+from .quoted_credentials import (
+    Scrubbed,
+    noting_variables,
+    recording_without,
+    recording_without_variables,
+    request_without,
+    without_quotes,
+    without_suspects,
+)
 from .replace_text import Rewriter
 from .scrubber import Scrubber, credentials_in, finder_of
 from .secret_patterns import MARKER
@@ -33,6 +44,21 @@ class BlockSecrets:
         self._late: set[str] = set()  # first seen after a recording was made, which may quote them
         self._has_recorded = False
         self._assumed: list[frozenset[str]] = []
+        self._has_sent_mark = False
+        self._variables = set(environment.secrets())  # the values that the environment has had during the block
+        self._late_variables: set[str] = set()
+
+    def note_environment(self) -> set[str]:
+        """A replay that matches as it is has no need of this. Gives all the values that are known."""
+        new = environment.secrets().keys() - self._variables
+        self._variables.update(new)
+        self._late_variables.update(new if self._has_recorded else ())
+        return self._variables.copy()
+
+    def note_replayed(self, headers: Mapping[str, str], content: bytes) -> None:
+        """A client that takes its credential from a replayed answer has only our mark to send."""
+        if self._assumed and not self._has_sent_mark:
+            self._has_sent_mark = MARKER.encode() in content or MARKER in str([*headers.values()])
 
     def note(self, url: str, headers: Mapping[str, str]) -> None:
         """For every call that has new ones. Most replays never need to know the credentials, so they are read late."""
@@ -76,8 +102,12 @@ class BlockSecrets:
         return request, scrubber
 
     def request(self, request: Request, credentials: set[str]) -> Request:
-        request, scrubber = self._own_scrubbed(request, credentials)
-        return request_without(self._known() - scrubber.credentials, request)
+        request, scrubber = self._own_scrubbed(Digester().request(request), credentials)
+        return request_without(self._known() - scrubber.credentials, self._without_variables(request))
+
+    def _without_variables(self, request: Request) -> Request:
+        values = self.note_environment()
+        return Rewriter(finder_of(values, by_looks=False)).request(request) if values else request
 
     def stored_forms(
         self, request: Request, url: str, headers: Mapping[str, str], *, checks_end: bool = True
@@ -88,17 +118,27 @@ class BlockSecrets:
         `wrong_assumption`, so only a word that could be a credential is taken for a later call's credential.
         """
         credentials = self.credentials(url, headers)
+        if (digested := Digester().request(request)) is not request:
+            yield digested
+            yield from self._scrubbed_forms(digested, credentials, checks_end=checks_end)
+        yield from self._scrubbed_forms(request, credentials, checks_end=checks_end)
+
+    def _scrubbed_forms(self, request: Request, credentials: set[str], *, checks_end: bool) -> Iterator[Request]:
         own, scrubber = self._own_scrubbed(request, credentials)
-        scrubbed = request_without(self._known() - scrubber.credentials, own)
+        others, without_variables = self._known() - scrubber.credentials, self._without_variables(own)
+        scrubbed = request_without(others, without_variables)
         if scrubbed is not own:
             yield scrubbed
+        # The machine that made the recording may not have had these values in its environment.
+        if without_variables is not own and (with_variables := request_without(others, own)) is not own:
+            yield with_variables
         if own is not request:
             yield own
         sensitive = self._sensitive()
         if sensitive and (hidden := sensitive.hider().request(request)) is not request:
             request, scrubbed = hidden, self.request(hidden, credentials)
             yield sensitive.restored_request(scrubbed)
-        scrub = Rewriter(finder_of(self._known() | credentials)).text
+        scrub = Rewriter(finder_of(self._known() | self._variables | credentials)).text
         for form in marked_forms(request, scrubbed, self._loaded, scrub):
             restored = sensitive.restored_request(form.request) if sensitive else form.request
             if form.assumed_credentials and checks_end:
@@ -113,7 +153,8 @@ class BlockSecrets:
         if not self._assumed:
             return None
         rewriter = Rewriter(finder_of(self._known(), by_looks=False))
-        if all(rewriter.text(word) == MARKER for words in self._assumed for word in words):
+        unused = [word for words in self._assumed for word in words if rewriter.text(word) != MARKER]
+        if not unused or (self._has_sent_mark and all(map(could_be_credential, unused))):
             return None
         return (
             "a request was replayed from a recording that quoted another call's credential, but has something else "
@@ -122,20 +163,30 @@ class BlockSecrets:
 
     def stored(self, recording: Recording, credentials: set[str], keep_headers: Collection[str] = ()) -> Scrubbed:
         """Without its own secrets and the credentials that are known so far. `revision` takes out later ones."""
-        own, scrubber = self._own_scrubbed(recording.request, credentials)
-        known = self._known()
+        archives = Digester()
+        recording = archives.recording(recording)
+        request, scrubber = self._own_scrubbed(recording.request, credentials)
+        known, values = self._known(), self.note_environment()
+        variables = Rewriter(finder_of(values, by_looks=False))
         others = Rewriter(finder_of(known - scrubber.credentials, by_looks=False))
-        request = without_quotes(others, own) if known - scrubber.credentials else own
-        scrubber.learn(known)
+        request = variables.request(request) if values else request
+        request = without_quotes(others, request) if known - scrubber.credentials else request
+        scrubber.learn(known | values)
         sent = scrubber.credentials.copy()
         response = scrubber.response(request, recording.response, keep_headers)
         self._learn(scrubber.credentials - sent)
         self._has_recorded = True
         self._late.update(self._used - scrubber.credentials)  # of other threads, meanwhile
         if request is not recording.request or response is not recording.response:
+            request = noting_variables(values, recording, request) if values else request
             aliases = tuple(map(Scrubber(scrubber.credentials).request, recording.aliases))
             recording = changed(recording, request=request, response=response, aliases=aliases)
-        return Scrubbed(recording, scrubber.count + others.count)
+        secrets = archives.count + scrubber.secrets + variables.count + others.count - others.masks
+        if recording.test_id and "[" in recording.test_id:
+            test_id = Rewriter(finder_of(scrubber.credentials, by_looks=False)).text(with_labels(recording.test_id))
+            if test_id != recording.test_id:
+                recording, secrets = changed(recording, test_id=test_id), secrets + 1
+        return Scrubbed(recording, secrets)
 
     def all_stored(self, recordings: Sequence[Recording]) -> list[Scrubbed]:
         """For calls that have all ended, and whose requests still hold the headers that they were sent with."""
@@ -158,7 +209,14 @@ class BlockSecrets:
     def revision(self) -> Callable[[Recording], Recording] | None:
         """What takes the credentials of later calls out of earlier recordings, if there are any since last time."""
         late = self._take_late()
-        return (lambda recording: recording_without(late, recording).recording) if late else None
+        if self._has_recorded:
+            self.note_environment()
+        values, self._late_variables = self._late_variables, set()
+
+        def revise(recording: Recording) -> Recording:
+            return recording_without(late, recording_without_variables(values, recording)).recording
+
+        return revise if late or values else None
 
     def _take_late(self) -> set[str]:
         if self._has_recorded:
@@ -169,9 +227,12 @@ class BlockSecrets:
     def shown(self, request: Request) -> Request:
         """A live or stored request as a message may show it."""
         sensitive = self._sensitive()
-        request = Scrubber(self._known()).request(sensitive.hider().request(request) if sensitive else request)
+        request = Digester().request(request)
+        request = sensitive.hider().request(request) if sensitive else request
+        request = Scrubber(self._known() | self.note_environment()).request(request)
         return without_suspects(request, self._loaded)
 
     def message(self, text: str) -> str:
         sensitive = self._sensitive()
-        return Rewriter(finder_of(self._known())).text(sensitive.hider().text(text) if sensitive else text)
+        rewriter = Rewriter(finder_of(self._known() | self.note_environment()))
+        return rewriter.text(sensitive.hider().text(text) if sensitive else text)

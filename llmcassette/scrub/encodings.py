@@ -138,6 +138,26 @@ def _encoded(data: bytes, like: str) -> str:
     return newline.join(text[at : at + width] for at in range(0, len(text), width))
 
 
+class Base64Run(NamedTuple):
+    start: int
+    end: int
+    digits: str  # of the standard alphabet, with no line ends or padding
+
+    def decoded(self, most_digits: int | None = None) -> bytes:
+        return _decoded(self.digits[:most_digits])
+
+
+def _escape_length(text: str, start: int) -> int:
+    """What stands before base64 may be of its alphabet too, as the end of `\\n` and `%22` is."""
+    return {"\\": 1, "%": 2}.get(text[start - 1 : start], 0)
+
+
+def base64_runs(text: str) -> Iterator[Base64Run]:
+    for run in _RUN.finditer(text):
+        skip = _escape_length(text, run.start())
+        yield Base64Run(run.start() + skip, run.end(), run[0][skip:].translate(_TO_STANDARD))
+
+
 def within_base64(find: Finder, values: Iterable[str] = ()) -> Finder:
     """Looks into base64 that holds text, or one of these values among other bytes. It stays valid base64."""
     cores = [core for value in values for core in _signs(value).in_base64]
@@ -146,9 +166,7 @@ def within_base64(find: Finder, values: Iterable[str] = ()) -> Finder:
         spans = []
         for run in _RUN.finditer(text):
             digits = run[0].translate(_TO_STANDARD)
-            # What stands before the base64 may be of its alphabet too, as the end of `\n` and `%22` is.
-            after = text[run.start() - 1 : run.start()]
-            first = 1 if after == "\\" else 2 if after == "%" else 0
+            first = _escape_length(text, run.start())
             skips = {first} if _TEXT.fullmatch(_decoded(digits[first : first + 64])) else set()
             for skip in skips.union(at % 4 for core in cores if (at := digits.find(core)) >= 0):
                 inner = _decoded(digits[skip:]).decode("utf-8", "surrogateescape")

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Callable, Iterator
-from functools import lru_cache
 from typing import Any, Literal
 
+from .. import json_paths, providers
 from ..json_paths import Slot
 from ..messages.recording import Payload
+from ..providers.concerns import SecretField
 from . import secret_patterns as patterns
+from .secret_patterns import plain_name
 
 # "setup" tells a server how to reach a tool or a data source. "auth" and "headers" are parts of that.
 Scope = Literal["plain", "content", "setup", "auth", "headers"]
@@ -17,8 +19,9 @@ Rule = Callable[[str, str], bool]  # from a field's name and value
 _SETUP = re.compile(r"tools?|tool(?:config|resources|sets?)|mcp\w*|datasources?|connect(?:or|ion)s?|env|\w*headers")
 _AUTH = re.compile(r"\w*(?:auth(?:entication|orization|config)?|credentials?|secrets|apikeyconfig)")
 _CONTENT = re.compile(
-    r"messages|contents|choices|candidates|documents|filters|inputexamples|logprobs(?:result)?"
-    r"|tool(?:use|result|calls)|function(?:call|response|declarations)|\w*schema"
+    r"messages|contents|choices|candidates|documents|filters|inputexamples|logprobs(?:result)?|chathistory"
+    r"|tool(?:use|results?|calls)|function(?:calls?|responses?|declarations)|\w*schema"
+    f"|{'|'.join(map(plain_name, providers.CREDENTIALS.content_names))}"
 )
 _CONTENT_TYPE = re.compile(r"\w*(?:tool_use|_result|_call|_call_output|approval_request)|object")
 _ROLES = ("user", "assistant", "system", "developer", "tool", "model")
@@ -31,17 +34,26 @@ _REFERENCE = re.compile(r"projects/|arn:")  # the name of a secret in a cloud's 
 _ISSUED = re.compile(r"(?:access|refresh|id|session)token|secret(?:access)?key|clientsecret")
 _ISSUED_IF_LONG = re.compile(r"\w*(?:access|auth|api|bearer|client)token|apikey|(?:signing|webhook)secret|privatekey")
 # Every name above, and so the JSON of any such field, holds one of these.
-_SIGNS = b"token key secret pass connection auth cookie jwt credential header assertion verifier -signature".split()
+_SIGNS = b"token key secret pass pwd connection auth cookie jwt credential header assertion verifier -signature".split()
 _SIGN_IN_NAME = re.compile(rb'(?:%b)[^"]{0,80}+"\s*+:' % b"|".join(_SIGNS))
+_DECLARED = [(re.compile(f"(?:{each.url_path})/?$"), each) for each in providers.CREDENTIALS.secret_fields]
 
 
-@lru_cache(maxsize=4096)
-def _plain(name: str) -> str:
-    return name.lower().replace("_", "").replace("-", "")
+def declared_at(url_path: str) -> list[SecretField]:
+    return [field for pattern, field in _DECLARED if pattern.search(url_path)]
+
+
+def declared_secrets(body: Any, field: SecretField) -> list[Slot]:
+    return [(parent, key) for parent, key in json_paths.places(body, field.path) if isinstance(parent[key], str)]
+
+
+def secrets_in_store(entry: Any) -> Iterator[Slot]:
+    """For a secret that is itself a JSON object, with names that are anyone's choice."""
+    return _places([entry], 0, "", "headers", _is_sent)
 
 
 def sent_secrets(body: Any) -> Iterator[Slot]:
-    """Below the top level too, where a name such as `password` counts if the value looks the part."""
+    """Below the top level too, but not in messages and schemas."""
     return _places([body], 0, "", "plain", _is_sent)
 
 
@@ -52,7 +64,9 @@ def may_issue(payload: Payload) -> bool:
 
 def issued_secrets(body: Any, *, at_login: bool) -> Iterator[Slot]:
     def is_issued(name: str, value: str) -> bool:
-        name = _plain(name)
+        if patterns.is_secret_field(name, value):  # under `password`, a reply may also have a label or a complaint
+            return not (patterns.is_password(name) and (" " in value or value.lower() == name.lower()))
+        name = plain_name(name)
         if _ISSUED.fullmatch(name) or (at_login and name in ("token", "jwt") and len(value) > 5):
             return True
         return _ISSUED_IF_LONG.fullmatch(name) is not None and patterns.could_be_credential(name, value)
@@ -61,18 +75,20 @@ def issued_secrets(body: Any, *, at_login: bool) -> Iterator[Slot]:
 
 
 def _is_sent(name: str, value: str) -> bool:
-    return patterns.ALWAYS.fullmatch(name) is not None and patterns.could_be_credential(name, value)
+    if patterns.ALWAYS.fullmatch(name) and patterns.could_be_credential(name, value):
+        return True
+    return patterns.is_secret_field(name, value) and not _REFERENCE.match(value)
 
 
 def _is_secret_in(scope: Scope, name: str, value: str) -> bool:
     if _REFERENCE.match(value):
         return False
-    if patterns.ALWAYS.fullmatch(name) or _SECRET.fullmatch(_plain(name)):
+    if patterns.ALWAYS.fullmatch(name) or _SECRET.fullmatch(plain_name(name)):
         return True
     if scope == "headers":  # whose names are anyone's choice
         is_opaque = not name.lower().endswith("id") and patterns.could_be_credential("key", value)
         return is_opaque or patterns.is_secret_header(name.lower(), value)
-    match = _MAYBE_SECRET.fullmatch(_plain(name))
+    match = _MAYBE_SECRET.fullmatch(plain_name(name))
     return match is not None and (scope == "auth" or patterns.could_be_credential(match[1], value))
 
 
@@ -101,7 +117,7 @@ def _places(parent: Any, key: str | int, name: str, scope: Scope, rule: Rule) ->
         for index in [index for index, item in enumerate(node) if type(item) is not float]:
             yield from _places(node, index, name, scope, rule)
     elif isinstance(node, dict):
-        scope = _scope_of(_plain(name), node, scope)
+        scope = _scope_of(plain_name(name), node, scope)
         said = ("content", "parts") if node.get("role") in _ROLES else ()
         passed = ("input", "args", "arguments") if "name" in node else ()  # to a tool
         is_pair = "value" in node and scope == "headers"
@@ -113,6 +129,6 @@ def _places(parent: Any, key: str | int, name: str, scope: Scope, rule: Rule) ->
 
 def _name_of_value(outer: str, node: dict[str, Any]) -> str:
     """For `{"name": "Authorization", "value": ...}` and `"client_secret": {"value": ...}`."""
-    if _plain(outer).endswith(("secret", "secrets")):
+    if plain_name(outer).endswith(("secret", "secrets")):
         return "client_secret"
     return str(node.get("name") or node.get("key") or "value")

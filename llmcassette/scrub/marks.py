@@ -17,9 +17,10 @@ from msgspec.structs import replace
 from ..messages.groups import positions_by
 from ..messages.recording import Recording, Request
 from .encodings import within_base64
-from .quoted_credentials import quotes_credential
+from .quoted_credentials import quotes_credential, quotes_variable
 from .replace_text import Rewriter, Span
 from .secret_patterns import AMBIGUOUS, MARKER
+from .stand_ins import forms_with_marks, marked_frames
 
 # Cassettes are found by these, so they are no rules about secrets, and none may become stricter.
 _SHORTEST, _LONGEST = 12, 4096
@@ -56,7 +57,7 @@ class Form(NamedTuple):
 class _OnlyFor(NamedTuple):
     """The recordings that may answer a form."""
 
-    reading: Reading
+    reading: Reading | None  # None for any
     fields: frozenset[str]  # which they must have marked too, since a request's key leaves a marked field out
 
 
@@ -85,16 +86,19 @@ def may_answer(form: Request, recording: Recording) -> bool:
     only_for = (form.extra or {}).get(_ONLY_FOR)
     if not isinstance(only_for, _OnlyFor):
         return True
-    return only_for.reading is _reading_of(recording) and only_for.fields <= _marked_fields(recording.request)
+    marked = (name for request in (recording.request, *marked_frames(recording)) for name in _marked_fields(request))
+    return only_for.reading in (None, _reading_of(recording)) and (not only_for.fields or only_for.fields <= {*marked})
 
 
 def marked_forms(
     sent: Request, scrubbed: Request, recordings: Sequence[Recording], scrub: Callable[[str], str]
 ) -> Iterator[Form]:
     """`scrubbed` is `sent` by today's rules, and `scrub` applies those to a text."""
+    for form in forms_with_marks(scrubbed, recordings):
+        yield Form(_only_for(None, form, scrubbed))
     for reading in Reading:
         marks = _Marks(reading, recordings, scrub)
-        if not marks.exist() or (scrubbed.address.scheme in ("ws", "wss") and reading is not Reading.CREDENTIAL):
+        if not marks.exist():
             continue
         start = marks.with_values_that_are_stored(scrubbed, sent)
         tried = [scrubbed]
@@ -209,9 +213,9 @@ def _texts(request: Request) -> list[str]:
 
 def _places_and_tokens(recording: Recording) -> set[tuple[Reading, _Place | str]]:
     """Nothing for a recording that has no mark."""
-    request = recording.request
+    request, frames = recording.request, marked_frames(recording)
     is_marked = MARKER in f"{request.url} {request.headers}" or MARKER.encode() in bytes(request.json)
-    if not (is_marked or quotes_credential(recording)):
+    if not (is_marked or frames or quotes_credential(recording) or quotes_variable(recording)):
         return set()
     found: set[_Place | str] = {MARKER}
 
@@ -225,12 +229,13 @@ def _places_and_tokens(recording: Recording) -> set[tuple[Reading, _Place | str]
         return []
 
     note_encoded = within_base64(note)
-    Rewriter(lambda text: note(text) + note_encoded(text)).request_below_origin(request)
+    for each in (request, *frames):
+        Rewriter(lambda text: note(text) + note_encoded(text)).request_below_origin(each)
     reading = _reading_of(recording)
     return {(reading, each) for each in found}
 
 
-def _only_for(reading: Reading, form: Request, scrubbed: Request) -> Request:
+def _only_for(reading: Reading | None, form: Request, scrubbed: Request) -> Request:
     only_for = _OnlyFor(reading, _marked_fields(form) - _marked_fields(scrubbed))
     return replace(form, extra=(form.extra or {}) | {_ONLY_FOR: only_for})
 

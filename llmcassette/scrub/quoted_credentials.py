@@ -1,6 +1,7 @@
 """Requests that quote a credential of another call, such as a tool result that shows the key of a later search.
 
 In replay, that other call may be yet to come. So the stored request says that it quotes one, and its marks show where.
+It also says if it quotes the value of an environment variable, which the machine that replays it may not have.
 """
 
 import re
@@ -12,11 +13,12 @@ from msgspec.structs import replace
 from ..messages.groups import those_that
 from ..messages.recording import Recording, Request, changed
 from .key_shapes import is_random
-from .replace_text import Rewriter, Span
+from .replace_text import Rewriter, Span, content_of
 from .scrubber import finder_of
 from .secret_patterns import MARKER, MIN_CREDENTIAL
 
 _QUOTES = "quotes_credential"  # a key of the stored request
+_QUOTES_VARIABLE = "quotes_variable"  # likewise
 _LONG_WORD = re.compile(rf"[A-Za-z0-9_+%-]{{{MIN_CREDENTIAL},}}")
 
 
@@ -38,9 +40,31 @@ def without_quotes(rewriter: Rewriter, request: Request) -> Request:
 def recording_without(credentials: Collection[str], recording: Recording) -> Scrubbed:
     rewriter = Rewriter(finder_of(credentials, by_looks=False))
     request, response = without_quotes(rewriter, recording.request), rewriter.response(recording.response)
+    test_id = recording.test_id and rewriter.text(recording.test_id)
     if not rewriter.count:
         return Scrubbed(recording, 0)
-    return Scrubbed(changed(recording, request=request, response=response), rewriter.count)
+    revised = changed(recording, request=request, response=response, test_id=test_id)
+    return Scrubbed(revised, rewriter.count - rewriter.masks)
+
+
+def noting_variables(values: Collection[str], original: Recording, scrubbed: Request) -> Request:
+    """Says so, if the client has sent one of these values in its URL, its body or its frames."""
+    finder = Rewriter(finder_of(values, by_looks=False))
+    finder.request(replace(original.request, headers={}))
+    finder.value([content_of(frame) for frame in original.response.payloads if frame.is_sent_message])
+    return replace(scrubbed, extra=(scrubbed.extra or {}) | {_QUOTES_VARIABLE: True}) if finder.count else scrubbed
+
+
+def recording_without_variables(values: Collection[str], recording: Recording) -> Recording:
+    rewriter = Rewriter(finder_of(values, by_looks=False))
+    request, response = rewriter.request(recording.request), rewriter.response(recording.response)
+    if not rewriter.count:
+        return recording
+    return changed(recording, request=noting_variables(values, recording, request), response=response)
+
+
+def quotes_variable(recording: Recording) -> bool:
+    return _QUOTES_VARIABLE in (recording.request.extra or ())
 
 
 def quotes_credential(recording: Recording) -> bool:
@@ -48,7 +72,7 @@ def quotes_credential(recording: Recording) -> bool:
 
 
 def _is_quoting(recording: Recording) -> tuple[bool]:
-    return (quotes_credential(recording),)
+    return (quotes_credential(recording) or quotes_variable(recording),)
 
 
 def without_suspects(request: Request, recordings: Sequence[Recording]) -> Request:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from .. import json_paths, json_text, providers
 from ..messages.codecs.payload import encode_line, encode_text
 from ..messages.recording import Payload, Request, Response
+from .secret_patterns import is_mask
 
 
 class Span(NamedTuple):
@@ -23,6 +24,7 @@ class Span(NamedTuple):
 Finder = Callable[[str], list[Span]]
 _Path = tuple[str | int, ...]  # the keys that lead to a string, and the indexes of its choice or block
 _INDEXES = providers.FIELDS.indexes
+_LONGEST_MASK = 256
 _LABELS = attrgetter("before", "id", "event")
 
 
@@ -42,6 +44,7 @@ class Rewriter:
     def __init__(self, find: Finder) -> None:
         self._find = find
         self.count = 0
+        self.masks = 0  # how many of the texts that it has replaced were masked already
 
     def text(self, text: str) -> str:
         spans = self._find(text)
@@ -62,6 +65,7 @@ class Rewriter:
                 output[bisect_right(ends, start)].append(replacement)
                 position = end
                 self.count += 1
+                self.masks += end - start < _LONGEST_MASK and is_mask(joined[start:end])
         return ["".join(parts) for parts in output]
 
     def value(self, value: Any) -> Any:

@@ -10,10 +10,11 @@ from urllib.parse import unquote, unquote_plus, urlsplit
 
 from msgspec.structs import replace
 
-from .. import json_paths, json_text
+from .. import json_paths, json_text, providers
 from ..messages.codecs.payload import encode_text
 from ..messages.recording import Payload, Recording, Request, Response, changed
-from . import fields
+from ..providers.concerns import SecretField
+from . import fields, subprotocols
 from . import secret_patterns as patterns
 from .encodings import occurrences, within_base64
 from .key_shapes import shaped_like_keys
@@ -22,12 +23,13 @@ from .replace_text import Finder, Rewriter, Span, content_of, with_content
 from .secret_patterns import MARKER
 
 _Value = TypeVar("_Value", str, list[str])  # of a request's header, or a response's
-_USER_INFO = re.compile(r"^([A-Za-z][\w+.-]{0,30}://)[^/?#]*@")
+_USER_INFO = re.compile(r"^([A-Za-z][\w+.-]{0,30}://)([^/?#]*)@")
 _PAIR = re.compile(r"(?:^|(?<=[?&#]))([^?&#=]++)=([^&#]++)")
 _LINK_IN_HEADER = re.compile(r"(?:https?:)?/[^\s<>]*+")
 _LOGIN = re.compile(r"(?:token|login|sign-?in|auth|authenticate|credential|session)s?/?$", re.IGNORECASE)
 _ISSUED_IN_TEXT = re.compile(
-    r"(?:(?:^|&)(?:access|refresh|id)_token=|<(?:SecretAccessKey|SessionToken)>)(?P<token>[^&<\s]++)"
+    rf"(?:(?:^|&)(?:access|refresh|id)_token=|<(?:{'|'.join(providers.CREDENTIALS.secret_names)})>)"
+    r"(?P<token>[^&<\s]++)"
 )
 _SCHEME = re.compile(r"^(?:Bearer|Basic|Token|Key|Api-?Key) +", re.IGNORECASE)
 
@@ -62,6 +64,8 @@ def credentials_in(url: str, headers: Iterable[tuple[str, str]]) -> set[str]:
         found.add(unquote(parts.username))
     for name, value in headers:
         name = name.lower()
+        if name == subprotocols.HEADER:
+            found.update(subprotocols.tokens_in(value))
         if not patterns.is_secret_header(name, value) or not patterns.is_echo_secret(name, value):
             continue
         if "cookie" in name:
@@ -81,18 +85,23 @@ def credentials_in(url: str, headers: Iterable[tuple[str, str]]) -> set[str]:
 
 
 class Scrubber:
-    """For one exchange: its request, then its response. `count` says how many secrets were replaced."""
+    """For one exchange: its request, then its response. `count` says how many values were replaced."""
 
     def __init__(self, credentials: Iterable[str] = ()) -> None:
         self.credentials: set[str] = set()  # those given, and those that were known by their name
         self._rewriter = Rewriter(lambda text: self._find(text))
-        self._by_name = 0
+        self._by_name = self._masks = 0
         self._find = finder_of(())
         self.learn(credentials)
 
     @property
     def count(self) -> int:
         return self._by_name + self._rewriter.count
+
+    @property
+    def secrets(self) -> int:
+        """`count`, without the values that someone had masked already."""
+        return self.count - self._masks - self._rewriter.masks
 
     def learn(self, credentials: Iterable[str]) -> None:
         if new := set(filter(is_traceable, credentials)) - self.credentials:
@@ -104,6 +113,7 @@ class Scrubber:
         if patterns.is_masked(secret):
             return secret
         self._by_name += 1
+        self._masks += patterns.is_mask(secret)
         if not patterns.is_secret_header(header) or patterns.is_echo_secret(header, secret):
             self.learn([_SCHEME.sub("", secret)])
         return MARKER
@@ -116,8 +126,10 @@ class Scrubber:
         return "".join(pieces) + text[position:]
 
     def _url(self, url: str, **context: bool) -> str:
-        url, users = _USER_INFO.subn(r"\1", url)
-        self._by_name += users
+        if user := _USER_INFO.match(url):
+            url = user[1] + url[user.end() :]
+            self._by_name += 1
+            self._masks += patterns.is_mask(unquote(user[2].rpartition(":")[2]))
         start = len(re.split("[?#]", url, maxsplit=1)[0])
         return url[:start] + self._pairs(url[start:], **context)
 
@@ -131,7 +143,7 @@ class Scrubber:
             if name in keep or not patterns.is_secret_header(name.lower(), "".join(value)):
                 kept[name] = value
             else:
-                self._by_name += not patterns.is_masked("".join(value).removeprefix("Bearer "))
+                self._by_name += not all(map(patterns.is_mask, [value] if isinstance(value, str) else value))
         return kept
 
     def value(self, value: Any) -> Any:
@@ -148,6 +160,7 @@ class Scrubber:
     def request(self, request: Request) -> Request:
         count = self.count
         body = self._named_in_body(request)
+        self._hide_declared(body, fields.declared_at(request.endpoint))
         if self.count > count:
             request = replace(request, json=json_text.raw(body))
         url = self._url(request.url, to_llm=request.address.endpoint is not None)
@@ -169,8 +182,9 @@ class Scrubber:
         in_grant = any(name == "grant_type" for name, _, _ in places)
         for name, parent, key in places:
             # JSON fields named `key` or `token` are mostly content, so only the plain names count there.
-            if isinstance(parent[key], str) and patterns.is_secret_parameter(name, "", in_grant=in_grant):
-                parent[key] = self._hidden(parent[key])
+            value, is_plain = parent[key], patterns.is_secret_parameter(name, "", in_grant=in_grant)
+            if isinstance(value, str) and (is_plain or (key == "text" and patterns.is_secret_field(name, value))):
+                parent[key] = self._hidden(value)
         if request.encoding == "text":
             return self._in_json_text(body)
         if request.encoding == "multipart":
@@ -183,6 +197,20 @@ class Scrubber:
         for parent, key in places:
             parent[key] = self._hidden(parent[key], str(key).lower() if "-" in str(key) else "")
         return self._by_name > count
+
+    def _hide_declared(self, body: Any, declared: Iterable[SecretField]) -> None:
+        for field in declared:
+            for parent, key in fields.declared_secrets(body, field):
+                secret = parent[key].removeprefix(field.prefix)
+                parent[key] = parent[key].removesuffix(secret) + (secret and self._hidden(secret))
+
+    def _hide_issued(self, places: Iterable[json_paths.Slot]) -> None:
+        """A secret store's entry may be a JSON object, which its client must still be able to parse."""
+        for parent, key in places:
+            if not (parent[key].startswith("{") and json_text.is_document(data := encode_text(parent[key]))):
+                self._hide([(parent, key)])
+            elif self._hide(fields.secrets_in_store(entry := json_text.loads(data))):
+                parent[key] = json_text.dumps(entry).decode()
 
     def _in_json_text(self, text: str) -> str:
         """For a form's field or a file that is JSON, or JSON lines as a batch of requests is."""
@@ -198,17 +226,25 @@ class Scrubber:
         dropped = ((name, each) for name, values in response.headers.items() if name not in headers for each in values)
         self.learn(credentials_in("", (header for header in dropped if "cookie" in header[0])))
         headers = {name: [*map(self._links, values)] for name, values in headers.items()}
+        if subprotocols.HEADER in headers:
+            headers[subprotocols.HEADER] = [*map(self._subprotocol, headers[subprotocols.HEADER])]
         if headers != response.headers:
             response = replace(response, headers=headers)
         at_login, count = _LOGIN.search(request.endpoint) is not None, self.count
+        declared = fields.declared_at(request.endpoint)
         payloads = tuple(
-            self._without_issued(each, at_login=at_login) if fields.may_issue(each) else each
+            self._without_issued(each, declared, at_login=at_login) if declared or fields.may_issue(each) else each
             for each in response.payloads
         )
         response = replace(response, payloads=payloads) if self.count > count else response
         return self._rewriter.response(response)
 
-    def _without_issued(self, payload: Payload, *, at_login: bool) -> Payload:
+    def _subprotocol(self, protocol: str) -> str:
+        for token in subprotocols.tokens_in(protocol):
+            protocol = protocol.replace(token, self._hidden(token))
+        return protocol
+
+    def _without_issued(self, payload: Payload, declared: Iterable[SecretField], *, at_login: bool) -> Payload:
         count, content = self.count, content_of(payload)
         if isinstance(content, str) and payload.direction != "send":
             content = _ISSUED_IN_TEXT.sub(
@@ -218,7 +254,8 @@ class Scrubber:
             is_json = isinstance(content, dict | list)
             content = self._named_in_body(Request("POST", "", json_text.raw(content))) if is_json else content
         else:
-            self._hide(fields.issued_secrets(content, at_login=at_login))
+            self._hide_declared(content, declared)
+            self._hide_issued(fields.issued_secrets(content, at_login=at_login))
             self._hide(fields.sent_secrets(content) if payload.direction else ())  # a server echoes its settings
         return with_content(payload, content) if self.count > count else payload
 

@@ -7,6 +7,7 @@ from .. import providers
 from .key_shapes import is_random
 
 MARKER = "llmcassette-redacted"  # what a scrubbed secret becomes
+PLACEHOLDER_KEY = "llmcassette-placeholder-for-"  # and the name of the variable that has no key
 # Shorter values, such as the key "ollama", are too likely to be ordinary words.
 MIN_CREDENTIAL = 12
 
@@ -14,6 +15,13 @@ _MASK = re.compile(
     rf"{MARKER}|<[^<>]*>(?:~as[\w.]*~)?|\[\w+\]|scrubbed|redacted|filtered|dummy|\*+|x+|",
     re.IGNORECASE,
 )
+_PARTLY_MASKED = re.compile(
+    r"[^=;]{0,40}?(?:redacted|scrubbed|filtered|masked|censored|sanitized|placeholder|dummy|xxx|\*\*\*|\.\.\.)[^=;]*"
+    r"|(?:sk-)?(?:test|fake|mock)[-_][a-z_-]*(?:key|token|secret|password|authorization|id)"
+    r"|\$?\{+[\w. ]+\}+|(?-i:\$[A-Z_]+)|\[[\w -]+\]|hidden|removed|none|null|",
+    re.IGNORECASE,
+)
+_ONE_COOKIE = re.compile(r"[\w.-]+=([^=;]+)(?:; *(?i:path|domain|expires|max-age|secure|httponly|samesite).*)?")
 # `<API_KEY>` stands for a secret. `<eos>` and `<EOS_TOKEN>` are a tokenizer's.
 _NAMES_A_SECRET = re.compile(
     r"<(?:[^<>|]*(?:key|secret|password|credential|redacted|filtered|scrubbed|hidden|signature|app_?id)"
@@ -42,6 +50,25 @@ AMBIGUOUS = ("key", "token", "secret", "sig", "signature", "auth", "authorizatio
 OF_A_VENDOR = re.compile(r"[a-z][\w-]{0,30}?(?:api[-_]?key|(?:access|auth|api)[-_]?token|secret)", re.IGNORECASE)
 _IN_GRANT = ("code", "assertion", "device_code")
 
+# These are for names as `plain_name` gives them.
+_DECLARED = {name.lower().replace("_", "") for name in providers.CREDENTIALS.secret_names}
+_PASSWORD = re.compile(r"(?:passw(?:or)?d|passphrase)(?:confirm(?:ation)?|\d)?$")
+_CREDENTIAL = re.compile(
+    r"(?:secret|(?:api|secret|private|access|subscription|license)key|(?:access|refresh|auth|api|bearer|session)token)$"
+)
+_KEY_OR_TOKEN = re.compile(r"(?:key|token|jwt|credential|pwd|pass|authorization)$")
+# What these name is a record, a place in a listing or an attempt.
+_CONTENT_KEY = re.compile(
+    r"(?:page|paging|pagination|next|prev|previous|continuation|continue|cursor|scroll|resume|resumption|sync|delta"
+    r"|after|before|start|end|last|evaluated|offset|marker|idempotency|idempotence|dedupe?|deduplication|request|cache"
+    r"|context|change|lock|version|task|job|batch|query|search|file|folder|doc|document|object|item|record|row|sheet"
+    r"|table|node|parent|message|thread|asset|image|eos|bos|pad|unk|stop)(?:key|token)$|^clienttoken$"
+    r"|(?:^|sort|partition|range|hash|primary|foreign|unique|shard|routing|group|grouping|lookup|index|public|pub|site"
+    r"|s3|blob|entity|resource|source|target|destination|input|output|issue|project|space|flag|feature|field|tag|label"
+    r"|content|data|model|prompt|template|order|product|event|conversation|correlation|trace|translation)key$"
+)
+_NO_PASSWORD = re.compile(r"true|false|yes|no|on|off|[01]|required|optional|invalid|string|", re.IGNORECASE)
+
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _FILE_OR_RECORD = re.compile(
     r"\.(?:[a-z][a-z0-9]{1,3}|parquet|jsonl|[A-Z]{3})$|^/?[a-z][a-z_-]{2,}[:/]|^<.*>$"
@@ -57,6 +84,45 @@ _WORDS = re.compile(r"(?:[A-Z]?[a-z]{2,}+|[A-Z]{2,}+|[-_.])++\d{0,4}")
 def is_masked(value: str) -> bool:
     """Whether we, or the recorder that a cassette came from, have replaced the value already."""
     return _MASK.fullmatch(value) is not None
+
+
+def is_mask(value: str) -> bool:
+    """Like `is_masked`, but also `Bearer sk-***` or `id=REDACTED`. Such a value is replaced, and not counted."""
+    value = re.sub(r"^(?:Bearer|Basic|Token|Key)(?: +|$)", "", value)
+    if cookie := _ONE_COOKIE.fullmatch(value):
+        value = cookie[1]
+    if is_masked(value):
+        return True
+    return _PARTLY_MASKED.fullmatch(value) is not None and not is_random(re.sub("(?i)x{3,}", " ", value))
+
+
+@lru_cache(maxsize=4096)
+def plain_name(name: str) -> str:
+    """`apikey` for `API_KEY`, `api-key` and `apiKey`; `userpassword` for a form's `user[password]`."""
+    return re.sub(r"[-_.\[\]]", "", name.lower())
+
+
+@lru_cache(maxsize=4096)
+def ends_like_a_secret(name: str) -> bool:
+    name = plain_name(name)
+    if name in _DECLARED or _PASSWORD.search(name) or _CREDENTIAL.search(name):
+        return True
+    return _KEY_OR_TOKEN.search(name) is not None and not _CONTENT_KEY.search(name)
+
+
+def is_password(name: str) -> bool:
+    return _PASSWORD.search(plain_name(name)) is not None
+
+
+def is_secret_field(name: str, value: str) -> bool:
+    """The less its name says, the more its value must: any `db_password`, but only a random `bot_token`."""
+    if not ends_like_a_secret(name):
+        return False
+    if plain_name(name) in _DECLARED or is_password(name):
+        return not _NO_PASSWORD.fullmatch(value)
+    if _CREDENTIAL.search(plain_name(name)):
+        return could_be_credential(name, value)
+    return could_be_credential("key", value) and is_random(_UUID.sub("", value))
 
 
 def is_secret_header(name: str, value: str = "") -> bool:
@@ -90,7 +156,7 @@ def could_be_credential(name: str, value: str) -> bool:
 
 def is_secret_parameter(name: str, value: str, *, to_llm: bool = False, in_grant: bool = False) -> bool:
     """For queries, forms and top-level JSON fields."""
-    if ALWAYS.fullmatch(name) or (in_grant and name in _IN_GRANT):
+    if ALWAYS.fullmatch(name) or (in_grant and name in _IN_GRANT) or is_secret_field(name, value):
         return True
     if OF_A_VENDOR.fullmatch(name):  # `tavilyApiKey`, but also `hasApiKey`
         return could_be_credential(name, value)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator
 
-from ..core.exchange import Answer, Exchange, Unwatched
+from ..core.exchange import Answer, Exchange, Replay, Unwatched
 from ..core.interfaces import Following, Layer, Revision, Transform
 from ..core.problems import Problems
 from ..messages.recording import Recording, Request
@@ -18,6 +18,10 @@ class Secrets(Layer, Transform):
         sent = exchange.sent
         self._secrets.note(sent.url, sent.headers)
         answer = following(exchange)
+        if isinstance(answer, Replay):
+            self._secrets.note_replayed(sent.headers, sent.content)
+        else:
+            self._secrets.note_environment()
         if isinstance(answer, Unwatched) and answer.is_ignored:
             self._secrets.note_unrecorded(sent.method, sent.url, sent.headers, sent.content)
         return answer

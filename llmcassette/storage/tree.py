@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ..errors import CassetteError
 from . import disk
@@ -19,8 +19,8 @@ def stem(path: str) -> str:
     return re.sub(r"(?i)\.txt$", "", _SUFFIX.sub("", path))
 
 
-def files_under(root: str) -> Iterator[str]:
-    """`root` itself if it is a file. Hidden names are passed over, and a linked folder is entered once."""
+def files_under(root: str, passed_over: Callable[[str], object] = lambda _: None) -> Iterator[str]:
+    """`root` itself if it is a file. A linked folder is entered once. `passed_over` gets each other path, and why."""
     if not os.path.exists(root):
         raise CassetteError(f"{root}: no such file or folder")
     if not os.path.isdir(root):
@@ -29,10 +29,17 @@ def files_under(root: str) -> Iterator[str]:
     seen = {os.path.realpath(root)}
     for folder, subfolders, names in os.walk(root, onerror=_refuse, followlinks=True):
         targets = {os.path.realpath(os.path.join(folder, name)): name for name in sorted(subfolders, reverse=True)}
-        subfolders[:] = sorted(name for target, name in targets.items() if target not in seen and name[0] != ".")
+        unseen = sorted(name for target, name in targets.items() if target not in seen)
+        subfolders[:] = [name for name in unseen if not name.startswith(".")]
         seen.update(targets)
-        paths = (os.path.join(folder, name) for name in sorted(names) if not name.startswith("."))
-        yield from (path for path in paths if _SUFFIX.search(path) or _starts_like_one(path))
+        for name in sorted({*names, *unseen}.difference(subfolders)):
+            path = os.path.join(folder, name)
+            if name.startswith("."):
+                passed_over(f"{path}: it is hidden")
+            elif _SUFFIX.search(path) or _starts_like_one(path):
+                yield path
+            else:
+                passed_over(f"{path}: it has neither the name nor the start of a cassette")
 
 
 def _refuse(error: OSError) -> None:
@@ -49,8 +56,3 @@ def _starts_like_one(path: str) -> bool:
             return _START.match(start_of(file.read(START_BYTES))) is not None
     except OSError:
         return False
-
-
-def has_changed_since(path: str, other: str) -> bool:
-    """By over a minute, since a checkout writes the two files at about the same time, in any order."""
-    return os.path.exists(path) and os.path.getmtime(path) > os.path.getmtime(other) + 60

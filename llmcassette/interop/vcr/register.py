@@ -20,7 +20,7 @@ from ...messages.groups import Recordings
 from ...messages.recording import FORMAT, Recording, Request
 from ...scrub.block_secrets import BlockSecrets
 from ...scrub.marks import may_answer
-from ...scrub.names_of_tests import without_keys
+from ...scrub.names_of_tests import safe_test_id
 from ...stages.hooks.vcrpy_objects import VcrRequest, fields_of, from_vcr, to_vcr
 from ...storage.formats import detect, vcrpy_format, writer
 from ...storage.location import Location, locate
@@ -110,7 +110,7 @@ def _with_json_suffix(transformer: Callable[[str], str]) -> Callable[[str], str]
 
 def _stored(recordings: Sequence[Recording], secrets: BlockSecrets) -> list[Recording]:
     """Scrubbed and normalized, as `use` stores them. Those that were loaded stay as they are."""
-    normalizer, test_id = Normalizer(), without_keys(test_context.current().test_id or "") or None
+    normalizer, test_id = Normalizer(), safe_test_id(test_context.current().test_id or "") or None
     new = [each for each in recordings if not each.source]
     for recording in new:
         secrets.note(recording.request.url, recording.request.headers)

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from msgspec.structs import replace
+
 from ... import json_text
 from ...core.exchange import Exchange
 from ...core.interfaces import Transform
 from ...messages.recording import Recording
+from ...scrub.names_of_tests import with_labels
 from ...scrub.sensitive_data import SensitiveData
 from ...storage.formats.writer import text_of
 from .filters import filtered_alike
@@ -30,7 +33,7 @@ class SensitiveValues(Transform):
     def stored(self, recording: Recording, exchange: Exchange) -> Recording:
         hidden = self._values_in(recording, exchange.sent.headers).hidden(recording)
         exchange.checks_of_old += [filtered_alike(recording, hidden), self._lacks_fixed_values]
-        return hidden
+        return replace(hidden, test_id=hidden.test_id and with_labels(hidden.test_id, [*self._known]))
 
     def saved(self, recording: Recording) -> Recording:
         """One without its text has been changed since it was stored, perhaps to hold a value that was put back."""

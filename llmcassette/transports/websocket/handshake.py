@@ -11,6 +11,7 @@ from ...core.exchange import Live, Received
 from ...messages.recording import Payload
 from ...messages.render import HeaderList
 from ...messages.url import address_of
+from ...scrub import subprotocols
 from ..http.replay_stream import HttpReplay
 from ..http.server import ClientConnection, Refusal, ServedCall
 from .client_state import ClientState
@@ -60,8 +61,9 @@ class _Handshake(ServedCall):
 
         accept = accept_key(self.headers["sec-websocket-key"])
         headers = [("Upgrade", "websocket"), ("Connection", "Upgrade"), ("Sec-WebSocket-Accept", accept)]
-        if subprotocols := replay.response.headers.get("sec-websocket-protocol"):
-            headers.append(("Sec-WebSocket-Protocol", subprotocols[0]))
+        recorded = "".join(replay.response.headers.get(subprotocols.HEADER, ())[:1])
+        if selected := subprotocols.selected(recorded, self.headers.get(subprotocols.HEADER, "")):
+            headers.append(("Sec-WebSocket-Protocol", selected))
         self._relay(headers, RecordedEnd(self._cassette.session, replay.answer))
 
     def received(self, response: Any) -> Any:

@@ -46,7 +46,8 @@ class ReplayWebSockets(Layer):
         """The form of the handshake that has recordings, and those, played or not."""
         playlist, transforms = self.source.playlist, self.source.transforms
         for form in transforms.forms(exchange.request, exchange):
-            accepted = (at for at in playlist.candidates(form) if playlist.accepts(form, at))
+            meant = (at for at in playlist.candidates(form) if transforms.is_meant_for(form, playlist.recordings[at]))
+            accepted = (at for at in meant if playlist.accepts(form, at))
             if positions := [at for at in accepted if not transforms.objection(form, playlist.recordings[at].request)]:
                 return form, positions
         return exchange.request, []
@@ -124,7 +125,8 @@ class _Conversation:
         fitting: list[Cursor] = []
         for form in self._transforms.forms(as_request(frame, self._exchange.request.url), self._exchange):
             message = self._matcher.message(form)
-            others = [cursor for cursor in self._fitting if cursor not in fitting]
+            meant = (cursor for cursor in self._fitting if self._transforms.is_meant_for(form, cursor.recording))
+            others = [cursor for cursor in meant if cursor not in fitting]
             fitting += [cursor for cursor in others if cursor.take(message, self._transforms.objection)]
             if self._cursor in fitting:
                 break

@@ -13,11 +13,14 @@ from vcr.persisters.filesystem import CassetteDecodeError, CassetteNotFoundError
 from vcr.util import CaseInsensitiveDict
 
 from ....core.store import Snapshot
+from ....errors import CassetteError
 from ....messages.recording import Break, Recording, Request
 from ....scrub.block_secrets import BlockSecrets
 from ....scrub.marks import may_answer
 from ....stages.hooks.vcrpy_objects import VcrRequest, VcrResponse, from_vcr, to_vcr
+from ....storage import conversion_note
 from ....storage.formats import vcrpy_format
+from ....storage.location import Location
 from ..releases import borrowed_paths
 from . import files
 from .files import Interaction
@@ -55,6 +58,7 @@ class SuiteCassette(vcr.cassette.Cassette):  # type: ignore[misc]
         # After `llmcassette.register`, the persister is ours, and reads and writes our files already.
         self._is_registered = type(self._persister).__module__.startswith("llmcassette.")
         self._is_persister_checked = False
+        self._outdated: list[str] = []  # why files of ours may not replay
 
     def origin(self, position: int) -> Origin:
         """What we have neither read nor recorded is new: the suite or one of vcrpy's stubs has added it."""
@@ -77,12 +81,28 @@ class SuiteCassette(vcr.cassette.Cassette):  # type: ignore[misc]
         if borrowed:
             alone.extra_paths = []
         try:
-            metadata = None if self._starts_anew else self._read(self._path, self._snapshot, alone, is_borrowed=False)
+            metadata = None
+            if not self._starts_anew:
+                self._snapshot = self._unless_outdated(self._path, self.location, self._snapshot)
+                metadata = self._read(self._path, self._snapshot, alone, is_borrowed=False)
             for path in borrowed:
-                self._read(path, files.ours_beside(os.fspath(path))[1], alone, is_borrowed=True)
+                ours = self._unless_outdated(path, *files.ours_beside(os.fspath(path)))
+                self._read(path, ours, alone, is_borrowed=True)
         finally:
             self._persister = persister
         self._metadata = metadata or {}
+
+    def _unless_outdated(self, path: Any, location: Location, ours: Snapshot) -> Snapshot:
+        """Recording again starts from the suite's file then, so that no outdated answer is carried over."""
+        if why := files.why_outdated(os.fspath(path), location, ours):
+            self._outdated.append(why)
+            return Snapshot()
+        return ours
+
+    def check_files(self) -> None:
+        """For when its record mode is settled."""
+        if self._outdated and self.record_mode != "all":
+            raise CassetteError("\n".join(self._outdated))
 
     def _read(self, path: Any, ours: Snapshot, persister: Any, *, is_borrowed: bool) -> Any:
         """Returns the file's metadata."""
@@ -197,6 +217,8 @@ class SuiteCassette(vcr.cassette.Cassette):  # type: ignore[misc]
         recordings = [recording for position in unsaved for recording in self._recordings(position)]
         after += [each.recording for each in self.secrets.all_stored(recordings)]
         after = vcrpy_format.with_metadata(after, getattr(self, "_metadata", None))
+        if self.location.path != os.path.abspath(self._path):
+            after = conversion_note.noted(after, conversion_note.digest_of(os.fspath(self._path)))
         self.location.save(self._saved, after)
         self._saved, self.dirty = after, False
 

@@ -92,6 +92,8 @@ def _assembled(cassette: SuiteCassette, test: TestContext, on_changed: OnChanged
         cassette.record_mode = RecordMode(asked)
     elif asked and asked != "off":
         raise CassetteError(f"vcrpy has no record mode {asked!r}: it needs the llmcassette marker, not --llm-vcr")
+    if asked != "off":
+        cassette.check_files()
     suite = Options(**checked(test.options))
     source = SuiteSource(cassette, on_changed, is_off=asked == "off", blocks_network=suite.block_network)
     setup = Setup(

@@ -4,7 +4,6 @@ import copy
 import os
 import re
 import tempfile
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -17,12 +16,11 @@ from ....core.store import Snapshot
 from ....errors import CassetteError
 from ....scrub.secret_patterns import MARKER, is_secret_header
 from ....stages.hooks.vcrpy_objects import VcrRequest, VcrResponse
-from ....storage import tree
+from ....storage import conversion_note, tree
 from ....storage.formats.reader import NotARecording
 from ....storage.location import Location
 
 Interaction = tuple[VcrRequest, VcrResponse]
-_REPLAYS = "which replays in its place. If it was recorded again, convert it with --force."
 
 
 def ours_beside(path: str) -> tuple[Location, Snapshot]:
@@ -36,10 +34,20 @@ def ours_beside(path: str) -> tuple[Location, Snapshot]:
         with suppress(NotARecording):
             snapshot = usual.read()
             if not snapshot.is_foreign and (snapshot.exists or usual.path != path):
-                if snapshot.exists and tree.has_changed_since(path, usual.path):
-                    warnings.warn(f"llmcassette: {path} has changed since {usual.path}, {_REPLAYS}", stacklevel=2)
                 return usual, snapshot
     return spare, spare.read()
+
+
+def why_outdated(path: str, location: Location, snapshot: Snapshot) -> str | None:
+    """Why our file may not replay in place of the suite's, and what to do about it."""
+    path = os.path.abspath(path)
+    if not snapshot.exists or location.path == path:
+        return None
+    why = conversion_note.why_outdated(path, location.path, snapshot.recordings)
+    return why and (
+        f"{why}. To replay the first, delete the second, or run `llmcassette convert --force` on the two; to replay "
+        "the second, delete the first. Or record again, with --llm-record=all."
+    )
 
 
 def _is_split(folder: str) -> bool:

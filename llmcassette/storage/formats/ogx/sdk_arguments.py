@@ -13,7 +13,7 @@ from ....messages.codecs import sse
 from ....messages.codecs.payload import encode_text
 from ....messages.recording import NO_JSON, Request, Response
 from ....scrub.key_shapes import shaped_like_keys
-from ....scrub.secret_patterns import is_masked, is_secret_header
+from ....scrub.secret_patterns import is_mask, is_secret_header
 
 _ARGUMENTS = ("extra_body", "extra_query", "extra_headers", "timeout")
 _MAY_HOLD_ARGUMENTS = re.compile(rb'"extra_(?:body|query|headers)"')
@@ -96,7 +96,7 @@ def secrets_left_out(text: bytes) -> int:
     document = json_text.loads(text)
     groups = (headers for path in _HEADERS for headers in json_paths.objects(document, path))
     headers = [(name.lower(), str(value)) for group in groups for name, value in group.items()]
-    unmasked = [(name, value) for name, value in headers if not is_masked(value)]
+    unmasked = [(name, value) for name, value in headers if not is_mask(value)]
     return sum(is_secret_header(name, value) or any(shaped_like_keys(value)) for name, value in unmasked)
 
 
