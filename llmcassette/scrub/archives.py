@@ -25,7 +25,7 @@ from .encodings import base64_runs
 from .replace_text import Rewriter, Span, content_of, with_content
 
 _PREFIX = "llmcassette-archive-sha256-"
-_HEAD = 352  # digits of base64, which reach past the signature of a tar file
+_HEAD = 356  # digits of base64, which reach past the signature of a tar file
 _SHORTEST = 24  # likewise, for the smallest gzip file
 _SIGNATURE = re.compile(
     rb"(?P<zip>PK\x03\x04)|(?P<gzip>\x1f\x8b\x08[\x00-\x1f])|(?P<bzip2>BZh[1-9]1AY&SY)|(?P<xz>\xfd7zXZ\x00)"

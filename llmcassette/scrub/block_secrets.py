@@ -13,7 +13,7 @@ from ..messages.recording import Recording, Request, changed
 from . import environment
 from .archives import Digester
 from .marks import could_be_credential, marked_forms
-from .names_of_tests import with_labels
+from .names_of_tests import with_labels, without_credentials
 from .quoted_credentials import (
     Scrubbed,
     noting_variables,
@@ -182,11 +182,8 @@ class BlockSecrets:
             aliases = tuple(map(Scrubber(scrubber.credentials).request, recording.aliases))
             recording = changed(recording, request=request, response=response, aliases=aliases)
         secrets = archives.count + scrubber.secrets + variables.count + others.count - others.masks
-        if recording.test_id and "[" in recording.test_id:
-            test_id = Rewriter(finder_of(scrubber.credentials, by_looks=False)).text(with_labels(recording.test_id))
-            if test_id != recording.test_id:
-                recording, secrets = changed(recording, test_id=test_id), secrets + 1
-        return Scrubbed(recording, secrets)
+        renamed = _without_secrets_in_id(scrubber.credentials, recording)
+        return Scrubbed(renamed, secrets + (renamed is not recording))
 
     def all_stored(self, recordings: Sequence[Recording]) -> list[Scrubbed]:
         """For calls that have all ended, and whose requests still hold the headers that they were sent with."""
@@ -202,7 +199,7 @@ class BlockSecrets:
         late = self._take_late()
         for position, (recording, secrets) in enumerate(results):
             if late and recording.replayable:
-                revised = recording_without(late, recording)
+                revised = recording_without(late, _without_secrets_in_id(late, recording))
                 results[position] = Scrubbed(revised.recording, secrets + revised.secrets)
         return results
 
@@ -214,7 +211,8 @@ class BlockSecrets:
         values, self._late_variables = self._late_variables, set()
 
         def revise(recording: Recording) -> Recording:
-            return recording_without(late, recording_without_variables(values, recording)).recording
+            recording = recording_without_variables(values, _without_secrets_in_id(late, recording))
+            return recording_without(late, recording).recording
 
         return revise if late or values else None
 
@@ -236,3 +234,10 @@ class BlockSecrets:
         sensitive = self._sensitive()
         rewriter = Rewriter(finder_of(self._known() | self.note_environment()))
         return rewriter.text(sensitive.hider().text(text) if sensitive else text)
+
+
+def _without_secrets_in_id(credentials: Collection[str], recording: Recording) -> Recording:
+    if not recording.test_id or "[" not in recording.test_id:
+        return recording
+    test_id = without_credentials(with_labels(recording.test_id), Rewriter(finder_of(credentials, by_looks=False)))
+    return recording if test_id == recording.test_id else changed(recording, test_id=test_id)

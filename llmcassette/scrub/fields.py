@@ -21,7 +21,7 @@ _AUTH = re.compile(r"\w*(?:auth(?:entication|orization|config)?|credentials?|sec
 _CONTENT = re.compile(
     r"messages|contents|choices|candidates|documents|filters|inputexamples|logprobs(?:result)?|chathistory"
     r"|tool(?:use|results?|calls)|function(?:calls?|responses?|declarations)|\w*schema"
-    f"|{'|'.join(map(plain_name, providers.CREDENTIALS.content_names))}"
+    f"|{'|'.join(patterns.DECLARED_CONTENT)}"
 )
 _CONTENT_TYPE = re.compile(r"\w*(?:tool_use|_result|_call|_call_output|approval_request)|object")
 _ROLES = ("user", "assistant", "system", "developer", "tool", "model")

@@ -4,10 +4,12 @@ A secret that has a name, as a variable or a placeholder of `filter_sensitive_da
 `test_a[llmcassette-redacted(MY_KEY)]`. So cases stay apart, and have the same names on a machine with other keys.
 """
 
+import hashlib
 import os
 import re
 from collections.abc import Iterable
 
+from ..messages.recording import Recording
 from . import environment
 from .encodings import occurrences
 from .key_shapes import shaped_like_keys
@@ -16,6 +18,7 @@ from .secret_patterns import MARKER, MIN_CREDENTIAL
 from .stand_ins import is_stand_in, words_in_place_of_marks
 
 Sensitive = Iterable[tuple[object, object]]  # as `filter_sensitive_data` is given
+_FINGERPRINT = re.compile(r"(?<=\])~[0-9a-f]{8}$")
 _LABEL = re.compile(rf"{MARKER}\((\w*)\)")
 
 # A name loses these even where they are words. Files and recordings are found by the result, so it must not change.
@@ -60,6 +63,21 @@ def with_labels(name: str, sensitive: Sensitive = ()) -> str:
 def safe_test_id(test_id: str, sensitive: Sensitive = ()) -> str:
     """As recordings hold it, unless their calls reveal one more secret in it."""
     return without_keys(with_labels(test_id, sensitive))
+
+
+def without_credentials(test_id: str, rewriter: Rewriter) -> str:
+    """For those that only its calls reveal. A fingerprint of the whole id keeps the cases of a test apart."""
+    test, bracket, parameters = test_id.partition("[")
+    scrubbed = test + bracket + rewriter.text(parameters)
+    return scrubbed if scrubbed == test_id or _FINGERPRINT.search(test_id) else scrubbed + fingerprint_of(test_id)
+
+
+def fingerprint_of(test_id: str) -> str:
+    return "~" + hashlib.sha256(test_id.encode("utf-8", "surrogatepass")).hexdigest()[:8]
+
+
+def fingerprints_in(recording: Recording) -> list[str]:
+    return _FINGERPRINT.findall(recording.test_id) if recording.test_id and MARKER in recording.test_id else []
 
 
 def shown_in_file_name(name: str) -> str:

@@ -40,10 +40,9 @@ def without_quotes(rewriter: Rewriter, request: Request) -> Request:
 def recording_without(credentials: Collection[str], recording: Recording) -> Scrubbed:
     rewriter = Rewriter(finder_of(credentials, by_looks=False))
     request, response = without_quotes(rewriter, recording.request), rewriter.response(recording.response)
-    test_id = recording.test_id and rewriter.text(recording.test_id)
     if not rewriter.count:
         return Scrubbed(recording, 0)
-    revised = changed(recording, request=request, response=response, test_id=test_id)
+    revised = changed(recording, request=request, response=response)
     return Scrubbed(revised, rewriter.count - rewriter.masks)
 
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from .. import json_paths, json_text, providers
 from ..messages.codecs.payload import encode_text
-from ..messages.recording import Payload, Recording, Request, Response, changed
+from ..messages.recording import BodyEncoding, Payload, Recording, Request, Response, changed
 from ..providers.concerns import SecretField
 from . import fields, subprotocols
 from . import secret_patterns as patterns
@@ -251,8 +251,9 @@ class Scrubber:
                 lambda match: match[0].removesuffix(match["token"]) + self._hidden(match["token"]), content
             )
         elif payload.direction == "send":
-            is_json = isinstance(content, dict | list)
-            content = self._named_in_body(Request("POST", "", json_text.raw(content))) if is_json else content
+            if isinstance(content, dict | list | str):
+                encoding: BodyEncoding = "text" if isinstance(content, str) else "json"
+                content = self._named_in_body(Request("POST", "", json_text.raw(content), encoding))
         else:
             self._hide_declared(content, declared)
             self._hide_issued(fields.issued_secrets(content, at_login=at_login))

@@ -18,7 +18,7 @@ _MASK = re.compile(
 _PARTLY_MASKED = re.compile(
     r"[^=;]{0,40}?(?:redacted|scrubbed|filtered|masked|censored|sanitized|placeholder|dummy|xxx|\*\*\*|\.\.\.)[^=;]*"
     r"|(?:sk-)?(?:test|fake|mock)[-_][a-z_-]*(?:key|token|secret|password|authorization|id)"
-    r"|\$?\{+[\w. ]+\}+|(?-i:\$[A-Z_]+)|\[[\w -]+\]|hidden|removed|none|null|",
+    r"|\$?\{+[\w. ]+\}+|(?-i:\$[A-Z_]+)|\[[\w -]+\]|none|null|",
     re.IGNORECASE,
 )
 _ONE_COOKIE = re.compile(r"[\w.-]+=([^=;]+)(?:; *(?i:path|domain|expires|max-age|secure|httponly|samesite).*)?")
@@ -52,6 +52,7 @@ _IN_GRANT = ("code", "assertion", "device_code")
 
 # These are for names as `plain_name` gives them.
 _DECLARED = {name.lower().replace("_", "") for name in providers.CREDENTIALS.secret_names}
+DECLARED_CONTENT = {name.lower().replace("_", "") for name in providers.CREDENTIALS.content_names}
 _PASSWORD = re.compile(r"(?:passw(?:or)?d|passphrase)(?:confirm(?:ation)?|\d)?$")
 _CREDENTIAL = re.compile(
     r"(?:secret|(?:api|secret|private|access|subscription|license)key|(?:access|refresh|auth|api|bearer|session)token)$"
@@ -107,7 +108,7 @@ def ends_like_a_secret(name: str) -> bool:
     name = plain_name(name)
     if name in _DECLARED or _PASSWORD.search(name) or _CREDENTIAL.search(name):
         return True
-    return _KEY_OR_TOKEN.search(name) is not None and not _CONTENT_KEY.search(name)
+    return _KEY_OR_TOKEN.search(name) is not None and not (name in DECLARED_CONTENT or _CONTENT_KEY.search(name))
 
 
 def is_password(name: str) -> bool:

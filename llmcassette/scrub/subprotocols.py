@@ -37,4 +37,4 @@ def selected(recorded: str, offer: str) -> str | None:
     label = recorded.partition(MARKER)[0] if MARKER in recorded else recorded.removesuffix(token)
     alike = [protocol for protocol in offered if protocol.startswith(label)]
     with_token = [protocol for protocol in alike if protocol.endswith(tuple(tokens_in(offer)))]
-    return (with_token or alike or [None])[-1]
+    return next(reversed(with_token or alike), None)

@@ -1,18 +1,25 @@
 """Scrubbing, in a session: every call's credentials are noted, and taken out of all that is stored."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
+
+from msgspec.structs import replace
 
 from ..core.exchange import Answer, Exchange, Replay, Unwatched
 from ..core.interfaces import Following, Layer, Revision, Transform
 from ..core.problems import Problems
+from ..messages.groups import positions_by
 from ..messages.recording import Recording, Request
 from ..scrub.block_secrets import BlockSecrets
 from ..scrub.marks import may_answer
+from ..scrub.names_of_tests import fingerprint_of, fingerprints_in
 
 
 class Secrets(Layer, Transform):
-    def __init__(self, secrets: BlockSecrets, keep_headers: Collection[str], problems: Problems) -> None:
+    def __init__(
+        self, secrets: BlockSecrets, keep_headers: Collection[str], problems: Problems, test_id: str | None = None
+    ) -> None:
         self._secrets, self._keep_headers, self._problems = secrets, keep_headers, problems
+        self._test_id = test_id
 
     def answer(self, exchange: Exchange, following: Following) -> Answer:
         sent = exchange.sent
@@ -25,6 +32,15 @@ class Secrets(Layer, Transform):
         if isinstance(answer, Unwatched) and answer.is_ignored:
             self._secrets.note_unrecorded(sent.method, sent.url, sent.headers, sent.content)
         return answer
+
+    def loaded(self, recordings: Sequence[Recording]) -> Sequence[Recording]:
+        """A test gets its own recordings first, also if their `test_id` has lost a credential."""
+        if not self._test_id or "[" not in self._test_id:
+            return recordings
+        own = {*positions_by(fingerprints_in, recordings).get(fingerprint_of(self._test_id), ())}
+        if not own:
+            return recordings
+        return [replace(each, test_id=self._test_id) if at in own else each for at, each in enumerate(recordings)]
 
     def forms(self, request: Request, exchange: Exchange) -> Iterator[Request]:
         yield request  # stored requests hold no secret, so one that matches as it is needs no scrubbing

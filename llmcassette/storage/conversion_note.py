@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -18,6 +19,11 @@ from .formats import detect
 from .formats.decoding import as_utf8
 
 _NOTE = "source_sha256"  # a key of one of the recordings
+
+
+class _Call(NamedTuple):
+    request: request_key.Key
+    answer: bytes
 
 
 def digest_of(source: str) -> str | None:
@@ -55,18 +61,23 @@ def why_outdated(source: str, ours: str, recordings: Sequence[Recording]) -> str
     if _notes(recordings):
         return f"{source} has changed since {ours} was made from it"
     with suppress(CassetteError):
-        if _calls(detect.read(disk.read_bytes(source)).recordings) <= _calls(recordings):
+        theirs, held = _calls(detect.read(disk.read_bytes(source)).recordings), _calls(recordings)
+        if recordings and all(each.facts.knows_headers for each in recordings):
+            # `use` has recorded these, so they were never a copy. Only another answer to one of them is a conflict.
+            asked = {call.request for call in held}
+            theirs = Counter(call for call in theirs.elements() if call.request in asked)
+        if theirs <= held:
             return None
     return f"{source} has calls that {ours} lacks, and nothing says which of the two is newer"
 
 
-def _calls(recordings: Sequence[Recording]) -> Counter[object]:
+def _calls(recordings: Sequence[Recording]) -> Counter[_Call]:
     """Without all that a conversion may have taken out: secrets, ids and headers."""
-    calls: Counter[object] = Counter()
+    calls: Counter[_Call] = Counter()
     normalizer = Normalizer()
     for recording, _ in BlockSecrets().all_stored([each for each in recordings if each.replayable]):
         request, response = replace(recording.request, headers={}), replace(recording.response, headers={})
         bare = normalizer(Recording(request, response))
         answer, _ids = fingerprint(bare)
-        calls[request_key.DEFAULT.key(bare.request), answer] += 1
+        calls[_Call(request_key.DEFAULT.key(bare.request), answer)] += 1
     return calls

@@ -9,6 +9,8 @@ import sys
 import yaml
 from helpers import KEY, ROOT, command, recorded, stored, texts
 
+import llmcassette
+
 
 def test_check_finds_and_fixes(client, tmp_path, path):
     recorded(client, path, "one", "two", "three", stream=True)
@@ -62,3 +64,36 @@ def test_check_finds_a_credential_of_one_recording_in_another(client, path):
     found = re.findall(r"recording (\d): (\d) secret", command("check", path, "--fix").stdout)
     assert found == [("1", "2"), ("2", "1"), ("3", "1")]
     assert "9f8e7d" not in path.read_text() and "short" not in path.read_text()
+
+
+def test_check_names_each_file_that_it_did_not_read(client, tmp_path, path):
+    recorded(client, path, "a")
+    for name in ("package.json", "calls.har", ".old.yaml"):
+        (tmp_path / name).write_text("{}")
+    done = command("check", tmp_path)
+    assert done.returncode == 0 and done.stdout.endswith("Checked 1 file: 0 problems; 3 not read.\n")
+    assert sorted(re.findall(r"skipped .*/(.*?):", done.stdout)) == [".old.yaml", "calls.har", "package.json"]
+    for document in {"http_interactions": [{"request": {}, "response": {}}]}, {"key": KEY}:
+        (tmp_path / "package.json").write_text(json.dumps(document))
+        assert command("check", tmp_path).returncode == 1
+
+
+def test_what_was_masked_already_is_not_counted(tmp_path):
+    def secrets(*values):
+        calls = [
+            {
+                "request": {
+                    "method": "POST",
+                    "uri": f"https://bob:{value}@llm.test/x?api_key={value}",
+                    "headers": {"authorization": [f"Bearer {value}"], "cookie": [f"session={value}"]},
+                    "body": json.dumps({"password": value}),
+                },
+                "response": {"status": {"code": 200, "message": "OK"}, "headers": {}, "body": {"string": ""}},
+            }
+            for value in values
+        ]
+        (source := tmp_path / "a.yaml").write_text(yaml.safe_dump({"interactions": calls, "version": 1}))
+        return command("check", source).returncode, llmcassette.convert(source, tmp_path / "a.json", force=True).secrets
+
+    assert secrets("REDACTED", "DUMMY_API_KEY", "sk-***", "test_openai_api_key", "sk-proj-" + "X" * 48) == (0, 0)
+    assert secrets("hunter2") == (1, 5)

@@ -224,7 +224,9 @@ def test_a_tree_is_mirrored_and_a_failure_stops_nothing(server, client, tmp_path
     done = command("convert", old, new)
     assert done.returncode == 1
     assert re.fullmatch(r"llmcassette: \S*b-socket.yaml: interaction 1: .*WebSocket.*\n", done.stderr)
-    assert done.stdout == "Converted 4 cassettes (6 recordings); 18 secrets removed; 0 skipped; 1 failed.\n"
+    skipped, total = done.stdout.splitlines()
+    assert skipped.endswith("README.md: it has neither the name nor the start of a cassette")
+    assert total == "Converted 4 cassettes (6 recordings); 18 secrets removed; 1 skipped; 1 failed."
     assert sorted(str(file.relative_to(new)) for file in new.rglob("*.json")) == [
         "a/b.json",
         "c.json",

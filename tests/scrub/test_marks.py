@@ -62,11 +62,11 @@ def test_a_mark_stands_for_no_word_and_no_more_than_a_secret(server, answer_to, 
     "content",
     ["state-of-the-art", "gpt-4o-mini-2024-07-18", "2025-01-02T10:00:00Z", "0b9f6c1e-7a52-4c0e-9d35-2f1a8e6b4c77"],
 )
-def test_a_recording_of_format_1_does_not_loosen_the_others(server, path, answer_to, content):
+def test_a_recording_of_format_1_does_not_loosen_the_others(server, answer_to, content):
     old, new = recording(server, [f"use {MARKER}", 1], 1), recording(server, [f"use {MARKER}", 2], 3, "new")
     assert answer_to([f"use {content}", 1], old, new) == "old"
     assert answer_to([f"use {content}", 2], old, new) is None
-    path.unlink()  # or --llm-strict would name the recording that must not play
+    assert answer_to([f"use {RANDOM}", 2], old, new) == "new"
 
 
 def test_a_mark_does_not_hide_a_field_that_was_not_recorded(server, answer_to):

@@ -102,6 +102,9 @@ KINDS = [
     ("{}", "later call"),
     ("{}/+x=", "later call"),
     ("{}/+x=", "tool"),
+    ("{}", "variable"),
+    ("{}/+x=", "variable"),
+    ("{}#!", "nested field"),
     ('Zoë & "{}"@corp.test/a', "filter"),
 ]
 
@@ -120,18 +123,18 @@ def shows(core, *texts):
 
 
 @pytest.mark.parametrize("provider", [chat, responses, anthropic, gemini, bedrock, bedrock_invoke, ollama, cohere])
-def test_a_planted_secret_reaches_neither_a_file_nor_a_message(server, tmp_path, provider):
+def test_a_planted_secret_reaches_neither_a_file_nor_a_message(server, tmp_path, monkeypatch, provider):
     chance = random.Random(provider.__name__)
     server.routes["/v2/chat"] = lambda seen: as_json(
         {"id": "1", "message": {"role": "assistant", "content": [{"text": seen.json["messages"][-1]["content"]}]}}
     )
     with httpx.Client(base_url=server.url) as http:
         for number in range(3 * len(KINDS)):
-            plant(server, http, tmp_path / f"{number}.json", provider, chance, *KINDS[number % len(KINDS)])
+            plant(server, http, monkeypatch, tmp_path / f"{number}.json", provider, chance, *KINDS[number % len(KINDS)])
     assert main(["check", str(tmp_path)]) == 0
 
 
-def plant(server, http, path, provider, chance, around, kind):
+def plant(server, http, monkeypatch, path, provider, chance, around, kind):
     core = "".join(chance.choices(string.ascii_letters + string.digits, k=32))
     secret, stream = around.format(core), chance.random() < 0.5
     texts = [
@@ -140,6 +143,8 @@ def plant(server, http, path, provider, chance, around, kind):
     at = chance.choice([0, -1, chance.randrange(len(texts))])  # a tool's result, the prompt that is echoed, or any
     texts[at] += f" {chance.choice(ENCODINGS)(secret)} then"
     options = {"filter_sensitive_data": [("<WHO>", secret)]} if kind == "filter" else {}
+    if kind == "variable":
+        monkeypatch.setenv("PLANTED_TOKEN", secret)
 
     def converse(extra=""):
         if kind == "earlier call":
@@ -147,6 +152,8 @@ def plant(server, http, path, provider, chance, around, kind):
         url, body = provider([*texts[1:-1], texts[-1] + extra], texts[0], stream)
         if kind == "tool":
             body["mcp_servers"] = [{"url": "https://mcp.test", "headers": {"Authorization": f"Bearer {secret}"}}]
+        if kind == "nested field":
+            body["gateway"] = {"login": {"db_password": secret}}
         answer = http.post(
             url, json=body, headers={"authorization": f"Bearer {secret}"} if kind == "own header" else {}
         )
@@ -165,6 +172,10 @@ def plant(server, http, path, provider, chance, around, kind):
     assert not shows(core, path.read_text(encoding="utf-8"), *said, *(str(each.message) for each in caught)), texts
     with llmcassette.use(path, record_mode="none", **options):
         assert converse() == 200
+    if kind == "variable" and secret in "".join(texts):  # it may come from a file, with the variable unset
+        monkeypatch.delenv("PLANTED_TOKEN")
+        with llmcassette.use(path, record_mode="none"):
+            assert converse() == 200
     with pytest.raises(llmcassette.CassetteMiss) as miss, llmcassette.use(path, record_mode="none", **options):
         converse(" changed")
     assert not shows(core, str(miss.value)), texts

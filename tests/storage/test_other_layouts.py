@@ -134,7 +134,8 @@ def test_a_tree_of_all_layouts_converts_and_other_toml_is_skipped(tmp_path):
     assert KEY not in (tmp_path / "new/datadog.json").read_text()
     assert command("check", old).stdout.splitlines() == [
         f"{old}/datadog.json: interaction 1: 1 secret",
-        "Checked 10 files: 1 problem.",
+        f"skipped {old / 'pyproject.toml'}: it is not a cassette: neither JSON recordings nor vcrpy's `interactions`",
+        "Checked 9 files: 1 problem; 1 not read.",
     ]
 
 

@@ -1,8 +1,10 @@
 """Under `--llm-vcr`, which file answers, and what a suite's persister may write."""
 
-import os
+import json
 
+import httpx
 import pytest
+from fake import as_json
 from helpers import FOR_VCRPY, KEY
 
 import llmcassette
@@ -70,14 +72,47 @@ def test_the_newer_of_the_two_files_is_never_hidden_or_replaced_in_silence(suite
     suite.write(test_a=source.format("old"))
     suite.run(passed=1)
     suite.write(test_a=source.format("new"))
-    assert "has changed since" not in suite.run(*FLAG, passed=1).stdout.str()
+    suite.run(*FLAG, passed=1)
     (skipped,) = (each for each in llmcassette.convert(suite.cassettes, suite.cassettes).skipped if "a.yaml" in each)
     assert "holds newer recordings" in skipped and "/new" in (suite.cassettes / "a.json").read_text()
 
-    os.utime(suite.cassettes / "a.json", (0, 0))
-    suite.run("--llm-vcr", passed=1).stdout.fnmatch_lines(["*a.yaml has changed since*a.json*"])
+    theirs = suite.cassettes / "a.yaml"
+    theirs.write_bytes(theirs.read_bytes().replace(b"\n", b"\r\n"))
+    suite.run("--llm-vcr", passed=1)
+
+    theirs.unlink()
+    suite.run(passed=1)
+    suite.run("--llm-vcr", failed=1).stdout.fnmatch_lines(["*a.yaml has changed since*a.json*--llm-record=all*"])
     with pytest.raises(llmcassette.CassetteError, match="use --force"):
         llmcassette.convert(suite.cassettes, suite.cassettes)
+    suite.run(*FLAG, passed=1)
+    suite.run("--llm-vcr", passed=1)
+    assert "/old" not in (suite.cassettes / "a.json").read_text()
+
+
+@pytest.mark.parametrize("normalize", [False, True])
+def test_a_json_without_a_note_of_its_yaml_must_have_all_its_calls(suite, pytester, server, normalize):
+    call = f"urllib.request.urlopen('{server.url}/v1/chat/completions?api_key={KEY}', BODY).read()"
+    body = json.dumps({"model": "m", "messages": [{"role": "user", "content": "hi"}]}).encode()
+    suite.write(test_a=f"import vcr\n@vcr.use_cassette('a.yaml')\ndef test_it(): {call.replace('BODY', repr(body))}")
+    suite.run(passed=1)
+    theirs, ours = pytester.path / "a.yaml", pytester.path / "a.json"
+    llmcassette.convert(theirs, ours, normalize=normalize)
+    recording = json.loads(ours.read_text())
+    del recording["source_sha256"]
+    ours.write_text(json.dumps(recording))
+    suite.run("--llm-vcr", passed=1)
+    theirs.write_text(theirs.read_text().replace("echo", "ohce"))
+    suite.run("--llm-vcr", failed=1).stdout.fnmatch_lines(["*a.yaml has calls that*a.json lacks*"])
+
+
+def test_a_json_that_use_has_recorded_may_not_contradict_the_yaml(suite, server):
+    suite.write(test_a="import vcr\n@vcr.use_cassette('a.yaml')\ndef test_it(): get('x')")
+    suite.run(passed=1)
+    server.routes["/x"] = as_json({"other": "answer"})
+    with llmcassette.use("a.json"):
+        httpx.get(f"{server.url}/x")
+    suite.run("--llm-vcr", failed=1).stdout.fnmatch_lines(["*a.yaml has calls that*a.json lacks*"])
 
 
 def test_two_cassettes_never_share_a_file(suite):
