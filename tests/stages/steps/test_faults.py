@@ -122,12 +122,12 @@ def test_calls_hold_live_answers_that_are_not_stored(client, server, path):
     assert llmcassette.use(path).calls == []
 
 
-def test_an_answer_that_stays_for_the_retry_is_not_repeated(server, client, path):
-    with llmcassette.use(path, faults={1: steps.disconnect(after=1)}):
-        with pytest.raises(Exception, match="peer closed"):
-            ask(client, "a b c", stream=True)
-        assert ask(client, "a b c", stream=True) == "echo: a b c" and len(server.seen) == 1
-        assert ask(client, "a b c", stream=True) == "echo: a b c" and len(server.seen) == 2
+@pytest.mark.parametrize(("repeats", "live_calls"), [(False, [1, 2, 3]), (True, [1, 1, 1])])
+def test_an_answer_that_stays_for_the_retry_is_repeated_only_on_request(server, client, path, repeats, live_calls):
+    with llmcassette.use(path, allow_playback_repeats=repeats, faults={1: steps.disconnect(after=2)}):
+        until_broken(client)
+        for so_far in live_calls:
+            assert ask(client, "a b c", stream=True) == "echo: a b c" and len(server.seen) == so_far
 
 
 def test_a_fault_sends_no_call_that_block_network_forbids(server, client, path):
