@@ -44,6 +44,7 @@ class Assembly:
     def __init__(self, setup: Setup) -> None:
         self.setup, options, test = setup, setup.options, setup.test
         self.discarded: str | None = None  # the file that holds the answers which mode `all` has not kept
+        self.is_withdrawn = False  # its test has failed, and is run again
         if setup.loaded.is_foreign and setup.mode == "all":
             raise CassetteError(f"{setup.location.path}: a vcrpy cassette cannot be recorded again. {setup.remedy}")
 
@@ -142,7 +143,8 @@ class Assembly:
     def close(self, *, succeeded: bool) -> None:
         test, session = self.setup.test, self.session
         test.on_close(self)
-        session.close(succeeded=succeeded and not test.has_failed())
+        with self.setup.proof.closing(session, self.setup.speaks_for):
+            session.close(succeeded=succeeded and not test.has_failed())
         if self.setup.mode == "all" and not (session.succeeded or session.is_inherited):
             answers = self.source.new_recordings()
             self.discarded = set_aside(answers, "discarded") if answers else None

@@ -1,13 +1,15 @@
 """A session while it gets calls: from the start of a `with` block, a test or a fixture to its end."""
 
 import atexit
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import Self
 
 from . import notebook_cells
 from .assembly import Assembly
 from .core.modes import ipython_shell
+from .core.proof import Doubt
 from .real_files import real_files
 from .sigterm import save_on_sigterm
 from .transports import attachment
@@ -29,11 +31,12 @@ class Block(AbstractContextManager["Block"], AbstractAsyncContextManager["Block"
         if assembly.setup.test_id:
             assembly.setup.test.run.known.add(assembly.setup.test_id)
             assembly.setup.test.run.selected.add(assembly.setup.test_id)
+        assembly.setup.proof.open_blocks.add(assembly.session)
         attachment.attach(self.cassette, ambient=ambient)
         if assembly.may_record:
             self._undo.append(save_on_sigterm())
         if ipython_shell():
-            self._undo.append(notebook_cells.adapt(assembly))
+            assembly.session.saves_each_call = assembly.setup.mode != "all"  # a kernel may die at any time
 
     @classmethod
     def started(cls, assemble: Callable[[], Assembly]) -> Self:
@@ -57,9 +60,23 @@ class Block(AbstractContextManager["Block"], AbstractAsyncContextManager["Block"
         try:
             attachment.detach(self.cassette, error)
         finally:
+            self.assembly.setup.proof.doubts.update(self._doubts())
             self.assembly.watch.is_over = True
             while self._undo:
                 self._undo.pop()()
+
+    def _doubts(self) -> Iterator[Doubt]:
+        if self.cassette.work.exists():
+            yield Doubt.UNFINISHED_WORK
+        if self.cassette.has_unseen_calls or self.assembly.watch.model_calls:
+            yield Doubt.UNSEEN_CALLS
+        if (multiprocessing := sys.modules.get("multiprocessing")) and multiprocessing.parent_process():
+            yield Doubt.ONLY_A_PART
+
+    async def drain(self, error: BaseException | None) -> None:
+        """Reads the async streams that were left open, while their event loop still runs."""
+        if not attachment.is_interruption(error):
+            await stream_readers.drain_async(stream_readers.unfinished(self.assembly.session))
 
     def close(self, error: BaseException | None = None, *, failed: bool = False) -> None:
         """`failed` is for a failure that has been reported elsewhere."""
@@ -82,9 +99,24 @@ class Block(AbstractContextManager["Block"], AbstractAsyncContextManager["Block"
     async def __aexit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         __tracebackhide__ = True
         try:
-            if not attachment.is_interruption(error):
-                await stream_readers.drain_async(stream_readers.unfinished(self.assembly.session))
+            await self.drain(error)
         except BaseException as interruption:
             self.close(interruption)
             raise
         self.close(error)
+
+
+class SharedBlock(AbstractContextManager[None], AbstractAsyncContextManager[None]):
+    """A test function's time within the block that also covers its fixtures, and that the test's runner closes."""
+
+    def __init__(self, block: Block) -> None:
+        self._block, self.cassette = block, block.cassette
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        __tracebackhide__ = True
+        self._block.assembly.problems.raise_swallowed(error)
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        __tracebackhide__ = True
+        await self._block.drain(error)
+        self.__exit__(kind, error, traceback)

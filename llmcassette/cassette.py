@@ -8,7 +8,8 @@ from typing import Any, TypeVar, overload
 from .arguments import Arguments
 from .assembly import Assembly
 from .block import Block
-from .decorator import current_test, decorate
+from .decoration import current_test
+from .decorator import decorate
 from .errors import CassetteError
 from .messages.model_output import Usage
 from .messages.recording import Recording

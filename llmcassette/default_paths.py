@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
+from pathlib import Path
 from typing import NamedTuple
 
 from .core.test_context import Run, TestName
@@ -112,9 +113,25 @@ def _has_twin(source: str, names: Sequence[str]) -> bool:
 
 
 def may_exist(run: Run, test_id: str) -> bool:
-    """Whether the run has collected this test, or its file still defines it."""
+    """False only if the test is known to be gone."""
+    if test_id in run.known:
+        return True
     file, names, _ = split_test_id(test_id)
-    return test_id in run.known or ".".join(names) in defined_in(os.path.join(run.root, file))
+    source = os.path.join(run.root, file)
+    if not is_function(source, names):
+        return os.path.exists(source)
+    defined = defined_in(source)
+    may_be_inherited = len(names) > 1 and names[0] in defined and "::".join([file, *names[:-1]]) not in run.collected
+    return ".".join(names) in defined or may_be_inherited or ("*" in defined and file not in run.collected)
+
+
+def is_function(source: str, names: Sequence[str]) -> bool:
+    """As against a doctest or another kind of test, which a run collects only if it is asked to."""
+    if not source.endswith(".py") or not all(map(str.isidentifier, names)):
+        return False
+    with suppress(OSError):  # the doctest of a module has the module's name
+        return [*names] != [Path(source).stem] or b">>>" not in Path(source).read_bytes()
+    return True
 
 
 def defined_in(source: str) -> frozenset[str]:

@@ -5,30 +5,8 @@ from typing import Any
 
 from .assembly import Assembly
 from .core.cassette_source import CassetteSource
+from .core.proof import Doubt
 from .errors import CassetteMiss
-from .matching.request_key import DEFAULT
-from .messages.recording import Request
-
-_needed: dict[str, dict[int, Request]] = {}  # what this kernel's cells have used of each path, by the request's `id`
-
-
-def adapt(assembly: Assembly) -> Callable[[], None]:
-    """A kernel may die at any time, and no cell is to drop what the cells before it have used.
-
-    Returns what to call when the block ends.
-    """
-    mode, source = assembly.setup.mode, assembly.source
-    assembly.session.saves_each_call = mode != "all"
-    needed = _needed.setdefault(assembly.setup.location.path, {})
-    if assembly.cassette_source and mode in ("all", "changed"):
-        keys = {*map(DEFAULT.key, needed.values())}
-        assembly.cassette_source.saver.may_drop = lambda recording: DEFAULT.key(recording.request) not in keys
-
-    def note_needed() -> None:
-        used = (*source.replayed.values(), *source.new_recordings())
-        needed.update((id(each.request), each.request) for each in used)
-
-    return note_needed
 
 
 class _CellReplays:
@@ -69,8 +47,8 @@ def follow_cells(shell: Any, assembly: Assembly) -> Callable[[], None]:
 
     def after(result: object) -> None:
         error = getattr(result, "error_in_exec", None)
-        if source and error is not None:  # we cannot know which recordings the rest of the cell needed
-            source.saver.may_drop = lambda _: False
+        if error is not None:  # we cannot know which recordings the rest of the cell needed
+            assembly.setup.proof.doubt(Doubt.FAILED)
         try:
             problems.raise_swallowed(error)
         except (CassetteMiss, Exception) as swallowed:

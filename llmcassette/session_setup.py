@@ -2,18 +2,21 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import chain
 
 from .core.interfaces import Source
 from .core.modes import VARIABLE, Mode, ipython_shell
 from .core.playlist import PlayRules
+from .core.proof import Proof
 from .core.save_plan import SavePolicy
 from .core.store import Snapshot
 from .core.test_context import TestContext
 from .default_paths import may_exist
 from .matching.request_key import ASPECTS, DEFAULT_ASPECTS, Matcher
+from .messages.groups import by_test
+from .messages.recording import Recording
 from .options import Options
 from .scrub.names_of_tests import without_keys
 from .stages import placeholder_keys
@@ -35,6 +38,7 @@ class Setup:
     steps: Sequence[Checked] | None = None  # of a script
     source: Source | None = None  # in place of the cassette's recordings
     own_remedy: str = ""  # what a miss is to advise, if not another record mode
+    proof: Proof = field(default_factory=Proof)
 
     @cached_property
     def test_id(self) -> str | None:
@@ -67,6 +71,22 @@ class Setup:
             how = "run pytest --llm-record=" if self.test.name else f"set {VARIABLE}="
         advice = f"To record what has changed, {how}changed; or all, to record everything again."
         return f"The record mode is {self.mode!r}. {advice}"
+
+    def speaks_for(self, recording: Recording) -> bool:
+        """False if other tests could play it too, so that only a run of all tests can show that it is not needed."""
+        if self.has_default_path:
+            return True
+        if self.test.may_span_tests:
+            return False
+        return self.test_id is None or (recording.test_id is not None and not self._is_shared_file)
+
+    @cached_property
+    def _is_shared_file(self) -> bool:
+        if self.location.is_folder:
+            return False
+        owners = by_test(self.loaded.recordings).keys() - {self.test_id}
+        others = self.test.tests_naming(self.location.path) - {self.test.test_id}
+        return bool(others) or any(owner and may_exist(self.test.run, owner) for owner in owners)
 
     def play_rules(self) -> PlayRules:
         options, is_folder = self.options, self.location.is_folder

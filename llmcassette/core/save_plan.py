@@ -1,5 +1,6 @@
 """What each record mode does to a cassette, as pure functions of what was loaded and what the block did."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
 from itertools import compress
@@ -23,11 +24,16 @@ class Outcome:
     is_complete: bool  # it has ended well
     lacks_an_answer: bool  # a live call has none to store
     drops_unused: bool
-    may_drop: Callable[[Recording], bool]  # false if it may have needed this recording without our seeing the request
+    may_drop: Callable[[Recording], bool]  # whether there is proof that it is not needed, if it was not used
 
     @property
     def is_clean(self) -> bool:
         return self.is_complete and not self.lacks_an_answer
+
+    @property
+    def is_sure(self) -> bool:
+        """After a failed call, the program may have skipped others that it will make again."""
+        return self.is_clean and not any(_ended_by(each.recording) in ("disconnect", "timeout") for each in self.new)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,9 +81,7 @@ class SavePolicy:
 
     def plan(self, loaded: Sequence[Recording], outcome: Outcome) -> list[Recording]:
         """What the cassette is to hold."""
-        # After a failed call, the program may have skipped others that it will make again.
-        has_broken = any(_ended_by(each.recording) in ("disconnect", "timeout") for each in outcome.new)
-        is_sure = outcome.is_clean and not has_broken
+        is_sure = outcome.is_sure
 
         def drops(recording: Recording) -> bool:
             return is_sure and outcome.may_drop(recording) and recording.replayable and self.is_own(recording)
@@ -127,12 +131,29 @@ class SavePolicy:
         is_others = [each.test_id in other_tests if self.is_folder else not self.is_own(each) for each in loaded]
         theirs = list(compress(loaded, is_others))
         old = [each for each, other in zip(loaded, is_others, strict=True) if not other]
-        ours = self._in_place_of(self._finished(old) if is_complete else old, new, drops)
+        old = list(self._finished(old)) if is_complete else old
+        ours = self._in_place_of(old, new, drops)
+        ours += self._surplus(old, ours, drops)
         if theirs and not self.is_folder:
             their_keys = {self.matcher.key(each.request) for each in theirs}
             ours = [_for_its_test(each) if self.matcher.key(each.request) in their_keys else each for each in ours]
         first = [*is_others, False].index(False)  # ours stay where the first of them stood
         return [*theirs[:first], *ours, *theirs[first:]]
+
+    def _surplus(
+        self, old: Sequence[Recording], planned: Sequence[Recording], drops: Callable[[Recording], bool]
+    ) -> list[Recording]:
+        """A request that was made again, but less often than before, keeps its further answers unless they may go."""
+        kept = [each for each in old if self.is_own(each) and each.replayable and not drops(each)]
+        if not kept:
+            return []
+        places = Counter(self.matcher.key(each.request) for each in planned)
+        surplus = []
+        for recording in kept:
+            places[key := self.matcher.key(recording.request)] -= 1
+            if places[key] < 0:
+                surplus.append(recording)
+        return surplus
 
     def _in_place_of(
         self, old: Sequence[Recording], new: Sequence[NewRecording], drops: Callable[[Recording], bool]

@@ -1,7 +1,9 @@
 """Carries out the save plan: when a block ends, and after each call of one that may never end."""
 
 from collections.abc import Callable, Set
+from dataclasses import replace
 
+from .. import json_text
 from ..errors import CassetteError
 from ..messages import groups
 from ..messages.recording import Recording, changed
@@ -17,11 +19,14 @@ class Saver:
         """`used` holds the positions of the loaded recordings that the block has needed so far."""
         self._store, self._loaded, self._policy, self._new, self._used = store, loaded, policy, new, used
         self.on_disk = loaded.recordings  # what we last knew the cassette to hold
-        self.may_drop: Callable[[Recording], bool] = lambda _: True  # false for those that the block may have needed
+        self.may_drop: Callable[[Recording], bool] = lambda _: True  # until the block ends, and `Proof` decides
         self._appender: Appender | None = None  # between the saves of a running block
 
     def plan(self, *, complete: bool, drops_unused: bool = False) -> list[Recording]:
-        outcome = Outcome(
+        return self._policy.plan(self._loaded.recordings, self._outcome(complete=complete, drops_unused=drops_unused))
+
+    def _outcome(self, *, complete: bool, drops_unused: bool = False) -> Outcome:
+        return Outcome(
             used=self._used,
             new=self._new.finished(unfinished=self._policy.mode == "once" and not complete),
             is_complete=complete,
@@ -29,7 +34,45 @@ class Saver:
             drops_unused=drops_unused,
             may_drop=self.may_drop,
         )
-        return self._policy.plan(self._loaded.recordings, outcome)
+
+    @property
+    def drops(self) -> bool:
+        """Whether the block is to drop what is not needed."""
+        return self._policy.may_write(self._loaded) and (self._policy.drops_unused or self._policy.mode == "all")
+
+    def has_failed_call(self) -> bool:
+        return not self._outcome(complete=True).is_sure
+
+    def has_removed(self) -> bool:
+        """Whether a loaded recording is gone from a cassette that is still there."""
+        return not {*map(id, self._loaded.recordings)} <= {*map(id, self.on_disk)} and self._store.read().exists
+
+    def identity(self, recording: Recording) -> int:
+        """The same for a recording that a later block has read from the disk."""
+        return hash(json_text.reformat(self._store.with_text(recording).source))
+
+    def needed(self) -> list[Recording]:
+        """Those on disk that the block has played or recorded."""
+        loaded = self._loaded.recordings
+        if self._policy.mode == "all":
+            outdated = {*map(id, self.not_asked_again())}
+            return [each for each in self.on_disk if id(each) not in outdated]
+        played = [loaded[at] for at in self._used if at < len(loaded)]
+        if self.on_disk is loaded:
+            return played
+        old = {*map(id, loaded)}
+        return played + [each for each in self.on_disk if id(each) not in old]
+
+    def not_asked_again(self) -> list[Recording]:
+        """What mode `all` has left on disk only for want of proof."""
+        loaded, key = self._loaded.recordings, self._policy.matcher.key
+        old = {*map(id, loaded)}
+        left = [each for each in self.on_disk if id(each) in old and self._policy.is_own(each)]
+        if not left:
+            return []
+        with_proof = self._policy.plan(loaded, replace(self._outcome(complete=True), may_drop=lambda _: True))
+        asked = {key(each.request) for each in with_proof}
+        return [each for each in left if key(each.request) not in asked]
 
     def would_alter_loaded(self) -> bool:
         """Whether a block that has recorded nothing would, by ending well, drop or change a recording."""

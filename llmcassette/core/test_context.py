@@ -3,12 +3,17 @@
 import os
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .modes import Mode
+
+if TYPE_CHECKING:
+    from .proof import Proof
+
+Proofs = dict[tuple[str | None, str], "Proof"]  # by a test's id and a cassette's path
 
 
 class TestName(NamedTuple):
@@ -31,6 +36,11 @@ class Run:
     started: float = field(default_factory=time.time)
     known: set[str] = field(default_factory=set)  # the ids of tests that exist
     selected: set[str] = field(default_factory=set)  # and of those that this run runs
+    collected: set[str] = field(default_factory=set)  # the ids of the modules and classes whose tests are all known
+    proofs: Proofs = field(default_factory=dict)
+
+
+PROGRAM = Run()
 
 
 class TestContext(NamedTuple):
@@ -39,16 +49,21 @@ class TestContext(NamedTuple):
     options: Mapping[str, Any] = MappingProxyType({})  # the suite's
     has_failed: Callable[[], bool] = lambda: False  # without an exception, as when a subtest fails
     on_close: Callable[[Any], None] = lambda _: None  # gets the `Assembly`
+    proofs: Proofs | None = None  # of this attempt at the test, in place of the run's
+    may_span_tests: bool = False  # tests are running, and a block that opens now is not known to be one test's
+    block: object = None  # the `Block` that is open for `function` and its fixtures
+    function: Callable[..., object] | None = None
 
     # Only while our plugin runs a test.
-    function: Callable[..., object] | None = None
     name: TestName | None = None
-    is_covered: bool = False  # the marker or the fixture has opened its cassette
+    tests_naming: Callable[[str], Set[str]] = lambda _: set()  # the tests that are known to use a cassette
 
 
-def _without_plugin(process: Run = Run()) -> TestContext:
+def _without_plugin() -> TestContext:
     running = os.environ.get("PYTEST_CURRENT_TEST", "") if "pytest" in sys.modules else ""
-    return TestContext(process, running.rpartition(" (")[0] or None)
+    test_id, _, phase = running.rpartition(" (")
+    is_under_unittest = bool(getattr(sys.modules.get("unittest.signals"), "_results", None))  # of its runners
+    return TestContext(PROGRAM, test_id or None, may_span_tests=phase == "setup)" or is_under_unittest)
 
 
 # The plugin keeps all that it knows to itself, and puts its own function here. Only the public face calls it.

@@ -12,6 +12,7 @@ from .budget import RunBudget
 from .collected import CollectedTests
 from .current_test import CONFIG_FIXTURE, CURRENT_TEST, CurrentTest
 from .dormant import DORMANT, DormantPlugins
+from .identity import id_of
 from .miss_reports import MissReports
 from .outcomes import Outcomes
 from .stray_connections import StrayConnections
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 
 pytest_plugins = ["llmcassette.interop.vcr.flag"]
 
-_COVERED = pytest.StashKey[list[pytest.Function]]()
+_COVERED = pytest.StashKey[list[pytest.Item]]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -46,7 +47,7 @@ def pytest_configure(config: pytest.Config) -> None:
         options["block_network"] = True
     outcomes, collected = Outcomes(), CollectedTests(run)
     dormant = config.stash[DORMANT] = DormantPlugins(config)
-    current = config.stash[CURRENT_TEST] = CurrentTest(run, options, outcomes, dormant)
+    current = config.stash[CURRENT_TEST] = CurrentTest(run, options, outcomes, collected, dormant)
     previous, test_context.current = test_context.current, current.context
     config.add_cleanup(lambda: setattr(test_context, "current", previous))
     strays = StrayConnections(config, current)
@@ -82,17 +83,15 @@ def pytest_collectstart(collector: pytest.Collector) -> None:
 
 def pytest_collection_finish(session: pytest.Session) -> None:
     import_keys.release(session.config)
-    session.config.stash[CURRENT_TEST].run.selected.update(item.nodeid for item in session.items)
-    session.stash[_COVERED] = [
-        item for item in session.items if isinstance(item, pytest.Function) and _is_covered(item)
-    ]
+    session.config.stash[CURRENT_TEST].run.selected.update(map(id_of, session.items))
+    session.stash[_COVERED] = [item for item in session.items if _is_covered(item)]
     if session.stash[_COVERED]:
         session.config.stash[DORMANT].wake()
 
 
-def _is_covered(item: pytest.Function) -> bool:
-    """Whether the test has our marker or fixture."""
-    if "llm_cassette" in item.fixturenames:
+def _is_covered(item: pytest.Item) -> bool:
+    """Whether the test has our decorator, marker or fixture."""
+    if "llm_cassette" in _fixtures_of(item) or getattr(_decoration_of(item), "covers_fixtures", False):
         return True
     node: Node | None = item
     while node and not node.own_markers:  # most tests have none, and pytest is slow to find that out
@@ -100,16 +99,28 @@ def _is_covered(item: pytest.Function) -> bool:
     return bool(node and node.get_closest_marker("llmcassette"))
 
 
+def _fixtures_of(item: pytest.Item) -> list[str]:
+    return getattr(item, "fixturenames", [])
+
+
+def _decoration_of(item: pytest.Item) -> object:
+    return getattr(item.obj, "_llmcassette", None) if isinstance(item, pytest.Function) else None
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item: pytest.Item) -> None:
     """Our fixtures go first, whatever the scope of the others, so that they cover them."""
     item.config.stash[CURRENT_TEST].begin_attempt(item)
-    if not isinstance(item, pytest.Function):
+    if not hasattr(item, "fixturenames"):  # another plugin's kind of test
+        if _is_covered(item):
+            from .marked_arguments import arguments_of, open_block
+
+            open_block(item, arguments_of(item))
         return
     ours = [CONFIG_FIXTURE] if _may_override_config(item.parent) else []
     if _is_covered(item):
         ours.append("llm_cassette")
-    elif item.fixturenames and hasattr(item.function, "_llmcassette"):
+    elif item.fixturenames and _decoration_of(item):
         ours.append("_llmcassette_keys")
     # A new list, since the cases of a parametrized test share theirs.
     if ours:
@@ -136,21 +147,18 @@ def llmcassette_config() -> dict[str, Any]:
 @pytest.fixture
 def llm_cassette(request: pytest.FixtureRequest) -> "Iterator[Cassette]":
     """The test's cassette, open for the test and its fixtures."""
-    from ..block import Block
     from ..cassette import Cassette
-    from .marked_arguments import arguments_of
+    from .marked_arguments import arguments_of, open_block
 
-    current, arguments = request.config.stash[CURRENT_TEST], arguments_of(request.node)
-    block = request.node.stash[marked_test_end.BLOCK] = Block(arguments.assembled(current.context()), ambient=True)
-    current.is_covered = True
+    arguments = arguments_of(request.node)
+    block = open_block(request.node, arguments)
     yield Cassette(arguments, block)
-    current.is_covered = False
     block.detach()
 
 
 @pytest.fixture
 def _llmcassette_keys(request: pytest.FixtureRequest) -> Iterator[None]:
-    """The decorator does not cover fixtures, but a client that one of them builds needs no key either."""
+    """A script does not cover fixtures, but a client that one of them builds needs no key either."""
     from .marked_arguments import place_keys
 
     release = place_keys(request.node)
@@ -165,13 +173,13 @@ def pytest_fixture_setup(
     current = request.config.stash[CURRENT_TEST]
     if fixturedef.scope == "function":
         outcome = yield
-        if not outcome.excinfo and not current.is_covered and _was_just_marked(request.node):
+        if not outcome.excinfo and not current.block and _was_just_marked(request.node):
             try:
                 request.getfixturevalue("llm_cassette")
             except BaseException as error:
                 outcome.force_exception(error)
         return
-    item = current.item if current.is_covered else _covered_test_needing(fixturedef.argname, request)
+    item = current.item if current.block else _covered_test_needing(fixturedef.argname, request)
     with current.for_no_test():
         if item and fixturedef.argname != CONFIG_FIXTURE:
             from .shared_fixtures import in_own_cassettes
@@ -183,12 +191,12 @@ def pytest_fixture_setup(
 
 def _was_just_marked(item: pytest.Item) -> bool:
     """A fixture may give its test our marker, after the test's fixtures were chosen."""
-    return isinstance(item, pytest.Function) and "llm_cassette" not in item.fixturenames and _is_covered(item)
+    return "llm_cassette" not in _fixtures_of(item) and _is_covered(item)
 
 
 def _covered_test_needing(fixture: str, request: pytest.FixtureRequest) -> pytest.Item | None:
     """An unmarked test may be the first to need a fixture that a marked one needs too."""
     for item in request.session.stash.get(_COVERED, ()):
-        if fixture in item.fixturenames and request.node in item.listchain():
+        if fixture in _fixtures_of(item) and request.node in item.listchain():
             return item
     return None

@@ -11,25 +11,29 @@ import pytest
 from .. import default_paths, tally
 from ..assembly import Assembly
 from ..core.cassette_source import CassetteSource
+from ..core.proof import Doubt
 from ..display import transcript
 from ..display.word_diff import one_line
 from ..messages.groups import by_test
 from ..messages.recording import Recording
 from ..session_setup import Setup
 from ..storage.formats import writer
-from .current_test import name_of
+from .identity import name_of
 
 
 class IdleRecording(TypedDict):
     identity: str
     test_id: str | None  # of the test that recorded it
     title: str
+    is_shared: bool  # other tests could play it too
 
 
 class CassetteUse(TypedDict):
     path: str
     library: str | None  # the `cassette_library_dir`
-    test_id: str | None  # only if the cassette was the test's own, and ended well
+    test_id: str | None  # None if the block was no one test's
+    doubts: list[str]  # from `Doubt`
+    drops: bool  # its mode or options drop what is not needed
     where: str  # what the summary names: the running test, or else the path
     named_by_us: bool  # the file has the test's default name
     tally: tally.Tally
@@ -53,19 +57,23 @@ def use_of(assembly: Assembly, item: pytest.Item | None) -> CassetteUse:
     setup, source, test_id = assembly.setup, assembly.source, assembly.setup.test_id
     if assembly.cassette_source and setup.location.is_folder:
         stored, idle = _of_shared_folder(assembly.cassette_source, setup, test_id)
+    elif assembly.cassette_source and setup.mode == "all" and assembly.session.succeeded:
+        stored, idle = source.recordings(), {*map(id, assembly.cassette_source.saver.not_asked_again())}
     else:
         stored, idle = source.recordings(), {*map(id, source.unplayed())}
     loaded = (assembly.cassette_source or setup).loaded.recordings
     partly_played = assembly.cassette_source.partly_played if assembly.cassette_source else ()
     begun = {id(loaded[at]) for at in partly_played if at < len(loaded)}
-    recordings = list(identities(stored))
+    recordings = [] if assembly.is_withdrawn else list(identities(stored))
     name = name_of(item) if item and setup.has_default_path else None
     own_names = default_paths.file_names(name.names, name.parameters) if name else ()
     library = setup.options.cassette_library_dir
     return CassetteUse(
         path=setup.location.path,
         library=os.path.abspath(library) if library else None,
-        test_id=test_id if item and item.nodeid == test_id and assembly.session.succeeded else None,
+        test_id=setup.test.test_id,
+        doubts=[] if assembly.is_withdrawn else _doubts(assembly),
+        drops=bool(assembly.cassette_source and assembly.cassette_source.saver.drops),
         where=item.nodeid if item else setup.location.path,
         named_by_us=os.path.basename(setup.location.path) in own_names,
         tally=tally.of(assembly),
@@ -74,11 +82,18 @@ def use_of(assembly: Assembly, item: pytest.Item | None) -> CassetteUse:
         played=[identity for identity, each in recordings if id(each) not in idle],
         begun=[identity for identity, each in recordings if id(each) in begun],
         unplayed=[
-            IdleRecording(identity=identity, test_id=each.test_id, title=_title(each))
+            IdleRecording(
+                identity=identity, test_id=each.test_id, title=_title(each), is_shared=not setup.speaks_for(each)
+            )
             for identity, each in recordings
             if id(each) in idle
         ],
     )
+
+
+def _doubts(assembly: Assembly) -> list[str]:
+    doubts = assembly.setup.proof.doubts | (set() if assembly.session.succeeded else {Doubt.FAILED})
+    return [doubt.value for doubt in doubts]
 
 
 def _of_shared_folder(source: CassetteSource, setup: Setup, test_id: str | None) -> tuple[list[Recording], set[int]]:
@@ -86,7 +101,7 @@ def _of_shared_folder(source: CassetteSource, setup: Setup, test_id: str | None)
     loaded, saved = source.loaded.recordings, source.saver.on_disk
     used = {at for at in source.used if at < len(loaded)}
     own = [loaded[at] for at in by_test(loaded).get(test_id, ()) if at not in used or at in source.partly_played]
-    idle = {id(each) for each in own if each.replayable and setup.mode != "all"}
+    idle = {id(each) for each in own if each.replayable and setup.mode != "all" and not setup.test.may_span_tests}
     if saved is loaded or saved[: len(loaded)] == loaded:
         return [saved[at] for at in sorted({*used, *by_test(saved).get(test_id, ())})], idle
     replayed = {id(loaded[at]) for at in used}

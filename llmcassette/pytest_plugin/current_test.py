@@ -6,13 +6,17 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from ..core.test_context import Run, TestContext, TestName
+from ..core.test_context import Run, TestContext
 from ..errors import CassetteError
+from .collected import CollectedTests
 from .dormant import DormantPlugins
+from .identity import id_of, name_of
 from .outcomes import Outcomes
 
 if TYPE_CHECKING:
     from ..assembly import Assembly
+    from ..block import Block
+    from .attempt import Attempt
 
 CONFIG_FIXTURE = "llmcassette_config"
 
@@ -20,14 +24,23 @@ CONFIG_FIXTURE = "llmcassette_config"
 class CurrentTest:
     """Never dormant, since the suite's first cassette must know its test."""
 
-    def __init__(self, run: Run, ini_options: Mapping[str, Any], outcomes: Outcomes, dormant: DormantPlugins) -> None:
+    def __init__(
+        self,
+        run: Run,
+        ini_options: Mapping[str, Any],
+        outcomes: Outcomes,
+        collected: CollectedTests,
+        dormant: DormantPlugins,
+    ) -> None:
         self.run, self.ini_options, self.outcomes = run, ini_options, outcomes
-        self._dormant = dormant
+        self._collected, self._dormant = collected, dormant
         self.item: pytest.Item | None = None
-        self.is_covered = False  # the marker or the fixture has opened its cassette
+        self.block: Block | None = None  # that covers the test and its fixtures
         self.closed: list[Assembly] = []  # the cassettes that the summary has yet to count
         self.on_end: list[Callable[[pytest.Item], None]] = []
         self._is_for_no_test = False
+        self._has_begun = False
+        self._attempt: Attempt | None = None  # made when it first needs a cassette
 
     def context(self) -> TestContext:
         self._dormant.wake()
@@ -35,19 +48,38 @@ class CurrentTest:
         given = (getattr(item, "funcargs", None) or {}).get(CONFIG_FIXTURE) or {}
         if not isinstance(given, Mapping):
             raise CassetteError(f"the {CONFIG_FIXTURE} fixture must return a dict, not a {type(given).__name__}")
-        return TestContext(
+        context = TestContext(
             self.run,
-            test_id=item.nodeid if item and not self._is_for_no_test else None,
             options={**self.ini_options, **given},
-            has_failed=self._is_failing,
             on_close=self.closed.append,
             function=getattr(item, "function", None),
             name=name_of(item) if item else None,
-            is_covered=self.is_covered,
+            block=self.block,
+            tests_naming=self._collected.tests_naming,
+        )
+        if item is None or self._is_for_no_test:
+            failed_before = {*self.outcomes.failed}
+            return context._replace(may_span_tests=True, has_failed=lambda: not self.outcomes.failed <= failed_before)
+        from .attempt import Attempt
+
+        attempt = self._attempt = self._attempt or Attempt()
+
+        def on_close(assembly: "Assembly") -> None:
+            attempt.closed.append(assembly)
+            self.closed.append(assembly)
+
+        return context._replace(
+            test_id=id_of(item), proofs=attempt.proofs, has_failed=self._is_failing, on_close=on_close
         )
 
     def _is_failing(self) -> bool:
-        return self.item is not None and self.outcomes.failing == self.item.nodeid
+        """A unittest case has its failures reported only after its cleanups."""
+        return self.item is not None and (self.outcomes.is_failing or bool(getattr(self.item, "_excinfo", None)))
+
+    @property
+    def has_passed(self) -> bool:
+        """So far, in this attempt."""
+        return self.outcomes.was_called and not self.outcomes.is_failing
 
     @contextmanager
     def for_no_test(self) -> Iterator[None]:
@@ -61,13 +93,26 @@ class CurrentTest:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
         self.item = item
+        self.outcomes.begin_attempt()
         outcome = yield
         self._end(is_interrupted=outcome.excinfo is not None)
 
     def begin_attempt(self, item: pytest.Item) -> None:
         """Another plugin may run a failed test again."""
-        self.item = item
-        self.outcomes.failing = None
+        if self._has_begun:
+            self._end_attempt(has_passed=self.has_passed, is_superseded=item is self.item and not self.has_passed)
+        self.item, self._has_begun = item, True
+        self.outcomes.begin_attempt()
+
+    def _end_attempt(self, *, has_passed: bool, is_superseded: bool = False) -> None:
+        block, attempt = self.block, self._attempt
+        self.block, self._attempt, self._has_begun = None, None, False
+        if block:  # it was interrupted before its teardown
+            block.close(KeyboardInterrupt(), failed=True)
+        if attempt:
+            attempt.end(has_passed=has_passed)
+            if is_superseded:
+                attempt.withdraw()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, exitstatus: int) -> None:
@@ -78,16 +123,11 @@ class CurrentTest:
         if self.item is None:
             return
         if is_interrupted:
-            self.outcomes.failed.add(self.item.nodeid)
+            self.outcomes.failed.add(id_of(self.item))
+        self._end_attempt(has_passed=self.has_passed and not is_interrupted)
         for tell in self.on_end:
             tell(self.item)
         self.item = None
 
 
 CURRENT_TEST = pytest.StashKey[CurrentTest]()
-
-
-def name_of(item: pytest.Item) -> TestName:
-    name, bracket, parameters = item.name.partition("[")
-    classes = [node.name for node in item.listchain()[:-1] if isinstance(node, pytest.Class)]
-    return TestName(str(item.path), [*classes, name], bracket + parameters)

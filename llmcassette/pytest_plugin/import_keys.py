@@ -14,7 +14,7 @@ from ..errors import CassetteError
 from . import settings
 
 _RELEASE = pytest.StashKey[Callable[[], None]]()
-_OWN_LIVE_MODE = re.compile(rb"""record_mode\s*=\s*(?!["'](?:none|replay)["'])\S""")  # which beats the run's
+_OWN_LIVE_MODE = re.compile(rb"""record_mode\s*=\s*(?!["'](?:none|replay)["'])\S""")  # which beats all but the flag
 
 
 def place_if_needed(config: pytest.Config, arguments: argparse.Namespace, module: Path | None = None) -> None:
@@ -31,7 +31,7 @@ def place_if_needed(config: pytest.Config, arguments: argparse.Namespace, module
 
             if _RELEASE in config.stash:
                 config.stash[_RELEASE]()
-            may_go_live = bool(_OWN_LIVE_MODE.search(source))
+            may_go_live = settings.flag_mode(arguments) != "none" and bool(_OWN_LIVE_MODE.search(source))
             names = _unclaimed(placeholder_keys.main_variables(may_go_live=may_go_live, on_import=True), config, source)
             config.stash[_RELEASE] = placeholder_keys.place(names)
             config.add_cleanup(config.stash[_RELEASE])

@@ -7,11 +7,13 @@ from typing import Any
 import pytest
 
 from ..arguments import Arguments
-from ..decorator import decoration_of
+from ..block import Block
+from ..decoration import decoration_of
 from ..default_paths import marked_path
 from ..errors import CassetteError
 from ..stages import placeholder_keys
-from .current_test import CURRENT_TEST, name_of
+from .current_test import CURRENT_TEST
+from .identity import name_of
 
 
 def arguments_of(item: pytest.Item) -> Arguments:
@@ -34,8 +36,18 @@ def arguments_of(item: pytest.Item) -> Arguments:
     return Arguments.of(path, options, name_of(item))._replace(steps=steps)
 
 
+def open_block(item: pytest.Item, arguments: Arguments) -> Block:
+    """The one that covers the test and its fixtures. `marked_test_end` closes it."""
+    current = item.config.stash[CURRENT_TEST]
+    assembly = arguments.assembled(current.context())
+    if decoration := decoration_of(getattr(item, "function", None)):
+        decoration.on_open(assembly)
+    current.block = Block(assembly, ambient=True)
+    return current.block
+
+
 def place_keys(item: pytest.Item) -> Callable[[], None]:
-    """Sets the placeholder keys that the test's cassette will. Returns what takes them away."""
+    """Sets the placeholder keys that the test's script will. Returns what takes them away."""
     try:
         assembly = arguments_of(item).assembled(item.config.stash[CURRENT_TEST].context())
         return placeholder_keys.place(assembly.terms.key_variables)

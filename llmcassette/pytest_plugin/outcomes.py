@@ -1,8 +1,10 @@
-"""How each test has ended, also those of xdist's workers."""
+"""How each test has ended, also those of xdist's workers. Of a test that is run again, the last attempt counts."""
 
 import pytest
 
 from .miss_reports import MissedTest, missed_test
+
+TEST_ID = "llmcassette_test_id"  # a field of a report, where `id_of` is not its node's id
 
 
 class Outcomes:
@@ -13,7 +15,11 @@ class Outcomes:
         self._not_passed: set[str] = set()  # in some phase: failed, skipped or expected to fail
         self.failed: set[str] = set()  # or were interrupted
         self.missed: list[MissedTest] = []
-        self.failing: str | None = None  # the test whose setup, call or subtest was the last not to pass
+        self.begin_attempt()
+
+    def begin_attempt(self) -> None:
+        self.is_failing = False  # the setup, call or a subtest of the running attempt has not passed
+        self.was_called = False
 
     def has_passed(self, test_id: str | None) -> bool:
         return test_id in self._passed_call and test_id not in self._not_passed
@@ -21,13 +27,30 @@ class Outcomes:
     def reported(self) -> set[str]:
         return self._passed_call | self._not_passed
 
+    def note_in_attempt(self, report: pytest.TestReport) -> None:
+        self.is_failing |= not _is_pass(report)
+        self.was_called |= report.when == "call"
+
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if report.outcome != "passed" or hasattr(report, "wasxfail"):
-            self.failing = report.nodeid
-            self._not_passed.add(report.nodeid)
+        self.note_in_attempt(report)
+        test_id = getattr(report, TEST_ID, None) or report.nodeid
+        if _is_pass(report):
+            if report.when == "call":
+                self._passed_call.add(test_id)
+        elif report.failed or report.skipped or report.passed:
+            self._not_passed.add(test_id)
             if report.failed:
-                self.failed.add(report.nodeid)
-            if missed := missed_test(report):
-                self.missed.append(missed)
-        elif report.when == "call":
-            self._passed_call.add(report.nodeid)
+                self.failed.add(test_id)
+            if missed := missed_test(report):  # a repetition can be selected only by its function's name
+                self.missed.append(missed._replace(test_id=test_id if test_id == report.nodeid else _function(test_id)))
+        else:  # it is to be run again
+            for tests in (self._passed_call, self._not_passed, self.failed):
+                tests.discard(test_id)
+
+
+def _is_pass(report: pytest.TestReport) -> bool:
+    return report.outcome == "passed" and not hasattr(report, "wasxfail")
+
+
+def _function(test_id: str) -> str:
+    return test_id.partition("[")[0]

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
+from typing import TypedDict
 
 import pytest
 
@@ -14,16 +15,18 @@ from ..storage import disk
 from ..storage.location import Location
 from .cassette_use import identities
 from .collected import CollectedTests
+from .identity import id_of, plain_name
 from .unplayed import Unplayed
+from .written_cases import are_written_out
 
 
-def orphans(
-    config: pytest.Config, collected: CollectedTests, libraries: Iterable[str]
-) -> Iterator[tuple[str, list[str]]]:
-    """Files that have the name we give to the test they were recorded by, which no longer exists.
+class Orphan(TypedDict):
+    cases: list[str]  # the other cases of its test: if one of them is skipped, the list may have been cut short
+    is_computed: bool  # that list is, so another machine may have this case
 
-    Each comes with the other cases of its test: if one of them is skipped, the list of cases may have been cut short.
-    """
+
+def orphans(config: pytest.Config, collected: CollectedTests, libraries: Iterable[str]) -> Iterator[tuple[str, Orphan]]:
+    """Files that have the name we give to the test they were recorded by, which this run does not have."""
     folders = collected.folders
     asked_for = [config.invocation_params.dir / argument for argument in config.args]
     searched = [Path(os.path.abspath(path)) for path in asked_for if "::" not in path.name and path.is_dir()]
@@ -40,13 +43,14 @@ def orphans(
             if source.stem != path.parent.name or path.name not in default_paths.file_names(names, parameters):
                 continue
             if source.exists():
-                cases = _cases_if_gone(str(source), names, parameters, collected)
+                orphan = _if_gone(str(source), names, parameters, collected)
             elif source != config.rootpath / file or (not beside and any(m.name == source.name for m in modules)):
                 continue  # the test id comes from a run with another root, so the module may still be there
             else:
-                cases = [] if source.parent.is_dir() and any(map(source.is_relative_to, searched)) else None
-            if cases is not None and f"{path.parent.name}/{path.stem}".encode() not in code:  # a test may name it
-                yield str(path), cases
+                is_searched = source.parent.is_dir() and any(map(source.is_relative_to, searched))
+                orphan = Orphan(cases=[], is_computed=False) if is_searched else None
+            if orphan and f"{path.parent.name}/{path.stem}".encode() not in code:  # a test may name it
+                yield str(path), orphan
 
 
 def _recorded_by(path: Path) -> str | None:
@@ -57,15 +61,18 @@ def _recorded_by(path: Path) -> str | None:
     return None
 
 
-def _cases_if_gone(source: str, names: list[str], parameters: str, collected: CollectedTests) -> list[str] | None:
+def _if_gone(source: str, names: list[str], parameters: str, collected: CollectedTests) -> Orphan | None:
+    if not default_paths.is_function(source, names):
+        return None
     for depth, name in enumerate(names):
         found = collected.children.get((source, *names[:depth]))
         if found is None:  # not collected
             return None
-        if name + (parameters if depth == len(names) - 1 else "") not in found:
-            cases = [test_id for each, test_id in found.items() if each.partition("[")[0] == name]
+        if name + (parameters if depth == len(names) - 1 else "") not in map(plain_name, found):
+            if cases := [each for each in found if each.name.partition("[")[0] == name]:
+                return Orphan(cases=[*map(id_of, cases)], is_computed=not are_written_out(source, names, cases))
             may_be_defined = {".".join(names[: depth + 1]), "*"} & default_paths.defined_in(source)
-            return cases if cases or not may_be_defined else None
+            return None if may_be_defined else Orphan(cases=[], is_computed=False)
     return None
 
 
@@ -87,9 +94,10 @@ def _delete(path: str) -> None:
 
 
 def delete_recordings(unplayed: list[Unplayed]) -> tuple[list[str], list[Unplayed]]:
-    """What was done, and the recordings that stay."""
-    lines, left = [], [each for each in unplayed if not each.prunable]
-    for path, group in groupby((each for each in unplayed if each.prunable), lambda each: each.path):
+    """What was done, and the recordings that could not be deleted."""
+    lines: list[str] = []
+    left: list[Unplayed] = []
+    for path, group in groupby(unplayed, lambda each: each.path):
         doomed = {each.identity: each for each in group}
         try:
             before = Location(path).read().recordings

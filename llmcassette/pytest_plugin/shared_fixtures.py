@@ -10,7 +10,8 @@ import pytest
 from ..arguments import Arguments
 from ..block import Block
 from ..core.test_context import TestName
-from .current_test import CURRENT_TEST, name_of
+from .current_test import CURRENT_TEST
+from .identity import name_of
 from .marked_arguments import arguments_of
 
 if TYPE_CHECKING:

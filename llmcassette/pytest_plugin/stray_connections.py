@@ -25,6 +25,7 @@ class StrayConnections:
         self.live: list[tuple[str, str]] = []  # what connected where, and the test
         self.model_calls = 0
         self._blocks = bool(current.ini_options.get("block_network"))
+        self._allows_remote_models = current.run.mode != "none"
         self._replays_only = self.was_asked_for = False
         with suppress(CassetteError):  # the first cassette reports a bad variable
             asked = settings.given_mode(config, config.option, current.ini_options)
@@ -54,7 +55,13 @@ class StrayConnections:
         options = Options(**checked(self._current.context().options))  # the fixture may have run by now
         ignored, blocks = IgnoredHosts(options.ignore_hosts, options.ignore_localhost), options.block_network
         self._watch = self._watch or Watch(
-            self._fail, ignored=ignored, blocks_network=blocks, allows_models=True, logs=False, names_others=False
+            self._fail,
+            ignored=ignored,
+            blocks_network=blocks,
+            allows_models=True,
+            allows_remote_models=self._allows_remote_models,
+            logs=False,
+            names_others=False,
         )
         self._watch.ignored, self._watch.blocks_network = ignored, blocks
         return self._watch

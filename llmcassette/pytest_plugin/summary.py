@@ -2,18 +2,21 @@
 
 import os
 from collections import Counter
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, TypedDict
 
 import pytest
 
 from .collected import CollectedTests
 from .current_test import CurrentTest
+from .identity import id_of
 from .stray_connections import StrayConnections
 
 if TYPE_CHECKING:
     from _pytest.terminal import TerminalReporter
 
     from .cassette_use import CassetteUse
+    from .pruning import Orphan
     from .unplayed import Unplayed
 
 _MOST_LISTED = 10
@@ -22,7 +25,8 @@ _COMPLETE_RUN = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCo
 
 class _WorkerOutput(TypedDict):
     uses: "list[CassetteUse]"
-    orphans: dict[str, list[str]]
+    orphans: "dict[str, Orphan]"
+    collected: list[str]
     test_ids: list[str]
     live: list[tuple[str, str]]
     model_calls: int
@@ -35,7 +39,7 @@ class Summary:
         self._config, self._current, self._collected, self._strays = config, current, collected, strays
         self._outcomes = current.outcomes
         self._uses: list[CassetteUse] = []
-        self._orphans: dict[str, list[str]] = {}  # each with the tests that must pass before it is deleted
+        self._orphans: dict[str, Orphan] = {}  # by path
         self.lines: list[str] = []
         current.on_end.append(self._note_uses)
 
@@ -44,7 +48,7 @@ class Summary:
             from .cassette_use import use_of
 
             assembly = self._current.closed.pop(0)
-            if item and item.nodeid not in self._outcomes.failed:
+            if item and id_of(item) not in self._outcomes.failed:
                 assembly.mark_finished()
             use = use_of(assembly, item)
             self._strays.note(assembly.watch, use["where"])
@@ -60,6 +64,7 @@ class Summary:
         self._strays.model_calls += output["model_calls"]
         self._orphans.update(output["orphans"])
         self._current.run.known.update(output["test_ids"])
+        self._current.run.collected.update(output["collected"])
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
@@ -73,6 +78,7 @@ class Summary:
                 uses=self._uses,
                 orphans=self._orphans,
                 test_ids=list(self._current.run.known) if self._uses else [],
+                collected=list(self._current.run.collected) if self._uses else [],
                 live=self._strays.live,
                 model_calls=self._strays.model_calls,
             )
@@ -88,15 +94,17 @@ class Summary:
     def _conclude(self, session: pytest.Session, *, prunes: bool) -> None:
         from .. import tally
         from .summary_lines import grouped, miss_lines
-        from .unplayed import never_played
+        from .unplayed import has_whole_suite_passed, never_played
 
         most = None if self._config.option.verbose > 0 else _MOST_LISTED
-        unplayed = never_played(self._uses, self._outcomes, self._current.run)
+        is_whole = cache(partial(has_whole_suite_passed, session, self._outcomes, self._current.run))
         if prunes:
-            unplayed = self._prune(unplayed, most)
+            self._prune_files(most)
+        unplayed = never_played(self._uses, self._outcomes, self._current.run, is_whole)
+        unplayed = self._drop(unplayed, most, prunes=prunes)
         discarded = [use for use in self._uses if use["discarded"]]
         for lines_with_tests in (
-            [(f"never played: {each.path}: {each.title}", each.test_id) for each in unplayed],
+            [(f"never played: {each.path}: {each.title}", each.where) for each in unplayed],
             [(f"live and not recorded: {line}", where) for line, where in self._strays.live],
             [(f"answers not kept, to read in {use['discarded']}", use["where"]) for use in discarded],
             [(line, use["where"]) for use in self._uses for line in use["drift"]],
@@ -115,17 +123,28 @@ class Summary:
             session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
         self.lines += refusals + tally.lines([*tallies, tally.Tally(live=self._strays.model_calls)], most)
 
-    def _prune(self, unplayed: "list[Unplayed]", most: int | None) -> "list[Unplayed]":
-        """Returns the recordings that stay."""
-        from .pruning import delete_files, delete_recordings
+    def _prune_files(self, most: int | None) -> None:
+        from .pruning import delete_files
         from .summary_lines import capped
 
-        certain = {path for path, cases in self._orphans.items() if all(map(self._outcomes.has_passed, cases))}
         in_use = {use["path"] for use in self._uses}
-        self.lines += capped(list(delete_files(certain - in_use)), most)
-        deleted, left = delete_recordings(unplayed)
-        self.lines += capped(deleted, most)
-        return left
+        unused = {path: orphan for path, orphan in sorted(self._orphans.items()) if path not in in_use}
+        computed = [path for path, orphan in unused.items() if orphan["is_computed"]]
+        passed = {path for path, orphan in unused.items() if all(map(self._outcomes.has_passed, orphan["cases"]))}
+        self.lines += capped(list(delete_files(passed.difference(computed))), most)
+        why = "this run has no such case, but its test's cases are computed. Delete it if no machine has"
+        self.lines += capped([f"kept {path}: {why}" for path in computed], most)
+
+    def _drop(self, unplayed: "list[Unplayed]", most: int | None, *, prunes: bool) -> "list[Unplayed]":
+        """Returns the recordings that stay."""
+        from .pruning import delete_recordings
+        from .summary_lines import capped
+
+        doomed = [each for each in unplayed if each.is_to_drop or (prunes and each.prunable)]
+        lines, undeleted = delete_recordings(doomed)
+        self.lines += capped(lines, most)
+        deleted = {*doomed} - {*undeleted}
+        return [each for each in unplayed if each not in deleted]
 
     def pytest_terminal_summary(self, terminalreporter: "TerminalReporter") -> None:
         here = os.path.join(self._config.invocation_params.dir, "")

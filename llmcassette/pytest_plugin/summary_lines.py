@@ -48,7 +48,9 @@ def _command(config: pytest.Config, tests: list[str], known: set[str]) -> str:
     """A file or function whose tests are all among these is named as a whole."""
     in_suite = Counter(name for test in known for name in _selectors(test))
     in_group = Counter(name for test in tests for name in _selectors(test))
-    widest = (next(name for name in _selectors(test) if in_suite[name] == in_group[name]) for test in sorted(tests))
+    widest = (
+        next((name for name in _selectors(test) if in_suite[name] == in_group[name]), test) for test in sorted(tests)
+    )
     return shlex.join(["pytest", "--llm-record=changed", *(_from_here(config, name) for name in dict.fromkeys(widest))])
 
 

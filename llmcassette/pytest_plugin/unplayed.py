@@ -1,7 +1,14 @@
-"""The recordings that no test of the run has played."""
+"""The recordings that the run has shown not to be needed. `core/proof.py` has what each block has shown."""
 
+import os
+from collections.abc import Callable, Iterator
+from glob import glob
+from pathlib import Path
 from typing import NamedTuple
 
+import pytest
+
+from ..core.proof import Doubt
 from ..core.test_context import Run
 from ..default_paths import may_exist
 from .cassette_use import CassetteUse
@@ -12,28 +19,58 @@ class Unplayed(NamedTuple):
     path: str
     identity: str
     title: str
-    test_id: str  # of a test that passed without it
-    prunable: bool
+    where: str  # a test that passed without it
+    prunable: bool = False  # by --llm-prune
+    is_to_drop: bool = False  # its block would have dropped it, but had to wait for the other tests
 
 
-def never_played(uses: list[CassetteUse], outcomes: Outcomes, run: Run) -> list[Unplayed]:
+def never_played(uses: list[CassetteUse], outcomes: Outcomes, run: Run, is_whole: Callable[[], bool]) -> list[Unplayed]:
     played = {(use["path"], identity) for use in uses for identity in use["played"]}
     begun = {(use["path"], identity) for use in uses for identity in use["begun"]}
+    in_doubt = {use["path"] for use in uses if use["doubts"]}
     found = {}
     for use in uses:
         path, test_id = use["path"], use["test_id"]
-        if test_id is None or not outcomes.has_passed(test_id):
+        if {*use["doubts"]} - {Doubt.NO_CALL} or not (test_id is None or outcomes.has_passed(test_id)):
             continue
         for recording in use["unplayed"]:
             identity, owner, title = recording["identity"], recording["test_id"], recording["title"]
-            if (path, identity) in played:
+            is_shared = test_id is None or recording["is_shared"]
+            if (path, identity) in played or (is_shared and (path in in_doubt or not is_whole())):
                 continue
-            # Tests may share a file. Another's recording counts as unplayed only if that test has passed, or is gone.
+            # Another test's recording counts as unplayed only if that test has passed, or is gone.
             if owner and owner != test_id and not outcomes.has_passed(owner) and may_exist(run, owner):
                 continue
+            unplayed = Unplayed(path, identity, title, use["where"])
             if (path, identity) in begun:  # so the test needs it
-                unplayed = Unplayed(path, identity, f"the last turns of {title}", test_id, prunable=False)
-            else:
-                unplayed = Unplayed(path, identity, title, test_id, prunable=use["named_by_us"])
+                unplayed = unplayed._replace(title=f"the last turns of {title}")
+            elif use["doubts"]:  # worth telling, since a cache may be hiding the calls
+                unplayed = unplayed._replace(title=f"{title}, which is kept since the test made no call at all")
+            elif path not in in_doubt:
+                unplayed = unplayed._replace(prunable=use["named_by_us"], is_to_drop=is_shared and use["drops"])
             found[path, identity] = unplayed
     return sorted(found.values(), key=lambda each: each.path)
+
+
+def has_whole_suite_passed(session: pytest.Session, outcomes: Outcomes, run: Run) -> bool:
+    config = session.config
+    is_selection = getattr(config.option, "lf", False) or any("::" in argument for argument in config.args)
+    if is_selection or session.exitstatus != pytest.ExitCode.OK or not all(map(outcomes.has_passed, run.known)):
+        return False
+    return all(os.path.relpath(file, run.root).replace(os.sep, "/") in run.collected for file in _test_files(config))
+
+
+def _test_files(config: pytest.Config) -> Iterator[str]:
+    """Those that a bare `pytest` in the root folder would collect."""
+
+    def is_among(folder: str, name: str, setting: str) -> bool:
+        return any(Path(folder, name).match(pattern) for pattern in config.getini(setting))
+
+    patterns = [str(config.rootpath / each) for each in config.getini("testpaths")]
+    for root in [path for pattern in patterns for path in glob(pattern, recursive=True)] or [str(config.rootpath)]:
+        if root.endswith(".py"):
+            yield root
+        for folder, folders, files in os.walk(root):
+            is_environment = "pyvenv.cfg" in files or "conda-meta" in folders
+            folders[:] = [name for name in folders if not (is_environment or is_among(folder, name, "norecursedirs"))]
+            yield from (os.path.join(folder, name) for name in files if is_among(folder, name, "python_files"))

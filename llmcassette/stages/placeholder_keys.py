@@ -19,6 +19,7 @@ from ..scrub.secret_patterns import MARKER
 
 _PREFIX = "llmcassette-placeholder-for-"
 _PLACEHOLDER = re.compile(f"{_PREFIX}([A-Z_]+)")
+_NAMES_A_KEY = re.compile(r"(?:KEY|KEY_ID|TOKEN|SECRET)(?:_BEDROCK)?$")
 _BY_PATH = {part: names for each in providers.ALL for part, names in each.keys.by_path.items()}
 _BY_URL = [(each, url, names) for each in providers.ALL for url, names in each.keys.by_url.items()]
 _BY_DOMAIN = {domain: name for each in providers.ALL for domain, name in each.hosts.items() if name}
@@ -131,7 +132,8 @@ def refusal_of(sent: Sent) -> str | None:
     if match := _PLACEHOLDER.search(text) or _PLACEHOLDER.search(sent.content.decode("latin-1")):
         return (
             f"this call would go live with a placeholder key, because {match[1]} is not set. Set it and build the "
-            "client again, or pass placeholder_keys=False if the client finds its credentials elsewhere."
+            "client again. Pass placeholder_keys=False if the client finds its credentials elsewhere, or if it is a "
+            "child process that needs the real key in a replay."
         )
     if MARKER in text:
         return (
@@ -139,6 +141,12 @@ def refusal_of(sent: Sent) -> str | None:
             "Build the client again, or record again with record_mode='all'."
         )
     return None
+
+
+def for_real_keys() -> dict[str, str]:
+    """A placeholder for each provider's key that is set, for a child process that is only to replay."""
+    names = {*all_variables(), *_ALTERNATIVES, *(name for others in _ALTERNATIVES.values() for name in others)}
+    return {name: _PREFIX + name for name in names if _is_real(name) and _NAMES_A_KEY.search(name)}
 
 
 def in_place() -> dict[str, str]:

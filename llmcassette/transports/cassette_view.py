@@ -7,6 +7,7 @@ from typing import Literal
 from ..core.session import Answering
 from ..messages.recording import Recording
 from ..stages.ignored_hosts import IgnoredHosts
+from .unfinished_work import UnfinishedWork
 from .watch import Vetting
 
 
@@ -38,3 +39,5 @@ class OpenCassette:
     # What transports have started for it, and must end with its block. Each gets the exception that ends that, if any.
     on_detach: list[Callable[[BaseException | None], object]] = field(default_factory=list)
     remove_placeholders: Callable[[], None] = lambda: None
+    work: UnfinishedWork = field(default_factory=UnfinishedWork)
+    has_unseen_calls: bool = False  # a child process may have made some

@@ -65,6 +65,30 @@ def suspended(cassette: OpenCassette) -> Iterator[None]:
         _stack.set((*_stack.get(), cassette))
 
 
+@contextmanager
+def in_front(cassette: OpenCassette) -> Iterator[None]:
+    """A decorated test's own calls go to its cassette, even if one of its fixtures has opened another within that."""
+    before, stack = dict(_open), _stack.get()
+    inner = [each for each, entry in before.items() if cassette in entry.around]
+    if not inner or cassette not in before:
+        yield
+        return
+    for each in inner:
+        _open[each] = before[each]._replace(around=tuple(x for x in before[each].around if x is not cassette))
+    _open[cassette] = before[cassette]._replace(around=(*before[cassette].around, *inner))
+    _stack.set((*stack, cassette))
+    try:
+        yield
+    finally:
+        _open.update({each: before[each] for each in (cassette, *inner) if each in _open})
+        _stack.set(stack)
+
+
+def of_this_context() -> OpenCassette | None:
+    """Unlike `current`, it gives none to a thread that merely runs while a cassette is open."""
+    return next((each for each in reversed(_stack.get()) if each in _open), None)
+
+
 def _ambient_within(stack: tuple[OpenCassette, ...], entries: dict[OpenCassette, _Entry]) -> list[OpenCassette]:
     return [each for each, entry in entries.items() if entry.ambient and (not stack or stack[-1] in entry.around)]
 

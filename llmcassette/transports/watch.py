@@ -42,6 +42,7 @@ class Watch:
     ignored: IgnoredHosts
     blocks_network: bool
     allows_models: bool
+    allows_remote_models: bool = True  # false where only a model on this machine may be called
     requests: Callable[[], Iterable[Request]] = tuple  # the cassette's own, which show where its model servers are
     logs: bool = True  # false where pytest's summary has the lines instead
     names_others: bool = True
@@ -72,6 +73,11 @@ class Watch:
                 self.fail(
                     f"{library} would connect to the model server {address} by a way that is not intercepted, "
                     f"so the call cannot be replayed. Have it use httpx or the like, or let it go live: {exempt}."
+                )
+            if not self.allows_remote_models and not is_loopback(destination.host):
+                self.fail(
+                    f"{library} would call the model server {address} with no cassette, but --llm-record=none calls "
+                    f"no model. Give the test a cassette, deselect it, or {exempt}."
                 )
             self.model_calls += 1
             self._name(f"{library} connected to the model server {address}")

@@ -1,11 +1,15 @@
-"""lm15, the engine that DSPy brings along, which speaks HTTP over sockets of its own."""
+"""DSPy's cache, and lm15: the engine that DSPy brings along, which speaks HTTP over sockets of its own."""
 
+import copy
 import sys
 from collections.abc import AsyncIterator
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from ...core.exchange import Head
 from ...messages.recording import Break
+from .. import open_cassettes
+from ..cassette_view import OpenCassette
 from ..http import replay_stream
 from ..http.dispatch import Call
 from ..http.header_lines import by_name
@@ -15,6 +19,7 @@ from ..http.stream_readers import SyncReader, draining_first, draining_first_asy
 from ..patching import Function, Target
 
 _ERRORS = {"refused": "ConnectError", "unanswered": "ReadTimeout", "timeout": "ReadTimeout"}
+_caches: WeakKeyDictionary[OpenCassette, dict[Any, Any]] = WeakKeyDictionary()  # what stands in for each of DSPy's
 
 
 class _Call(Call):
@@ -76,6 +81,26 @@ def _stream_async(below: Function) -> Function:
     return lambda transport, request: _AsyncCall(below, transport, request).run_async()
 
 
+def _in_the_blocks_cache(below: Function) -> Function:
+    """Each block gets an empty cache in memory, so it makes the same calls on any machine and after any other test."""
+
+    def use(cache: Any, *args: Any, **kwargs: Any) -> Any:
+        cassette = next(iter(open_cassettes.candidates()), None)
+        if cassette and not cassette.terms.is_off:
+            stand_ins = _caches.setdefault(cassette, {})
+            cache = stand_ins[cache] if cache in stand_ins else stand_ins.setdefault(cache, _emptied(cache))
+        return below(cache, *args, **kwargs)
+
+    return use
+
+
+def _emptied(cache: Any) -> Any:
+    empty = copy.copy(cache)
+    empty.enable_memory_cache = cache.enable_memory_cache or cache.enable_disk_cache
+    empty.enable_disk_cache, empty.memory_cache = False, {}
+    return empty
+
+
 TARGETS = [
     target
     for package in ("dspy._vendor.lm15", "lm15")
@@ -86,3 +111,4 @@ TARGETS = [
         Target(f"{package}.transports._async", "StdlibAsyncTransport", "aclose", draining_first_async),
     )
 ]
+TARGETS += [Target("dspy.clients.cache", "Cache", name, _in_the_blocks_cache) for name in ("get", "put")]

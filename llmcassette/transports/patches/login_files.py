@@ -30,3 +30,14 @@ TARGETS = [
     Target("anthropic.lib.credentials._providers", "CredentialsFile", "_atomic_write_credentials", _unless_scrubbed),
     Target("botocore.utils", "JSONFileCache", "__setitem__", _unless_scrubbed),
 ]
+# Older releases of these libraries save no login.
+TARGETS += [
+    Target(*each, _unless_scrubbed, is_optional=True)
+    for each in (
+        ("dspy._vendor.lm15._authlock", "", "write_private_json_atomic"),
+        ("lm15._authlock", "", "write_private_json_atomic"),
+        ("huggingface_hub.utils._auth", "", "_write_secret"),
+        ("litellm.llms.chatgpt.authenticator", "Authenticator", "_write_auth_file"),
+        ("litellm.llms.xai.oauth", "XAIOAuthAuthenticator", "_write_auth_file"),
+    )
+]

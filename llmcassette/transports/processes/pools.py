@@ -2,6 +2,7 @@
 
 import weakref
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -63,6 +64,26 @@ def _hold_until_done(cassette: OpenCassette, result: object) -> None:
     holding = weakref.finalize(result, id, cassette)
     if isinstance(result, Future):
         result.add_done_callback(lambda _: holding())
+        cassette.work.add_future(result)
+    else:
+        cassette.work.add(result, _is_awaited)
+
+
+def _is_awaited(result: Any) -> bool:
+    """For what a `Pool` returns. An iterator has no `ready`."""
+    return not result.ready() if hasattr(result, "ready") else result._index != result._length
+
+
+def _is_own_work(process: Any) -> bool:
+    """The workers of a pool, and a manager, live on when they have nothing to do."""
+    home = getattr(getattr(process, "_target", None), "__module__", None) or ""
+    return not home.startswith(("multiprocessing.", *_EXECUTORS))
+
+
+def _is_running(process: Any) -> bool:
+    with suppress(ValueError):  # it has been closed
+        return bool(process.is_alive())
+    return False
 
 
 class _Joining:
@@ -80,6 +101,8 @@ def _start(below: Function) -> Function:
         cassette = workers.current_cassette()
         if ticket := workers.ticket_for(cassette):
             process._llmcassette = _Joining(ticket, cassette)
+        if cassette and _is_own_work(process):
+            cassette.work.add(process, _is_running)
         return below(process)
 
     return start

@@ -81,7 +81,9 @@ class Proxy(TcpServer):
 
     def env(self) -> dict[str, str]:
         self.is_handed_out = True
-        return self.variables | placeholder_keys.in_place()
+        terms = self.cassette.terms
+        hides_keys = terms.uses_placeholders and not terms.needs_login
+        return self.variables | placeholder_keys.in_place() | (placeholder_keys.for_real_keys() if hides_keys else {})
 
     def _accept(self) -> None:
         with selectors.DefaultSelector() as selector:
@@ -120,6 +122,7 @@ class Proxy(TcpServer):
         with real_files():
             shutil.rmtree(self._folder, ignore_errors=True)
         refused = {host: why for host, why in self.handshakes.copy().items() if why}
+        self.cassette.has_unseen_calls = bool(refused) or (self.is_handed_out and not self.is_used)
         for host, why in refused.items():
             self.cassette.session.warn(f"a child's TLS to {host} failed; it may not trust our authority: {why}")
         if self.is_handed_out and not self.is_used and not refused and error is None:
