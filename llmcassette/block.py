@@ -32,6 +32,8 @@ class Block(AbstractContextManager["Block"], AbstractAsyncContextManager["Block"
             assembly.setup.test.run.known.add(assembly.setup.test_id)
             assembly.setup.test.run.selected.add(assembly.setup.test_id)
         assembly.setup.proof.open_blocks.add(assembly.session)
+        if assembly.cassette_source and assembly.setup.replays_earlier_blocks:
+            assembly.setup.proof.share_answers(assembly.cassette_source)
         attachment.attach(self.cassette, ambient=ambient)
         if assembly.may_record:
             self._undo.append(save_on_sigterm())

@@ -72,6 +72,11 @@ class Setup:
         advice = f"To record what has changed, {how}changed; or all, to record everything again."
         return f"The record mode is {self.mode!r}. {advice}"
 
+    @property
+    def replays_earlier_blocks(self) -> bool:
+        """A run in mode `all` records each request once. A block that is itself given that mode does so anew."""
+        return self.mode == "all" and self.proof.has_answers and not (self.options.record_mode or ipython_shell())
+
     def speaks_for(self, recording: Recording) -> bool:
         """False if other tests could play it too, so that only a run of all tests can show that it is not needed."""
         if self.has_default_path:
@@ -133,6 +138,7 @@ class Setup:
     def terms(self, *, may_record: bool) -> Terms:
         options, is_off, needs_login = self.options, self.mode == "off", may_record or self.mode == "verify"
         has_nothing_to_replay = (self.mode == "all" or not self.loaded.recordings) and not ipython_shell()
+        has_nothing_to_replay &= not self.replays_earlier_blocks
         passes_all_on = is_off and not (options.faults or self.has_budget)
         uses_placeholders = options.placeholder_keys and self.mode not in ("all", "off")
         return Terms(

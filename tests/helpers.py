@@ -14,6 +14,7 @@ import pytest
 from child_site.patience import PATIENCE
 
 import llmcassette
+from llmcassette.core import test_context
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT.parent / "shared" / "data"
@@ -66,6 +67,11 @@ def record(client, path, *prompts, **options):
         for prompt in prompts:
             ask(client, prompt)
     return cassette
+
+
+def new_run():
+    """The blocks of one test add up. After this, a block drops what it would in a later run of the test."""
+    test_context.current().proofs.clear()
 
 
 def recorded(client, path, *prompts, **arguments):

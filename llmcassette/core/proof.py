@@ -50,6 +50,17 @@ class Proof:
         self._latest: _EndedBlock | None = None  # if it may have dropped something
         self._lock = threading.RLock()
 
+    @property
+    def has_answers(self) -> bool:
+        """Whether earlier blocks have got some."""
+        return bool(self._needed) and Doubt.FAILED_CALL not in self.doubts
+
+    def share_answers(self, source: CassetteSource) -> None:
+        """For a later block in mode `all`. A replay gives both blocks one answer, so both must go on from that one."""
+        fresh = [each for each in source.loaded.recordings if source.saver.identity(each) in self._needed]
+        source.saver.of_this_run = {*map(id, fresh)}
+        source.rewind(fresh)
+
     def doubt(self, why: Doubt) -> None:
         self.doubts.add(why)
         self.take_back()

@@ -25,6 +25,7 @@ class Outcome:
     lacks_an_answer: bool  # a live call has none to store
     drops_unused: bool
     may_drop: Callable[[Recording], bool]  # whether there is proof that it is not needed, if it was not used
+    of_this_run: Set[int]  # the `id` of each loaded recording that mode `all` has made already, in an earlier block
 
     @property
     def is_clean(self) -> bool:
@@ -90,7 +91,7 @@ class SavePolicy:
         # In a block that failed, the failure may have cancelled it, and a later run would need all of it.
         new = [each for each in outcome.new if outcome.is_clean or _ended_by(each.recording) != "cancelled"]
         if self.mode == "all":
-            return self._all_anew(loaded, new, drops, is_complete=outcome.is_complete)
+            return self._all_anew(loaded, new, drops, outcome)
         if outcome.is_complete and (self.mode == "once" or new):
             loaded = self._finished(loaded)
         goes = self._unused(loaded, outcome.used, drops) if outcome.drops_unused and is_sure else []
@@ -122,23 +123,22 @@ class SavePolicy:
         loaded: Sequence[Recording],
         new: Sequence[NewRecording],
         drops: Callable[[Recording], bool],
-        *,
-        is_complete: bool,
+        outcome: Outcome,
     ) -> list[Recording]:
         # If two tests of this run make the same request, each keeps its own recording of it. Replacing the other's
         # would make that test miss, as its next request quotes the answer that it got.
         other_tests = self.run.selected - {self.test_id} if self.is_folder else set()
         is_others = [each.test_id in other_tests if self.is_folder else not self.is_own(each) for each in loaded]
-        theirs = list(compress(loaded, is_others))
-        old = [each for each, other in zip(loaded, is_others, strict=True) if not other]
-        old = list(self._finished(old)) if is_complete else old
+        stays = [other or id(each) in outcome.of_this_run for each, other in zip(loaded, is_others, strict=True)]
+        old = [each for each, staying in zip(loaded, stays, strict=True) if not staying]
+        old = list(self._finished(old)) if outcome.is_complete else old
         ours = self._in_place_of(old, new, drops)
         ours += self._surplus(old, ours, drops)
-        if theirs and not self.is_folder:
-            their_keys = {self.matcher.key(each.request) for each in theirs}
+        if any(is_others) and not self.is_folder:
+            their_keys = {self.matcher.key(each.request) for each in compress(loaded, is_others)}
             ours = [_for_its_test(each) if self.matcher.key(each.request) in their_keys else each for each in ours]
-        first = [*is_others, False].index(False)  # ours stay where the first of them stood
-        return [*theirs[:first], *ours, *theirs[first:]]
+        first = [*stays, False].index(False)  # ours stay where the first of them stood
+        return [*loaded[:first], *ours, *compress(loaded[first:], stays[first:])]
 
     def _surplus(
         self, old: Sequence[Recording], planned: Sequence[Recording], drops: Callable[[Recording], bool]

@@ -20,6 +20,7 @@ class Saver:
         self._store, self._loaded, self._policy, self._new, self._used = store, loaded, policy, new, used
         self.on_disk = loaded.recordings  # what we last knew the cassette to hold
         self.may_drop: Callable[[Recording], bool] = lambda _: True  # until the block ends, and `Proof` decides
+        self.of_this_run: Set[int] = set()  # as in `Outcome`
         self._appender: Appender | None = None  # between the saves of a running block
 
     def plan(self, *, complete: bool, drops_unused: bool = False) -> list[Recording]:
@@ -33,6 +34,7 @@ class Saver:
             lacks_an_answer=self._new.lacks_an_answer,
             drops_unused=drops_unused,
             may_drop=self.may_drop,
+            of_this_run=self.of_this_run,
         )
 
     @property
@@ -56,7 +58,7 @@ class Saver:
         loaded = self._loaded.recordings
         if self._policy.mode == "all":
             outdated = {*map(id, self.not_asked_again())}
-            return [each for each in self.on_disk if id(each) not in outdated]
+            return [each for each in self.on_disk if id(each) not in outdated and self._policy.is_own(each)]
         played = [loaded[at] for at in self._used if at < len(loaded)]
         if self.on_disk is loaded:
             return played

@@ -58,7 +58,9 @@ def use_of(assembly: Assembly, item: pytest.Item | None) -> CassetteUse:
     if assembly.cassette_source and setup.location.is_folder:
         stored, idle = _of_shared_folder(assembly.cassette_source, setup, test_id)
     elif assembly.cassette_source and setup.mode == "all" and assembly.session.succeeded:
-        stored, idle = source.recordings(), {*map(id, assembly.cassette_source.saver.not_asked_again())}
+        outdated = assembly.cassette_source.saver.not_asked_again()
+        concerned = {*map(id, assembly.cassette_source.saver.needed() + outdated)}
+        stored, idle = [each for each in source.recordings() if id(each) in concerned], {*map(id, outdated)}
     else:
         stored, idle = source.recordings(), {*map(id, source.unplayed())}
     loaded = (assembly.cassette_source or setup).loaded.recordings

@@ -42,7 +42,7 @@ def test_all_replaces_only_when_the_block_ends_well(client, path, mode):
     with pytest.raises(ZeroDivisionError), llmcassette.use(path, record_mode=mode):
         ask(client, "c")
         raise ZeroDivisionError
-    assert path.read_bytes() == before
+    assert path.read_bytes() == before and record(client, path, "a", "b").all_played
     record(client, path, "c", record_mode=mode)
     assert texts(path) == ["echo: c"]
 

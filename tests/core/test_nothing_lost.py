@@ -22,8 +22,10 @@ def test_all_keeps_what_other_tests_put_in_a_shared_file(suite, server, pytester
     suite.run("--llm-record=all", passed=3)
     suite.write(test_a="pytestmark = pytest.mark.llmcassette('shared.json')\n" + "".join(tests[:2]))
     suite.run("--llm-record=all", "test_a.py::test_b", passed=1)
-    assert texts(pytester.path / "shared.json")[1::2] == ["GET /0 ", "GET /3 "]
-    suite.run("--llm-record=none", "--llm-strict", passed=2)
+    assert {"GET /0 ", "GET /3 "} <= {*texts(pytester.path / "shared.json")}
+    suite.run("--llm-record=changed", passed=2)
+    assert [text for text in texts(pytester.path / "shared.json") if text.startswith("GET")] == ["GET /0 ", "GET /3 "]
+    assert suite.run("--llm-record=none", "--llm-strict", passed=2).ret == 0
 
 
 @pytest.mark.parametrize("mode", ["all", "changed"])

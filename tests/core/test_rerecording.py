@@ -119,8 +119,8 @@ def test_equal_requests_keep_their_new_order(server, client, tmp_path, name):
 
 
 def test_a_new_filter_reaches_a_field_that_is_ignored(client, path):
-    for filters in ([], ["user"]):
-        with llmcassette.use(path, record_mode="all", ignore=["user"], filter_post_data_parameters=filters):
+    for options in ({}, {"record_mode": "all", "filter_post_data_parameters": ["user"]}):
+        with llmcassette.use(path, ignore=["user"], **options):
             ask(client, "a", user="me@example.com")
     assert "example.com" not in path.read_text()
 

@@ -4,7 +4,7 @@ import anthropic
 import httpx
 import pytest
 from fake import as_json, fresh
-from helpers import TOOLS, ask, stored, texts, user
+from helpers import TOOLS, ask, new_run, stored, texts, user
 
 import llmcassette
 from llmcassette import CassetteMiss
@@ -59,6 +59,7 @@ def test_a_new_prompt_with_the_old_answer_changes_its_own_line_alone(server, cli
     server.say = lambda _: "yes"
     versions = []
     for prompt in ("old", "new"):
+        new_run()
         with llmcassette.use(path, record_mode="all"):
             [ask(client, each, **arguments) for each in ("before", prompt, "after")]
         versions.append(path.read_text().splitlines())
@@ -68,6 +69,7 @@ def test_a_new_prompt_with_the_old_answer_changes_its_own_line_alone(server, cli
 def test_an_inherited_id_is_not_given_out_again(server, path):
     server.say = lambda _: "yes"
     for mode, prompts in ("all", "a"), ("all", "b"), ("all", "ab"), ("all", "c"), ("new_episodes", "cab"):
+        new_run()
         with llmcassette.use(path, record_mode=mode):
             [chat(server, messages=user(prompt)) for prompt in prompts]
         assert len({each["response"]["body"]["__data__"]["id"] for each in stored(path)}) == len(prompts)
@@ -75,6 +77,7 @@ def test_an_inherited_id_is_not_given_out_again(server, path):
 
 def test_equal_requests_that_inherit_keep_their_order(server, client, path):
     for prompt, answers in ("old", "12"), ("new", "21"):
+        new_run()
         server.say = lambda _, answers=iter(answers): next(answers)  # noqa: B008
         with llmcassette.use(path, record_mode="all"):
             ask(client, prompt), ask(client, prompt)

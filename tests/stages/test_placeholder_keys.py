@@ -212,7 +212,8 @@ def test_a_module_that_names_a_live_mode_is_imported_with_its_login(suite, monke
         def test_it(): assert IS_PLACED is {is_placed}
         """
     )
-    suite.run("--llm-record=none", passed=1)
+    monkeypatch.setenv("LLMCASSETTE_RECORD_MODE", "none")
+    suite.run(passed=1)
 
 
 async def by_async_httpx(library, url, headers):

@@ -19,7 +19,7 @@ def test_changed_records_only_what_differs_in_its_old_place(server, client, path
         record(client, path, "A")
     with pytest.raises(ZeroDivisionError), llmcassette.use(path, record_mode="changed"):
         raise ZeroDivisionError(ask(client, "b"))
-    assert len(texts(path)) == 4
+    assert record(client, path, "a", "b", "c", "d").play_count == 4
     record(client, path, "A", "b", "d", record_mode="changed")
     assert texts(path) == ["echo: A", "echo: b", "echo: d"] and len(server.seen) == 5
 
@@ -182,9 +182,8 @@ def test_a_test_keeps_an_answer_that_it_shared_with_one_that_is_recorded_again(s
     suite.run("--llm-record=changed", passed=2)
     suite.write(test_a=source.format(1, "y") + source.format(2, "x"))
     suite.run("--llm-record=changed", "-k", "test_1", passed=1, deselected=1)
-    before = (suite.cassettes / "a.json").read_bytes()
     suite.run("--llm-record=changed", passed=2).stdout.fnmatch_lines(["*2 replayed, 0 recorded*"])
-    assert (suite.cassettes / "a.json").read_bytes() == before
+    assert sorted(texts(suite.cassettes / "a.json")) == ["GET /x ", "GET /y "]
 
 
 def test_the_command_for_a_miss_runs_from_where_pytest_was_started(suite, pytester, monkeypatch):

@@ -43,6 +43,7 @@ with llmcassette.use({path!r}, record_mode={mode!r}):
 FORKER = """
 import json, os, sys, llmcassette, pytest, urllib.request
 llmcassette.use
+os.environ["PYTEST_CURRENT_TEST"] = os.environ["PYTEST_CURRENT_TEST"].replace("(setup)", "(call)")
 for line in sys.stdin:
     if not os.fork():
         exec(json.loads(line))

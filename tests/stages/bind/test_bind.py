@@ -8,7 +8,7 @@ import httpx
 import openai
 import pytest
 from fake import as_json, as_sse, event, pieces_of
-from helpers import KEY, ask, stored, user
+from helpers import KEY, ask, new_run, stored, user
 
 import llmcassette
 from llmcassette import DATE, UUID, CassetteError, CassetteMiss
@@ -153,6 +153,7 @@ def test_a_value_that_an_answer_brought_up_must_be_quoted_as_it_is(server, clien
 def test_recording_again_does_not_hide_a_new_value_of_the_servers(server, client, path):
     server.say = lambda text: new_id() if text == "make one" else text
     for _ in range(2):
+        new_run()
         with llmcassette.use(path, bind=UUID, record_mode="all"):
             ask(client, made := ask(client, "make one"))
     assert [each.text for each in llmcassette.load(path)] == [made, made]

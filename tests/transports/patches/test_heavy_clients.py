@@ -49,6 +49,19 @@ def test_dspys_default_engine(server, path, form):
     assert llmcassette.load(path)[0].response.is_streaming == (form == "streamed")
 
 
+def test_dspys_cache_hides_no_call_and_keeps_no_replay(server, path, tmp_path, monkeypatch):
+    import dspy
+    from dspy.clients.cache import Cache
+
+    monkeypatch.setitem(vars(dspy), "cache", Cache(True, True, str(tmp_path / "cache")))
+    lm = dspy.LM("openai/gpt-4o", api_base=f"{server.url}/v1", api_key=KEY)
+    lm("warm")
+    round_trip(server, path, lambda: [lm("warm"), lm("warm"), lm("cold")])
+    assert len(llmcassette.load(path)) == 2
+    lm("warm"), lm("cold")
+    assert len(server.seen) == 4
+
+
 @each_form
 def test_litellms_messages_route(server, path, stream):
     import litellm

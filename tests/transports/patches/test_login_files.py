@@ -42,3 +42,29 @@ def test_botocores_cache_keeps_its_real_token(server, path, tmp_path):
         with llmcassette.use(path, record_mode=mode):
             cache["login"] = {"Credentials": httpx.post(f"{server.url}/token").json()}
         assert cache["login"] == {"Credentials": TOKENS}
+
+
+def saved_by_litellm(file, login):
+    from litellm.llms.chatgpt.authenticator import Authenticator
+
+    Authenticator(str(file))._write_auth_file(login)
+
+
+def saved_by_the_hub(file, login):
+    pytest.importorskip("huggingface_hub.utils._auth")._write_secret(file, json.dumps(login))
+
+
+def saved_by_dspy(file, login):
+    from dspy._vendor.lm15.auth import write_private_json_atomic
+
+    write_private_json_atomic(file, login)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("save", [saved_by_litellm, saved_by_the_hub, saved_by_dspy])
+def test_other_libraries_keep_their_real_tokens(server, path, tmp_path, save):
+    server.routes["/token"] = as_json(TOKENS)
+    for mode in "once", "none":
+        with llmcassette.use(path, record_mode=mode):
+            save(tmp_path / "login", httpx.post(f"{server.url}/token").json())
+        assert json.loads((tmp_path / "login").read_text()) == TOKENS
