@@ -135,9 +135,10 @@ def test_sdk_arguments_become_the_wire_request(client, path):
     assert (answer.model, answer.data[0].embedding) == ("file-1", [0.1])
 
 
-def test_unknown_keys_and_unreplayable_recordings_survive_a_save(client, path):
+def test_unknown_keys_and_unreplayable_recordings_survive_a_save(client, path, request):
     tool = {"request": {"tool_name": "search"}, "response": {"body": {"a": 1}, "is_streaming": False}, "note": "n"}
     old = [tool, ogx("/v1/completions", {"prompt": "p"}, {"__data__": {}, "mine": 1}, reviewed=True)]
+    old[1]["test_id"] = request.node.nodeid
     path.write_text(json.dumps(old))
     with pytest.raises(llmcassette.CassetteMiss, match="1 of its recordings have no HTTP form"), llmcassette.use(path):
         ask(client, "new")

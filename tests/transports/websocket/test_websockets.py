@@ -22,7 +22,7 @@ import pytest
 import trustme
 import websockets
 from fake_websockets import FakeSockets
-from helpers import KEY, PATIENCE, ROOT, stored, with_openai
+from helpers import KEY, PATIENCE, ROOT, new_run, stored, with_openai
 from websockets.sync.client import connect
 
 import llmcassette
@@ -331,6 +331,7 @@ def test_connections_find_their_recordings_in_any_order(sockets, path):
 
 def test_changed_records_again_only_what_has_changed(sockets, path):
     for prompts, connections in (["a", "b"], 2), (["a", "b"], 2), (["a", "c"], 3):
+        new_run()
         with llmcassette.use(path, record_mode="changed"):
             assert [by_realtime(sockets.url, prompt)[0][-1] for prompt in prompts] == prompts
         assert sockets.connections == connections
