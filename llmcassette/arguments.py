@@ -77,4 +77,4 @@ class Arguments(NamedTuple):
             return locate(self.path, options.cassette_library_dir)
         if self.name is None:
             raise CassetteError("use() needs a path, unless it decorates a function or class")
-        return default_location(self.name, options.cassette_library_dir, test.run.root)
+        return default_location(self.name, options.cassette_library_dir, test.run.root, options.filter_sensitive_data)

@@ -55,7 +55,7 @@ class Assembly:
         self._sensitive = SensitiveValues(options.filter_sensitive_data)
         self.secrets = BlockSecrets(setup.loaded.recordings, self._sensitive.known)
         self.problems = Problems(setup.location.path, self.secrets.message)
-        self._scrubbing = Secrets(self.secrets, options.keep_headers, self.problems)
+        self._scrubbing = Secrets(self.secrets, options.keep_headers, self.problems, setup.test_id)
         self.call_log = CallLog(setup.test_id)
 
         self.source = self._source()
@@ -137,7 +137,7 @@ class Assembly:
             setup.location,
             setup.loaded,
             rules=self.rules,
-            policy=setup.save_policy(),
+            policy=setup.save_policy(self._scrubbing.stored_test_id),
             transforms=Transforms(self._transforms()),
             normalizer=Normalizer(setup.loaded.recordings, options.keep_headers) if options.normalize else None,
             problems=self.problems,
@@ -152,6 +152,9 @@ class Assembly:
         test.on_close(self)
         with self.setup.proof.closing(session, self.setup.speaks_for):
             session.close(succeeded=succeeded and not test.has_failed())
+        if stored_id := self._scrubbing.stored_test_id():  # by which other tests know its recordings
+            test.run.known.add(stored_id)
+            test.run.selected.add(stored_id)
         if self.setup.mode == "all" and not (session.succeeded or session.is_inherited):
             answers = self.source.new_recordings()
             self.discarded = set_aside(answers, "discarded") if answers else None

@@ -1,6 +1,7 @@
 """The file names of cassettes that are not given one: stable, valid on Windows, and distinct on any disk."""
 
 import ast
+import glob
 import os
 import re
 from collections.abc import Sequence
@@ -11,11 +12,12 @@ from typing import NamedTuple
 
 from .core.test_context import Run, TestName
 from .errors import CassetteError
-from .scrub.names_of_tests import without_keys
+from .scrub.names_of_tests import Sensitive, is_same_case, shown_in_file_name, with_labels, without_keys
 from .storage.disk import short_hash
 from .storage.location import Location, StrPath, locate
 
 _LONGEST = 90
+_LABELLED = "~key-"  # before the hash of a name in which a secret has become a label
 _PLAIN = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.]*(?:\[[a-z0-9_.,=+-]*\])?")
 _UNSAFE = re.compile(r"[^A-Za-z0-9_.,=+\[\]-]")
 _RESERVED = re.compile(r"(?:con|prn|aux|nul|com\d|lpt\d)(?:\..*)?", re.IGNORECASE)
@@ -36,28 +38,50 @@ def folder_for(source: str, library: StrPath | None) -> str:
 class FileNames(NamedTuple):
     usual: str
     hashed: str  # for a test whose name differs from another's only by case
+    former_usual: str  # these two may show a secret, so no new file gets them
+    former_hashed: str
 
 
-def file_names(names: Sequence[str], parameters: str) -> FileNames:
+def file_names(names: Sequence[str], parameters: str, sensitive: Sensitive = ()) -> FileNames:
     name = ".".join(names) + parameters
-    hashed = f"{_UNSAFE.sub('-', without_keys(name))[: _LONGEST - 11]}~{short_hash(name)}.json"
+    labelled = with_labels(name, sensitive)
+    current = _usual_and_hashed(labelled, shown_in_file_name(labelled), "~" if labelled == name else _LABELLED)
+    return FileNames(*current, *_usual_and_hashed(name, without_keys(name), "~"))
+
+
+def _usual_and_hashed(name: str, shown: str, joint: str) -> tuple[str, str]:
+    hashed = f"{_UNSAFE.sub('-', shown)[: _LONGEST - 10 - len(joint)]}{joint}{short_hash(name)}.json"
     if _RESERVED.fullmatch(name):
         hashed = f"_{hashed}"
-    elif _PLAIN.fullmatch(name) and len(name) <= _LONGEST and without_keys(name) == name:
-        return FileNames(f"{name}.json", hashed)
-    return FileNames(hashed, hashed)
+    elif _PLAIN.fullmatch(name) and len(name) <= _LONGEST and shown == name:
+        return f"{name}.json", hashed
+    return hashed, hashed
 
 
-def default_location(test: TestName, library: str | None, root: str) -> Location:
+def default_location(test: TestName, library: str | None, root: str, sensitive: Sensitive = ()) -> Location:
     source, names, parameters = test
     folder = folder_for(source, library)
-    usual, hashed = file_names(names, parameters)
+    usual, hashed, former_usual, former_hashed = file_names(names, parameters, sensitive)
     if library and _is_another_modules(os.path.join(folder, usual), source, root):
         folder += f"~{short_hash(os.path.basename(os.path.dirname(os.path.abspath(source))))}"
     path = os.path.join(folder, hashed if _has_twin(source, names) else usual)
     if os.path.exists(path):
         return Location(path)
-    return _inherited(folder, test) or Location(path)
+    if os.path.exists(former := os.path.join(folder, former_hashed if _has_twin(source, names) else former_usual)):
+        return Location(former)
+    return _inherited(folder, test) or _recorded_with_key(folder, test) or Location(path)
+
+
+def _recorded_with_key(folder: str, test: TestName) -> Location | None:
+    """The cassette of this case from a machine on which one of its parameters was a variable's key."""
+    found = []
+    for name in glob.glob(f"*{_LABELLED}*.json", root_dir=folder) if test.parameters else ():
+        location = Location(os.path.join(folder, name))
+        with suppress(CassetteError):
+            owners = (split_test_id(each.test_id or "") for each in location.read().recordings)
+            if any(each.names == test.names and is_same_case(each.parameters, test.parameters) for each in owners):
+                found.append(location)
+    return found[0] if len(found) == 1 else None
 
 
 def marked_path(path: StrPath, source: str, library: StrPath | None) -> StrPath:

@@ -1,7 +1,7 @@
 """What a session is to be, and what follows from that for the core and for the transports."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import chain
@@ -18,7 +18,7 @@ from .matching.request_key import ASPECTS, DEFAULT_ASPECTS, Matcher
 from .messages.groups import by_test
 from .messages.recording import Recording
 from .options import Options
-from .scrub.names_of_tests import without_keys
+from .scrub.names_of_tests import fingerprint_of, safe_test_id
 from .stages import placeholder_keys
 from .stages.hooks import filters
 from .stages.ignored_hosts import IgnoredHosts
@@ -44,7 +44,15 @@ class Setup:
     @cached_property
     def test_id(self) -> str | None:
         """As recordings hold it."""
-        return self.test.test_id and without_keys(self.test.test_id)
+        return self.test.test_id and safe_test_id(self.test.test_id, self.options.filter_sensitive_data)
+
+    @cached_property
+    def _own_ids(self) -> set[str | None]:
+        """A stored id may have lost a credential, and then ends in a fingerprint of the whole."""
+        if not self.test_id or "[" not in self.test_id:
+            return {self.test_id}
+        ending = fingerprint_of(self.test_id)
+        return {self.test_id, *(each for each in by_test(self.loaded.recordings) if each and each.endswith(ending))}
 
     @property
     def ignored(self) -> IgnoredHosts:
@@ -84,17 +92,27 @@ class Setup:
 
     def speaks_for(self, recording: Recording) -> bool:
         """False if other tests could play it too, so that only a run of all tests can show that it is not needed."""
+        if self.is_passed_by(recording):
+            return False
         if self.has_default_path:
             return True
         if self.test.may_span_tests:
             return False
         return self.test_id is None or (recording.test_id is not None and not self._is_shared_file)
 
+    def is_passed_by(self, recording: Recording) -> bool:
+        """Whether `live` keeps it from playing. A live model may not call the tools that the recorded one did."""
+        return bool(self.options.live) and (self._has_passed_models_by or self.live.has(recording.request))
+
+    @cached_property
+    def _has_passed_models_by(self) -> bool:
+        return "models" in self.options.live and any(each.llm_endpoint for each in self.loaded.recordings)
+
     @cached_property
     def _is_shared_file(self) -> bool:
         if self.location.is_folder:
             return False
-        owners = by_test(self.loaded.recordings).keys() - {self.test_id}
+        owners = by_test(self.loaded.recordings).keys() - self._own_ids
         others = self.test.tests_naming(self.location.path) - {self.test.test_id}
         return bool(others) or any(owner and may_exist(self.test.run, owner) for owner in owners)
 
@@ -112,7 +130,7 @@ class Setup:
             accepts=filters.accepted_by(functions) if functions else None,
         )
 
-    def save_policy(self) -> SavePolicy:
+    def save_policy(self, id_to_store: Callable[[], str | None] = lambda: None) -> SavePolicy:
         """An old recording stays in place of a new one with the same answer only if more is equal than a replay needs.
 
         The body counts even if `match_on` leaves it out, or the file would keep an outdated prompt. Bound values count,
@@ -126,6 +144,8 @@ class Setup:
             matcher=Matcher(matcher.aspects) if filters.changes_bodies_or_urls(self.options) else matcher,
             normalizes=self.options.normalize,
             is_folder=self.location.is_folder,
+            own_ids=self._own_ids,
+            id_to_store=id_to_store,
             test_id=self.test_id,
             run=self.test.run,
             may_use_file=(lambda _: False) if self.has_default_path else partial(may_exist, self.test.run),

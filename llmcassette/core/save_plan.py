@@ -45,6 +45,8 @@ class SavePolicy:
     normalizes: bool  # so answers that differ only in volatile fields are the same
     is_folder: bool
     test_id: str | None
+    own_ids: Set[str | None]  # under which the cassette holds the test's recordings
+    id_to_store: Callable[[], str | None]  # the test's, as far as it is no secret
     run: Run
     may_use_file: Callable[[str], bool]  # from the id of another test
 
@@ -56,8 +58,8 @@ class SavePolicy:
         """
         owner = recording.test_id
         if self.is_folder:
-            return owner == self.test_id and (owner is not None or recording.unfinished)
-        return owner is None or owner == self.test_id or not self.may_use_file(owner)
+            return owner in self.own_ids and (owner is not None or recording.unfinished)
+        return owner is None or owner in self.own_ids or not self.may_use_file(owner)
 
     def may_write(self, loaded: Snapshot) -> bool:
         return self.mode not in ("none", "verify", "off") and not loaded.is_foreign
@@ -74,7 +76,7 @@ class SavePolicy:
             return False
         # A folder is recorded once too: by all the tests of the run that creates it.
         owners = groups.by_test(loaded.recordings).keys()
-        return self.test_id not in owners and owners <= self.run.known
+        return self.own_ids.isdisjoint(owners) and owners <= self.run.known
 
     def only_adds(self, loaded: Snapshot) -> bool:
         """Whether, until the block ends, the plan is what was loaded and then the new recordings."""
@@ -95,7 +97,7 @@ class SavePolicy:
         if outcome.is_complete and (self.mode == "once" or new):
             loaded = self._finished(loaded)
         goes = self._unused(loaded, outcome.used, drops) if outcome.drops_unused and is_sure else []
-        copies = self._copies(loaded, outcome.used) if self.mode == "changed" else []
+        copies = self._copies(loaded, outcome.used, new)
         if not any(goes):
             return groups.joined(loaded, [*copies, *in_file_order(new)])
         if self.mode != "changed":
@@ -105,16 +107,28 @@ class SavePolicy:
         planned = [next(successors, None) if gone else each for each, gone in zip(loaded, goes, strict=True)]
         return [*filter(None, planned), *copies, *successors]
 
-    def _copies(self, loaded: Sequence[Recording], used: Set[int]) -> list[Recording]:
-        """For this test, of the recordings that it played but another test owns, since that test may drop them."""
-        if self.is_folder or not self.test_id:
+    def _copies(self, loaded: Sequence[Recording], used: Set[int], new: Sequence[NewRecording]) -> list[Recording]:
+        """For this test, of recordings that it played but another test owns.
+
+        In a file, that test may drop them. In a folder, they would no longer play once this test has recorded the same
+        request, since its own come first.
+        """
+        if not self.test_id or not (new if self.is_folder else self.mode == "changed"):
             return []
-        borrowed = (each for at, each in enumerate(loaded) if at in used and not self.is_own(each))
-        return [_for_its_test(changed(each, test_id=self.test_id)) for each in borrowed]
+        borrowed = [loaded[at] for at in sorted(used) if at < len(loaded) and not self.is_own(loaded[at])]
+        if not self.is_folder:
+            return [_for_its_test(changed(each, test_id=self.id_to_store())) for each in borrowed]
+        asked_again = {self.matcher.key(each.recording.request) for each in new} if borrowed else set()
+        return [
+            changed(each, test_id=self.id_to_store())
+            for each in borrowed
+            if self.matcher.key(each.request) in asked_again
+        ]
 
     def _unused(self, loaded: Sequence[Recording], used: Set[int], drops: Callable[[Recording], bool]) -> list[bool]:
         goes = [False] * len(loaded)
-        for at in groups.by_test(loaded).get(self.test_id, ()) if self.is_folder else range(len(loaded)):
+        own = (at for test_id in self.own_ids for at in groups.by_test(loaded).get(test_id, ()))
+        for at in own if self.is_folder else range(len(loaded)):
             goes[at] = at not in used and drops(loaded[at])
         return goes
 
@@ -127,7 +141,7 @@ class SavePolicy:
     ) -> list[Recording]:
         # If two tests of this run make the same request, each keeps its own recording of it. Replacing the other's
         # would make that test miss, as its next request quotes the answer that it got.
-        other_tests = self.run.selected - {self.test_id} if self.is_folder else set()
+        other_tests = self.run.selected - self.own_ids if self.is_folder else set()
         is_others = [each.test_id in other_tests if self.is_folder else not self.is_own(each) for each in loaded]
         stays = [other or id(each) in outcome.of_this_run for each, other in zip(loaded, is_others, strict=True)]
         old = [each for each, staying in zip(loaded, stays, strict=True) if not staying]

@@ -123,7 +123,7 @@ class Saver:
         """For a block that an exception has ended, in a test that passed, skipped or failed as expected."""
 
         def is_ours(recording: Recording) -> bool:
-            return recording.unfinished and recording.test_id == self._policy.test_id
+            return recording.unfinished and recording.test_id in (*self._policy.own_ids, self._policy.id_to_store())
 
         if self._policy.mode == "once" and any(map(is_ours, groups.unfinished(self.on_disk))):
             before = self._store.read().recordings

@@ -63,6 +63,7 @@ def use_of(assembly: Assembly, item: pytest.Item | None) -> CassetteUse:
         stored, idle = [each for each in source.recordings() if id(each) in concerned], {*map(id, outdated)}
     else:
         stored, idle = source.recordings(), {*map(id, source.unplayed())}
+    idle -= {id(each) for each in stored if setup.is_passed_by(each)}
     loaded = (assembly.cassette_source or setup).loaded.recordings
     partly_played = assembly.cassette_source.partly_played if assembly.cassette_source else ()
     begun = {id(loaded[at]) for at in partly_played if at < len(loaded)}

@@ -11,6 +11,7 @@ import pytest
 
 from .. import default_paths
 from ..errors import CassetteError
+from ..scrub.secret_patterns import MARKER
 from ..storage import disk
 from ..storage.location import Location
 from .cassette_use import identities
@@ -36,7 +37,7 @@ def orphans(config: pytest.Config, collected: CollectedTests, libraries: Iterabl
     for home, beside in homes:
         for path in home.glob("*/*.json"):
             test_id = _recorded_by(path)
-            if not test_id:
+            if not test_id or MARKER in test_id:  # without its secret, an id is that of no collected test
                 continue
             file, names, parameters = default_paths.split_test_id(test_id)
             source = beside / Path(file).name if beside else config.rootpath / file

@@ -230,6 +230,9 @@ class BlockSecrets:
         request = Scrubber(self._known() | self.note_environment()).request(request)
         return without_suspects(request, self._loaded)
 
+    def test_id(self, test_id: str) -> str:
+        return without_credentials(test_id, Rewriter(finder_of(self._known(), by_looks=False)))
+
     def message(self, text: str) -> str:
         sensitive = self._sensitive()
         rewriter = Rewriter(finder_of(self._known() | self.note_environment()))

@@ -15,10 +15,9 @@ from ..messages import groups
 from ..messages.recording import Recording
 from ..messages.url import Address
 from ..providers.concerns import Login, LoginFile
-from ..scrub.secret_patterns import MARKER
+from ..scrub.secret_patterns import MARKER, PLACEHOLDER_KEY
 
-_PREFIX = "llmcassette-placeholder-for-"
-_PLACEHOLDER = re.compile(f"{_PREFIX}([A-Z_]+)")
+_PLACEHOLDER = re.compile(f"{PLACEHOLDER_KEY}([A-Z_]+)")
 _NAMES_A_KEY = re.compile(r"(?:KEY|KEY_ID|TOKEN|SECRET)(?:_BEDROCK)?$")
 _BY_PATH = {part: names for each in providers.ALL for part, names in each.keys.by_path.items()}
 _BY_URL = [(each, url, names) for each in providers.ALL for url, names in each.keys.by_url.items()]
@@ -100,7 +99,7 @@ def place(names: Iterable[str]) -> Callable[[], None]:
         for name in missing:
             users, before = _placed.get(name) or (0, os.environ.get(name))
             _placed[name] = users + 1, before
-            os.environ[name] = _PREFIX + name
+            os.environ[name] = PLACEHOLDER_KEY + name
 
     def release() -> None:
         with _lock:
@@ -109,7 +108,7 @@ def place(names: Iterable[str]) -> Callable[[], None]:
                 users, before = _placed.pop(name)
                 if users > 1:
                     _placed[name] = users - 1, before
-                elif os.environ.get(name) == _PREFIX + name:
+                elif os.environ.get(name) == PLACEHOLDER_KEY + name:
                     if before is None:
                         del os.environ[name]
                     else:
@@ -119,15 +118,15 @@ def place(names: Iterable[str]) -> Callable[[], None]:
 
 
 def placeholder_for(name: str) -> str:
-    return _PREFIX + name
+    return PLACEHOLDER_KEY + name
 
 
 def is_placeholder(key: str) -> bool:
-    return _PREFIX in key
+    return PLACEHOLDER_KEY in key
 
 
 def _is_real(name: str) -> bool:
-    return os.environ.get(name, "") not in ("", _PREFIX + name)
+    return os.environ.get(name, "") not in ("", PLACEHOLDER_KEY + name)
 
 
 def refusal_of(sent: Sent) -> str | None:
@@ -150,8 +149,8 @@ def refusal_of(sent: Sent) -> str | None:
 def for_real_keys() -> dict[str, str]:
     """A placeholder for each provider's key that is set, for a child process that is only to replay."""
     names = {*all_variables(), *_ALTERNATIVES, *(name for others in _ALTERNATIVES.values() for name in others)}
-    return {name: _PREFIX + name for name in names if _is_real(name) and _NAMES_A_KEY.search(name)}
+    return {name: PLACEHOLDER_KEY + name for name in names if _is_real(name) and _NAMES_A_KEY.search(name)}
 
 
 def in_place() -> dict[str, str]:
-    return {name: _PREFIX + name for name in list(_placed) if not _is_real(name)}
+    return {name: PLACEHOLDER_KEY + name for name in list(_placed) if not _is_real(name)}

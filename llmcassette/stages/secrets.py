@@ -53,6 +53,10 @@ class Secrets(Layer, Transform):
         credentials = self._secrets.credentials(exchange.sent.url, exchange.sent.headers)
         return self._secrets.stored(recording, credentials, self._keep_headers).recording
 
+    def stored_test_id(self) -> str | None:
+        """Without the credentials that the calls so far have revealed among the test's parameters."""
+        return self._secrets.test_id(self._test_id) if self._test_id and "[" in self._test_id else self._test_id
+
     def revision(self) -> Revision | None:
         return self._secrets.revision()
 
