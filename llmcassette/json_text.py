@@ -8,14 +8,21 @@ import math
 import os
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 import msgspec
 from msgspec import Raw
 
 from . import limits
 
-Text = bytes | Raw
+
+class Joined(Protocol):
+    """Text that is kept in parts."""
+
+    def __bytes__(self) -> bytes: ...
+
+
+Text = bytes | Raw | Joined
 Json: TypeAlias = Any  # parsed, and of a shape that whoever reads it has to check
 JsonObject = dict[str, Json]
 Item = TypeVar("Item")
@@ -43,11 +50,22 @@ _decode_numbers = msgspec.json.Decoder(float_hook=_number).decode
 _skip = msgspec.json.Decoder(Raw).decode
 _skip_object = msgspec.json.Decoder(msgspec.defstruct("Object", [], gc=False)).decode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
+_split_array = msgspec.json.Decoder(list[Raw]).decode
+_split_object = msgspec.json.Decoder(dict[str, Raw]).decode
+_SPACE = re.compile(r"[\s,:]*")
+_FIRST_TWO = re.compile(rb"\s*+(\S?)\s*+(\S?)")
+# JSON strings hold no raw newline, so this cannot match inside one.
+_NUMBERS = re.compile(rb"\[\n([-+0-9.eE,\n NaInfity]++)\]")
+_MOST_SPACED = 100
+
+
+def _buffer(text: Text) -> bytes | Raw:
+    return text if isinstance(text, Raw) else bytes(text)
 
 
 def loads(text: Text) -> Json:
     try:
-        return _decode(text)
+        return _decode(_buffer(text))
     except msgspec.DecodeError:
         return LENIENT.decode(bytes(text).decode())
 
@@ -60,7 +78,7 @@ def batches(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
 def loads_comparable(text: Text) -> Json:
     """Like `loads`, with `1.0` read as `1`."""
     try:
-        return _decode_numbers(text)
+        return _decode_numbers(_buffer(text))
     except msgspec.DecodeError:
         return _LENIENT_NUMBERS.decode(bytes(text).decode())
 
@@ -102,9 +120,53 @@ def canonical(value: Json) -> bytes:
 def reformat(text: Text, indent: int = -1) -> bytes:
     """The same tokens with other white space: none (-1), a space after `,` and `:` (0), or indented."""
     try:
-        return msgspec.json.format(text, indent=indent)  # type: ignore[call-overload,no-any-return,unused-ignore]
+        return msgspec.json.format(_buffer(text), indent=indent)  # type: ignore[call-overload,no-any-return,unused-ignore]
     except msgspec.DecodeError:
         return dumps(loads(text), indent=indent if indent > 0 else None)
+
+
+def pretty(text: Text) -> bytes:
+    """Indented, with each vector on one line."""
+    return _NUMBERS.sub(_on_its_line, reformat(text, 2))
+
+
+def _on_its_line(match: re.Match[bytes]) -> bytes:
+    """A long vector gets no spaces, which nobody would read, and each replay would have to take out."""
+    numbers = match[1].split()
+    return b"[%b]" % (b" " if len(numbers) <= _MOST_SPACED else b"").join(numbers)
+
+
+def opening_of(text: Text) -> bytes:
+    """Its first two characters that are no white space."""
+    return b"".join(_FIRST_TWO.match(_buffer(text)).groups())  # type: ignore[union-attr]
+
+
+def items_of(text: Text) -> list[Raw]:
+    """The text of each item of an array."""
+    try:
+        return _split_array(_buffer(text))
+    except msgspec.DecodeError:
+        return _pieces(text)
+
+
+def members_of(text: Text) -> dict[str, Raw]:
+    """The text of each member of an object."""
+    try:
+        return _split_object(_buffer(text))
+    except msgspec.DecodeError:
+        pieces = _pieces(text)
+        return {loads(name): value for name, value in zip(pieces[::2], pieces[1::2], strict=True)}
+
+
+def _pieces(text: Text) -> list[Raw]:
+    """The items, or the names and values in turn, of JSON that msgspec refuses, as for a NaN."""
+    loads(text)  # raises if it is no JSON at all
+    data = bytes(text).decode().strip()
+    pieces, end = [], 1
+    while data[start := _SPACE.match(data, end).end()] not in "]}":  # type: ignore[union-attr]
+        _, end = LENIENT.raw_decode(data, start)
+        pieces.append(Raw(data[start:end].encode()))
+    return pieces
 
 
 _OPENING = re.compile(rb"[ \t\r\n]*[{\[]")
@@ -112,7 +174,12 @@ _OPENING = re.compile(rb"[ \t\r\n]*[{\[]")
 
 def is_document(data: bytes) -> bool:
     """Whether `data` is a JSON object or array that a cassette can hold."""
-    if not _OPENING.match(data) or is_deeper(data, limits.BODY_NESTING):
+    return _OPENING.match(data) is not None and is_value(data, limits.BODY_NESTING)
+
+
+def is_value(data: bytes, nesting: int) -> bool:
+    """Whether `data` is JSON that can be read, of at most so many levels."""
+    if is_deeper(data, nesting):
         return False
     try:
         if not data.isascii():

@@ -9,6 +9,8 @@ NESTING = 200
 BODY_NESTING = NESTING - 10
 ALIAS_NODES = 1_000_000
 ALIAS_BYTES = 64 * MIB
+REFERENCED_BYTES = 128 * MIB  # that references add to one request, and to the memory that a file takes
+ALL_REFERENCED_BYTES = 4096 * MIB  # that they add to all the requests of a file
 
 # How much more is read of a response that the caller has left.
 DRAIN_SECONDS = 20.0

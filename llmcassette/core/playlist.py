@@ -12,6 +12,7 @@ from ..matching.index import Index
 from ..matching.request_key import Key, Matcher, respelled_key
 from ..messages.groups import joined, positions_by
 from ..messages.recording import Recording, Request
+from ..messages.shared_json import SharedJson
 
 # Marks a recording in a file that holds another test's answer to the same request. Each test then gets its own.
 FOR_ITS_TEST = "for_its_test"
@@ -219,10 +220,16 @@ def _is_someones_own(recording: Recording) -> tuple[bool]:
 
 
 def _is_copy(live: Request, stored: Request) -> bool:
-    """A file indents the body, which most clients send without white space."""
     return (
         (live.method, live.url, live.encoding) == (stored.method, stored.url, stored.encoding)
         and (live.headers, live.header_digests) == (stored.headers, stored.header_digests)
         and stored.other_headers in ("", live.other_headers)
-        and bytes(live.json) == (json_text.reformat(stored.json) if stored.json else b"")
+        and _has_same_text(live, stored)
     )
+
+
+def _has_same_text(live: Request, stored: Request) -> bool:
+    """A file indents the body, which most clients send without white space."""
+    if isinstance(stored.json, SharedJson):
+        return live.json == stored.json
+    return bytes(live.json) == (json_text.reformat(stored.json) if stored.json else b"")

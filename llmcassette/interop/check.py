@@ -95,6 +95,6 @@ def _scrubbed_as_text(recording: Recording, secrets: int) -> tuple[Recording, in
     scrubber = Scrubber(environment.secrets())
     document = json_text.loads(writer.text_of(recording))
     if (clean := scrubber.value(document)) is not document:
-        (recording,) = reader.read(writer.pretty(json_text.dumps(clean)))
+        (recording,) = reader.read(json_text.pretty(json_text.dumps(clean)))
         recording = changed(recording) if recording.replayable else recording
     return recording, secrets + scrubber.secrets

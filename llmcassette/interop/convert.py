@@ -4,6 +4,7 @@ import gzip
 import os
 import re
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal
@@ -21,6 +22,7 @@ from ..storage.formats import detect, vcrpy_format, writer
 from ..storage.formats.ogx import sdk_arguments, vertex
 from ..storage.formats.ogx.export_folder import OgxFolder
 from ..storage.formats.reader import NotARecording
+from ..storage.formats.whole_file import Layout, data_of, with_shared_body
 from ..storage.location import VCRPY_SUFFIX, Location, StrPath
 from . import unplayable
 
@@ -90,17 +92,21 @@ class Conversion:
         if self.to == "ogx":
             ogx_folder.check(split=self.split)
         jobs = list(self._jobs(report.skipped.append))
+        sharers = Counter(_place(destination) for _, destination in jobs)
         written: dict[str, str] = {}
         for done, (source, destination) in enumerate(jobs):
             progress(done, len(jobs), source)
             left_out: list[str] = []
             try:
-                recordings, secrets = self._recordings(source)
+                in_place = self._is_in_place(source, destination) and sharers[_place(destination)] == 1
+                recordings, secrets = self._recordings(source, in_place=in_place)
                 with disk.naming(source):
                     if self.to == "ogx":
                         left_out = ogx_folder.add(source, recordings)
-                    elif other := written.get(os.path.abspath(destination).lower()):
+                    elif other := written.get(_place(destination)):
                         raise CassetteError(f"{destination} is the destination of {other} already")
+                    elif in_place and not self._is_another_source(destination):
+                        self._write(recordings, destination)
                     else:
                         self._skip_if_recorded_again(source, destination, recordings)
                         self._check_free(source, destination)
@@ -110,7 +116,7 @@ class Conversion:
             except CassetteError as cause:
                 report.failed.append(str(cause))
             else:
-                written[os.path.abspath(destination).lower()] = source
+                written[_place(destination)] = source
                 report.skipped += left_out
                 if not left_out or len(left_out) < len(recordings):
                     report.converted.append((source, destination))
@@ -154,16 +160,19 @@ class Conversion:
             return path
         return self.source if os.path.samefile(parent, self.source) else parent
 
+    def _is_in_place(self, source: str, destination: str) -> bool:
+        return self.to == "llmcassette" and not self.split and os.path.abspath(source) == os.path.abspath(destination)
+
     def _is_in_source(self, path: str) -> bool:
         root = os.path.realpath(self.source)
         return os.path.realpath(path) == root or os.path.realpath(path).startswith(os.path.join(root, ""))
 
-    def _recordings(self, source: str) -> tuple[list[Recording], int]:
+    def _recordings(self, source: str, *, in_place: bool) -> tuple[list[Recording], int]:
         if os.path.isdir(source):
             recordings = list(folder.read(source, cache=False).recordings)
         else:
             with disk.naming(source):
-                recordings = self._read(source)
+                recordings = self._read(source, in_place=in_place)
         secrets = 0
         normalizer, variables = Normalizer(), environment.secrets()
         for position, (recording, found) in enumerate(BlockSecrets().all_stored(recordings)):
@@ -190,7 +199,7 @@ class Conversion:
             recordings[position] = recording
         return [*map(normalizer.revised, recordings)] if normalizer.taken_back else recordings, secrets
 
-    def _read(self, source: str) -> list[Recording]:
+    def _read(self, source: str, *, in_place: bool) -> list[Recording]:
         in_tree = source != self.source
         try:
             contents = detect.read(disk.read_bytes(source))
@@ -201,7 +210,12 @@ class Conversion:
         if contents.is_blank:
             raise (_Skipped if in_tree else CassetteError)("it is empty")
         is_alike = self.to != "ogx" and contents.is_foreign == (self.to == "vcrpy")
-        if in_tree and is_alike and self._is_in_source(self.destination):
+        if in_place and is_alike:
+            if not _would_gain_references(contents.recordings):
+                raise _Skipped("it has llmcassette's format already")
+            if not self.force:
+                raise _Skipped("it has llmcassette's format already; --force writes its repeated parts once, in place")
+        elif in_tree and is_alike and self._is_in_source(self.destination):
             raise _Skipped(f"it has {self.to}'s format already")
         if contents.is_foreign and self.to == "llmcassette":
             return conversion_note.noted(contents.recordings, conversion_note.digest_of(source))
@@ -251,9 +265,11 @@ class Conversion:
         if self.to == "vcrpy":
             self._write_for_vcrpy(recordings, destination)
             return
-        recordings = [*map(writer.with_text, recordings)]  # in a dry run too, since it may fail
+        recordings = [*map(writer.with_text if self.split else with_shared_body, recordings)]
         if not self.dry_run:
             Location(os.path.abspath(destination), is_folder=self.split).overwrite(recordings)
+        elif not self.split:
+            data_of(recordings)  # it may be past a limit
 
     def _write_for_vcrpy(self, recordings: list[Recording], destination: str) -> None:
         from ..storage.formats.yaml_text import dump_yaml
@@ -261,3 +277,14 @@ class Conversion:
         data = dump_yaml(vcrpy_format.document_of(recordings))
         if not self.dry_run:
             file.overwrite(destination, gzip.compress(data, mtime=0) if destination.lower().endswith(".gz") else data)
+
+
+def _place(path: str) -> str:
+    return os.path.abspath(path).lower()
+
+
+def _would_gain_references(recordings: list[Recording]) -> bool:
+    layout, sharing = Layout(), [*map(with_shared_body, recordings)]
+    layout.data(sharing)
+    pairs = zip(recordings, sharing, strict=True)
+    return layout.has_references and any(new.source != old.source for old, new in pairs)

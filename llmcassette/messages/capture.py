@@ -19,6 +19,7 @@ from .codecs.compression import decompress
 from .codecs.payload import as_text, decode_body, encode_line
 from .recording import BodyEncoding, Break, Headers, Payload, Request, Response, llm_endpoint_of
 from .render import FORM, REASONS, STREAM_TYPES, default_content_type, render_whole
+from .shared_json import SharedJson, shared
 
 # These describe one transfer of a body. Replay works them out anew.
 _TRANSFER_HEADERS = ("content-length", "content-encoding", "transfer-encoding")
@@ -35,15 +36,17 @@ def with_selected_headers(request: Request, headers: Mapping[str, str]) -> Reque
     return replace(request, headers=stored, header_digests=digests, other_headers=joint_digest)
 
 
-def _request_body(headers: Mapping[str, str], content: bytes) -> tuple[Raw, BodyEncoding]:
+def _request_body(headers: Mapping[str, str], content: bytes) -> tuple[Raw | SharedJson, BodyEncoding]:
+    if json_text.opening_of(content).startswith((b"{", b"[")) and (body := shared(content)):
+        return body, "json"
     if not content or json_text.is_document(content):
         return Raw(content), "json"
     content_type = headers.get("content-type") or ""
     if encoding := headers.get("content-encoding"):
         with suppress(CassetteError):
             return _request_body({"content-type": content_type}, decompress(content, encoding))
-    kind, body = _described_body(content_type, content)
-    return json_text.raw(body), kind
+    kind, value = _described_body(content_type, content)
+    return json_text.raw(value), kind
 
 
 def _described_body(content_type: str, content: bytes) -> tuple[BodyEncoding, Json]:

@@ -1,7 +1,7 @@
 """Recordings as frozen values. JSON stays unparsed text until it is asked for, so that replay need not parse it."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta, Raw, Struct, field
@@ -11,6 +11,7 @@ from .. import json_paths, json_text, providers
 from ..json_text import Json, JsonObject
 from ..providers.base import Endpoint
 from . import model_output
+from .shared_json import Members, SharedJson
 from .url import Address, stored_address_of
 
 Headers = dict[str, list[str]]  # lower-case names
@@ -104,7 +105,7 @@ class Break(Struct, frozen=True):
 class Request(Struct, frozen=True, gc=False):
     method: str
     url: str  # empty, or not http, for a call that has no HTTP form
-    json: Raw = NO_JSON  # the `body` of the file
+    json: Raw | SharedJson = NO_JSON  # the `body` of the file
     encoding: BodyEncoding = "json"
     headers: dict[str, str] = {}
     wire: bool = False  # captured from the wire, so not to be read as SDK arguments
@@ -130,11 +131,21 @@ class Request(Struct, frozen=True, gc=False):
 
     def has_fields(self, marks: tuple[str, ...]) -> bool:
         """Whether its body has all the top-level fields of one of the marks, such as "model messages"."""
-        body = self.body if self.encoding in ("json", "mapping", "multipart") else None
         if self.encoding == "multipart":
-            body = {part.get("name"): part for part in body or ()}
-        fields = body.keys() if isinstance(body, dict) else set()
+            fields = {part.get("name") for part in self.body or ()}
+        else:
+            fields = {*self._fields()}
         return any(fields >= {*mark.split()} for mark in marks)
+
+    def field(self, name: str) -> Json:
+        """The value of one field of a JSON body, for which the rest is not parsed."""
+        text = self._fields().get(name)
+        return None if text is None else json_text.loads(text)
+
+    def _fields(self) -> Mapping[str, json_text.Text]:
+        if isinstance(self.json, SharedJson) and isinstance(self.json.root, Members):
+            return dict(self.json.root.items())
+        return json_text.members_of(self.json) if json_text.opening_of(self.json) == b'{"' else {}
 
     @property
     def address(self) -> Address:
@@ -146,9 +157,9 @@ class Request(Struct, frozen=True, gc=False):
 
     @property
     def model(self) -> str:
-        body = self.body
+        body = {"model": self.field("model")}
         if self.encoding == "multipart":
-            body = {part.get("name"): part.get("text") for part in body}
+            body = {part.get("name"): part.get("text") for part in self.body}
         if self.address.endpoint and self.address.endpoint.socket:
             body = dict(self.address.query)
         patterns = providers.FIELDS.model_in_path if self.address.endpoint else ()
@@ -207,7 +218,7 @@ class Recording(Struct, frozen=True, gc=False):
     unfinished: bool = False
     extra: JsonObject | None = None
     aliases: tuple[Request, ...] = ()  # other wire requests that the file may mean
-    source: Raw = NO_JSON  # its text in the file, which a save keeps; empty once anything is changed
+    source: Raw | json_text.Joined = NO_JSON  # its text in the file, which a save keeps; empty once anything is changed
     format: int = 1  # the version whose rules it was recorded under
 
     @property

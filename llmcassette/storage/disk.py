@@ -43,12 +43,21 @@ def naming(path: str | os.PathLike[str], action: str = "read") -> Iterator[None]
         raise CassetteError(f"{os.fspath(path)}: cannot {action} it: {error.strerror or error}") from None
 
 
+class TooLarge(CassetteError):
+    pass
+
+
+def check_size(size: int) -> None:
+    """For reading and for writing, so that we never save what we cannot read again."""
+    if size > limits.FILE_BYTES:
+        raise TooLarge(f"its size is past the limit of {limits.FILE_BYTES // limits.MIB} MiB")
+
+
 def read_bytes(path: str) -> bytes:
     status = os.stat(path)
     if not stat.S_ISREG(status.st_mode):
         raise CassetteError("it is not a regular file")
-    if status.st_size > limits.FILE_BYTES:
-        raise CassetteError(f"its size is past the limit of {limits.FILE_BYTES // limits.MIB} MiB")
+    check_size(status.st_size)
     with open(path, "rb") as file:
         return file.read()
 
@@ -59,6 +68,7 @@ def short_hash(text: str) -> str:
 
 def write_new(path: str, data: bytes, *, like: str) -> None:
     """Writes a file that is to replace `like`, with its permissions."""
+    check_size(len(data))
     with suppress(FileNotFoundError):
         os.unlink(path)
     with open(path, "xb") as file:

@@ -1,7 +1,8 @@
 """A cassette that is one file."""
 
 import os
-from collections.abc import Sequence
+from collections import defaultdict, deque
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 
 from ..core.store import Snapshot
@@ -10,7 +11,8 @@ from ..messages.groups import Recordings
 from ..messages.recording import Recording
 from ..scrub.scrubber import Scrubber
 from . import disk
-from .formats import detect, writer
+from .formats import detect
+from .formats.whole_file import Layout, data_of, identity_of
 from .merging import merged
 
 _END = b"\n]\n"  # of a file with several recordings
@@ -46,22 +48,24 @@ def _bytes(path: str) -> bytes:
 
 
 def save(path: str, before: Sequence[Recording], after: Sequence[Recording]) -> None:
-    old, new = [*map(writer.text_of, before)], [*map(writer.text_of, after)]
+    old, new = [*map(identity_of, before)], [*map(identity_of, after)]
     if old == new:
         return
     with disk.naming(path, "write"):
         folder = os.path.dirname(target := os.path.realpath(path))
         os.makedirs(folder, exist_ok=True)
         with disk.locked(folder):
-            data = _bytes(path)
-            current = old
-            if data != writer.file_of(old):
-                contents = detect.read(data)
-                if contents.is_foreign:
-                    raise CassetteError("it is a vcrpy cassette, which is never written to")
-                current = [*map(writer.text_of, contents.recordings)]
+            contents = detect.read(_bytes(path))
+            if contents.is_foreign:
+                raise CassetteError("it is a vcrpy cassette, which is never written to")
+            current = [*map(identity_of, contents.recordings)]
+            # Those that the file holds come first, as they have its names and references.
+            recordings: defaultdict[Hashable, deque[Recording]] = defaultdict(deque)
+            for identity, recording in zip([*current, *new], [*contents.recordings, *after], strict=True):
+                recordings[identity].append(recording)
+            data = data_of([recordings[identity].popleft() for identity in merged(old, new, current)])
             _remove_spare(target)
-            disk.write_atomically(path, writer.file_of(merged(old, new, current)))
+            disk.write_atomically(path, data)
 
 
 def overwrite(path: str, data: bytes) -> None:
@@ -90,25 +94,29 @@ class Appender:
         self._target_stamp: disk.Stamp | None = None  # as we left it
         self._spare_stamp: disk.Stamp | None = None
         self._lag = b""  # what the spare lacks
+        self._layout: Layout | None = None  # of the file as we left it
 
     def append(self, recording: Recording) -> bool:
-        addition = b",\n  " + writer.text_of(recording).replace(b"\n", b"\n  ")
+        layout, self._layout = self._layout, None  # it is of no more use if this fails
         with suppress(OSError, CassetteError), disk.locked(os.path.dirname(self._target)):
             if os.path.realpath(self._path) != self._target:
                 return False
-            is_as_left = disk.stamp_of(self._target) == self._target_stamp
-            if not (is_as_left and self._spare_stamp and _stamp_if_there(self._spare) == self._spare_stamp):
-                data = _bytes(self._target)
-                if not data.endswith(_END) or not (is_as_left or _is_ours(data)):
-                    return False
-                disk.write_new(self._spare, data, like=self._target)
+            stamp = disk.stamp_of(self._target)
+            if layout is None or stamp != self._target_stamp:
+                layout, self._spare_stamp = _layout_of(_bytes(self._target)), None
+            if layout is None or (text := layout.appended(recording)) is None:
+                return False
+            addition = b",\n  " + text.replace(b"\n", b"\n  ")
+            disk.check_size(stamp.size + len(addition))
+            if not (self._spare_stamp and _stamp_if_there(self._spare) == self._spare_stamp):
+                disk.write_new(self._spare, _bytes(self._target), like=self._target)
                 self._lag = b""
             with open(self._spare, "r+b") as spare:
                 spare.seek(-len(_END), os.SEEK_END)
                 spare.write(self._lag + addition + _END)
             disk.sync(self._spare)
             self._swap()
-            self._lag = addition
+            self._lag, self._layout = addition, layout
             self._target_stamp, self._spare_stamp = _stamp_if_there(self._target), _stamp_if_there(self._spare)
             return True
         return False
@@ -137,6 +145,9 @@ def _stamp_if_there(path: str) -> disk.Stamp | None:
         return None
 
 
-def _is_ours(data: bytes) -> bool:
-    contents = detect.read(data)
-    return bool(contents.recordings) and not contents.is_foreign
+def _layout_of(data: bytes) -> Layout | None:
+    """None unless the file is just what a save would write, and has several recordings."""
+    if not data.endswith(_END):
+        return None
+    contents, layout = detect.read(data), Layout()
+    return layout if not contents.is_foreign and layout.data(contents.recordings) == data else None

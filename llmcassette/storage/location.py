@@ -2,8 +2,9 @@
 
 import os
 import re
+import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from ..messages.recording import Recording
 from ..real_files import real_files
 from . import disk, file, folder
 from .formats import writer
+from .formats.whole_file import data_of, identity_of
 
 StrPath = str | os.PathLike[str]
 VCRPY_SUFFIX = re.compile(r"\.ya?ml(?:\.gz)?$", re.IGNORECASE)
@@ -42,7 +44,9 @@ class Location(NamedTuple):
     def overwrite(self, recordings: Sequence[Recording]) -> None:
         """Unlike `save`, it keeps nothing of what is there, which need not be a cassette."""
         if not self.is_folder:
-            file.overwrite(self.path, writer.file_of([*map(writer.text_of, recordings)]))
+            with disk.naming(self.path):
+                data = data_of(recordings)
+            file.overwrite(self.path, data)
             return
         with disk.naming(self.path, "write"):
             os.makedirs(self.path, exist_ok=True)
@@ -56,24 +60,55 @@ class Location(NamedTuple):
 
 
 def _rescued(before: Sequence[Recording], after: Sequence[Recording]) -> str:
-    if len(after) < len(before) and {*map(writer.text_of, after)} <= {*map(writer.text_of, before)}:
+    if len(after) < len(before) and {*map(identity_of, after)} <= {*map(identity_of, before)}:
         return ""
     path = set_aside(after, "unsaved")
     return f". The recordings are kept in {path}" if path else ""
 
 
 def set_aside(recordings: Sequence[Recording], why: str) -> str | None:
-    """Writes a temporary file, if it can."""
+    """Writes a temporary cassette, if it can: a file, or a folder of them if one would be past the limit."""
     with real_files(), suppress(OSError):
-        descriptor, path = tempfile.mkstemp(".json", f"llmcassette-{why}-")
         try:
-            with open(descriptor, "wb") as copy:
-                copy.write(writer.file_of([*map(writer.text_of, recordings)]))
-        except OSError:
-            os.unlink(path)
-            raise
-        return path
+            return _temporary_file(data_of(recordings), why)
+        except disk.TooLarge:
+            return _temporary_folder(_files_within_the_limit(recordings), why)
     return None
+
+
+def _temporary_file(data: bytes, why: str) -> str:
+    descriptor, path = tempfile.mkstemp(".json", f"llmcassette-{why}-")
+    try:
+        with open(descriptor, "wb") as copy:
+            copy.write(data)
+    except OSError:
+        os.unlink(path)
+        raise
+    return path
+
+
+def _temporary_folder(files: Iterator[bytes], why: str) -> str:
+    path = tempfile.mkdtemp(prefix=f"llmcassette-{why}-")
+    try:
+        for number, data in enumerate(files, 1):
+            with open(os.path.join(path, f"{number:04}-{why}.json"), "wb") as copy:
+                copy.write(data)
+    except OSError:
+        shutil.rmtree(path, ignore_errors=True)
+        raise
+    return path
+
+
+def _files_within_the_limit(recordings: Sequence[Recording]) -> Iterator[bytes]:
+    """For recordings that are too large for one. A recording that is past the limit by itself is kept all the same."""
+    if len(recordings) == 1:
+        yield writer.file_of([writer.text_of(recordings[0])])
+        return
+    for half in (recordings[: len(recordings) // 2], recordings[len(recordings) // 2 :]):
+        try:
+            yield data_of(half)
+        except disk.TooLarge:
+            yield from _files_within_the_limit(half)
 
 
 def locate(path: StrPath, base: StrPath | None = None) -> Location:

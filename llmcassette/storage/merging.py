@@ -1,10 +1,14 @@
 """How one run's changes to a cassette combine with another's."""
 
 from collections import Counter
+from collections.abc import Hashable
+from typing import TypeVar
+
+Text = TypeVar("Text", bound=Hashable)  # of a recording, or what else tells it from others
 
 
-def merged(before: list[bytes], after: list[bytes], current: list[bytes]) -> list[bytes]:
-    """`current`, with what turned `before` into `after` done to it. All are texts of recordings."""
+def merged(before: list[Text], after: list[Text], current: list[Text]) -> list[Text]:
+    """`current`, with what turned `before` into `after` done to it."""
     old, new, now = Counter(before), Counter(after), Counter(current)
     if now == old:
         return after

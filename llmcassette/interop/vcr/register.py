@@ -24,7 +24,8 @@ from ...scrub.marks import may_answer
 from ...scrub.names_of_tests import safe_test_id
 from ...stages.credentials import sender_of
 from ...stages.hooks.vcrpy_objects import VcrRequest, fields_of, from_vcr, to_vcr
-from ...storage.formats import detect, vcrpy_format, writer
+from ...storage.formats import detect, vcrpy_format
+from ...storage.formats.whole_file import data_of
 from ...storage.location import Location, locate
 from .releases import borrowed_paths
 
@@ -140,7 +141,7 @@ class Serializer:
         methods = [interaction["request"]["method"] for interaction in document["interactions"]]
         formats = (each.recording.format if isinstance(each, _Method) else FORMAT for each in methods)
         recordings = [replace(each, format=next(formats, 1)) for each in vcrpy_format.recordings_from(document)]
-        return writer.file_of([*map(writer.text_of, _stored(recordings, BlockSecrets()))]).decode()
+        return data_of(_stored(recordings, BlockSecrets())).decode()
 
     def deserialize(self, text: str) -> dict[str, Any]:
         recordings = detect.read(text.encode()).recordings

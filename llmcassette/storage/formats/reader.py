@@ -2,13 +2,16 @@
 
 import base64
 import re
-from typing import Annotated, Any, Literal
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta, Raw, Struct, field
+from msgspec.structs import replace
 
 from ... import json_text, limits
 from ...errors import CassetteError
+from ...json_text import items_of, members_of
 from ...messages import capture
 from ...messages.recording import (
     FORMAT,
@@ -22,9 +25,12 @@ from ...messages.recording import (
     Request,
     Response,
 )
+from ...messages.shared_json import Members, SharedJson, shared
 from .decoding import TOO_DEEP, parse_json
 from .defaults import default_done, default_framing
 from .ogx import reading as ogx
+from .references import Expander
+from .split_text import SplitText, is_sharing
 
 _Extra = dict[str, Any] | None
 _CONTENT = ("__data__", "__text__", "__base64__")
@@ -82,23 +88,30 @@ class _Recording(Struct, forbid_unknown_fields=True):
     extra: _Extra = field(default=None, name="__extra__")
 
 
+class _SharingRecording(_Recording):
+    known_as: str = ""
+    reference_key: str = ""
+    borrowed_sha256: str = ""
+    recorded_in_format: Annotated[int, Meta(ge=1, le=FORMAT)] | None = None
+
+
+_Stored = TypeVar("_Stored", bound=_Recording)
 _decode = msgspec.json.Decoder(_Recording).decode
-_split_array = msgspec.json.Decoder(list[Raw]).decode
-_split_object = msgspec.json.Decoder(dict[str, Raw]).decode
+_decode_sharing = msgspec.json.Decoder(_SharingRecording).decode
 _ARRAY = re.compile(rb"\s*\[")
-_SPACE = re.compile(r"[\s,:]*")
 
 
 def read(data: bytes) -> list[Recording]:
     """`data` is UTF-8 JSON."""
     if json_text.may_hold_huge_number(data):
         _parsed(data)
+    expander = Expander()
     if not is_array(data):
-        return [_recording(Raw(data))]
+        return [_recording(Raw(data), expander)]
     recordings = []
     for position, source in enumerate(_sources(data)):
         try:
-            recordings.append(_recording(source))
+            recordings.append(_recording(source, expander))
         except CassetteError as error:
             is_stray = isinstance(error, NotARecording) and not re.search(rb'"(?:request|response)"\s*:', data)
             raise (NotARecording if is_stray else CassetteError)(f"recording {position + 1}: {error}") from None
@@ -109,39 +122,12 @@ def is_array(data: bytes) -> bool:
     return _ARRAY.match(data) is not None
 
 
-def _items(text: json_text.Text) -> list[Raw]:
-    """The text of each item of a valid JSON array."""
-    try:
-        return _split_array(text)
-    except msgspec.DecodeError:
-        return _pieces(text)
-
-
-def _members(text: json_text.Text) -> dict[str, Raw]:
-    """The text of each member of a valid JSON object."""
-    try:
-        return _split_object(text)
-    except msgspec.DecodeError:
-        pieces = _pieces(text)
-        return {json_text.loads(name): value for name, value in zip(pieces[::2], pieces[1::2], strict=True)}
-
-
-def _pieces(text: json_text.Text) -> list[Raw]:
-    """The items, or the names and values in turn, of JSON that msgspec refuses, as for a NaN."""
-    data = bytes(text).decode().strip()
-    pieces, end = [], 1
-    while data[start := _SPACE.match(data, end).end()] not in "]}":  # type: ignore[union-attr]
-        _, end = json_text.LENIENT.raw_decode(data, start)
-        pieces.append(Raw(data[start:end].encode()))
-    return pieces
-
-
 def _sources(data: bytes) -> list[Raw]:
     try:
-        return _split_array(data)
-    except (msgspec.DecodeError, RecursionError):
+        return items_of(data)
+    except (ValueError, RecursionError):
         _parsed(data)
-        return _items(data)
+        raise CassetteError(TOO_DEEP) from None
 
 
 def _parsed(data: bytes) -> object:
@@ -150,15 +136,30 @@ def _parsed(data: bytes) -> object:
     return parse_json(data)
 
 
-def _recording(source: Raw) -> Recording:
-    try:
-        stored = _decode(source)
-    except (msgspec.DecodeError, RecursionError):
-        return _reshaped(_parsed(bytes(source)), source)
-    has_extra = stored.extra or stored.request.extra or stored.response.extra
-    if not has_extra and _is_shallow(stored.request.body) and all(map(_is_plain, stored.response.payloads)):
+def _recording(source: Raw, expander: Expander) -> Recording:
+    if stored := _as_we_write_it(source, _decode):
         return _built(stored, source)
-    return _reshaped(_parsed(bytes(source)), source)
+    if not is_sharing(source):
+        return _reshaped(_parsed(bytes(source)), source)
+    text = expander.read(source)
+    named = _as_we_write_it(source, _decode_sharing)
+    if named and named.request.body_encoding == "json" and isinstance(text.body.root, Members):
+        named.format = named.recorded_in_format or named.format
+        if named.format > 1:  # so the body is the one that was sent
+            return _built(named, text, text.body)
+    whole = _recording(Raw(bytes(text)), expander)
+    request, *aliases = (replace(each, json=shared(each.json) or each.json) for each in (whole.request, *whole.aliases))
+    return replace(whole, request=request, aliases=tuple(aliases), source=text)
+
+
+def _as_we_write_it(source: Raw, decode: Callable[[Raw], _Stored]) -> _Stored | None:
+    try:
+        stored = decode(source)
+    except (msgspec.DecodeError, RecursionError):
+        return None
+    has_extra = stored.extra or stored.request.extra or stored.response.extra
+    is_plain = not has_extra and _is_shallow(stored.request.body) and all(map(_is_plain, stored.response.payloads))
+    return stored if is_plain else None
 
 
 def _is_plain(payload: Payload) -> bool:
@@ -172,8 +173,8 @@ def _is_shallow(text: Raw) -> bool:
     return not json_text.is_deeper(bytes(text), limits.BODY_NESTING)
 
 
-def _built(stored: _Recording, source: Raw) -> Recording:
-    requests = _requests(stored)
+def _built(stored: _Recording, source: Raw | SplitText, whole_body: SharedJson | None = None) -> Recording:
+    requests = _requests(stored, whole_body)
     response = stored.response
     payloads, is_list = response.payloads, isinstance(response.body, tuple)
     framing = None
@@ -216,7 +217,7 @@ def _built(stored: _Recording, source: Raw) -> Recording:
     )
 
 
-def _requests(recording: _Recording) -> list[Request]:
+def _requests(recording: _Recording, whole_body: SharedJson | None) -> list[Request]:
     stored = recording.request
     body, encoding = stored.body, stored.body_encoding
     if not body or memoryview(body)[0] != ord("{") or encoding != "json":
@@ -225,7 +226,7 @@ def _requests(recording: _Recording) -> list[Request]:
     request = Request(
         method=stored.method.upper(),
         url=stored.url,
-        json=body,
+        json=whole_body or body,
         encoding=encoding,
         headers=headers,
         wire=stored.wire or recording.format > 1,
@@ -280,17 +281,19 @@ def _from_document(document: dict[str, Any], original: dict[str, Any], source: R
         if not isinstance(body, list):
             response["body"] = None if body is None else _payload(body, "response.body")
             if is_as_stored and _is_wrapped(body) and "__data__" in body:
-                response["body"]["__data__"] = _members(_members(_members(source)["response"])["body"])["__data__"]
+                response["body"]["__data__"] = members_of(members_of(members_of(source)["response"])["body"])[
+                    "__data__"
+                ]
         elif not response.get("is_streaming"):
             is_listing = all(map(_is_wrapped, body))
             response["body"] = [*map(_payload, body)] if is_listing else _payload({"__data__": body})
         else:
             response["body"] = [_payload(chunk, f"response.body[{at}]", chunk=True) for at, chunk in enumerate(body)]
             if is_as_stored:
-                texts = _items(_members(_members(source)["response"])["body"])
+                texts = items_of(members_of(members_of(source)["response"])["body"])
                 for payload, chunk, text in zip(response["body"], body, texts, strict=True):
                     if "__data__" in chunk:
-                        payload["__data__"] = _members(text)["__data__"]
+                        payload["__data__"] = members_of(text)["__data__"]
 
     document = document | {"request": _known(request, _Request), "response": _known(response, _Response)}
     try:

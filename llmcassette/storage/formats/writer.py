@@ -1,7 +1,6 @@
 """Writes our schema: indented, with one chunk and one vector per line."""
 
 import base64
-import re
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -9,42 +8,50 @@ from msgspec import Raw
 from msgspec.structs import asdict, replace
 
 from ... import json_text
+from ...json_text import Json, pretty
 from ...messages import model_output
 from ...messages.codecs.payload import encode_line
 from ...messages.recording import Payload, Recording
+from ...messages.shared_json import Leaf, SharedJson, leaf_of, shared, with_leaves
 from .defaults import default_done, default_framing
 from .ogx import reading as ogx
+from .split_text import SplitText, dedented
 
-# JSON strings hold no raw newline, so this cannot match inside one.
-_NUMBERS = re.compile(rb"\[\n([-+0-9.eE,\n NaInfity]++)\]")
-_MOST_SPACED = 100
 _PAYLOAD_KEYS = ("direction", "pause", "before", "event", "id", "headers", "envelope", "indent", "end")
 _PLAIN = Payload()
 
 
 def file_of(texts: Sequence[bytes]) -> bytes:
     """`texts` come from `text_of`."""
-    return (texts[0] if len(texts) == 1 else _block(b"[]", texts)) + b"\n"
+    return (texts[0] if len(texts) == 1 else block(b"[]", texts)) + b"\n"
 
 
 def text_of(recording: Recording) -> bytes:
-    """A recording that was read from a file keeps its text."""
-    return source_text(recording.source) if recording.source else _dumped(recording)
-
-
-def source_text(source: Raw) -> bytes:
-    text = bytes(source).strip()
-    if b"\r" in text:
-        text = text.replace(b"\r\n", b"\n")
-    last_line = text.rfind(b"\n")
-    if last_line < 0:
-        return pretty(text)
-    return text.replace(text[last_line:-1], b"\n") if text[last_line + 1 : -1].isspace() else text
+    """With its whole request. A recording that was read from a file keeps its text."""
+    source = with_text(recording).source
+    if isinstance(source, Raw):
+        return dedented(source)
+    assert isinstance(source, SplitText)
+    return source.with_body(pretty(source.body))
 
 
 def with_text(recording: Recording) -> Recording:
     """With its text, so that further saves need not work it out again."""
-    return recording if recording.source else replace(recording, source=Raw(_dumped(recording)))
+    if recording.source:
+        return recording
+    if body := shared(recording.request.json):
+        written = SharedJson(with_leaves(body.root, _as_we_spell_it))
+        return replace(recording, source=SplitText(Raw(_dumped(recording, body=None)), written))
+    return replace(recording, source=Raw(_dumped(recording, recording.request.body)))
+
+
+def _as_we_spell_it(leaf: Leaf) -> Leaf:
+    """Clients differ in what they escape."""
+    other = leaf.known.get(_as_we_spell_it)
+    if other is None:
+        spelled = json_text.dumps(json_text.loads(leaf.text))
+        other = leaf.remember(_as_we_spell_it, leaf_of(spelled) if spelled != leaf.text else False)
+    return other or leaf
 
 
 def preview_of(recording: Recording) -> str | None:
@@ -55,17 +62,7 @@ def preview_of(recording: Recording) -> str | None:
     return model_output.preview(endpoint, chunks)
 
 
-def pretty(text: json_text.Text) -> bytes:
-    return _NUMBERS.sub(_on_one_line, json_text.reformat(text, 2))
-
-
-def _on_one_line(match: re.Match[bytes]) -> bytes:
-    """A long vector gets no spaces, which nobody would read, and each replay would have to take out."""
-    numbers = match[1].split()
-    return b"[%b]" % (b" " if len(numbers) <= _MOST_SPACED else b"").join(numbers)
-
-
-def _block(brackets: bytes, items: Sequence[bytes]) -> bytes:
+def block(brackets: bytes, items: Sequence[bytes]) -> bytes:
     if not items:
         return brackets
     return b"%b\n  %b\n%b" % (brackets[:1], b",\n".join(items).replace(b"\n", b"\n  "), brackets[1:])
@@ -81,7 +78,7 @@ def _object(members: dict[str, object], extra: dict[str, object] | None, *, one_
             nested = isinstance(value, dict | list) and value and not one_line
             value = pretty(json_text.dumps(value)) if nested else json_text.dumps(value)
         items.append(b"%b: %b" % (json_text.dumps(name), value))
-    return b"{%b}" % b", ".join(items) if one_line else _block(b"{}", items)
+    return b"{%b}" % b", ".join(items) if one_line else block(b"{}", items)
 
 
 def _unusual(**members: tuple[object, object]) -> dict[str, object]:
@@ -89,16 +86,16 @@ def _unusual(**members: tuple[object, object]) -> dict[str, object]:
     return {name: value for name, (value, default) in members.items() if value != default}
 
 
-def _dumped(recording: Recording) -> bytes:
+def _dumped(recording: Recording, body: Json) -> bytes:
     members = {
         "test_id": recording.test_id,
         **_unusual(format=(recording.format, 1), unfinished=(recording.unfinished, False)),
     }
-    members |= {"request": _request(recording), "response": _response(recording)}
+    members |= {"request": _request(recording, body), "response": _response(recording)}
     return _object(members, recording.extra)
 
 
-def _request(recording: Recording) -> bytes:
+def _request(recording: Recording, body: Json) -> bytes:
     request = recording.request
     members = {
         "method": request.method,
@@ -106,7 +103,7 @@ def _request(recording: Recording) -> bytes:
         "headers": request.headers,
         **_unstored_headers(recording),
         **_unusual(body_encoding=(request.encoding, "text" if request.encoding == "text" else "json")),
-        "body": request.body,
+        "body": body,
         "endpoint": request.endpoint,
         "model": recording.model,
         **_unusual(wire=(ogx.would_misread(recording), False)),
@@ -127,7 +124,7 @@ def _response(recording: Recording) -> bytes:
     members = _unusual(status=(response.status, 200), reason=(response.reason, None), headers=(headers, {}))
     members |= _unusual(preview=(preview_of(recording), None))
     if response.is_streaming or response.is_listing:
-        members["body"] = _block(b"[]", [_payload(payload, one_line=True) for payload in response.payloads])
+        members["body"] = block(b"[]", [_payload(payload, one_line=True) for payload in response.payloads])
     else:
         members["body"] = _payload(response.payloads[0], one_line=False) if response.payloads else None
     members["is_streaming"] = response.is_streaming

@@ -1,0 +1,128 @@
+"""Writes the recordings of one file, so that it holds each large part of their requests once."""
+
+import hashlib
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from itertools import chain, count
+from typing import NamedTuple
+
+from msgspec import Raw
+from msgspec.structs import replace
+
+from ...errors import CassetteError
+from ...messages.recording import FORMAT, Recording
+from ...messages.shared_json import LARGE, quoted, shared
+from .. import disk
+from . import writer
+from .references import USUAL_KEY, Expander
+from .repeats import Repeats, whole
+from .split_text import BORROWED, KNOWN_AS, REFERENCE_KEY, Sharing, SplitText, dedented, sharing_of
+
+
+def data_of(recordings: Sequence[Recording]) -> bytes:
+    """Raises `CassetteError` for a file that would be too large to read."""
+    return Layout().data(recordings)
+
+
+def identity_of(recording: Recording) -> Hashable:
+    """Equal for recordings that are written alike, whichever parts of them are references."""
+    split = _split(recording)
+    return (split.with_body(b"null"), split.body) if split else writer.text_of(recording)
+
+
+def with_shared_body(recording: Recording) -> Recording:
+    """Lets one that was read whole take part in references, whatever its format."""
+    recording = writer.with_text(recording)
+    if not isinstance(source := recording.source, Raw) or len(source) < LARGE:
+        return recording
+    body = shared(sharing_of(source).body)
+    return replace(recording, source=SplitText(source, body)) if body and len(body) >= LARGE else recording
+
+
+def _split(recording: Recording) -> SplitText | None:
+    """None for one that stays whole: it is small, or has the text of an older format."""
+    recording = with_shared_body(recording) if recording.format == FORMAT else writer.with_text(recording)
+    source = recording.source
+    return source if isinstance(source, SplitText) and len(source.body) >= LARGE else None
+
+
+class _Stored(NamedTuple):
+    text: bytes
+    body: bytes
+    has_references: bool
+
+
+class Layout:
+    """Takes a file's recordings in their order. It reads each reference as it writes it, within a reader's limits."""
+
+    def __init__(self) -> None:
+        self._expander, self._repeats = Expander(), Repeats()
+        self._size = 0
+        self.has_references = False  # if not, the file needs no names either
+
+    def data(self, recordings: Sequence[Recording]) -> bytes:
+        """Of a file that begins with these."""
+        texts = [*map(self._add, recordings)] if len(recordings) > 1 else []
+        data = writer.file_of(texts if self.has_references else [*map(writer.text_of, recordings)])
+        disk.check_size(len(data))
+        return data
+
+    def appended(self, recording: Recording) -> bytes | None:
+        """The text of one more. None if it has the file's first reference, for which the others need their names."""
+        had_references, text = self.has_references, self._add(recording)
+        if had_references:
+            return text
+        return None if self.has_references else writer.text_of(recording)
+
+    def _add(self, recording: Recording) -> bytes:
+        """The text that stands for it in a file with references."""
+        split = _split(recording)
+        text = self._text(recording, split) if split else writer.text_of(recording)
+        self._size += len(text)
+        disk.check_size(self._size)
+        return text
+
+    def _text(self, recording: Recording, split: SplitText) -> bytes:
+        was = sharing_of(split.stored)
+        name = was.name if was.name and was.name not in self._expander else self._new_name(recording, split)
+        if name == was.name and self._still_holds(was, split):
+            stored = _Stored(dedented(split.stored), was.body, has_references=bool(was.reference_key))
+        else:
+            stored = self._anew(split, name, was.test_id)
+        self.has_references |= stored.has_references
+        self._expander.add(name, split.body, was.test_id)
+        self._expander.allow_for(stored.body)
+        self._repeats.add(name, split.body.root, was.test_id)
+        return stored.text
+
+    def _new_name(self, recording: Recording, split: SplitText) -> str:
+        """From the test and the answer, so that it outlasts an edit to the prompt, and is not another branch's too."""
+        answer = recording.choices or [each.data for each in recording.response.payloads]
+        seed = ascii([recording.test_id, recording.request.endpoint, answer]).encode()
+        ending = b"".join(map(bytes, self._repeats.new_endings(split.body.root)))
+        first, second = (hashlib.sha256(each).hexdigest()[:8] for each in (seed, seed + ending))
+        numbered = (f"{second}-{number}" for number in count(len(self._expander) + 1))
+        return next(name for name in chain((first, second), numbered) if name not in self._expander)
+
+    def _still_holds(self, was: Sharing, split: SplitText) -> bool:
+        """Whether its references lead to the same parts as when it was read."""
+        with suppress(CassetteError):
+            return self._expander.expanded(was.body, was.reference_key, was.test_id) == (
+                split.body,
+                was.borrowed_sha256,
+            )
+        return False
+
+    def _anew(self, split: SplitText, name: str, test_id: object) -> _Stored:
+        key, text = USUAL_KEY, bytes(split.body)
+        while quoted(key) in text:
+            key += "_"
+        if body := self._repeats.text(split.body.root, key):
+            with suppress(CassetteError):  # past a limit of references, so it is written whole
+                expansion = self._expander.expanded(body, key, test_id)
+                keys = {KNOWN_AS: name, REFERENCE_KEY: key, BORROWED: expansion.borrowed_sha256}
+                if expansion.body == split.body:
+                    keys = {name: value for name, value in keys.items() if value}
+                    return _Stored(split.with_body(body, keys), body, has_references=True)
+        body = whole(split.body.root)
+        return _Stored(split.with_body(body, {KNOWN_AS: name}), body, has_references=False)
