@@ -35,7 +35,8 @@ def without_base64(value: Json, *, is_base64: bool = False) -> Json:
 def _text(text: str, is_base64: bool) -> str:
     url = _DATA_URL.fullmatch(text)
     # Base64 of this length has letters of both cases, which a long number or a line of dashes has not.
-    if not (url or is_base64 or (_BASE64.fullmatch(text) and text != text.lower() and text != text.upper())):
+    is_long = _BASE64.fullmatch(text) and text != text.lower() and text != text.upper()
+    if not (url or is_long or is_base64) or "llmcassette-" in text:  # such as the digest in place of an archive
         return text
     try:
         return described(base64.urlsafe_b64decode(f"{url[2] if url else text}=="), url[1] if url else "")

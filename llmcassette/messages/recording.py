@@ -28,27 +28,21 @@ FORMAT = 3  # of new recordings
 class Facts(NamedTuple):
     """What a recording can be relied on for. It follows from its format."""
 
-    knows_headers: bool  # its request holds all of its argument headers
-    digests_each_header: bool  # of the others. If not, it may have one digest of them all.
-    knows_services: bool  # its answer shows whether a path like an LLM API's really is one
-    knows_ports: bool  # or else a filter may have taken a loopback server's port out of its URL
-    knows_refused_handshakes: bool  # a WebSocket's URL with another status than 101 is a refusal that can replay
-    marks_only_secrets: bool  # a mark in its request never stands for content, such as `key=report-2024.pdf`
+    knows_headers: bool = False  # its request holds all of its argument headers
+    digests_each_header: bool = False  # of the others. If not, it may have one digest of them all.
+    knows_services: bool = False  # its answer shows whether a path like an LLM API's really is one
+    knows_ports: bool = False  # or else a filter may have taken a loopback server's port out of its URL
+    knows_refused_handshakes: bool = (
+        False  # a WebSocket's URL with another status than 101 is a refusal that can replay
+    )
+    marks_only_secrets: bool = False  # a mark in its request never stands for content, such as `key=report-2024.pdf`
 
 
-_FACTS_OF_FORMAT_3 = Facts(
-    knows_headers=True,
-    digests_each_header=True,
-    knows_services=True,
-    knows_ports=True,
-    knows_refused_handshakes=True,
-    marks_only_secrets=True,
+_FACTS_OF_FORMAT_1 = Facts()
+_FACTS_OF_FORMAT_2 = Facts(
+    knows_headers=True, knows_services=True, knows_ports=True, knows_refused_handshakes=True, marks_only_secrets=True
 )
-_FACTS = {
-    1: Facts._make(False for _ in Facts._fields),
-    2: _FACTS_OF_FORMAT_3._replace(digests_each_header=False),
-    3: _FACTS_OF_FORMAT_3,
-}
+_FACTS = {1: _FACTS_OF_FORMAT_1, 2: _FACTS_OF_FORMAT_2, 3: _FACTS_OF_FORMAT_2._replace(digests_each_header=True)}
 
 
 def seconds_in(delays: Iterable[Delay]) -> float:

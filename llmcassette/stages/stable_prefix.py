@@ -49,10 +49,10 @@ class _Turn:
     def __init__(self, call: Recording) -> None:
         self._call, self._body = call, _without_cache_marks(call)
         self._held = [*_answers_in(passages.of_request(call.request))]
-        self._counts = Counter(self._held)
+        self.counts = Counter(self._held)
 
     @cached_property
-    def _answers(self) -> set[str]:
+    def answers(self) -> set[str]:
         """As a later request would hold them. Of a live call that we did not see, only the place is known."""
         if not self._call.response.status:
             return {_place_after(each) for each in passages.of_request(self._call.request)[-1:]}
@@ -60,11 +60,11 @@ class _Turn:
         return {_words(text) for each in choices for text in (each.text, *map(_call, each.tool_calls))} - {""}
 
     @cached_property
-    def _ids(self) -> set[str]:
+    def ids(self) -> set[str]:
         return {*json_paths.strings(self._call.response.documents()[:1], "0.id", "0.response.id", "0.interaction.id")}
 
     @property
-    def _previous_id(self) -> str | None:
+    def previous_id(self) -> str | None:
         """Of an answer after which the server holds the conversation."""
         return next(json_paths.strings(self._body, *FIELDS.previous_ids), None)
 
@@ -73,16 +73,16 @@ class _Turn:
 
         An answer that the earlier request held just as often, as in an example, was not taken from it.
         """
-        if self._previous_id:
-            return [turn for turn in earlier if self._previous_id in turn._ids]
+        if self.previous_id:
+            return [turn for turn in earlier if self.previous_id in turn.ids]
         for answer in reversed(self._held):
-            givers = [each for each in reversed(earlier) if answer in each._answers]
-            if turns := [each for each in givers if self._counts[answer] > each._counts[answer]]:
+            givers = [each for each in reversed(earlier) if answer in each.answers]
+            if turns := [each for each in givers if self.counts[answer] > each.counts[answer]]:
                 return turns
         return []
 
     def prefix_for(self, later: "_Turn") -> JsonObject:
-        names = (*FIELDS.tools, *DISPLAY.system_fields, *(() if later._previous_id else DISPLAY.prompt_fields))
+        names = (*FIELDS.tools, *DISPLAY.system_fields, *(() if later.previous_id else DISPLAY.prompt_fields))
         prefix = {name: self._body[name] for name in names if self._body.get(name)}
         for name in prefix.keys() & DISPLAY.prompt_fields:
             if json_paths.first(prefix[name][-1:], "0.role") == "assistant":  # the start of its own answer

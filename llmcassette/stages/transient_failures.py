@@ -18,7 +18,7 @@ class TransientFailures(Transform):
         error = recording.response.error
         is_callers_doing = recording.response.is_unanswered and error and error.kind == "cancelled"
         if exchange.is_recorded and not is_callers_doing:
-            self._problems.warn(f"{failure} is not stored; pass record_errors=True to store it")
+            self._problems.warn(f"{failure} was not stored; pass record_errors=True to store it")
         raise NotStored(failure)
 
 
