@@ -22,7 +22,7 @@ with atheris.instrument_imports(include=["llmcassette"]):
     from llmcassette.messages import capture, render
     from llmcassette.messages.recording import Recording
     from llmcassette.scrub.scrubber import Scrubber
-    from llmcassette.storage.formats import detect, reader, vcrpy_format, writer, yaml_text
+    from llmcassette.storage.formats import detect, reader, vcrpy_format, whole_file, writer, yaml_text
 
 ROOT = Path(__file__).parent.parent
 STREAM_TYPES = {
@@ -58,6 +58,9 @@ ODD_VALUES = [
     [{}],
     {},
     {"a": 1},
+    "body",
+    "body.messages[1-2 of 2]",
+    "body.messages[2 of 2].content",
 ]
 
 
@@ -96,6 +99,10 @@ def cassette(data: bytes) -> None:
     except CassetteError:
         return
     exercise(recordings)
+    if all(each.source for each in recordings):  # so it is in our schema
+        for some in (recordings, recordings[1:], recordings[::-1]):
+            again = reader.read(whole_file.data_of(some))
+            assert [*map(whole_file.identity_of, again)] == [*map(whole_file.identity_of, some)]
 
 
 def mutated_structure(data: bytes, max_size: int, seed: int) -> bytes:
@@ -124,6 +131,8 @@ def seeds(target: str) -> list[bytes]:
     recordings = [recording for file in files for recording in load(file)]
     if target == "schema":
         return [*map(writer.text_of, recordings)]
+    if target == "references":
+        return [file.read_bytes() for file in files if b"known_as" in file.read_bytes()]
     if target == "vcrpy":
         return [yaml_text.dump_yaml(vcrpy_format.document_of([recording])) for recording in recordings]
     if target == "multipart":
@@ -134,13 +143,13 @@ def seeds(target: str) -> list[bytes]:
 
 
 def main(target: str, seconds: str = "180") -> None:
-    if target not in (*STREAM_TYPES, "multipart", "schema", "vcrpy"):
-        sys.exit(f"choose a target: {', '.join(STREAM_TYPES)}, multipart, schema or vcrpy")
+    if target not in (*STREAM_TYPES, "multipart", "schema", "references", "vcrpy"):
+        sys.exit(f"choose a target: {', '.join(STREAM_TYPES)}, multipart, schema, references or vcrpy")
     with tempfile.TemporaryDirectory() as corpus:
         for position, seed in enumerate(seeds(target)):
             Path(corpus, str(position)).write_bytes(seed)
-        arguments = [sys.argv[0], corpus, f"-max_total_time={seconds}", "-max_len=6000", "-timeout=10"]
-        if target in ("schema", "vcrpy"):
+        arguments = [sys.argv[0], corpus, f"-max_total_time={seconds}", "-max_len=12000", "-timeout=10"]
+        if target in ("schema", "references", "vcrpy"):
             atheris.Setup(arguments, cassette, custom_mutator=mutated_structure)
         else:
             atheris.Setup(arguments, lambda data: wire(target, data))

@@ -88,10 +88,10 @@ class CassetteSource(Source):
 
     def _new_positions(self, old: Sequence[Recording], new: Sequence[Recording]) -> dict[int, int]:
         """For each of `old` that is still there."""
-        places: defaultdict[bytes, deque[int]] = defaultdict(deque)
+        places: defaultdict[str, deque[int]] = defaultdict(deque)
         for position, recording in enumerate(new):
-            places[bytes(self._store.with_text(recording).source)].append(position)
-        texts = (bytes(self._store.with_text(recording).source) for recording in old)
+            places[self._store.identity(recording)].append(position)
+        texts = map(self._store.identity, old)
         return {position: places[text].popleft() for position, text in enumerate(texts) if places[text]}
 
     # Replaying.

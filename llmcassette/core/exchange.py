@@ -12,6 +12,7 @@ from ..errors import CassetteError
 from ..messages import capture
 from ..messages.recording import NO_REPLY, Break, Headers, Payload, Recording, Request, Response
 from ..messages.render import HeaderList
+from ..messages.shared_json import SharedJson
 
 
 class CallerInput(NamedTuple):
@@ -139,9 +140,10 @@ Answer = Replay | Live | Unwatched
 class Exchange:
     """What the stages of a session know of one request. Each fills in its part as the request passes."""
 
-    sent: Sent
+    _sent: Sent
     number: int = field(default_factory=itertools.count(1).__next__)
     _request: Request | None = None
+    _large_body: SharedJson | None = None  # as it was sent
 
     # What layers ask of the source.
     keeps_answer: bool = False  # use nothing up: the same answer is to be there for a retry
@@ -162,10 +164,24 @@ class Exchange:
     checks_of_old: list[Callable[[Recording], bool]] = field(default_factory=list)
 
     @property
+    def sent(self) -> Sent:
+        """Once it has been answered, a large JSON body may have lost its white space."""
+        if self._large_body and not self._sent.content:
+            return self._sent._replace(content=bytes(self._large_body))
+        return self._sent
+
+    def share_body(self) -> None:
+        """For one that has been answered. Or else a log of a conversation's calls would hold each turn many times."""
+        if self._large_body:
+            self._sent = self._sent._replace(content=b"")
+
+    @property
     def request(self) -> Request:
         """Parsed when first needed. A layer may put another in its place, for those after it."""
         if self._request is None:
             self._request = self.sent.parsed()
+            if isinstance(self._request.json, SharedJson) and "content-encoding" not in self._sent.headers:
+                self._large_body = self._request.json
         return self._request
 
     @request.setter

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Set
 from dataclasses import replace
 
-from .. import json_text
 from ..errors import CassetteError
 from ..messages import groups
 from ..messages.recording import Recording, changed
@@ -51,7 +50,7 @@ class Saver:
 
     def identity(self, recording: Recording) -> int:
         """The same for a recording that a later block has read from the disk."""
-        return hash(json_text.reformat(self._store.with_text(recording).source))
+        return hash(self._store.identity(recording))
 
     def needed(self) -> list[Recording]:
         """Those on disk that the block has played or recorded."""

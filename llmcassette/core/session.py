@@ -56,6 +56,8 @@ class Session:
             self.source.begin_live(exchange)
         if isinstance(answer, Live) or exchange.conversation:
             self._under_way[exchange.number] = exchange
+        else:
+            exchange.share_body()
         return answer
 
     def finish(self, number: int, received: Received | None) -> None:
@@ -75,6 +77,7 @@ class Session:
             self.source.end_live(exchange)
         except Exception as error:
             self.problems.failures.append(error)
+        exchange.share_body()
         if exchange.is_recorded and received and (self.saves_each_call or self.succeeded is not None):
             self.save_or_warn(self.succeeded)
 

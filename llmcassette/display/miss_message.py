@@ -199,7 +199,7 @@ def _shared(a: bytes, b: bytes) -> float:
 
 def _likeness(a: Key, b: Key) -> float:
     of_head = 1.5 if a.head == b.head else word_diff.common_prefix(a.head, b.head) / len(a.head)
-    return of_head + _shared(a.body, b.body)
+    return of_head + _shared(bytes(a.body), bytes(b.body))
 
 
 def _words(body: bytes) -> set[bytes]:
@@ -209,10 +209,10 @@ def _words(body: bytes) -> set[bytes]:
 def _nearest(key: Key, playlist: Playlist) -> int:
     """A shortlist by common start and end, then the best of it by common words."""
     likeness = {other: _likeness(key, other) for other in playlist.index}
-    words = _words(key.body)
+    words = _words(bytes(key.body))
     scores, spent = {}, 0
     for other in heapq.nlargest(3000, likeness, key=likeness.__getitem__):
-        other_words = _words(other.body)
+        other_words = _words(bytes(other.body))
         unplayed = playlist.index[other][-1] not in playlist.played
         overlap = len(words & other_words) / (len(words | other_words) or 1)
         scores[other] = 2 * (key.head == other.head) + overlap + likeness[other] / 4 + 0.02 * unplayed

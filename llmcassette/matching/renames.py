@@ -4,21 +4,25 @@ import base64
 import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
+from typing import NamedTuple
 from urllib.parse import quote
 
 from msgspec import Raw
 from msgspec.structs import replace
 
 from .. import providers
-from ..messages.recording import Recording, Request, Response, changed
+from ..messages.recording import NO_JSON, Recording, Request, Response, changed
+from ..messages.shared_json import Leaf, SharedJson, leaf_of, leaves_of, mapped, names_in
 
 CHECKSUM_HEADER = re.compile("|".join(providers.HEADERS.checksums))
 _ESCAPE = re.compile(rb"\\u[0-9a-fA-F]{4}|\\.|%[0-9a-fA-F]{2}")
 _WORDS_ONLY = bytes(byte if bytes([byte]).isalnum() else ord(" ") for byte in range(256))
 _FEW_IDS = 16  # to search a text for each of these is quicker than to split it into words
+_REQUESTS_REMEMBERED, _LEAVES_REMEMBERED = 8, 256  # each new id is searched in all of their leaves
 _DISTINCTIVE = re.compile(r"(?=.*[A-Za-z])(?=.*(?:[\d_-]|[a-z][A-Z]))[\w.:/+=~-]{9,}", re.ASCII)
 
 
+@lru_cache(maxsize=8192)
 def is_distinctive(id_: str) -> bool:
     """Whether text that holds it must mean this id, which cannot be said of "call_0" or "42"."""
     return _DISTINCTIVE.fullmatch(id_) is not None
@@ -37,22 +41,35 @@ def _rarest_word(id_: str) -> bytes:
     return max(_words(_encoded(id_)), key=lambda word: (not word.isalpha(), len(word)), default=b"")
 
 
+class _RenamedLeaf(NamedTuple):
+    leaf: Leaf
+    found: set[str]
+
+
 class Renames:
     """Old ids with their new names. JSON is changed as text, so all else keeps its bytes."""
 
     def __init__(self, names: Mapping[str, str] | None = None) -> None:
         self.names: dict[str, str] = {}
         self._by_word: dict[bytes, set[str]] = {}  # so that a search takes no longer as ids add up
+        self._leaves: dict[Leaf, _RenamedLeaf] = {}  # of recent requests
         for old, new in (names or {}).items():
             self.add(old, new)
 
     def add(self, old: str, new: str) -> None:
         self.names[old] = new
         self._by_word.setdefault(_rarest_word(old), set()).add(old)
+        self._forget_leaves_with(old)
 
     def remove(self, old: str) -> None:
         del self.names[old]
         self._by_word[_rarest_word(old)].remove(old)
+        self._forget_leaves_with(old)
+
+    def _forget_leaves_with(self, id_: str) -> None:
+        word = _rarest_word(id_)
+        for leaf in [leaf for leaf in self._leaves if word in leaf.text]:
+            del self._leaves[leaf]
 
     def found(self, *texts: bytes) -> set[str]:
         data = b"\n".join(texts)
@@ -71,16 +88,42 @@ class Renames:
         return lambda text: pattern.sub(lambda match: names[match[0]], text)
 
     def request(self, request: Request) -> Request:
-        return _request(request, self.change(self.found(*_request_texts(request))))
+        return self._request(request)[0]
+
+    def _request(self, request: Request) -> tuple[Request, set[str]]:
+        """Renamed, and the ids that it held."""
+        body = request.json
+        if (
+            not isinstance(body, SharedJson)
+            or request.encoding == "base64"
+            or self.found(*map(_encoded, names_in(body.root)))
+        ):
+            found = self.found(*_request_texts(request))
+            return _request(request, self.change(found)), found
+        leaves = leaves_of(body.root)
+        if len(self._leaves) > _REQUESTS_REMEMBERED * len(leaves) + _LEAVES_REMEMBERED:
+            self._leaves = {}
+        self._leaves |= {leaf: self._leaf(leaf) for leaf in leaves if leaf not in self._leaves}
+        in_body = set[str]().union(*(self._leaves[leaf].found for leaf in leaves))
+        bare = replace(request, json=NO_JSON)
+        renamed, elsewhere = self._request(bare)
+        if in_body:
+            body = SharedJson(mapped(body.root, lambda leaf: self._leaves[leaf].leaf))
+        is_same = renamed is bare and body == request.json
+        return request if is_same else replace(renamed, json=body), in_body | elsewhere
+
+    def _leaf(self, leaf: Leaf) -> _RenamedLeaf:
+        found = self.found(leaf.text)
+        change = self.change(found)
+        return _RenamedLeaf(leaf_of(change(leaf.text.decode()).encode()) if change else leaf, found)
 
     def recording(self, recording: Recording) -> tuple[Recording, set[str]]:
         """Renamed, and the ids that it still holds: a program that is given their new names would not match it."""
         if not self.names:
             return recording, set()
-        asked = self.found(*_request_texts(recording.request))
+        request, asked = self._request(recording.request)
         in_body = self.found(*_body_texts(recording.response))
         answered = in_body | self.found(*(_encoded(" ".join(each)) for each in recording.response.headers.values()))
-        request = _request(recording.request, self.change(asked))
         response = _response(recording.response, self.change(answered))
         if request is not recording.request or response is not recording.response:
             recording = changed(recording, request=request, response=response)
@@ -115,7 +158,7 @@ def _binary_parts(recording: Recording) -> Iterator[bytes]:
     yield from (payload.binary for payload in recording.response.payloads if payload.binary)
 
 
-def _json(text: Raw, change: Callable[[str], str]) -> Raw:
+def _json(text: Raw | SharedJson, change: Callable[[str], str]) -> Raw:
     return Raw(change(bytes(text).decode()).encode())
 
 

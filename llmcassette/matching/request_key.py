@@ -2,11 +2,13 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 from urllib.parse import parse_qsl
+
+from msgspec import Raw
 
 from .. import json_paths, json_text, providers
 from ..json_text import Json, JsonObject
@@ -14,10 +16,25 @@ from ..messages import argument_numbers, request_headers
 from ..messages.both_forms import delivery_of, whole_address
 from ..messages.call_kinds import kind_of
 from ..messages.recording import Recording, Request
+from ..messages.shared_json import (
+    LARGE,
+    LEVELS,
+    Items,
+    Members,
+    SharedJson,
+    arrays_of,
+    as_we_spell_it,
+    shared,
+    tree_of,
+    without_items,
+)
 from ..messages.url import LOOPBACK, Address
 from ..providers.base import ToolIds
 from ..scrub.secret_patterns import is_masked, is_masked_secret
+from . import tool_ids
+from .item_keys import ItemKeys
 from .spellings import respelled
+from .tool_ids import Numbering
 from .upload_types import usual_name, with_telling_type
 
 # "site" is the server of traffic that is not to an LLM API, and "server" that of any. Most others are vcrpy's matchers.
@@ -31,7 +48,6 @@ ASPECTS = {
 }
 MASK = "\N{OBJECT REPLACEMENT CHARACTER}"  # in place of what a pattern matches
 _LOCATION = re.compile(r"(/projects/[^/]+/locations/)[^/]+")  # a region, in the path of a model call
-_MOST_MASKED_ITEMS, _LARGEST_MASKED_ITEM = 512, 16_384
 
 
 class Key(NamedTuple):
@@ -39,7 +55,7 @@ class Key(NamedTuple):
 
     head: bytes  # the method and the URL
     body_kind: bytes
-    body: bytes
+    body: bytes | SharedJson
     arguments: bytes  # the headers that say what is asked for
     more: bytes = b""  # whatever else `match_on` names
 
@@ -74,7 +90,10 @@ class Matcher:
     ignored_paths: tuple[str, ...] = ()
     ignored_patterns: tuple[re.Pattern[str], ...] = ()
     bound_patterns: tuple[re.Pattern[str], ...] = ()  # those of them that also see whole numbers in a tool's arguments
-    _masked_items: dict[bytes, Json] = field(default_factory=dict, init=False, compare=False, repr=False)
+
+    @cached_property
+    def _item_keys(self) -> dict[ToolIds | None, ItemKeys]:
+        return {}
 
     @cached_property
     def ignores_stream(self) -> bool:
@@ -85,21 +104,60 @@ class Matcher:
         return self.ignored_paths + (providers.FIELDS.stream_arguments if self.ignores_stream else ())
 
     def key(self, request: Request) -> Key:
-        body = self._body(request, self._masked_by_item) if "body" in self.aspects else None
+        body = self.body_key(request)
         arguments, more = self._arguments(request), self._vcrpy_aspects(request)
         return Key(
             head=json_text.canonical(self.head(request.method, request.address)),
-            body_kind=b"" if body is None else _kind(request).encode(),
-            body=json_text.canonical(body),
+            body_kind=b"" if body == b"null" else _kind(request).encode(),
+            body=body,
             arguments=json_text.canonical(arguments) if arguments else b"",
             more=json_text.canonical(more) if more else b"",
         )
 
+    def body_key(self, request: Request) -> bytes | SharedJson:
+        """The body of `comparable`, as canonical JSON."""
+        if "body" not in self.aspects:
+            return b"null"
+        whole = shared(request.json) if _kind(request) == "json" else None
+        arrays = {name: items for name, items in arrays_of(whole).items() if not self._reaches_into(name)}
+        if not whole or not arrays:
+            return _shared_if_large(json_text.canonical(self._body(request, request.json)))
+        body = self._body(request, without_items(whole, arrays))
+        numbering = _numbering(request)
+        root = Members.of(
+            {
+                name: self._keys_of(name, arrays[name], numbering)
+                if name in arrays
+                else tree_of(json_text.canonical(body[name]), LEVELS - 1)
+                for name in sorted(body)
+            }
+        )
+        return SharedJson(root) if root.size >= LARGE else json_text.canonical(json_text.loads(root))
+
+    def _reaches_into(self, name: str) -> bool:
+        return any(path.partition(".")[0] in (name, "*") for path in self._all_ignored_paths)
+
+    def _keys_of(self, name: str, items: Items, numbering: Numbering | None) -> Items:
+        where = numbering.where if numbering and numbering.where.items.startswith(f"{name}.") else None
+        if where not in self._item_keys:
+            self._item_keys[where] = ItemKeys(where, self._masked_item)
+        return self._item_keys[where].of(items, numbering)
+
+    def _masked_item(self, item: Json) -> Json:
+        if self.bound_patterns:
+            argument_numbers.mark_in_place(item)
+        return self._masked_copy(item) if self.ignored_patterns else item
+
     def comparable(self, request: Request) -> JsonObject:
         """All that counts of a request, as JSON."""
+        view = self.comparable_without_body(request)
+        if "body" in self.aspects and (body := self._body(request, request.json)) is not None:
+            headers = {"headers": view.pop("headers")} if "headers" in view else {}
+            view |= {"body": body, "body encoding": _kind(request)} | headers
+        return view
+
+    def comparable_without_body(self, request: Request) -> JsonObject:
         view = self.head(request.method, request.address) | self._vcrpy_aspects(request)
-        if "body" in self.aspects and (body := self._body(request, self._masked_copy)) is not None:
-            view |= {"body": body, "body encoding": _kind(request)}
         if arguments := self._arguments(request):
             view.setdefault("headers", arguments)
         if "site" in view and request.llm_endpoint is None:
@@ -182,7 +240,7 @@ class Matcher:
         path = _LOCATION.sub(r"\1-", address.path) if address.endpoint else address.path
         view: JsonObject = address._asdict() | {"method": method.upper(), "path": self._masked(path)}
         view["site"] = None if address.endpoint else address.service
-        view["query"] = self._without_ignored(_without_masked_secrets(_by_name(address.query)), self._masked_copy)
+        view["query"] = self._without_ignored(_without_masked_secrets(_by_name(address.query)))
         return {aspect: view[aspect] for aspect in self.aspects if aspect in view}
 
     def _vcrpy_aspects(self, request: Request) -> JsonObject:
@@ -193,10 +251,11 @@ class Matcher:
             view["raw_body"] = json_text.dumps(request.body).decode()
         return view
 
-    def _body(self, request: Request, mask: Callable[[Json], Json]) -> Json:
-        if not request.json:
+    def _body(self, request: Request, text: Raw | SharedJson) -> Json:
+        """`text` is that of its body, which may lack the items of some arrays."""
+        if not text:
             return None
-        body = json_text.loads_comparable(request.json)
+        body = json_text.loads_comparable(text)
         if request.encoding == "form":
             pairs = parse_qsl(body, keep_blank_values=True, errors="surrogateescape")
             body = _by_name(pairs)
@@ -217,14 +276,15 @@ class Matcher:
                 place for path in providers.FIELDS.upload_types for place in json_paths.places(body, path)
             ):
                 parent[key] = usual_name(str(parent[key]))
-            if endpoint and endpoint.request_tool_ids:
-                _number_tool_ids(body, endpoint.request_tool_ids, bool(body.get(endpoint.state_field)))
+            if numbering := _numbering(request):
+                for (parent, key), id_ in tool_ids.places_in(body, numbering.where):
+                    parent[key] = numbering.label(id_)
         if self.bound_patterns:
             argument_numbers.mark_in_place(body)
         ignores = self.ignored_paths or self.ignored_patterns
-        return self._without_ignored(body, mask) if ignores and request.encoding != "base64" else body
+        return self._without_ignored(body) if ignores and request.encoding != "base64" else body
 
-    def _without_ignored(self, value: Json, mask: Callable[[Json], Json]) -> Json:
+    def _without_ignored(self, value: Json) -> Json:
         for path in self._all_ignored_paths:
             for parent, key in json_paths.places(value, path):
                 if isinstance(parent, dict):
@@ -234,29 +294,10 @@ class Matcher:
             top = path.partition(".")[0]
             if isinstance(value, dict) and value.get(top) == {}:
                 del value[top]
-        return mask(value) if self.ignored_patterns else value
+        return self._masked_copy(value) if self.ignored_patterns else value
 
     def _masked_copy(self, value: Json) -> Json:
         return json_paths.map_strings(value, self._masked)
-
-    def _masked_by_item(self, body: Json) -> Json:
-        """Equal to `_masked_copy`, but not to be changed: turns repeat their messages and tools, which it shares."""
-        if not isinstance(body, dict):
-            return self._masked_copy(body)
-        return {
-            name: [*map(self._masked_item, value)] if isinstance(value, list) else self._masked_item(value)
-            for name, value in body.items()
-        }
-
-    def _masked_item(self, item: Json) -> Json:
-        text = json_text.canonical(item)
-        if (masked := self._masked_items.get(text)) is None:
-            masked = self._masked_copy(item)
-            if len(self._masked_items) >= _MOST_MASKED_ITEMS:
-                self._masked_items.clear()
-            if len(text) <= _LARGEST_MASKED_ITEM:
-                self._masked_items[text] = masked
-        return masked
 
     def _masked(self, text: str) -> str:
         for pattern in self.ignored_patterns:
@@ -272,7 +313,19 @@ def respelled_key(key: Key, request: Request) -> Key:
     endpoint = request.address.endpoint
     if key.body_kind != b"json" or endpoint is None or endpoint.spellings is None:
         return key
-    return key._replace(body=respelled(key.body, endpoint.spellings))
+    return key._replace(body=_shared_if_large(respelled(bytes(key.body), endpoint.spellings)))
+
+
+def _shared_if_large(text: bytes) -> bytes | SharedJson:
+    return shared(text) or text
+
+
+def _numbering(request: Request) -> Numbering | None:
+    endpoint = request.address.endpoint
+    if endpoint is None or endpoint.request_tool_ids is None:
+        return None
+    keeps_state = bool(endpoint.state_field and request.field(endpoint.state_field))
+    return Numbering(endpoint.request_tool_ids, keeps_state=keeps_state)
 
 
 def _is_to_model(request: Request) -> bool:
@@ -300,28 +353,10 @@ def _without_masked_secrets(value: JsonObject) -> JsonObject:
     return value
 
 
-def _number_tool_ids(body: JsonObject, where: ToolIds, keeps_state: bool) -> None:
-    """Gives each call a number, and each result that of its call, unless the server holds that."""
-    numbers: dict[str, str] = {}
-    count = 0
-    paths = [(path.partition(".")[0], path, path in where.calls) for path in (*where.calls, *where.results)]
-    for item in json_paths.objects(body, where.items):
-        for head, path, is_call in paths:
-            if head not in item:
-                continue
-            if where.call_types and str(item.get("type")).endswith(where.call_types):
-                is_call = True
-                item.pop("id", None)
-            for parent, key in [(item, head)] if head == path else json_paths.places(item, path):
-                real = parent[key]
-                if not isinstance(real, str):
-                    continue
-                if is_call or not (real in numbers or where.stateful or keeps_state):
-                    count += 1
-                    numbers[real] = f"<tool call {count}>"
-                parent[key] = numbers.get(real, real)
-
-
 def digest(request: Request) -> str:
     """For stored ids and file names. Nothing is ever looked up by it, so matching rules are free to change."""
-    return hashlib.sha256(json_text.dumps(DEFAULT.comparable(request), sort_keys=True)).hexdigest()
+    body = DEFAULT.body_key(request) if len(request.json) >= LARGE else None
+    if not isinstance(body, SharedJson):
+        return hashlib.sha256(json_text.dumps(DEFAULT.comparable(request), sort_keys=True)).hexdigest()
+    rest = json_text.dumps(DEFAULT.comparable_without_body(request) | {"body encoding": _kind(request)}, sort_keys=True)
+    return hashlib.sha256(b'{"body":%b,%b' % (bytes(as_we_spell_it(body)), rest[1:])).hexdigest()

@@ -102,7 +102,7 @@ class Normalizer:
             return new
 
         if endpoint and (endpoint.label or endpoint.chunk_label or endpoint.ids):
-            keeps_state = endpoint.state_field and json_paths.first(request.body, endpoint.state_field)
+            keeps_state = endpoint.state_field and request.field(endpoint.state_field)
             response = _without_noise(endpoint, response, (lambda real, _: real) if keeps_state else stand_in)
         headers = dict(response.headers)
         for name in filter(_REQUEST_ID.fullmatch, headers):

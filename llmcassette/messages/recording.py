@@ -125,10 +125,8 @@ class Request(Struct, frozen=True, gc=False):
 
     def has_fields(self, marks: tuple[str, ...]) -> bool:
         """Whether its body has all the top-level fields of one of the marks, such as "model messages"."""
-        if self.encoding == "multipart":
-            fields = {part.get("name") for part in self.body or ()}
-        else:
-            fields = {*self._fields()}
+        is_multipart = self.encoding == "multipart"
+        fields = {part.get("name") for part in self.body or ()} if is_multipart else {*self._fields()}
         return any(fields >= {*mark.split()} for mark in marks)
 
     def field(self, name: str) -> Json:

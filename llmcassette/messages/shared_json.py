@@ -6,8 +6,12 @@ which remembers what has been worked out from it. So a turn costs the memory and
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from functools import cached_property, lru_cache
+import hashlib
+import os
+import threading
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator
+from functools import lru_cache
+from itertools import chain
 from operator import attrgetter
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
@@ -21,19 +25,17 @@ LARGE = 1024  # bytes. Smaller JSON is not worth sharing.
 LEVELS = 4  # of objects within objects, that a tree looks into
 _ARRAYS_OF_LEAVES = (b"[{", b"[[", b'["')  # a vector stays in one piece
 _MOST_REMEMBERED = 32
-_SIZE, _TEXT = attrgetter("size"), attrgetter("text")
+_DIGEST, _SIZE, _TEXT = attrgetter("digest"), attrgetter("size"), attrgetter("text")
 
 
-class Leaf(Struct, frozen=True, cache_hash=True, weakref=True, dict=True):
-    """The text of a JSON value, without white space. `leaf_of` makes them."""
+class Leaf:
+    """The text of a JSON value, without white space. There is one for each text, which `leaf_of` gives."""
 
-    text: bytes
-    size: int
+    __slots__ = ("__weakref__", "digest", "known", "size", "text")
 
-    @cached_property
-    def known(self) -> dict[Hashable, Any]:
-        """Answers about it, by their question."""
-        return {}
+    def __init__(self, text: bytes) -> None:
+        self.text, self.size, self.digest = text, len(text), hashlib.sha256(text).digest()
+        self.known: dict[Hashable, Any] = {}  # answers about it, by their question
 
     def remember(self, question: Hashable, answer: Answer) -> Answer:
         if len(self.known) >= _MOST_REMEMBERED:
@@ -43,6 +45,9 @@ class Leaf(Struct, frozen=True, cache_hash=True, weakref=True, dict=True):
 
     def __bytes__(self) -> bytes:
         return self.text
+
+    def __reduce__(self) -> tuple[Callable[[bytes], Leaf], tuple[bytes]]:
+        return leaf_of, (self.text,)
 
 
 class Items(Struct, frozen=True, cache_hash=True):
@@ -102,6 +107,17 @@ class SharedJson(Struct, frozen=True):
 
 
 _leaves: WeakValueDictionary[bytes, Leaf] = WeakValueDictionary()  # by each spacing in which they have been seen
+_making = threading.RLock()  # reentrant, since the garbage collector may end a call at any point
+
+
+def _renew_lock() -> None:
+    """A forked child lacks the thread that may hold it."""
+    global _making
+    _making = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
 
 
 @lru_cache(maxsize=1024)
@@ -115,7 +131,8 @@ def leaf_of(text: bytes) -> Leaf:
         if not json_text.is_value(text, limits.BODY_NESTING - LEVELS - 1):
             raise ValueError("it is no JSON, or its nesting is too deep")
         bare = json_text.reformat(text)
-        leaf = _leaves.setdefault(bare, Leaf(bare, len(bare)))
+        with _making:
+            leaf = _leaves.setdefault(bare, Leaf(bare))
         if bare != text and b"\n" not in text:  # a client spaces it alike in each turn, but a file has it only once
             _leaves[text] = leaf
     return leaf
@@ -127,7 +144,7 @@ def tree_of(text: json_text.Text, levels: int = LEVELS) -> Node:
     if opening == b'{"' and levels:
         return Members.of({name: tree_of(value, levels - 1) for name, value in json_text.members_of(text).items()})
     if opening in _ARRAYS_OF_LEAVES:
-        return Items.of(map(leaf_of, map(bytes, json_text.items_of(text))))
+        return Items.of([_leaves.get(item) or leaf_of(item) for item in map(bytes, json_text.items_of(text))])
     return leaf_of(bytes(text))
 
 
@@ -141,15 +158,58 @@ def shared(text: bytes | Raw | SharedJson) -> SharedJson | None:
         return None
 
 
-def leaves_of(node: Node) -> Iterator[Leaf]:
+def leaves_of(node: Node) -> tuple[Leaf, ...]:
     if isinstance(node, Members):
-        for value in node.values:
-            yield from leaves_of(value)
-    else:
-        yield from node.leaves if isinstance(node, Items) else (node,)
+        return tuple(chain.from_iterable(map(leaves_of, node.values)))
+    return node.leaves if isinstance(node, Items) else (node,)
 
 
-def with_leaves(node: Node, change: Callable[[Leaf], Leaf]) -> Node:
+def names_in(node: Node) -> list[str]:
+    """All of its text that is in no leaf."""
+    return [*node.names, *chain.from_iterable(map(names_in, node.values))] if isinstance(node, Members) else []
+
+
+def mapped(node: Node, change: Callable[[Leaf], Leaf], rename: Callable[[str], str] = str) -> Node:
+    """In the order of its text. `change` keeps the type of a leaf's value."""
     if isinstance(node, Members):
-        return Members.of({name: with_leaves(value, change) for name, value in node.items()})
-    return Items.of(map(change, node.leaves)) if isinstance(node, Items) else change(node)
+        return Members.of({rename(name): mapped(value, change, rename) for name, value in node.items()})
+    if isinstance(node, Leaf):
+        return change(node)
+    leaves = tuple(map(change, node.leaves))
+    return node if leaves == node.leaves else Items.of(leaves)
+
+
+def as_we_spell_it(body: SharedJson) -> SharedJson:
+    """As `json_text.dumps` would write its value. Clients differ in what they escape, and in their numbers."""
+    return SharedJson(mapped(body.root, _spelled))
+
+
+def _spelled(leaf: Leaf) -> Leaf:
+    other = leaf.known.get(_spelled)
+    if other is None:
+        text = json_text.dumps(json_text.loads(leaf.text))
+        other = leaf.remember(_spelled, text != leaf.text and leaf_of(text))
+    return other or leaf
+
+
+def digest_of(node: Node) -> bytes:
+    """The same in any process."""
+    if isinstance(node, Leaf):
+        return node.digest
+    if isinstance(node, Items):
+        return hashlib.sha256(b"".join(map(_DIGEST, node.leaves))).digest()
+    return hashlib.sha256(b"".join(quoted(name) + digest_of(value) for name, value in node.items())).digest()
+
+
+def arrays_of(body: Raw | SharedJson | None) -> dict[str, Items]:
+    """Those at the top of a body, where APIs have their messages and tools."""
+    if not isinstance(body, SharedJson) or not isinstance(body.root, Members):
+        return {}
+    return {name: value for name, value in body.root.items() if isinstance(value, Items)}
+
+
+def without_items(body: SharedJson, arrays: Container[str]) -> Raw:
+    """Each of these arrays has one null in their place."""
+    assert isinstance(body.root, Members)
+    null = leaf_of(b"[null]")
+    return Raw(bytes(Members.of({name: null if name in arrays else value for name, value in body.root.items()})))

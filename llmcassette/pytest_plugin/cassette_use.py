@@ -1,6 +1,5 @@
 """What a test did with one cassette, as plain data that xdist can send."""
 
-import hashlib
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -17,7 +16,7 @@ from ..display.word_diff import one_line
 from ..messages.groups import by_test
 from ..messages.recording import Recording
 from ..session_setup import Setup
-from ..storage.formats import writer
+from ..storage.formats.whole_file import identity_of
 from .identity import name_of
 
 
@@ -48,7 +47,7 @@ def identities(recordings: Iterable[Recording]) -> Iterator[tuple[str, Recording
     """Each with a name that is the same in any process, and differs between equal recordings."""
     seen: Counter[str] = Counter()
     for recording in recordings:
-        digest = hashlib.sha256(writer.text_of(recording)).hexdigest()[:20]
+        digest = identity_of(recording)[:20]
         seen[digest] += 1
         yield f"{digest}-{seen[digest]}", recording
 

@@ -22,7 +22,7 @@ from .. import json_text, limits
 from ..messages.codecs.multipart import Part
 from ..messages.recording import Payload, Recording, Request, changed
 from .encodings import base64_runs
-from .replace_text import Rewriter, Span, content_of, with_content
+from .replace_text import PureFinder, Rewriter, Span, content_of, with_content
 
 _PREFIX = "llmcassette-archive-sha256-"
 _HEAD = 356  # digits of base64, which reach past the signature of a tar file
@@ -100,21 +100,22 @@ def _digest(data: bytes, *, is_inner: bool = False) -> str:
     return _sha256(data)
 
 
+@PureFinder
+def _in_base64(text: str) -> list[Span]:
+    runs = (run for run in base64_runs(text) if len(run.digits) >= _SHORTEST) if len(text) >= _SHORTEST else ()
+    return [Span(run.start, run.end, _PREFIX + _digest(run.decoded())) for run in runs if _kind(run.decoded(_HEAD))]
+
+
 class Digester:
     """Each method returns its argument itself if that holds no archive."""
 
     def __init__(self) -> None:
-        self._in_text = Rewriter(self._find)
+        self._in_text = Rewriter(_in_base64)
         self._whole = 0
 
     @property
     def count(self) -> int:
         return self._whole + self._in_text.count
-
-    @staticmethod
-    def _find(text: str) -> list[Span]:
-        runs = (run for run in base64_runs(text) if len(run.digits) >= _SHORTEST) if len(text) >= _SHORTEST else ()
-        return [Span(run.start, run.end, _PREFIX + _digest(run.decoded())) for run in runs if _kind(run.decoded(_HEAD))]
 
     def _stand_in(self, data: bytes) -> str | None:
         if not _kind(data):
@@ -130,12 +131,15 @@ class Digester:
         return part
 
     def request(self, request: Request) -> Request:
-        count, body = self.count, request.body
+        count = self.count
         if request.encoding == "base64":
-            text = self._stand_in(base64.b64decode(body))
+            text = self._stand_in(base64.b64decode(request.body))
             return replace(request, json=json_text.raw(text), encoding="text") if text else request
-        body = [*map(self._part, body)] if request.encoding == "multipart" else self._in_text.value(body)
-        return replace(request, json=json_text.raw(body)) if self.count > count else request
+        if request.encoding == "multipart":
+            parts = [*map(self._part, request.body)]
+            return replace(request, json=json_text.raw(parts)) if self.count > count else request
+        body = self._in_text.json(request.json)
+        return replace(request, json=body) if self.count > count else request
 
     def _frame(self, frame: Payload) -> Payload:
         if frame.binary is not None:

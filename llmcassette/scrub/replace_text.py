@@ -3,15 +3,18 @@
 import base64
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import accumulate, chain
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+from msgspec import Raw
 from msgspec.structs import replace
 
 from .. import json_paths, json_text, providers
 from ..messages.codecs.payload import encode_line, encode_text
 from ..messages.recording import Payload, Request, Response
+from ..messages.shared_json import Leaf, SharedJson, leaf_of, mapped
 from .secret_patterns import is_mask
 
 
@@ -25,7 +28,26 @@ Finder = Callable[[str], list[Span]]
 _Path = tuple[str | int, ...]  # the keys that lead to a string, and the indexes of its choice or block
 _INDEXES = providers.FIELDS.indexes
 _LONGEST_MASK = 256
+_UNCHANGED = object()  # what a leaf knows of a finder that has found nothing in it
 _LABELS = attrgetter("before", "id", "event")
+
+
+@dataclass(frozen=True, eq=False)
+class PureFinder:
+    """A finder whose result depends on the text alone, so that what turns repeat is searched once."""
+
+    find: Finder
+
+    def __call__(self, text: str) -> list[Span]:
+        return self.find(text)
+
+
+class _Rewritten(NamedTuple):
+    """What became of a leaf."""
+
+    leaf: Leaf
+    replacements: int
+    masks: int
 
 
 def _disjoint(spans: list[Span]) -> list[Span]:
@@ -42,9 +64,13 @@ class Rewriter:
     """Each method returns its argument itself when there is nothing to replace."""
 
     def __init__(self, find: Finder) -> None:
-        self._find = find
+        self.use(find)
         self.count = 0
         self.masks = 0  # how many of the texts that it has replaced were masked already
+
+    def use(self, find: Finder) -> None:
+        self._pure = find if isinstance(find, PureFinder) else None
+        self._find = self._pure.find if self._pure else find
 
     def text(self, text: str) -> str:
         spans = self._find(text)
@@ -73,6 +99,31 @@ class Rewriter:
         rewritten = json_paths.map_strings(value, self.text, keys=True)
         return value if self.count == count else rewritten
 
+    def json(self, text: Raw | SharedJson) -> Raw | SharedJson:
+        count = self.count
+        if isinstance(text, SharedJson):
+            root = mapped(text.root, self._leaf, self.text)
+            return text if self.count == count else SharedJson(root)
+        value = self.value(json_text.loads(text) if text else None)
+        return text if self.count == count else json_text.raw(value)
+
+    def _leaf(self, leaf: Leaf) -> Leaf:
+        known = leaf.known.get(self._pure)
+        if known is _UNCHANGED:
+            return leaf
+        if isinstance(known, _Rewritten):
+            self.count, self.masks = self.count + known.replacements, self.masks + known.masks
+            return known.leaf
+        count, masks = self.count, self.masks
+        value = self.value(json_text.loads(leaf.text))
+        new = leaf if self.count == count else leaf_of(json_text.dumps(value))
+        if self._pure:
+            leaf.remember(
+                self._pure,
+                _UNCHANGED if self.count == count else _Rewritten(new, self.count - count, self.masks - masks),
+            )
+        return new
+
     def _bytes(self, data: bytes) -> bytes:
         return encode_text(self.text(data.decode("utf-8", "surrogateescape")))
 
@@ -81,20 +132,20 @@ class Rewriter:
 
     def request(self, request: Request) -> Request:
         count = self.count
-        body = request.body
+        body = self._binary_body(request) if request.encoding in ("base64", "multipart") else self.json(request.json)
+        url, headers = self.text(request.url), self.value(request.headers)
+        return request if self.count == count else replace(request, json=body, url=url, headers=headers)
+
+    def _binary_body(self, request: Request) -> Raw | SharedJson:
+        count, body = self.count, request.body
         if request.encoding == "base64":
             body = self._base64(body)
-        elif request.encoding == "multipart":
+        else:
             body = [
                 {name: self._base64(text) if name == "base64" else self.text(text) for name, text in part.items()}
                 for part in body
             ]
-        else:
-            body = self.value(body)
-        if self.count > count:
-            request = replace(request, json=json_text.raw(body))
-        url, headers = self.text(request.url), self.value(request.headers)
-        return request if self.count == count else replace(request, url=url, headers=headers)
+        return request.json if self.count == count else json_text.raw(body)
 
     def request_below_origin(self, request: Request) -> Request:
         """Leaves the scheme, host and port alone. With others, it might be no URL."""

@@ -5,21 +5,24 @@ import re
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from copy import deepcopy
+from functools import lru_cache
 from typing import Any, TypeVar
 from urllib.parse import unquote, unquote_plus, urlsplit
 
+from msgspec import Raw
 from msgspec.structs import replace
 
 from .. import json_paths, json_text, providers
 from ..messages.codecs.payload import encode_text
 from ..messages.recording import BodyEncoding, Payload, Recording, Request, Response, changed
+from ..messages.shared_json import SharedJson, shared
 from ..providers.concerns import SecretField
-from . import fields, subprotocols
+from . import fields, searched_items, subprotocols
 from . import secret_patterns as patterns
 from .encodings import occurrences, within_base64
 from .key_shapes import shaped_like_keys
 from .links import secrets_in_links
-from .replace_text import Finder, Rewriter, Span, content_of, with_content
+from .replace_text import Finder, PureFinder, Rewriter, Span, content_of, with_content
 from .secret_patterns import MARKER
 
 _Value = TypeVar("_Value", str, list[str])  # of a request's header, or a response's
@@ -40,13 +43,17 @@ def _marked(places: Iterable[tuple[int, int]]) -> list[Span]:
 
 def finder_of(credentials: Collection[str], *, by_looks: bool = True) -> Finder:
     """For these credentials in any encoding, and with `by_looks` for what looks like one."""
+    return _finder_of(frozenset(credentials), by_looks)
 
+
+@lru_cache(maxsize=64)
+def _finder_of(credentials: frozenset[str], by_looks: bool) -> PureFinder:
     def find(text: str) -> list[Span]:
         places = [place for credential in credentials for place in occurrences(credential, text)]
         return _marked([*places, *shaped_like_keys(text), *secrets_in_links(text)] if by_looks else places)
 
     find_encoded = within_base64(find, credentials)
-    return lambda text: [] if len(text) < patterns.MIN_CREDENTIAL else find(text) + find_encoded(text)
+    return PureFinder(lambda text: [] if len(text) < patterns.MIN_CREDENTIAL else find(text) + find_encoded(text))
 
 
 def is_traceable(credential: str) -> bool:
@@ -89,9 +96,8 @@ class Scrubber:
 
     def __init__(self, credentials: Iterable[str] = ()) -> None:
         self.credentials: set[str] = set()  # those given, and those that were known by their name
-        self._rewriter = Rewriter(lambda text: self._find(text))
+        self._rewriter = Rewriter(finder_of(()))
         self._by_name = self._masks = 0
-        self._find = finder_of(())
         self.learn(credentials)
 
     @property
@@ -106,7 +112,7 @@ class Scrubber:
     def learn(self, credentials: Iterable[str]) -> None:
         if new := set(filter(is_traceable, credentials)) - self.credentials:
             self.credentials |= new
-            self._find = finder_of(tuple(self.credentials))
+            self._rewriter.use(finder_of(self.credentials))
 
     def _hidden(self, secret: str, header: str = "") -> str:
         """`header` is for a tool's header, whose value may be content elsewhere, as a project's name is."""
@@ -158,16 +164,22 @@ class Scrubber:
         return self._rewriter.value(value)
 
     def request(self, request: Request) -> Request:
-        count = self.count
-        body = self._named_in_body(request)
-        self._hide_declared(body, fields.declared_at(request.endpoint))
-        if self.count > count:
-            request = replace(request, json=json_text.raw(body))
+        if not _is_known_to_name_none(request):
+            request = self._without_named(request)
         url = self._url(request.url, to_llm=request.address.endpoint is not None)
         headers = self._without_secret_headers(request.headers)
         if url != request.url or headers != request.headers:
             request = replace(request, url=url, headers=headers)
         return self._rewriter.request(request)
+
+    def _without_named(self, request: Request) -> Request:
+        count = self.count
+        body = self._named_in_body(request)
+        self._hide_declared(body, fields.declared_at(request.endpoint))
+        if self.count == count:
+            return request
+        text = json_text.raw(body)
+        return replace(request, json=shared(text) or text)
 
     def _named_in_body(self, request: Request) -> Any:
         body = request.body
@@ -268,6 +280,18 @@ class Scrubber:
             return recording
         aliases = tuple(map(Scrubber().request, recording.aliases))
         return changed(recording, request=request, response=response, aliases=aliases)
+
+
+def _is_known_to_name_none(request: Request) -> bool:
+    """Whether a large body has no field whose name says that it holds a secret."""
+
+    def finds_any(body: Raw) -> bool:
+        reduced = replace(request, json=body)
+        return Scrubber()._without_named(reduced) is not reduced
+
+    if not isinstance(request.json, SharedJson) or request.encoding != "json":
+        return False
+    return searched_items.is_clean(request.json, request.endpoint, finds_any)
 
 
 def _secret_pairs(text: str, is_secret: Callable[[str, str], bool]) -> list[re.Match[str]]:

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict, deque
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 from ..core.store import Snapshot
@@ -60,7 +60,7 @@ def save(path: str, before: Sequence[Recording], after: Sequence[Recording]) -> 
                 raise CassetteError("it is a vcrpy cassette, which is never written to")
             current = [*map(identity_of, contents.recordings)]
             # Those that the file holds come first, as they have its names and references.
-            recordings: defaultdict[Hashable, deque[Recording]] = defaultdict(deque)
+            recordings: defaultdict[str, deque[Recording]] = defaultdict(deque)
             for identity, recording in zip([*current, *new], [*contents.recordings, *after], strict=True):
                 recordings[identity].append(recording)
             data = data_of([recordings[identity].popleft() for identity in merged(old, new, current)])

@@ -58,6 +58,9 @@ class Location(NamedTuple):
     def with_text(self, recording: Recording) -> Recording:
         return writer.with_text(recording)
 
+    def identity(self, recording: Recording) -> str:
+        return identity_of(recording)
+
 
 def _rescued(before: Sequence[Recording], after: Sequence[Recording]) -> str:
     if len(after) < len(before) and {*map(identity_of, after)} <= {*map(identity_of, before)}:

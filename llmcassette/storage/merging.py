@@ -1,10 +1,9 @@
 """How one run's changes to a cassette combine with another's."""
 
 from collections import Counter
-from collections.abc import Hashable
 from typing import TypeVar
 
-Text = TypeVar("Text", bound=Hashable)  # of a recording, or what else tells it from others
+Text = TypeVar("Text", bytes, str)  # of a recording, or its digest
 
 
 def merged(before: list[Text], after: list[Text], current: list[Text]) -> list[Text]:

@@ -41,7 +41,7 @@ requests = st.builds(
 @settings(seeded, max_examples=50)
 @given(requests)
 def test_a_key_holds_the_body_as_it_is_masked_anew(request):
-    assert MATCHERS[1].key(request).body == json_text.canonical(MATCHERS[1].comparable(request)["body"])
+    assert bytes(MATCHERS[1].key(request).body) == json_text.canonical(MATCHERS[1].comparable(request)["body"])
 
 
 @settings(seeded, max_examples=60)

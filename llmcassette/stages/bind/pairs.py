@@ -13,10 +13,13 @@ from ... import json_paths, json_text
 from ...json_text import Json
 from ...matching.request_key import MASK, Matcher
 from ...messages.recording import Recording, Request, Response, changed
+from ...messages.shared_json import SharedJson, leaves_of
 from .substitution import matches_in, substituted
 
 Patterns = Sequence[re.Pattern[str]]
+_BESIDE_THE_BODY: tuple[str, ...] = ("path", "query", "headers")
 _MOST_REMEMBERED = 1024
+_Matches = list[list[str]]  # of each pattern; empty for what holds no text
 _Values = dict[tuple[str, int], list[str]]  # by the part of the request and the number of the pattern
 
 
@@ -27,6 +30,7 @@ class Pairs:
         """`outgoing` are the recordings that will be dropped unless they play."""
         self._outgoing = outgoing
         self._patterns, self._matcher = patterns, replace(matcher, ignored_patterns=())
+        self._question = object()  # under which a leaf knows its matches
         self._now: dict[str, str] = {}  # by the recorded value
         self._then: dict[str, str] = {}  # the reverse
         self._sent: dict[str, None] = {}  # in live calls, in their order, and so free to be paired later
@@ -41,14 +45,33 @@ class Pairs:
         if id(request) not in self._values:
             if len(self._values) >= _MOST_REMEMBERED:
                 self._values.clear()
-            values: _Values = {}
-            for part, content in self._matcher.comparable(request).items():
-                for text in _strings(content) if part in ("path", "query", "headers", "body") else ():
-                    for number, pattern in enumerate(self._patterns):
-                        values.setdefault((part, number), []).extend(match[0] for match in pattern.finditer(text))
-                        text = pattern.sub(MASK, text)
+            view = self._matcher.comparable_without_body(request)
+            found = {part: self._matches(content) for part, content in view.items() if part in _BESIDE_THE_BODY}
+            found["body"] = self._matches_in_body(self._matcher.body_key(request))
+            values = {
+                (part, number): values for part, matches in found.items() for number, values in enumerate(matches)
+            }
             self._values[id(request)] = request, values  # kept alive, so that its id stays its own
         return self._values[id(request)][1]
+
+    def _matches(self, content: Json) -> _Matches:
+        texts = [*_strings(content)]
+        matches: _Matches = []
+        for pattern in self._patterns if texts else ():
+            matches.append([match[0] for text in texts for match in pattern.finditer(text)])
+            if pattern is not self._patterns[-1]:
+                texts = [pattern.sub(MASK, text) for text in texts]
+        return matches
+
+    def _matches_in_body(self, body: bytes | SharedJson) -> _Matches:
+        if isinstance(body, bytes):
+            return self._matches(json_text.loads(body))
+        question = self._question
+        of_leaves = [
+            leaf.known.get(question) or leaf.remember(question, self._matches(json_text.loads(leaf.text)))
+            for leaf in leaves_of(body.root)
+        ]
+        return [[*chain.from_iterable(each)] for each in zip(*filter(None, of_leaves), strict=True)]
 
     def _pairs(self, live: Request, stored: Request) -> Iterator[tuple[str, str]]:
         """A value that has no counterpart is paired with an empty string."""
@@ -57,13 +80,16 @@ class Pairs:
             if place in then:  # a recording of format 1 may lack its headers
                 count = max(len(now[place]), len(then[place]))
                 padded = ([*values, *[""] * (count - len(values))] for values in (then[place], now[place]))
-                yield from (pair for pair in zip(*padded, strict=True) if any(pair))
+                yield from filter(any, zip(*padded, strict=True))
+
+    def _unknown_pairs(self, live: Request, stored: Request) -> list[tuple[str, str]]:
+        return [(old, new) for old, new in self._pairs(live, stored) if self._now.get(old) != new]
 
     def conflict(self, live: Request, stored: Request) -> str | None:
         """Why a recording cannot answer a request that differs from it in bound values alone."""
         now: dict[str, str] = {}
         then: dict[str, str] = {}
-        for old, new in self._pairs(live, stored):
+        for old, new in self._unknown_pairs(live, stored):
             if not (old and new):
                 return f"{old or new!r} stands where the other request has no value of its pattern"
             if now.setdefault(old, self._now.get(old, new)) != new:
@@ -74,7 +100,7 @@ class Pairs:
 
     def pair(self, live: Request, stored: Request) -> None:
         """For requests without a `conflict`."""
-        for old, new in self._pairs(live, stored):
+        for old, new in self._unknown_pairs(live, stored):
             self._now[old], self._then[new] = new, old
 
     def with_free_values_of(self, stored: Request, live: Recording) -> Recording:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache, partial
 from typing import Any, Generic, TypeVar
 
 from msgspec import Raw
@@ -12,10 +13,12 @@ from ...matching.renames import CHECKSUM_HEADER
 from ...messages import argument_numbers
 from ...messages.codecs.payload import encode_text
 from ...messages.recording import Request, Response
+from ...messages.shared_json import Leaf, Members, SharedJson, arrays_of, leaf_of, mapped, tree_of, without_items
 from ...scrub.encodings import encodings_of, occurrences, spelled
 from ...scrub.replace_text import Finder, Rewriter, Span
 
 Message = TypeVar("Message", Request, Response)
+Text = TypeVar("Text", bound=Raw | SharedJson)
 _UNMISTAKABLE = 16  # characters. A shorter value may be a part of some other number or word.
 _MARK = re.compile("\ufdd0(.)", re.DOTALL)  # a noncharacter, and a number as a character for private use
 _FIRST_NUMBER = 0xF0000
@@ -63,7 +66,7 @@ def _rewritten(message: Message, find: Finder) -> Message:
 def _with_arguments(message: Message, change: Callable[[Any], Any]) -> Message:
     """`change` gets each JSON document that may hold a tool's arguments."""
 
-    def changed(text: Raw) -> Raw:
+    def changed(text: Text) -> Text | Raw:
         if not argument_numbers.may_hold_arguments(bytes(text)):
             return text
         return text if (new := change(old := json_text.loads(text))) == old else json_text.raw(new)
@@ -91,10 +94,15 @@ def substituted(message: Message, values: Mapping[str, str], *, to_placeholders:
     """
     if not (changing := [old for old, new in values.items() if old != new]):
         return message
+    if isinstance(message, Request) and message.encoding == "json" and arrays_of(message.json):
+        return _by_item(message, _substitution(tuple(values.items()), to_placeholders))
     # One that stays matters only if it holds one that changes.
-    wanted = [old for old in values if any(each in old for each in changing)]
+    wanted = [old for old, new in values.items() if old != new or any(each in old for each in changing)]
+    shortest = min(map(len, wanted))
 
     def find(text: str) -> list[Span]:
+        if len(text) < shortest:
+            return []
         found = _first_of([Span(start, end, old) for old in wanted for start, end in occurrences(old, text)])
         is_json = bool(found) and json_text.is_document(encode_text(text))  # as a tool's arguments are
         spans: list[Span] = []
@@ -117,6 +125,37 @@ def substituted(message: Message, values: Mapping[str, str], *, to_placeholders:
     return _without_checksums(
         _with_arguments(once.result, lambda document: json_paths.map_strings(document, as_number))
     )
+
+
+@lru_cache(maxsize=8)
+def _substitution(values: tuple[tuple[str, str], ...], to_placeholders: bool) -> Callable[[Request], Request]:
+    """The same object for the same values, under which a leaf knows what becomes of it."""
+    return partial(substituted, values=dict(values), to_placeholders=to_placeholders)
+
+
+def _by_item(request: Request, change: Callable[[Request], Request]) -> Request:
+    """Each item of its body's arrays is changed once, for all the turns that hold it."""
+    body = request.json
+    assert isinstance(body, SharedJson) and isinstance(body.root, Members)
+
+    def changed(leaf: Leaf) -> Leaf:
+        new = leaf.known.get(change)
+        if new is None:
+            alone = Request(request.method, "", Raw(b"[%b]" % leaf.text))
+            result = change(alone)
+            new = leaf.remember(change, result is not alone and leaf_of(bytes(result.json)[1:-1]))
+        return new or leaf
+
+    arrays = arrays_of(body)
+    bare = replace(request, json=without_items(body, arrays))
+    rest = change(bare)
+    outline = tree_of(rest.json)
+    if not isinstance(outline, Members) or outline.names != body.root.names:
+        return change(replace(request, json=Raw(bytes(body))))
+    root = Members.of(
+        {name: mapped(arrays[name], changed) if name in arrays else each for name, each in outline.items()}
+    )
+    return request if rest is bare and root == body.root else replace(rest, json=SharedJson(root))
 
 
 def _without_checksums(message: Message) -> Message:

@@ -23,9 +23,8 @@ ROOT = "body"
 PLAIN_NAME = re.compile(r"[\w$@-]{1,64}", re.ASCII)  # of a member that a path can name
 MOST_STEPS = 16
 _NUMBER = r"[1-9][0-9]{0,8}"
-_STEP = re.compile(
-    rf"\.(?P<name>{PLAIN_NAME.pattern})|\[(?P<first>{_NUMBER})(?:-(?P<last>{_NUMBER}))? of (?P<of>{_NUMBER})\]"
-)
+_ITEMS = rf"\[(?P<first>{_NUMBER})(?:-(?P<last>{_NUMBER}))? of (?P<of>{_NUMBER})\]"
+_STEP = re.compile(rf"\.(?P<name>{PLAIN_NAME.pattern})|{_ITEMS}")
 _ITEM_BYTES, _MEMBER_BYTES = 8, 16  # that each takes in the memory of its array or object
 _COPIES = 4  # of its own text, that a file's references may make in memory beyond the limit
 
@@ -115,7 +114,7 @@ class Expander:
         except ValueError:
             raise CassetteError(f"with its references, {TOO_DEEP}") from None
         digest = hashlib.sha256()
-        for part in reading.borrowed:
+        for part in reading.borrowed:  # by their text, as the shape of a tree is no part of the format
             digest.update(bytes(part))
         return Expansion(SharedJson(root), digest.hexdigest()[:16] if reading.borrowed else "")
 
@@ -219,9 +218,7 @@ def _reference(members: dict[str, Raw], key: str) -> Reference:
     match {name: json_text.loads(value) for name, value in members.items()}:
         case {"at": str(path), **others} if others.keys() == {key} and isinstance(others[key], str):
             return Reference(others[key], path)
-    raise CassetteError(
-        f"an object with `{key[:40]}` is a reference, and must have that and `at` as strings, and no more"
-    )
+    raise CassetteError(f"an object with `{key[:40]}` is a reference: it has that and `at`, both strings, and no more")
 
 
 def _past(limit: str) -> CassetteError:

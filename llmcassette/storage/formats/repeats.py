@@ -5,7 +5,7 @@ from itertools import count, repeat
 from typing import NamedTuple
 
 from ... import json_text
-from ...messages.shared_json import Items, Leaf, Members, Node, quoted, tree_of
+from ...messages.shared_json import Items, Leaf, Members, Node, leaf_of, quoted, tree_of
 from .references import MOST_STEPS, PLAIN_NAME, ROOT, Reference
 from .writer import block
 
@@ -103,13 +103,13 @@ class Repeats:
 def _common_ending(ours: tuple[Leaf, ...], our_end: int, theirs: tuple[Leaf, ...], their_end: int) -> int:
     """How many items before these two places are the same."""
     most = min(our_end, their_end)
-    return next((back for back in range(most) if ours[our_end - 1 - back] != theirs[their_end - 1 - back]), most)
+    return next((back for back in range(most) if ours[our_end - 1 - back] is not theirs[their_end - 1 - back]), most)
 
 
-def _opened(node: Node, steps: int) -> Node | None:
-    """None where a path could go no further."""
+def _opened(node: Node, steps: int) -> Node:
+    """A leaf, where a path could go no further."""
     if steps >= MOST_STEPS:
-        return None
+        return leaf_of(b"null")
     return tree_of(node.text) if isinstance(node, Leaf) else node
 
 

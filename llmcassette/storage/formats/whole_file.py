@@ -1,7 +1,7 @@
 """Writes the recordings of one file, so that it holds each large part of their requests once."""
 
 import hashlib
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import chain, count
 from typing import NamedTuple
@@ -9,9 +9,10 @@ from typing import NamedTuple
 from msgspec import Raw
 from msgspec.structs import replace
 
+from ... import json_text
 from ...errors import CassetteError
 from ...messages.recording import FORMAT, Recording
-from ...messages.shared_json import LARGE, quoted, shared
+from ...messages.shared_json import LARGE, digest_of, quoted, shared
 from .. import disk
 from . import writer
 from .references import USUAL_KEY, Expander
@@ -24,10 +25,14 @@ def data_of(recordings: Sequence[Recording]) -> bytes:
     return Layout().data(recordings)
 
 
-def identity_of(recording: Recording) -> Hashable:
-    """Equal for recordings that are written alike, whichever parts of them are references."""
-    split = _split(recording)
-    return (split.with_body(b"null"), split.body) if split else writer.text_of(recording)
+def identity_of(recording: Recording) -> str:
+    """Equal in any process for recordings that are written alike, but for white space and references."""
+    source = with_shared_body(recording).source
+    if isinstance(source, SplitText) and len(source.body) >= LARGE:
+        text = json_text.reformat(source.with_body(b"null")) + digest_of(source.body.root)
+    else:
+        text = json_text.reformat(source)
+    return hashlib.sha256(text).hexdigest()
 
 
 def with_shared_body(recording: Recording) -> Recording:

@@ -12,7 +12,7 @@ from ...json_text import Json, pretty
 from ...messages import model_output
 from ...messages.codecs.payload import encode_line
 from ...messages.recording import Payload, Recording
-from ...messages.shared_json import Leaf, SharedJson, leaf_of, shared, with_leaves
+from ...messages.shared_json import as_we_spell_it, shared
 from .defaults import default_done, default_framing
 from .ogx import reading as ogx
 from .split_text import SplitText, dedented
@@ -40,18 +40,8 @@ def with_text(recording: Recording) -> Recording:
     if recording.source:
         return recording
     if body := shared(recording.request.json):
-        written = SharedJson(with_leaves(body.root, _as_we_spell_it))
-        return replace(recording, source=SplitText(Raw(_dumped(recording, body=None)), written))
+        return replace(recording, source=SplitText(Raw(_dumped(recording, body=None)), as_we_spell_it(body)))
     return replace(recording, source=Raw(_dumped(recording, recording.request.body)))
-
-
-def _as_we_spell_it(leaf: Leaf) -> Leaf:
-    """Clients differ in what they escape."""
-    other = leaf.known.get(_as_we_spell_it)
-    if other is None:
-        spelled = json_text.dumps(json_text.loads(leaf.text))
-        other = leaf.remember(_as_we_spell_it, leaf_of(spelled) if spelled != leaf.text else False)
-    return other or leaf
 
 
 def preview_of(recording: Recording) -> str | None:
