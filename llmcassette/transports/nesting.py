@@ -1,11 +1,14 @@
 """Calls within a call that is being recorded, as in a tool's body. A replay of the outer call will not make them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import TypeVar
 
 from .cassette_view import OpenCassette
+
+Result = TypeVar("Result")
 
 
 @dataclass
@@ -30,3 +33,28 @@ def within_call(cassette: OpenCassette) -> Iterator[None]:
 def is_nested(cassette: OpenCassette) -> bool:
     call = _outer.get()
     return call is not None and call.cassette is cassette
+
+
+def carried(work: Callable[..., Result]) -> Callable[..., Result]:
+    """For work that is handed to another thread: it stays within this call, for as long as that lasts."""
+    call = _outer.get()
+    if call is None or call.cassette is None:
+        return work
+
+    def within(*args: object, **kwargs: object) -> Result:
+        token = _outer.set(call)
+        try:
+            return work(*args, **kwargs)
+        finally:
+            _outer.reset(token)
+
+    return within
+
+
+@contextmanager
+def outside_calls() -> Iterator[None]:
+    token = _outer.set(None)
+    try:
+        yield
+    finally:
+        _outer.reset(token)
