@@ -1,10 +1,11 @@
-"""The figures that have no peer: importing, and explaining a miss."""
+"""The figures that have no peer: importing, explaining a miss, and tools."""
 
 import os
 import statistics
 import subprocess
 import sys
 import time
+import timeit
 from contextlib import suppress
 
 import httpx2
@@ -42,3 +43,34 @@ def miss_seconds(folder: str) -> float:
                 assert "recording 1501 of 3000" in str(miss)
                 times.append(time.process_time() - started)
     return statistics.median(times)
+
+
+def book(item: str, count: int = 1) -> dict:
+    return {"item": item, "count": count, "seats": ["12A", "12B"], "price": 19.5}
+
+
+def replayed_tool_seconds(folder: str, calls: int = 1000) -> float:
+    """With its share of opening the cassette."""
+    marked = llmcassette.tool(book)
+
+    def block() -> int:
+        with llmcassette.use(os.path.join(folder, "tools.json"), record_mode="once") as cassette:
+            for number in range(calls):
+                marked(f"item {number}", count=2)
+        return cassette.play_count
+
+    block()
+    assert block() == calls
+    return min(timeit.repeat(block, timer=time.process_time, number=1, repeat=7)) / calls
+
+
+def tool_overhead_seconds(calls: int = 100_000) -> float:
+    """Once a cassette has been open, which makes it a little longer."""
+    with llmcassette.script():
+        pass
+
+    def seconds(function: object) -> float:
+        timer = timeit.Timer("function('tea', count=2)", timer=time.process_time, globals={"function": function})
+        return min(timer.repeat(7, calls)) / calls
+
+    return seconds(llmcassette.tool(book)) - seconds(book)

@@ -108,6 +108,11 @@ class Benchmark:
     def proxy(self) -> None:
         proxy.main(calls=100, streams=20) if self.is_quick else proxy.main()
 
+    def tools(self) -> None:
+        table("A tool", "Time", "Target")
+        row("A replayed call, of 1,000", f"{extras.replayed_tool_seconds(self.scratch) * 1e3:.3f} ms", "0.2 ms")
+        row("Outside a cassette, more than the bare function", f"{extras.tool_overhead_seconds() * 1e6:.2f} µs", "1 µs")
+
     def other(self) -> None:
         table("Other", "Time")
         row("`import llmcassette`", milliseconds(extras.import_seconds()))
@@ -120,7 +125,7 @@ def _times(one: Result, other: Result) -> str:
 
 
 def main() -> None:
-    parts = ["replay", "options", "recording", "growth", "suite", "plugin", "proxy", "other"]
+    parts = ["replay", "options", "recording", "growth", "suite", "plugin", "proxy", "tools", "other"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"only these of: {', '.join(parts)}")
     parser.add_argument("--quick", action="store_true", help="smaller sizes and fewer turns")

@@ -11,13 +11,14 @@ if TYPE_CHECKING:
     from .cassette import Cassette, script, use
     from .interop.convert import convert
     from .interop.vcr.register import register
+    from .marked_tools import tool
     from .matching.ignore_patterns import DATE, TIME, UUID
     from .messages.model_output import Usage
     from .messages.recording import Recording, Request, Response
     from .storage.location import load
 
 __all__ = ["DATE", "TIME", "UUID", "Cassette", "CassetteError", "CassetteMiss", "Recording", "Request", "Response"]
-__all__ += ["Usage", "convert", "load", "register", "script", "steps", "use"]
+__all__ += ["Usage", "convert", "load", "register", "script", "steps", "tool", "use"]
 
 # pytest imports this package in every run, so each name is loaded on first use.
 _HOMES = {
@@ -28,6 +29,7 @@ _HOMES = {
     "convert": "interop.convert",
     "load": "storage.location",
     "register": "interop.vcr.register",
+    "tool": "marked_tools",
 }
 
 if not TYPE_CHECKING:

@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
+from types import FunctionType
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from .core.modes import Mode, parse_mode
@@ -95,6 +96,12 @@ def _faults(_name: str, value: object) -> object:
     return checked_faults(value)
 
 
+def _tools(_name: str, value: object) -> object:
+    from .stages.listed_tools import checked_tools
+
+    return checked_tools(value)
+
+
 _FLAG = _one("True or False", lambda value: value in (True, False), bool)
 _SECONDS = _one("a number of seconds, 0 or more", _is_amount)
 _SCALE = _one("True, False or a number, 0 or more", _is_amount, lambda value: None if value is False else float(value))
@@ -122,6 +129,8 @@ class Options:
     bind: tuple[re.Pattern[str] | tuple[str, str], ...] = _option((), _bind, "linelist")
     match_on: tuple[str | Callable[[Any, Any], object], ...] = _option(("llmcassette",), _MATCHERS, "linelist")
     allow_playback_repeats: bool | None = _option(None, _FLAG, "bool")  # None: only in a folder
+
+    tools: tuple[FunctionType, ...] = _option((), _tools)
 
     normalize: bool = _option(True, _FLAG, "bool")
     record_errors: bool = _option(False, _FLAG, "bool")

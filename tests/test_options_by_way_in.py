@@ -1,5 +1,7 @@
 """Each option, by each way in. A cell works as it does in-process, or is refused in the words that `REFUSALS` lists.
 
+The options that are about HTTP or about models leave a tool's call alone, which `for_tools` checks in their place.
+
 A new option is one function with `@row`. A new way in is one row of `ways_in.WAYS`.
 """
 
@@ -13,7 +15,7 @@ from typing import get_args
 import asking
 import pytest
 from asking import Heard
-from helpers import KEY, texts
+from helpers import KEY
 from ways_in import WAYS, Bench, SocketModel, through_serve
 
 import llmcassette
@@ -22,6 +24,7 @@ from llmcassette.core.modes import Mode
 from llmcassette.options import Options
 
 ROWS = {}  # by their names
+FOR_TOOLS = {}  # what holds in place of a row, by its name
 CROSSED = set()  # the options that they are about
 
 NOT_CROSSED = {
@@ -37,6 +40,7 @@ NOT_CROSSED = {
     "ignore_hosts": "it keeps calls from coming in; see test_guard.py and test_proxy.py",
     "ignore_localhost": "as `ignore_hosts`",
     "block_network": "it is about connections that do not come in; see test_guard.py",
+    "tools": "it is a way in",
     "filter_headers": "`before_record_request` is crossed, which runs in the same layer",
     "filter_query_parameters": "as `filter_headers`",
     "filter_post_data_parameters": "as `filter_headers`",
@@ -44,6 +48,7 @@ NOT_CROSSED = {
 
 SOCKETS = [name for name, way in WAYS.items() if way.model is SocketModel]
 SERVE = [name for name, way in WAYS.items() if way.place is through_serve]
+TOOLS = [name for name, way in WAYS.items() if way.is_tool]
 # A row, the ways that refuse it, and their words. The first that fits counts.
 REFUSALS = [
     ("bind_a_pattern", SERVE, "unrecognized arguments: --bind"),
@@ -58,6 +63,7 @@ REFUSALS = [
     ("timing", SERVE, "unrecognized arguments: --timing"),
     ("max_calls", SERVE, "unrecognized arguments: --max-calls"),
     ("record_errors", SERVE, "unrecognized arguments: --record-errors"),
+    ("live", SERVE, "unrecognized arguments: --live"),
     ("a_cut_while_recording", SOCKETS, "a WebSocket cannot be cut after some events"),
     ("a_cut_in_replay", SOCKETS, "a WebSocket cannot be cut after some events"),
     ("mode_verify", SOCKETS, "is unchecked: a WebSocket is not verified"),
@@ -73,10 +79,18 @@ def row(*options):
     return add
 
 
+def for_tools(*rows):
+    def add(check):
+        FOR_TOOLS.update(dict.fromkeys((each.__name__ for each in rows), check))
+        return check
+
+    return add
+
+
 def assert_replays(bench, *prompts, **options):
     """The cassette holds just these, and they replay without the model."""
     answers, calls = [f"echo: {prompt}" for prompt in prompts], bench.model.calls
-    assert texts(bench.path) == answers
+    assert bench.stored() == answers
     assert bench.texts(*prompts, record_mode="none", **options) == answers
     assert bench.model.calls == calls
 
@@ -102,21 +116,21 @@ def bind_a_pattern(bench):
 def bind_a_name(bench):
     for order in ("order-7c1e55d0a9b24f63", "order-of-another-length"):
         assert bench.texts(f"ship {order} now", bind={"order": order}) == [f"echo: ship {order} now"]
-    assert (texts(bench.path), bench.model.calls) == (["echo: ship <bind/order> now"], 1)
+    assert (bench.stored(), bench.model.calls) == (["echo: ship <bind/order> now"], 1)
 
 
 @row("filter_sensitive_data")
 def filter_sensitive_data(bench):
     for name in ("Ada Quill", "Bo Marlinspike"):
         assert bench.texts(f"I am {name}", filter_sensitive_data=[("<NAME>", name)]) == [f"echo: I am {name}"]
-    assert (texts(bench.path), bench.model.calls) == (["echo: I am <NAME>"], 1)
+    assert (bench.stored(), bench.model.calls) == (["echo: I am <NAME>"], 1)
     assert "Quill" not in bench.path.read_text()
 
 
 @row()
 def scrubbing(bench):
     assert bench.texts(f"my key is {KEY}") == [f"echo: my key is {KEY}"]
-    assert bench.texts(f"my key is {KEY}") == texts(bench.path) == ["echo: my key is llmcassette-redacted"]
+    assert bench.texts(f"my key is {KEY}") == bench.stored() == ["echo: my key is llmcassette-redacted"]
     written = bench.path.read_text()
     assert KEY[-12:] not in written and asking.KEY[-12:] not in written and bench.model.calls == 1
 
@@ -155,7 +169,7 @@ def allow_playback_repeats(bench):
 def an_error_as_a_fault(bench):
     for _ in range(2):
         assert bench.run("a", "a", faults={1: steps.error(429)}) == [Heard(status=429), Heard("echo: a")]
-    assert (texts(bench.path), bench.model.calls) == (["echo: a"], 1)
+    assert (bench.stored(), bench.model.calls) == (["echo: a"], 1)
 
 
 def assert_cut_and_retried(bench):
@@ -205,6 +219,15 @@ def record_errors(bench):
     assert not without.path.exists()
 
 
+@row("live")
+def live(bench):
+    bench.run("a")
+    written, bench.model.say = bench.path.read_bytes(), lambda prompt: f"live: {prompt}"
+    assert bench.texts("a", live=["tools", "models"] if bench.way.is_tool else ["models"]) == ["live: a"]
+    assert bench.path.read_bytes() == written
+    assert_replays(bench, "a", live=["other", "mcp"])
+
+
 @row("record_mode")
 def mode_once(bench):
     assert bench.texts("a", record_mode="once") == ["echo: a"]
@@ -242,7 +265,7 @@ def mode_changed(bench):
 def mode_all(bench):
     bench.run("a", "b")
     bench.model.say = lambda prompt: f"anew: {prompt}"
-    assert bench.texts("a", record_mode="all") == texts(bench.path) == bench.texts("a") == ["anew: a"]
+    assert bench.texts("a", record_mode="all") == bench.stored() == bench.texts("a") == ["anew: a"]
     assert bench.model.calls == 3
 
 
@@ -263,6 +286,41 @@ def mode_off(bench):
     bench.model.say = lambda prompt: f"live: {prompt}"
     assert bench.texts("a", record_mode="off") == ["live: a"]
     assert_replays(bench, "a")
+
+
+@for_tools(before_record_request, before_record_response)
+def hooks_get_no_tool_call(bench):
+    seen = []
+
+    def hook(message):
+        seen.append(message)
+
+    hooks = {"before_record_request": hook, "before_record_response": hook}
+    assert bench.texts("a", **hooks) == ["echo: a"]
+    assert_replays(bench, "a", **hooks)
+    assert not seen
+
+
+@for_tools(an_error_as_a_fault, a_cut_while_recording, a_cut_in_replay)
+def a_fault_is_for_no_call_within_a_tool(bench):
+    with pytest.raises(CassetteError, match="never reached: the block made 0 model calls"):
+        bench.run("a", faults={1: steps.error(429)})
+    assert_replays(bench, "a")
+
+
+@for_tools(record_errors)
+def an_exception_is_always_stored(bench):
+    bench.model.is_busy = True
+    for _ in range(2):
+        assert bench.run("a") == [Heard(status=429)]
+    assert bench.model.calls == 1
+
+
+@for_tools(mode_verify)
+def verify_runs_no_tool(bench):
+    bench.run("a")
+    assert bench.texts("a", record_mode="verify") == ["echo: a"]
+    assert bench.model.calls == 1
 
 
 @pytest.fixture(scope="module")
@@ -286,7 +344,9 @@ def bench(way, path, pool):
 @pytest.mark.parametrize("name", ROWS)
 def test_it_works_or_is_refused(name, way, bench):
     words = next((words for refused, ways, words in REFUSALS if refused == name and way in ways), None)
-    if words is None:
+    if way in TOOLS and name in FOR_TOOLS:
+        FOR_TOOLS[name](bench)
+    elif words is None:
         ROWS[name](bench)
     else:
         with pytest.raises((CassetteMiss, CassetteError), match=re.escape(words)):

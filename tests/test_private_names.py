@@ -68,6 +68,8 @@ RELIED_ON = {
     "websockets.sync.connection:": "Connection.recv_messages",
     "websockets.sync.client:reconnect @ websockets 17.4": "open_connection open_socket_kwargs sock ws_uri",
     # Clients of the `heavy` extra
+    "agents.tracing.processors:": "BatchTraceProcessor._exporter BackendSpanExporter._export_with_deadline",
+    "langgraph._internal._scratchpad:PregelScratchpad": "get_null_resume resume",
     "dspy._vendor.lm15.transports._async:StdlibAsyncTransport": "_do_stream aclose _read_timeout",
     "dspy._vendor.lm15.transports._sync:StdlibTransport": "stream close _read_timeout",
     **{f"grpc._channel:_{kind}MultiCallable": "__call__ _target" for kind in GRPC_KINDS},
@@ -93,11 +95,13 @@ RELIED_ON = {
 }
 MARKS = {
     **dict.fromkeys(("dspy", "grpc", "joblib", "pycurl", "starlette", "uvloop"), pytest.mark.heavy),
+    **dict.fromkeys(("agents", "langgraph"), pytest.mark.heavy),
     "tornado.curl_httpclient": pytest.mark.heavy,
     "urllib3_future": pytest.mark.niquests,
 }
 # Ours, though they are reached through another object, and the methods of named tuples.
 OWN = {"_claim", "_playlist", "_now", "_then", "_undo", "_events", "_pieces", "_request", "_asdict", "_replace"}
+OWN |= {"_fields"}
 
 
 def case(module, name, since=()):

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import asking
+import asking_tools
 import forked
 from fake import Fake, as_json, pieces_of
 from fake_websockets import FakeSockets, new_id
@@ -90,12 +91,20 @@ class Bench(NamedTuple):
 
     def run(self, *prompts, **options):
         """Asks each prompt within one opening of the cassette. Gives what was heard, or raises what that would."""
-        return self.way.place(self, prompts, options)
+        return self.way.place(self, prompts, options | ({"tools": self.way.tools} if self.way.tools else {}))
+
+    def stored(self):
+        """The text of each recorded answer."""
+        return [_text_of_tool(each) if self.way.is_tool else each.text for each in llmcassette.load(self.path)]
 
     def texts(self, *prompts, **options):
         heard = self.run(*prompts, **options)
         assert all(each.status == 200 and not each.is_cut for each in heard), heard
         return [each.text for each in heard]
+
+
+def _text_of_tool(recording):
+    return "".join(event.get("yielded") or event.get("returned") or "" for event in recording.response.documents())
 
 
 def in_process(bench, prompts, options):
@@ -158,6 +167,8 @@ class Way(NamedTuple):
     client: Callable
     model: type[Model]
     streams: bool = True
+    is_tool: bool = False  # which asks the model in its body
+    tools: tuple = ()  # for the option
 
 
 WAYS = {
@@ -174,4 +185,7 @@ WAYS = {
     "child_websocket": Way(in_child, python_websocket, SocketModel),
     "serve_http": Way(through_serve, asking.streamed, HttpModel),
     "serve_websocket": Way(through_serve, asking.websocket, SocketModel),
+    "marked_tool": Way(in_process, asking_tools.marked, HttpModel, is_tool=True),
+    "async_generator_tool": Way(in_process, asking_tools.async_generator, HttpModel, is_tool=True),
+    "worker_listed_tool": Way(in_worker, asking_tools.listed, HttpModel, is_tool=True, tools=(asking_tools.lookup,)),
 }

@@ -7,6 +7,7 @@ from ..core.exchange import Answer, Exchange, Live, Unwatched
 from ..core.interfaces import Following, Layer
 from ..core.problems import Problems
 from ..messages.call_kinds import kind_of
+from ..messages.recording import Request
 from ..providers.base import CallKind
 from ..real_files import real_files
 
@@ -21,8 +22,7 @@ class Budget(Layer):
     def answer(self, exchange: Exchange, following: Following) -> Answer:
         answer = following(exchange)
         is_live = isinstance(answer, Live) or (isinstance(answer, Unwatched) and not answer.is_ignored)
-        # All that may cost money counts, and so also a call to a service that is not known.
-        if is_live and kind_of(exchange.request) is not CallKind.HOUSEKEEPING:
+        if is_live and _may_cost_money(exchange.request):
             self._spend()
         return answer
 
@@ -35,3 +35,8 @@ class Budget(Layer):
             refusal = self._spend_of_run and self._spend_of_run()
         if refusal:
             self._problems.fail(refusal)
+
+
+def _may_cost_money(request: Request) -> bool:
+    """So may a call to a service that is not known. A tool costs only by the calls that it makes, which count."""
+    return request.address.protocol != "tool" and kind_of(request) is not CallKind.HOUSEKEEPING

@@ -7,8 +7,11 @@ from ..core.exchange import Answer, Exchange, Unwatched
 from ..core.interfaces import Following, Layer
 from ..messages.call_kinds import kind_of
 from ..messages.recording import Request
+from ..messages.tool_urls import ToolName
 from ..providers.base import CallKind
 from .call_log import as_sent
+
+_KINDS = {"models", "tools", "mcp", "other"}  # never the name of a tool or a server
 
 
 @dataclass(frozen=True)
@@ -26,15 +29,15 @@ class LiveCalls(Layer):
     def has(self, request: Request) -> bool:
         match request.address.protocol:
             case "tool":
-                return self.has_tool(request.address.path)
+                return self.has_tool(ToolName.at(request.address))
             case "mcp":
                 return self.has_server(request.address.host)
         # A live model needs its provider's live files and logins too.
         return ("other" if kind_of(request) is CallKind.OTHER else "models") in self.names
 
-    def has_tool(self, name: str) -> bool:
-        """`Mailer.send` also answers to `send`."""
-        return "tools" in self.names or name in self.names or name.rpartition(".")[2] in self.names
+    def has_tool(self, tool: ToolName) -> bool:
+        """`shop.Mailer.send` also answers to `Mailer.send` and `send`."""
+        return "tools" in self.names or any(f".{tool.dotted}".endswith(f".{each}") for each in self.names - _KINDS)
 
     def has_server(self, name: str) -> bool:
-        return "mcp" in self.names or name.lower() in {each.lower() for each in self.names}
+        return "mcp" in self.names or name.lower() in {each.lower() for each in self.names - _KINDS}

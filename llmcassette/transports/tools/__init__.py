@@ -1,0 +1,1 @@
+"""Calls of Python functions: those marked with `@llmcassette.tool`, and those in the option `tools`."""

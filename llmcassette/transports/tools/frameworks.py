@@ -1,0 +1,70 @@
+"""What frameworks hand to a tool besides its arguments. It is known by its names, so none of them is imported."""
+
+import inspect
+import sys
+from collections.abc import Iterable
+
+# Each is a package, and a class anywhere in it.
+_CONTEXTS = {
+    ("agents", "RunContextWrapper"),
+    ("pydantic_ai", "RunContext"),
+    ("langchain_core", "BaseCallbackManager"),
+    ("langchain_core", "BaseRunManager"),
+    ("langchain_core", "_DirectlyInjectedToolArg"),
+    ("langgraph", "ToolRuntime"),
+    ("langgraph", "Runtime"),
+    ("langgraph", "BaseStore"),
+    ("mcp", "Context"),
+    ("fastmcp", "Context"),
+    ("google", "ReadonlyContext"),  # the base of google-adk's ToolContext
+}
+# These are plain dicts and strings, so only a parameter's annotation tells.
+_ANNOTATIONS = {
+    ("langchain_core", "RunnableConfig"),
+    ("langchain_core", "InjectedToolCallId"),
+    ("langgraph", "InjectedState"),
+    ("langgraph", "InjectedStore"),
+}
+_DEPENDENCY_PACKAGES = ("fastmcp", "docket", "uncalled_for")  # of fastmcp's defaults, such as `Depends(...)`
+
+
+def _lineage(cls: type) -> list[tuple[str, str]]:
+    return [(str(base.__module__).partition(".")[0], base.__name__) for base in cls.__mro__]
+
+
+def _has_any(named: Iterable[object], wanted: set[tuple[str, str]]) -> bool:
+    def is_wanted(each: object) -> bool:
+        if isinstance(each, str):
+            return any(each == name for _, name in wanted)
+        return not wanted.isdisjoint(_lineage(each if isinstance(each, type) else type(each)))
+
+    return any(map(is_wanted, named))
+
+
+def is_context(value: object) -> bool:
+    return not _CONTEXTS.isdisjoint(_lineage(value.__class__))
+
+
+def takes_context(named_in_annotation: Iterable[object]) -> bool:
+    return _has_any(named_in_annotation, _ANNOTATIONS)
+
+
+def is_injected(parameter: inspect.Parameter, named_in_annotation: Iterable[object]) -> bool:
+    """Whether the application fills it in, and not the model. That may be a user's id, or a connection."""
+    is_dependency = any(package in _DEPENDENCY_PACKAGES for package, _ in _lineage(type(parameter.default)))
+    return is_dependency or _has_any(named_in_annotation, {("langchain_core", "InjectedToolArg")})
+
+
+def is_interrupt(error: BaseException) -> bool:
+    """LangGraph then calls the tool again, and its `interrupt()` returns the user's answer."""
+    return ("langgraph", "GraphInterrupt") in _lineage(type(error))
+
+
+def answer_to_interrupt() -> object:
+    """What `Command(resume=...)` has given to the graph's running task."""
+    config = sys.modules["langchain_core.runnables.config"].var_child_runnable_config.get() or {}
+    scratchpad = config.get("configurable", {}).get("__pregel_scratchpad")
+    if scratchpad is None:
+        return None
+    latest = scratchpad.get_null_resume(False)
+    return next(reversed(scratchpad.resume), None) if latest is None else latest
