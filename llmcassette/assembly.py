@@ -25,10 +25,12 @@ from .stages.hooks.sensitive_values import SensitiveValues
 from .stages.kept_headers import KeptHeaders
 from .stages.logins import LiveLogins
 from .stages.mode_off import Off
+from .stages.moved_tools import MovedTools
 from .stages.secrets import Secrets
 from .stages.steps.faults import Faults
 from .stages.steps.script import ExceptForModels, Script
 from .stages.timing import Pace, StoreDelays
+from .stages.trace_uploads import DropTraceUploads
 from .stages.transient_failures import TransientFailures
 from .stages.verify import Verify
 from .storage.formats.ogx.vertex import VertexAnywhere
@@ -83,6 +85,7 @@ class Assembly:
             Budget(options.max_calls, run.spend, problems) if self.setup.has_budget else None,
             placeholder_keys.RefusePlaceholders(problems),
             self._letting_out(self.setup.ignored) if self.setup.ignored else None,
+            DropTraceUploads() if self.setup.mode != "off" else None,
             self._letting_out(self.setup.live),
             self._letting_out(filters.RequestFilters(options, problems)) if has_filters else None,
             self.verify,
@@ -102,6 +105,7 @@ class Assembly:
             RespelledAnswers(),
             EitherStreamOrWhole(problems) if self.rules.matcher.ignores_stream else None,
             VertexAnywhere(),
+            MovedTools(setup.loaded.recordings),
             TransientFailures(problems) if not options.record_errors else None,
             FlawedReplies(problems),
             filters.ResponseHooks(options) if options.before_record_response else None,

@@ -19,6 +19,7 @@ from .scrub.names_of_tests import without_keys
 from .stages import placeholder_keys
 from .stages.hooks import filters
 from .stages.ignored_hosts import IgnoredHosts
+from .stages.listed_tools import ListedTools
 from .stages.live_calls import LiveCalls
 from .stages.steps.responses import Checked
 from .storage.location import Location
@@ -126,6 +127,8 @@ class Setup:
             ignored=self.ignored if self.steps is None else IgnoredHosts(),  # a script answers a model at any host
             live=self.live,
             takes_tools=self.steps is None and self.source is None and not is_off,
+            tools=ListedTools(options.tools),
+            ignored_fields=tuple(item for item in options.ignore if isinstance(item, str)),
             is_off=is_off,
             may_go_live=needs_login or is_off or bool(self.ignored or options.live or options.before_record_request),
             records_all=may_record and has_nothing_to_replay and not (options.record_errors or options.faults),

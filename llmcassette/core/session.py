@@ -23,6 +23,7 @@ class Answering(Protocol):
     def converse(self, number: int, frame: Payload | None) -> Turn | Live: ...
     def put_back(self, positions: Sequence[int]) -> None: ...
     def fail(self, message: str) -> NoReturn: ...
+    def note_failure(self, error: CassetteError) -> None: ...
     def warn(self, message: str) -> None: ...
 
 
@@ -106,6 +107,11 @@ class Session:
         """Raises a miss, which fails the block even if it is swallowed."""
         __tracebackhide__ = True
         self.problems.fail(message)
+
+    def note_failure(self, error: CassetteError) -> None:
+        """For an error that a transport is about to raise. It fails the block even if it is swallowed."""
+        error.args = (self.problems.without_secrets(str(error)),)
+        self.problems.failures.append(error)
 
     def warn(self, message: str) -> None:
         self.problems.warn(message)

@@ -71,8 +71,12 @@ class Matcher:
     def _all_ignored_paths(self) -> tuple[str, ...]:
         return self.ignored_paths + (providers.FIELDS.stream_arguments if self.ignores_stream else ())
 
+    def _aspects_of(self, address: Address) -> tuple[str, ...]:
+        """`match_on` is about HTTP."""
+        return DEFAULT_ASPECTS if address.protocol == "tool" else self.aspects
+
     def key(self, request: Request) -> Key:
-        body = self._body(request, self._masked_by_item) if "body" in self.aspects else None
+        body = self._body(request, self._masked_by_item) if "body" in self._aspects_of(request.address) else None
         arguments, more = self._arguments(request), self._vcrpy_aspects(request)
         return Key(
             head=json_text.canonical(self.head(request.method, request.address)),
@@ -85,7 +89,8 @@ class Matcher:
     def comparable(self, request: Request) -> JsonObject:
         """All that counts of a request, as JSON."""
         view = self.head(request.method, request.address) | self._vcrpy_aspects(request)
-        if "body" in self.aspects and (body := self._body(request, self._masked_copy)) is not None:
+        has_body = "body" in self._aspects_of(request.address)
+        if has_body and (body := self._body(request, self._masked_copy)) is not None:
             view |= {"body": body, "body encoding": _kind(request)}
         if arguments := self._arguments(request):
             view.setdefault("headers", arguments)
@@ -126,7 +131,7 @@ class Matcher:
         view: JsonObject = address._asdict() | {"method": method.upper(), "path": self._masked(address.path)}
         view["site"] = None if address.endpoint else address.site
         view["query"] = self._without_ignored(_without_masked_secrets(_by_name(address.query)), self._masked_copy)
-        return {aspect: view[aspect] for aspect in self.aspects if aspect in view}
+        return {aspect: view[aspect] for aspect in self._aspects_of(address) if aspect in view}
 
     def _vcrpy_aspects(self, request: Request) -> JsonObject:
         view: JsonObject = {}
@@ -139,7 +144,8 @@ class Matcher:
     def _body(self, request: Request, mask: Callable[[Json], Json]) -> Json:
         if not request.json:
             return None
-        body = json_text.loads_comparable(request.json)
+        # To a Python function, 1 and 1.0 differ.
+        body = request.body if request.address.protocol == "tool" else json_text.loads_comparable(request.json)
         if request.encoding == "form":
             pairs = parse_qsl(body, keep_blank_values=True, errors="surrogateescape")
             body = _by_name(pairs)

@@ -45,6 +45,16 @@ def sent_secrets(body: Any) -> Iterator[Slot]:
     return _places([body], 0, "", "plain", _is_sent)
 
 
+def keys_among_arguments(arguments: Any) -> list[Slot]:
+    """A tool's arguments are content, a `password` too, unless both the name and the value are those of a key."""
+
+    def is_key(name: str, value: str) -> bool:
+        is_named = patterns.ALWAYS.fullmatch(name) or patterns.OF_A_VENDOR.fullmatch(name)
+        return bool(is_named) and "passw" not in name.lower() and patterns.could_be_credential(name, value)
+
+    return list(_places([arguments], 0, "", "plain", is_key))
+
+
 def may_issue(payload: Payload) -> bool:
     """Whether it is worth parsing for `issued_secrets`."""
     return not payload.json or _SIGN_IN_NAME.search(bytes(payload.json).lower()) is not None

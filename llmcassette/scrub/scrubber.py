@@ -158,6 +158,9 @@ class Scrubber:
 
     def _named_in_body(self, request: Request) -> Any:
         body = request.body
+        if request.address.protocol == "tool":
+            self._hide(fields.keys_among_arguments(body))
+            return body
         if request.encoding == "form" or (request.encoding == "text" and re.fullmatch(r"[\w.%-]++=\S*+", body)):
             return self._pairs(body, in_grant="grant_type=" in body)
         if request.encoding == "multipart":

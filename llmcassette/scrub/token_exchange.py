@@ -29,6 +29,8 @@ def issues_token(recording: Recording) -> bool:
     A call that creates something is none, even if a secret comes with it, as with a new account or a payment.
     """
     request, response = recording.request, recording.response
+    if request.address.protocol == "tool":
+        return False
     if response.is_streaming or len(response.payloads) != 1 or response.status >= 300:
         return False
     reply = encode_line(response.payloads[0]).decode("latin-1")

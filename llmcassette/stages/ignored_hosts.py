@@ -20,7 +20,7 @@ class IgnoredHosts(Layer):
         return Unwatched(is_vetted=True, is_ignored=True) if self.has_url(exchange.sent.url) else following(exchange)
 
     def has_url(self, url: str) -> bool:
-        if not self:
+        if not self or url.startswith("tool:"):
             return False
         address = address_of(url)
         return self.has(address.host, address.port)

@@ -24,7 +24,9 @@ class Secrets(Layer, Transform):
 
     def forms(self, request: Request, exchange: Exchange) -> Iterator[Request]:
         yield request  # stored requests hold no secret, so one that matches as it is needs no scrubbing
-        yield from self._secrets.stored_forms(request, exchange.sent.url, exchange.sent.headers)
+        checks_end = request.address.protocol != "tool"  # a replay lacks the calls in which a tool uses a credential
+        sent = exchange.sent
+        yield from self._secrets.stored_forms(request, sent.url, sent.headers, checks_end=checks_end)
 
     def is_meant_for(self, form: Request, recording: Recording) -> bool:
         return may_answer(form, recording)

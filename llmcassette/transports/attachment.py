@@ -5,11 +5,14 @@ from . import open_cassettes
 from .cassette_view import OpenCassette
 from .http import stream_readers
 from .http.failures import is_cancellation
+from .tools.swapping import swap
 
 
 def attach(cassette: OpenCassette, *, ambient: bool) -> None:
     """`ambient` is for code that may run in another context, as a fixture's test does."""
     cassette.remove_placeholders = placeholder_keys.place(cassette.terms.key_variables)
+    if cassette.terms.tools.here:
+        cassette.on_detach.append(swap(cassette.terms.tools.here))
     open_cassettes.add(cassette, ambient=ambient)
 
 

@@ -7,6 +7,7 @@ from typing import Literal
 from ..core.session import Answering
 from ..messages.recording import Recording
 from ..stages.ignored_hosts import IgnoredHosts
+from ..stages.listed_tools import ListedTools
 from ..stages.live_calls import LiveCalls
 from .watch import Vetting
 
@@ -19,6 +20,8 @@ class Terms:
     ignored: IgnoredHosts  # the hosts that the session is sure to leave alone
     live: LiveCalls
     takes_tools: bool  # and MCP. A script and a vcrpy cassette do not, so there these just run.
+    tools: ListedTools
+    ignored_fields: tuple[str, ...]
     is_off: bool  # it replays and records nothing
     may_go_live: bool
     records_all: bool  # no request will be replayed, and no failure to connect recorded

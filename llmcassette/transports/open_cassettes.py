@@ -119,6 +119,12 @@ def is_opener(cassette: OpenCassette) -> bool:
     return cassette in _open and _open[cassette].opener is caller()
 
 
+def around(cassette: OpenCassette) -> tuple[OpenCassette, ...]:
+    """Itself, and the cassettes that it was opened within."""
+    entry = _open.get(cassette)
+    return (cassette, *entry.around) if entry else (cassette,)
+
+
 def all_open() -> list[OpenCassette]:
     return list(_open)
 

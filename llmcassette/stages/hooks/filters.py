@@ -40,6 +40,8 @@ class RequestFilters(Layer):
         return changes_bodies_or_urls(options) or bool(options.filter_headers) or "headers" in options.match_on
 
     def answer(self, exchange: Exchange, following: Following) -> Answer:
+        if exchange.sent.url.startswith("tool:"):
+            return following(exchange)
         try:
             filtered = self._filter(sent_to_vcr(exchange.sent))
             if filtered:
@@ -69,6 +71,8 @@ class ResponseHooks(Transform):
         self._hook = recorder.get_merged_config()["before_record_response"]
 
     def stored(self, recording: Recording, exchange: Exchange) -> Recording | None:
+        if recording.request.address.protocol == "tool":
+            return recording
         assert exchange.received
         head, (headers, content) = exchange.received.head, exchange.received.decompressed()
         status = {"code": head.status, "message": head.reason}
@@ -99,4 +103,8 @@ def filtered_alike(raw: Recording, filtered: Recording) -> Callable[[Recording],
 def accepted_by(matchers: Sequence[Callable[..., object]]) -> Callable[[Request, Request], bool]:
     import vcr.matchers
 
-    return lambda live, recorded: bool(vcr.matchers.requests_match(to_vcr(live), to_vcr(recorded), matchers))
+    def accepts(live: Request, recorded: Request) -> bool:
+        is_tool = live.address.protocol == "tool"
+        return is_tool or bool(vcr.matchers.requests_match(to_vcr(live), to_vcr(recorded), matchers))
+
+    return accepts

@@ -38,6 +38,9 @@ class SensitiveValues(Transform):
         return known.hidden(recording) if known and not recording.source else recording
 
     def _values_in(self, recording: Recording, headers: Mapping[str, str]) -> SensitiveData:
+        if recording.request.address.protocol == "tool":  # the functions are written for HTTP
+            return SensitiveData([*self._known])
+
         def value_of(given: object) -> object:
             if not callable(given):
                 return given

@@ -19,6 +19,7 @@ from ...messages.url import address_of, is_loopback
 from .. import open_cassettes, outside, patching
 from ..http import dispatch
 from ..misses import deliver
+from ..nesting import is_nested
 from ..watch import Destination
 
 _EVENTS = frozenset(f"socket.{name}" for name in ("connect", "sendto", "getaddrinfo", "gethostbyname"))
@@ -189,7 +190,8 @@ def check(host: str, port: int | None, library: str | None = None) -> None:
     try:
         if cassettes := open_cassettes.candidates() or list(filter(None, [open_cassettes.outlived()])):
             for cassette in cassettes:
-                cassette.watch.vet(_with_doubt(destination))
+                if not is_nested(cassette):  # a tool that is being recorded may connect, as any recorded call does
+                    cassette.watch.vet(_with_doubt(destination))
         elif watch := outside.watch():
             watch.vet(destination)
     except CassetteMiss as miss:

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from ...core.exchange import Answer, Live, Received, Replay, Sent, Turn
-from ...errors import CassetteMiss
+from ...errors import CassetteError, CassetteMiss
 from ...messages.recording import Payload
 from .. import attachment, open_cassettes, outside
 from ..cassette_view import OpenCassette, Terms
@@ -132,6 +132,9 @@ class _Parent:
 
     def fail(self, message: str) -> NoReturn:
         raise self._ask("fail", message)
+
+    def note_failure(self, error: CassetteError) -> None:
+        self._ask("note_failure", error)
 
     def warn(self, message: str) -> None:
         self._ask("warn", message)
