@@ -1,4 +1,4 @@
-"""Tells a cassette of the work that its block gives to other threads.
+"""The work that a block gives to other threads. Its cassette is told of it, and a tool's body keeps it within its call.
 
 A thread belongs to no cassette merely because it was started within one. From Python 3.14 on, a new thread may copy its
 starter's context. A pool's worker would then stay in that cassette for ever, whoever gives it work.
@@ -8,7 +8,7 @@ import sys
 from threading import Thread
 from typing import Any
 
-from .. import open_cassettes
+from .. import nesting, open_cassettes
 from ..patching import Function, Target
 
 _POOLS = ("concurrent.futures.", "joblib.", "loky.")
@@ -22,6 +22,9 @@ def _is_at_work(thread: Thread) -> bool:
 
 def _start(below: Function) -> Function:
     def start(thread: Thread) -> None:
+        run = thread.run
+        if (carried := nesting.carried(run)) is not run:
+            vars(thread)["run"] = carried
         if getattr(sys.flags, "thread_inherit_context", 0):
             open_cassettes.context_without_ours().run(below, thread)
         else:
@@ -33,8 +36,10 @@ def _start(below: Function) -> Function:
 
 
 def _submit(below: Function) -> Function:
-    def submit(*args: Any, **kwargs: Any) -> Any:
-        future = below(*args, **kwargs)
+    def submit(pool: object, work: Function, /, *args: Any, **kwargs: Any) -> Any:
+        carried = nesting.carried(work)
+        with nesting.outside_calls():  # a thread that the pool starts now will work for others too
+            future = below(pool, carried, *args, **kwargs)
         for cassette in open_cassettes.candidates():
             cassette.work.add_future(future)
         return future
