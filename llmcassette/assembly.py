@@ -115,7 +115,7 @@ class Assembly:
             FlawedReplies(problems),
             filters.ResponseHooks(options) if options.before_record_response else None,
             StoreDelays() if options.timing is not None else None,
-            Credentials(),
+            Credentials(setup.loaded.recordings, self.rules.matcher.ignored_paths),
             VaryingHeaders(varying_texts, self.rules.matcher.ignored_patterns),
             self._sensitive if options.filter_sensitive_data else None,
             self._scrubbing,

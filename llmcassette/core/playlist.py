@@ -201,7 +201,7 @@ class Playlist:
             other_scheme=recorded.scheme != wanted.scheme,
             other_headers=recorded.headers != wanted.headers and (knows_headers or bool(recording.request.headers)),
             other_delivery=recorded.delivery != wanted.delivery,
-            other_port=recorded.port != wanted.port,
+            other_port=(recorded.host, recorded.port) != (wanted.host, wanted.port),
             other_unlisted_headers=other_unlisted_headers,
         )
 

@@ -6,10 +6,14 @@ from contextlib import suppress
 
 from .. import json_paths, json_text
 from ..json_text import Json
+from ..messages.codecs.payload import encode_text
 from ..messages.recording import Request
 from .json_diff import ABSENT, Difference, differences
 
 FENCED = re.compile(r"```(?:json)?[ \t]*\r?\n(.*?)```", re.DOTALL)
+_THOUGHTS = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)
+_MEMBER = re.compile(r'"([^"\\\n]+)"\s*:\s*("(?:[^"\\]|\\.)*+"|[\w.+-]+|\[[^][{}]*\])')
+_DSPY_FIELD = re.compile(r"\[\[ ## (\w+) ## \]\]\s*([^\s[].*)")
 _ENUMS = ("enum", "const", "guided_choice")
 _ENUM_IN_TEXT = re.compile(r'"enum"\s*:\s*(?=\[)')  # a schema may stand in a prompt, or be sent as a string
 
@@ -22,21 +26,28 @@ def changed_decisions(old: str, new: str, request: Request, path: str) -> list[D
         values = [parent[key] for parent, key in json_paths.all_places(sides)]
         if any(json_text.canonical(value) in members for value in values):
             return True
-        is_a_score = len(sides) == 2 and float in map(type, sides)  # which may happen to be written as 1
+        is_a_score = len(sides) == 2 and any(isinstance(side, float) for side in sides)  # which may happen to be 1
         return not is_a_score and any(value is None or isinstance(value, int) for value in values)
 
-    pairs = zip(_outputs(old), _outputs(new), strict=False)
+    pairs = zip(_outputs(_THOUGHTS.sub("", old)), _outputs(_THOUGHTS.sub("", new)), strict=False)
     return [each for before, after in pairs for each in differences(before, after, path) if is_decisive(each)]
 
 
 def _outputs(text: str) -> list[Json]:
-    """The whole text, as JSON if it is that, and then its code blocks."""
-    return [_value(each) for each in (text, *FENCED.findall(text))]
+    """JSON may also stand amid prose, or lack the start that the prompt has given. Then its members are picked out."""
+    whole = _value(text)
+    if not isinstance(whole, str):
+        return [whole]
+    members: dict[str, list[Json]] = {}
+    for name, value in (*_MEMBER.findall(text), *_DSPY_FIELD.findall(text)):
+        members.setdefault(name, []).append(_value(value.lower() if value in ("True", "False") else value))
+    blocks = (_value(block) for block in FENCED.findall(text))
+    return [whole, members, *(block for block in blocks if not isinstance(block, dict))]
 
 
 def _value(text: str) -> Json:
     with suppress(ValueError, RecursionError):
-        return json_text.LENIENT.decode(text)
+        return json_text.loads_comparable(encode_text(text))
     return text.strip()
 
 

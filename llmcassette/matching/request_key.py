@@ -60,6 +60,7 @@ class TieBreakers(NamedTuple):
     site: str
     region: str
     scheme: str
+    host: str
     port: int | None
     headers: tuple[tuple[str, str], ...]
     header_digests: tuple[tuple[str, str], ...]
@@ -146,6 +147,7 @@ class Matcher:
             site=address.site,
             region=location[0] if location else "",
             scheme=address.scheme,
+            host=address.host,
             port=address.port,
             headers=tuple(self._headers(request).items()),
             header_digests=tuple(self._digests(request).items()),

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from zlib import crc32
 
 from .. import providers
+from ..randomness import is_random
 from .render import header_text
 from .url import address_of
 
@@ -32,12 +33,13 @@ _DEFAULTS_OF_LLMS = {("accept", "application/json"), ("accept", "text/event-stre
 _USUAL_TYPE = re.compile(r"application/(?:json|x-www-form-urlencoded|octet-stream)|text/plain|multipart/.*|")
 # Of the headers that are on neither list, those in which a library or a machine describes itself.
 _OF_THE_CLIENT = re.compile(
-    r"(?:.*-)?(?:os|platform|runtime|arch|lang|language|hostname|pid)(?:-version)?|(?:.*-)?sdk(?:-.*)?|x-(?:app|source)"
-    r"|(?:.*-)?(?:app|editor|plugin|lib|library|package|python|cli|client|agent)-version|cache-control"
+    r"(?:.*-)?(?:os|runtime|arch|hostname|pid)(?:-version)?|(?:.*-)?sdk(?:-.*)?|(?:.*-)?client-(?:lang|language|platform)"
+    r"|(?:.*-)?(?:editor|plugin|lib|library|package|python|cli|client|agent)-version|cache-control"
     r"|x-(?:fern|datadog|speakeasy|ot|instana)-.*|sentry-trace|newrelic|x-(?:real|client)-ip|forwarded|.*deadline.*"
 )
 _TIME_OR_RANDOM_ID = re.compile(
     r"(?:\w{3}, \d\d \w{3} \d{4} |\d{4}-\d\d-\d\d[T ])?\d\d?:\d\d:\d\d(?:\.\d+)?(?:Z| GMT|[+-]\d\d:?\d\d)?"
+    r"|\w{3} \w{3} [ \d]\d \d\d:\d\d:\d\d \d{4}|(?:(?<=localhost:)|(?<=127\.0\.0\.1:))[3-6]\d{4}"
     r"|\d{4}-\d\d-\d\d[T ]\d\d:\d\d|(?<![A-Za-z\d])(?:"
     r"\d{8}[T_-]?\d{6}Z?|(?:1[5-9]|20)\d{8}(?:\.\d+)?|\d{13,}(?:\.\d+)?"
     r"|[\da-fA-F]{8}(?:-[\da-fA-F]{4}){3}-[\da-fA-F]{12}|(?=[a-f]*\d)(?=\d*[a-f])[\da-f]{8,}"
@@ -46,6 +48,7 @@ _TIME_OR_RANDOM_ID = re.compile(
 )
 # What is left of such a value once it is taken out: a word before it, or the pieces of a token in base64.
 _PART_OF_AN_ID = re.compile(r"(?:[A-Za-z]+[-_:])?\0|(?=.*[A-Z])[\w+/=-]{0,19}(?:\0[\w+/=.-]{0,40})+")
+_TOKEN = re.compile(r"[\w+/=-]+")
 _VARIES_IN_FORMAT_2 = re.compile(r"^[\d.]+$|\d{6}|\d\d:\d\d|(?=[a-zA-Z]*\d)[a-zA-Z\d]{8}")
 _ATTEMPT = re.compile(r"attempt=(\d+)")
 
@@ -87,14 +90,24 @@ def selected(headers: Mapping[str, str | bytes], url: str) -> Selected:
         elif (name, text) not in _DEFAULTS and not ((name, text) in _DEFAULTS_OF_LLMS and _has_llm_path(url)):
             stored[name] = text
     stored = dict(sorted(stored.items())) if len(stored) > 1 else stored
-    return Selected(stored, _digests(unlisted), _joint_digest(unlisted)) if unlisted else Selected(stored, {}, "")
+    joint_digest = _joint_digest(unlisted) if unlisted else ""
+    if (host := _virtual_host(headers, url)) is not None:
+        unlisted["host"] = host
+    return Selected(stored, _digests(unlisted) if unlisted else {}, joint_digest)
+
+
+def _virtual_host(headers: Mapping[str, str | bytes], url: str) -> str | None:
+    """A `Host` header that does not merely repeat the URL's chooses among a server's sites."""
+    host = header_text(headers.get("host", "")).lower().rsplit(":", 1)[0]
+    return None if host in url.lower() else host
 
 
 def _digests(headers: Mapping[str, str]) -> dict[str, str]:
     digests = {}
     for name, value in sorted(headers.items()):
         lasting = _TIME_OR_RANDOM_ID.sub("\0", value)
-        if not _OF_THE_CLIENT.fullmatch(name) and not _PART_OF_AN_ID.fullmatch(lasting):
+        is_only_that = _PART_OF_AN_ID.fullmatch(lasting) or (_TOKEN.fullmatch(value) and is_random(value))
+        if not _OF_THE_CLIENT.fullmatch(name) and not is_only_that:
             digests[name] = hashlib.sha256(ascii((name, lasting)).encode()).hexdigest()[:8]
     return digests
 

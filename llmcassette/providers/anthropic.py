@@ -286,7 +286,8 @@ PROVIDER = Provider(
         cache_marks=("cache_control",),
         effects=(
             Effect("mcp_servers", "use remote MCP tools"),
-            Effect("tools.*.type", "use remote MCP tools", ("mcp_toolset",)),
+            Effect("tools.*.type", "use remote MCP tools", "mcp_toolset"),
+            *(Effect(path, "change a stored container", ".+") for path in ("container", "container.id")),
             Effect("thread.previous_message_id", "add to a stored conversation"),
         ),
     ),

@@ -1,9 +1,13 @@
 """What a provider declares beside its endpoints, by concern. Paths are those of `json_paths`."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple, Self
+
+from .. import json_paths
+from ..json_text import Json
 
 KeyVariables = dict[str, tuple[str, ...]]  # the variables that an SDK needs, each with those that may stand in for it
 
@@ -88,11 +92,19 @@ class Credentials(Shared):
 
 
 class Effect(NamedTuple):
-    """A sign that a model call does more than answer. It stands in the request, or in an answer that repeats that."""
+    """A sign that a model call does more than answer. It stands in the request, or in the answer to a stored prompt."""
 
     path: str
     what: str  # as in "this call may ..."
-    values: tuple[object, ...] = ()  # without any, whatever is not empty
+    value: str = ""  # a regular expression for a string there. Without one, whatever is not empty will do.
+
+    def is_in(self, document: Json) -> bool:
+        found = json_paths.values(document, self.path)
+        return (
+            any(isinstance(each, str) and re.fullmatch(self.value, each) for each in found)
+            if self.value
+            else any(found)
+        )
 
 
 @dataclass(frozen=True)

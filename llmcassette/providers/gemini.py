@@ -371,7 +371,7 @@ PROVIDER = Provider(
         upload_types=("file.mimeType", "file.mime_type"),
         effects=(
             *(Effect(f"tools.*.{name}", "use remote MCP tools") for name in ("mcpServers", "mcp_servers")),
-            Effect("tools.*.type", "use remote MCP tools", ("mcp_server",)),
+            Effect("tools.*.type", "use remote MCP tools", "mcp_server"),
             *(Effect(path, "set a hosted agent to work") for path in ("agent", "environment")),
         ),
         model_in_path=("/models/(?:.*/)?([^/:]*):[^/]*$",),

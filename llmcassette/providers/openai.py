@@ -538,15 +538,17 @@ PROVIDER = Provider(
         effects=(
             # Tools also stand in namespaces, and in items of the input. Mistral has connectors.
             *(
-                Effect(f"{at}.*.type", "use remote MCP tools", ("mcp", "connector"))
+                Effect(f"{at}.*.type", "use remote MCP tools", "mcp|connector")
                 for at in ("tools", "tools.*.tools", "input.*.tools")
             ),
-            Effect("input.*.type", "approve an action", ("mcp_approval_response",)),
+            Effect("input.*.type", "approve an action", "mcp_approval_response"),
+            Effect("output.*.type", "use remote MCP tools", "mcp_.*"),
+            Effect("tools.*.container", "change a stored container", ".+"),
             Effect("conversation", "add to a stored conversation"),
             *(Effect(path, "start a background job") for path in ("background", "deferred", "webhook_config")),
-            Effect("tools.*.environment.type", "change a stored container", ("container_reference",)),
+            Effect("tools.*.environment.type", "change a stored container", "container_reference"),
             *(
-                Effect(f"tools.*.{at}.network_policy.type", "reach the network from a container", ("allowlist",))
+                Effect(f"tools.*.{at}.network_policy.type", "reach the network from a container", "allowlist")
                 for at in ("environment", "container")
             ),
         ),

@@ -14,8 +14,8 @@ if TYPE_CHECKING:
 
 
 class Attempt:
-    def __init__(self) -> None:
-        self.proofs: Proofs = {}
+    def __init__(self, proofs: Proofs) -> None:
+        self.proofs = proofs
         self.closed: list[Assembly] = []
 
     def end(self, *, has_passed: bool) -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from ..core.test_context import Run, TestContext
+from ..core.test_context import Proofs, Run, TestContext
 from ..errors import CassetteError
 from .collected import CollectedTests
 from .dormant import DormantPlugins
@@ -41,6 +41,7 @@ class CurrentTest:
         self._is_for_no_test = False
         self._has_begun = False
         self._attempt: Attempt | None = None  # made when it first needs a cassette
+        self._of_repetitions: Proofs = {}  # what one repetition of a test has needed, no other drops
 
     def context(self) -> TestContext:
         self._dormant.wake()
@@ -62,7 +63,7 @@ class CurrentTest:
             return context._replace(may_span_tests=True, has_failed=lambda: not self.outcomes.failed <= failed_before)
         from .attempt import Attempt
 
-        attempt = self._attempt = self._attempt or Attempt()
+        attempt = self._attempt = self._attempt or Attempt(self._of_repetitions if id_of(item) != item.nodeid else {})
 
         def on_close(assembly: "Assembly") -> None:
             attempt.closed.append(assembly)

@@ -4,7 +4,7 @@ import os
 import re
 from functools import lru_cache
 
-from .key_shapes import is_random
+from ..randomness import is_random
 from .secret_patterns import MIN_CREDENTIAL, PLACEHOLDER_KEY
 
 _SECRET_NAME = re.compile(

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from urllib.parse import unquote
 
+from ..randomness import is_random
 from . import secret_patterns as patterns
-from .key_shapes import is_random
 
 # Each also as JSON, HTML and another link's query spell it.
 _USER_INFO = (

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from ..messages.groups import those_that
 from ..messages.recording import Recording, Request, changed
-from .key_shapes import is_random
+from ..randomness import is_random
 from .replace_text import Rewriter, Span, content_of
 from .scrubber import finder_of
 from .secret_patterns import MARKER, MIN_CREDENTIAL

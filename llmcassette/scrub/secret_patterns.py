@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 
 from .. import providers
-from .key_shapes import is_random
+from ..randomness import is_random
 
 MARKER = "llmcassette-redacted"  # what a scrubbed secret becomes
 PLACEHOLDER_KEY = "llmcassette-placeholder-for-"  # and the name of the variable that has no key

@@ -19,6 +19,7 @@ from msgspec.structs import replace
 from .. import json_text
 from ..core.exchange import Exchange, Sent
 from ..core.interfaces import Revision, Transform
+from ..messages.groups import positions_by
 from ..messages.recording import Recording, Request, changed
 from ..messages.render import header_text
 from ..messages.url import stored_address_of
@@ -33,6 +34,8 @@ _OF_ONE_REQUEST = re.compile("sig|[cx]srf")
 _AWS_KEY = re.compile(r"Credential=([^/]+)")
 _JWT = re.compile(r"eyJ[\w-]+\.(eyJ[\w-]+)\.[\w-]*")
 _CLAIMS_OF_ONE_TOKEN = ("iat", "exp", "nbf", "jti", "nonce", "timestamp", "auth_time", "uti", "aio", "rh", "sid")
+_NAMES_A_CALLER = re.compile(r"(?:.*-)?(?:tenant|account|customer|workspace|user)(?:-id)?")  # often a random id
+_HINT = 'If they stand for one, pass ignore=["authorization"].'
 _RULE = "Where a block uses several credentials at one server, each keeps its own answers."
 
 
@@ -56,7 +59,10 @@ class _Server:
 
 
 class Credentials(Transform):
-    def __init__(self) -> None:
+    def __init__(self, loaded: Sequence[Recording], ignored: Iterable[str]) -> None:
+        """`ignored` are the names in the option `ignore`."""
+        self._loaded = loaded
+        self._is_ignored = any(_names_a_credential(name.lower().removeprefix("headers.")) for name in ignored)
         self._lock = threading.RLock()
         self._servers: defaultdict[tuple[str, int | None], _Server] = defaultdict(_Server)
         self._has_news = False  # that may change the roles of the recordings so far
@@ -84,7 +90,7 @@ class Credentials(Transform):
 
     def objection(self, form: Request, recorded: Request) -> str | None:
         role, sender = recorded.credential, form.sender
-        if role is None or sender == _STAND_IN:
+        if role is None or sender == _STAND_IN or self._is_ignored:
             return None
         if role == _ANONYMOUS_ROLE and sender != _NO_CREDENTIAL:
             return f"{_RULE}\nThis request has a credential, and was recorded without any."
@@ -92,9 +98,17 @@ class Credentials(Transform):
             holders = self._server(recorded).holders
             is_another_senders = holders.get(role, sender) != sender
             has_its_very_own = holders.get(sender) == sender and role not in (sender, _ONLY_ROLE)
-        if is_another_senders or has_its_very_own:
+        if has_its_very_own or (role not in (sender, _ONLY_ROLE) and self._were_recorded_together(role, sender)):
             return f"{_RULE}\nThis request was recorded with another of the block's credentials."
+        if is_another_senders:
+            return f"{_RULE}\nAnother credential of this run has taken this request's role. {_HINT}"
         return None
+
+    def _were_recorded_together(self, *roles: str) -> bool:
+        """By one test. Another may have been recorded with a colleague's keys."""
+        by_role = positions_by(_role, self._loaded)
+        tests = ({self._loaded[at].test_id for at in by_role.get(role, ())} for role in roles)
+        return bool(set.intersection(*tests))
 
     def replayed(self, recording: Recording, form: Request | None, exchange: Exchange) -> Recording:
         role = recording.request.credential
@@ -138,6 +152,10 @@ class Credentials(Transform):
         )
 
 
+def _role(recording: Recording) -> tuple[str | None]:
+    return (recording.request.credential,)
+
+
 def sender_of(sent: Sent, given_cookies: Set[str] = frozenset()) -> str:
     """Cookies count only where there is no other credential."""
     if credentials := [*_credentials_in(sent)]:
@@ -166,7 +184,8 @@ def _credentials_in(sent: Sent) -> Iterator[str]:
 @lru_cache(maxsize=256)
 def _names_a_credential(header: str | bytes) -> bool:
     name = header_text(header).lower()
-    return is_secret_header(name) and "cookie" not in name and not _OF_ONE_REQUEST.search(name)
+    is_about_caller = is_secret_header(name) or _NAMES_A_CALLER.fullmatch(name) is not None
+    return is_about_caller and "cookie" not in name and not _OF_ONE_REQUEST.search(name)
 
 
 def _digest(credentials: Sequence[str]) -> str:

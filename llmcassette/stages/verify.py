@@ -121,14 +121,13 @@ class Verify(Layer):
 
 
 def _effect_of(request: Request, recorded: Recording) -> str | None:
-    """The answer counts too, since it shows the tools of a prompt that the provider keeps."""
-    answers = [each.data for each in recorded.response.payloads[:1] if each.json]
-    for document in (request.body, *answers, *json_paths.values(answers, "*.response")):
-        for effect in FIELDS.effects:
-            found = json_paths.values(document, effect.path)
-            if any(value in effect.values if effect.values else value for value in found):
-                return f"this call may {effect.what}, so it is not safe to repeat"
-    return None
+    """If the provider keeps the prompt, only the answer shows its tools."""
+    documents = [request.body]
+    if json_paths.first(request.body, "prompt.id"):
+        answers = [each.data for each in recorded.response.payloads[-1:] if each.json]
+        documents += [*answers, *json_paths.values(answers, "*.response")]
+    effect = next((each for each in FIELDS.effects if any(map(each.is_in, documents))), None)
+    return effect and f"this call may {effect.what}, so it is not safe to repeat"
 
 
 def _is_pending(recording: Recording) -> bool:

@@ -111,6 +111,7 @@ TIES = {
     "accept": [{"url": "/x", "headers": {"accept": kind}} for kind in ("text/csv", "*/*")],
     "scheme": [{"url": f"{scheme}://shop.example/x"} for scheme in ("http", "https")],
     "ephemeral port": [{"url": f"http://127.0.0.1:{port}/x"} for port in (40001, 50002)],
+    "loopback name": [{"url": f"http://{name}.localhost:8000/x"} for name in "ab"],
     "region": [{"url": f"https://sqs.{region}.amazonaws.com/x"} for region in ("us-east-1", "us-gov-west-1")],
     "header on one side": [{"url": "/x", "headers": headers} for headers in ({"x-tenant": "acme"}, {})],
 }
@@ -282,6 +283,8 @@ def test_times_random_ids_and_the_clients_own_headers_do_not_count(http, path):
             id_,
             id_.hex,
             f"run_{id_.hex[:8]}",
+            f"run-{token[:16]}",
+            time.ctime(moment),
             token,
             moment,
             int(moment * 1000),
@@ -289,7 +292,9 @@ def test_times_random_ids_and_the_clients_own_headers_do_not_count(http, path):
         ]
         values += [datetime.fromtimestamp(moment, UTC).isoformat(), json.dumps({"at": int(moment), "id": str(id_)})]
         headers = {f"x-{number}": str(value) for number, value in enumerate(values)}
-        headers |= dict.fromkeys(("x-fern-runtime", "x-app-version", "x-os", "x-sdk-version"), str(pick.randrange(99)))
+        headers |= dict.fromkeys(
+            ("x-fern-runtime", "x-python-version", "x-os", "x-sdk-version"), str(pick.randrange(99))
+        )
         with llmcassette.use(path):
             http.get("/x", headers=headers)
 
@@ -316,3 +321,11 @@ def test_a_vcrpy_cassette_holds_whole_headers_and_they_count(server, tmp_path):
         httpx.get(f"{server.url}/x", headers={"x-tenant": "a", "x-user": "bob"})
     with pytest.raises(CassetteMiss, match="header x-tenant"), llmcassette.use(path):
         httpx.get(f"{server.url}/x", headers={"x-tenant": "b"})
+
+
+@pytest.mark.parametrize("name", ["Host", "X-Lang", "X-Platform"])
+def test_a_header_that_may_choose_the_answer_counts(http, path, name):
+    with llmcassette.use(path):
+        http.get("/x", headers={name: "one"})
+    with pytest.raises(CassetteMiss, match=f"header {name.lower()}"), llmcassette.use(path):
+        http.get("/x", headers={name: "two"})

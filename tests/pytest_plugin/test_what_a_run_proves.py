@@ -119,3 +119,18 @@ def test_prune_names_and_leaves_computed_cases(suite):
     lines = [r".*kept cassettes/test_a/test_computed\[2\].json: .*computed", r".*kept .*test_fixture\[2\]"]
     suite.run("--llm-prune", passed=3).stdout.re_match_lines(lines)
     assert {*before} - {*suite.files()} == {"test_a/TestWritten.test_it[x-2].json"}
+
+
+def test_what_one_repetition_has_played_stays(suite):
+    pytest.importorskip("pytest_repeat")
+    suite.write(
+        test_a="""
+        import functools
+        index = functools.cache(lambda: get("index"))
+        @pytest.mark.repeat(2)
+        @llmcassette.use
+        def test_it(): index(), get("question")
+        """
+    )
+    for mode in ("once", "changed", "all", "none"):
+        suite.run("-p", "repeat", f"--llm-record={mode}", passed=2)

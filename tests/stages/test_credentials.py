@@ -3,6 +3,7 @@
 import base64
 import json
 import random
+import uuid
 
 import httpx
 import pytest
@@ -22,6 +23,7 @@ def jwt(user, key):
 WAYS = {
     "bearer": lambda user, key: {"headers": {"authorization": f"Bearer {user}-{key}"}},
     "api key": lambda user, key: {"headers": {"x-api-key": f"{user}-{key}"}},
+    "tenant": lambda user, key: {"headers": {"x-tenant-id": str(uuid.uuid5(uuid.NAMESPACE_URL, user + key))}},
     "basic": lambda user, key: {"auth": (user, key)},
     "query": lambda user, key: {"params": {"api_key": f"{user}-{key}-0123456789"}},
     "cookie": lambda user, key: {"headers": {"cookie": f"theme=dark; session={user}-{key}"}},
@@ -78,8 +80,10 @@ def test_a_second_credential_does_not_get_the_answers_of_the_first(get, path):
     with llmcassette.use(path):
         get("/welcome", "admin"), get("/me", "admin")
     assert all("credential" not in each["request"] for each in stored(path))
-    with pytest.raises(CassetteMiss, match="another of the block's credentials"), llmcassette.use(path):
+    with pytest.raises(CassetteMiss, match="Another credential of this run"), llmcassette.use(path):
         get("/welcome", "admin"), get("/me", "guest")
+    with llmcassette.use(path, ignore=["Authorization"]):
+        assert [get("/welcome", "admin"), get("/me", "guest")] == ["admin", "admin"]
     for mode, users in ("new_episodes", ["guest", "admin"]), ("none", ["admin", "guest"]), ("none", ["guest", "admin"]):
         with llmcassette.use(path, record_mode=mode):
             assert [get("/welcome", "admin"), *(get("/me", user) for user in users)] == ["admin", *users]
@@ -92,3 +96,10 @@ def test_a_cookie_that_the_server_sets_is_no_second_credential(server, path):
                 http.get("/a"), http.get("/b")
         assert http.cookies
     assert all("credential" not in each["request"] for each in stored(path))
+
+
+def test_a_credential_that_is_recognized_never_gets_anothers_answer(get, path):
+    with llmcassette.use(path):
+        get("/settings", "admin"), get("/me", "guest")
+    with pytest.raises(CassetteMiss, match="another of the block's credentials"), llmcassette.use(path):
+        get("/settings", "guest")

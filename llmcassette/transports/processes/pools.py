@@ -2,13 +2,13 @@
 
 import weakref
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from importlib import import_module
 from typing import Any
 
 from ...errors import CassetteError, CassetteMiss
-from .. import open_cassettes, outside
+from .. import nesting, open_cassettes, outside
 from ..cassette_view import OpenCassette
 from ..patching import Function, Target
 from . import workers
@@ -27,6 +27,13 @@ def _covered(ticket: workers.Ticket | None, function: Function, /, *args: Any, *
         workers.work_for(None)
 
 
+def _within_call(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """For work that a tool's body has handed out."""
+    cassette = workers.current_cassette()
+    with nesting.within_call(cassette) if cassette else nullcontext():
+        return function(*args, **kwargs)
+
+
 def _reporting(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     """The workers of a `Pool` die of anything but an `Exception`, and leave their caller waiting."""
     try:
@@ -41,6 +48,8 @@ def _submit(below: Function) -> Function:
             function = partial(_reporting, function)
         if not getattr(pool, "_wrap_exception", True):  # a `ThreadPool`
             return function
+        if cassette and nesting.is_nested(cassette):
+            function = partial(_within_call, function)
         # Without a ticket too, since the worker may have been started under a cassette that has ended.
         ticket = workers.ticket_for(cassette)
         return partial(_covered, ticket, function) if ticket or workers.has_workers() else function
