@@ -26,11 +26,13 @@ from .stages.hooks.sensitive_values import SensitiveValues
 from .stages.kept_headers import KeptHeaders
 from .stages.logins import LiveLogins
 from .stages.mode_off import Off
+from .stages.moved_tools import MovedTools
 from .stages.secrets import Secrets
 from .stages.stable_prefix import StablePrefix
 from .stages.steps.faults import Faults
 from .stages.steps.script import ExceptForModels, Script
 from .stages.timing import Pace, StoreDelays
+from .stages.trace_uploads import DropTraceUploads
 from .stages.transient_failures import TransientFailures
 from .stages.varying_headers import VaryingHeaders
 from .stages.verify import Verify
@@ -88,6 +90,7 @@ class Assembly:
             Budget(options.max_calls, run.spend, problems) if self.setup.has_budget else None,
             placeholder_keys.RefusePlaceholders(problems),
             self._letting_out(self.setup.ignored) if self.setup.ignored else None,
+            DropTraceUploads() if self.setup.mode != "off" else None,
             self._letting_out(self.setup.live),
             self._letting_out(filters.RequestFilters(options, problems)) if has_filters else None,
             self.verify,
@@ -107,11 +110,12 @@ class Assembly:
             RespelledAnswers(),
             EitherStreamOrWhole(problems) if self.rules.matcher.ignores_stream else None,
             VertexAnywhere(),
+            MovedTools(setup.loaded.recordings),
             TransientFailures(problems) if not options.record_errors else None,
             FlawedReplies(problems),
             filters.ResponseHooks(options) if options.before_record_response else None,
             StoreDelays() if options.timing is not None else None,
-            Credentials(),
+            Credentials(setup.loaded.recordings, self.rules.matcher.ignored_paths),
             VaryingHeaders(varying_texts, self.rules.matcher.ignored_patterns),
             self._sensitive if options.filter_sensitive_data else None,
             self._scrubbing,

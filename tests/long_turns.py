@@ -22,7 +22,14 @@ def _answer(request):
     last = str(json.loads(request.content).get("messages", [""])[-1])[:60] if is_json else ""
     message = {"role": "assistant", "content": f"You said {last}"}
     return httpx.Response(
-        200, json={"id": "chatcmpl-a1B2c3", "object": "chat.completion", "choices": [{"message": message}]}
+        200,
+        json={
+            "id": "chatcmpl-a1B2c3",
+            "object": "chat.completion",
+            "created": 1,
+            "model": "m",
+            "choices": [{"index": 0, "message": message, "finish_reason": "stop"}],
+        },
     )
 
 

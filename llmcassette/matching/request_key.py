@@ -76,6 +76,7 @@ class TieBreakers(NamedTuple):
     site: str
     region: str
     scheme: str
+    host: str
     port: int | None
     headers: tuple[tuple[str, str], ...]
     header_digests: tuple[tuple[str, str], ...]
@@ -103,6 +104,10 @@ class Matcher:
     def _all_ignored_paths(self) -> tuple[str, ...]:
         return self.ignored_paths + (providers.FIELDS.stream_arguments if self.ignores_stream else ())
 
+    def _aspects_of(self, address: Address) -> tuple[str, ...]:
+        """`match_on` is about HTTP."""
+        return DEFAULT_ASPECTS if address.protocol == "tool" else self.aspects
+
     def key(self, request: Request) -> Key:
         body = self.body_key(request)
         arguments, more = self._arguments(request), self._vcrpy_aspects(request)
@@ -116,9 +121,9 @@ class Matcher:
 
     def body_key(self, request: Request) -> bytes | SharedJson:
         """The body of `comparable`, as canonical JSON."""
-        if "body" not in self.aspects:
+        if "body" not in self._aspects_of(request.address):
             return b"null"
-        whole = shared(request.json) if _kind(request) == "json" else None
+        whole = shared(request.json) if _kind(request) == "json" and not _tells_floats_apart(request) else None
         arrays = {name: items for name, items in arrays_of(whole).items() if not self._reaches_into(name)}
         if not whole or not arrays:
             return _shared_if_large(json_text.canonical(self._body(request, request.json)))
@@ -151,9 +156,9 @@ class Matcher:
     def comparable(self, request: Request) -> JsonObject:
         """All that counts of a request, as JSON."""
         view = self.comparable_without_body(request)
-        if "body" in self.aspects and (body := self._body(request, request.json)) is not None:
-            headers = {"headers": view.pop("headers")} if "headers" in view else {}
-            view |= {"body": body, "body encoding": _kind(request)} | headers
+        has_body = "body" in self._aspects_of(request.address)
+        if has_body and (body := self._body(request, request.json)) is not None:
+            view |= {"body": body, "body encoding": _kind(request)}
         return view
 
     def comparable_without_body(self, request: Request) -> JsonObject:
@@ -199,6 +204,7 @@ class Matcher:
             site=address.site,
             region=location[0] if location else "",
             scheme=address.scheme,
+            host=address.host,
             port=address.port,
             headers=tuple(self._headers(request).items()),
             header_digests=tuple(self._digests(request).items()),
@@ -241,7 +247,7 @@ class Matcher:
         view: JsonObject = address._asdict() | {"method": method.upper(), "path": self._masked(path)}
         view["site"] = None if address.endpoint else address.service
         view["query"] = self._without_ignored(_without_masked_secrets(_by_name(address.query)))
-        return {aspect: view[aspect] for aspect in self.aspects if aspect in view}
+        return {aspect: view[aspect] for aspect in self._aspects_of(address) if aspect in view}
 
     def _vcrpy_aspects(self, request: Request) -> JsonObject:
         view: JsonObject = {}
@@ -255,7 +261,7 @@ class Matcher:
         """`text` is that of its body, which may lack the items of some arrays."""
         if not text:
             return None
-        body = json_text.loads_comparable(text)
+        body = json_text.loads(text) if _tells_floats_apart(request) else json_text.loads_comparable(text)
         if request.encoding == "form":
             pairs = parse_qsl(body, keep_blank_values=True, errors="surrogateescape")
             body = _by_name(pairs)
@@ -314,6 +320,11 @@ def respelled_key(key: Key, request: Request) -> Key:
     if key.body_kind != b"json" or endpoint is None or endpoint.spellings is None:
         return key
     return key._replace(body=_shared_if_large(respelled(bytes(key.body), endpoint.spellings)))
+
+
+def _tells_floats_apart(request: Request) -> bool:
+    """To a Python function, 1 and 1.0 differ."""
+    return request.address.protocol == "tool"
 
 
 def _shared_if_large(text: bytes) -> bytes | SharedJson:

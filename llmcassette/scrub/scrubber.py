@@ -183,6 +183,9 @@ class Scrubber:
 
     def _named_in_body(self, request: Request) -> Any:
         body = request.body
+        if request.address.protocol == "tool":
+            self._hide(fields.keys_among_arguments(body))
+            return body
         if request.encoding == "form" or (request.encoding == "text" and re.fullmatch(r"[\w.%-]++=\S*+", body)):
             return self._pairs(body, in_grant="grant_type=" in body)
         if request.encoding == "multipart":
@@ -291,7 +294,7 @@ def _is_known_to_name_none(request: Request) -> bool:
 
     if not isinstance(request.json, SharedJson) or request.encoding != "json":
         return False
-    return searched_items.is_clean(request.json, request.endpoint, finds_any)
+    return searched_items.is_clean(request.json, (request.address.protocol, request.endpoint), finds_any)
 
 
 def _secret_pairs(text: str, is_secret: Callable[[str, str], bool]) -> list[re.Match[str]]:

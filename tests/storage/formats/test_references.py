@@ -44,7 +44,7 @@ def test_a_conversation_is_stored_once_and_replays(path):
     bodies = turns(6)
     assert [each.request.body for each in send(path, bodies).recordings] == bodies
     text, document = path.read_bytes(), stored(path)
-    assert (text.count(b"weather 2 ."), text.count(b"tool1"), text.count(b"You are terse.")) == (1, 1, 1)
+    assert (text.count(b"weather 3 ."), text.count(b"tool1"), text.count(b"You are terse.")) == (1, 1, 1)
     assert document[3]["request"]["body"] == {
         "model": "m",
         "messages": [
@@ -318,7 +318,7 @@ def test_a_request_is_written_whole_where_its_references_would_pass_a_limit(path
 def test_a_save_past_the_limit_fails_and_keeps_the_recordings(path, monkeypatch, is_started):
     monkeypatch.setattr(limits, "FILE_BYTES", limits.MIB)
     bodies = [{"messages": [said(n, size=300_000)]} for n in range(4)]
-    with pytest.raises(CassetteError, match="past the limit of 1 MiB. The recordings are kept in") as raised:
+    with pytest.raises(CassetteError, match=r"past the limit of 1 MiB\. The recordings are kept in") as raised:
         if is_started:
             cassette = llmcassette.use(path).start()
             for body in bodies:
