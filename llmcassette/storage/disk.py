@@ -43,14 +43,10 @@ def naming(path: str | os.PathLike[str], action: str = "read") -> Iterator[None]
         raise CassetteError(f"{os.fspath(path)}: cannot {action} it: {error.strerror or error}") from None
 
 
-class TooLarge(CassetteError):
-    pass
-
-
 def check_size(size: int) -> None:
     """For reading and for writing, so that we never save what we cannot read again."""
     if size > limits.FILE_BYTES:
-        raise TooLarge(f"its size is past the limit of {limits.FILE_BYTES // limits.MIB} MiB")
+        raise CassetteError(f"its size is past the limit of {limits.FILE_BYTES // limits.MIB} MiB")
 
 
 def read_bytes(path: str) -> bytes:

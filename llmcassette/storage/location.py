@@ -74,7 +74,7 @@ def set_aside(recordings: Sequence[Recording], why: str) -> str | None:
     with real_files(), suppress(OSError):
         try:
             return _temporary_file(data_of(recordings), why)
-        except disk.TooLarge:
+        except CassetteError:  # past the limit
             return _temporary_folder(_files_within_the_limit(recordings), why)
     return None
 
@@ -110,7 +110,7 @@ def _files_within_the_limit(recordings: Sequence[Recording]) -> Iterator[bytes]:
     for half in (recordings[: len(recordings) // 2], recordings[len(recordings) // 2 :]):
         try:
             yield data_of(half)
-        except disk.TooLarge:
+        except CassetteError:  # past the limit
             yield from _files_within_the_limit(half)
 
 

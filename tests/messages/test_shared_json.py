@@ -11,7 +11,7 @@ import pytest
 from helpers import KEY
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from long_turns import URL, bodies_in, client, said, send, turns
+from long_turns import URL, bodies_in, client, said, turns
 from msgspec import Raw
 from msgspec.structs import replace
 from strategies import seeded, values
@@ -138,13 +138,12 @@ def test_a_credential_that_is_learnt_later_leaves_the_earlier_turns(path):
     assert [each.request.body for each in cassette.calls] == bodies
 
 
-def test_turns_share_their_messages_until_the_cassette_is_freed(path):
-    def last_message_but_two():
-        recordings = send(path, turns(3, "freed")).recordings
-        second, third = (leaves_of(each.request.json.root) for each in recordings[1:])
-        assert second[4] is third[4] and b"freed 2" in third[4].text
-        return weakref.ref(third[4])
-
-    leaf = last_message_but_two()
+def test_turns_share_their_messages_until_they_are_freed():
+    requests = [capture.capture_request("POST", URL, {}, json.dumps(each).encode()) for each in turns(3, "freed")]
+    keys = [*map(Matcher().key, requests)]
+    second, third = (leaves_of(each.json.root) for each in requests[1:])
+    assert second[4] is third[4] and b"freed 2" in third[4].text
+    leaves = [weakref.ref(third[4]), weakref.ref(leaves_of(keys[2].body.root)[3])]
+    del requests, keys, second, third
     gc.collect()
-    assert leaf() is None
+    assert [leaf() for leaf in leaves] == [None, None]

@@ -30,7 +30,7 @@ class Sharing(NamedTuple):
 def is_sharing(source: Raw) -> bool:
     try:
         is_object = json_text.opening_of(source) == b'{"'
-        return is_object and not json_text.members_of(source).keys().isdisjoint((KNOWN_AS, REFERENCE_KEY))
+        return is_object and not json_text.members_of(source).keys().isdisjoint(_KEYS)
     except (ValueError, RecursionError):
         return False
 
