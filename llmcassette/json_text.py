@@ -213,7 +213,8 @@ _TOO_MANY_DIGITS = b"0" * 4301
 
 def may_hold_huge_number(data: bytes) -> bool:
     """Python refuses to read an integer of over 4,300 digits."""
-    return _TOO_MANY_DIGITS in data.translate(_DIGITS_AS_ZEROS)
+    sample = data[::100].translate(_DIGITS_AS_ZEROS)
+    return _TOO_MANY_DIGITS[:43] in sample and _TOO_MANY_DIGITS in data.translate(_DIGITS_AS_ZEROS)
 
 
 _ALL_BUT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))

@@ -16,3 +16,8 @@ def test_nesting_is_measured_exactly(value, limit):
 
     wrapped = [value, '\\"[[[[[[[{', "\\"]
     assert json_text.is_deeper(json.dumps(wrapped).encode(), limit) == (depth(wrapped) > limit)
+
+
+def test_a_huge_number_is_noticed_wherever_it_stands():
+    assert all(json_text.may_hold_huge_number(b" " * start + b"7" * 4301) for start in range(101))
+    assert not json_text.may_hold_huge_number(b"7" * 4300 + b" " + b"7" * 4300)

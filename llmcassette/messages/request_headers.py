@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import NamedTuple
 from zlib import crc32
 
@@ -59,6 +60,7 @@ class Selected(NamedTuple):
     joint_digest: str  # of the same, as format 2 has it
 
 
+@lru_cache(maxsize=256)
 def _kind(name: str | bytes) -> tuple[str, bool] | None:
     """Its name in lower case and whether it is stored, or None if it is incidental."""
     name = header_text(name).lower()

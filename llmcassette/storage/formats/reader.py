@@ -170,7 +170,7 @@ def _is_plain(payload: Payload) -> bool:
 
 
 def _is_shallow(text: Raw) -> bool:
-    return not json_text.is_deeper(bytes(text), limits.BODY_NESTING)
+    return len(text) <= 2 * limits.BODY_NESTING or not json_text.is_deeper(bytes(text), limits.BODY_NESTING)
 
 
 def _built(stored: _Recording, source: Raw | SplitText, whole_body: SharedJson | None = None) -> Recording:
