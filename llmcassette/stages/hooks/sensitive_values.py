@@ -9,7 +9,7 @@ from ...core.exchange import Exchange
 from ...core.interfaces import Transform
 from ...messages.recording import Recording
 from ...scrub.names_of_tests import with_labels
-from ...scrub.sensitive_data import SensitiveData
+from ...scrub.sensitive_data import SensitiveData, sensitive_data
 from ...storage.formats.writer import text_of
 from .filters import filtered_alike
 from .vcrpy_objects import response_for_hook, to_vcr
@@ -25,7 +25,7 @@ class SensitiveValues(Transform):
 
     def known(self) -> SensitiveData | None:
         """With the values that functions have worked out so far."""
-        return SensitiveData([*self._known]) if self._known else None
+        return sensitive_data(*self._known) if self._known else None
 
     def loaded(self, recordings: Sequence[Recording]) -> Sequence[Recording]:
         return [self._values_in(each, each.request.headers).restored(each) for each in recordings]
@@ -42,7 +42,7 @@ class SensitiveValues(Transform):
 
     def _values_in(self, recording: Recording, headers: Mapping[str, str]) -> SensitiveData:
         if recording.request.address.protocol == "tool":  # the functions are written for HTTP
-            return SensitiveData([*self._known])
+            return sensitive_data(*self._known)
 
         def value_of(given: object) -> object:
             if not callable(given):
@@ -53,7 +53,7 @@ class SensitiveValues(Transform):
 
         pairs = _usable((name, value_of(value)) for name, value in self._given)
         self._known.update(dict.fromkeys(pairs))
-        return SensitiveData(pairs)
+        return sensitive_data(*pairs)
 
     def _lacks_fixed_values(self, old: Recording) -> bool:
         text = text_of(old)
