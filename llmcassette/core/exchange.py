@@ -19,6 +19,15 @@ class CallerInput(NamedTuple):
 
     header_names: Collection[str] = ()  # in the caller's own case
     is_structured: bool = False  # the body was a value, which the library has encoded as JSON or as a form
+    takes_mcp: bool = False  # a GET whose stream of events, if it is MCP, can be answered one request at a time
+
+
+class EarlierCall(NamedTuple):
+    """What the same server has told the same client before, which a client that starts afresh would ask again."""
+
+    method: str
+    content: bytes
+    received: Received
 
 
 class Sent(NamedTuple):
@@ -30,6 +39,7 @@ class Sent(NamedTuple):
     content: bytes
     caller_input: CallerInput = CallerInput()
     is_nested: bool = False  # within a call that is being recorded, whose replay will not make this one
+    earlier: tuple[EarlierCall, ...] = ()
 
     def parsed(self) -> Request:
         return capture.capture_request(self.method, self.url, self.headers, self.content)
@@ -62,6 +72,7 @@ class Received(NamedTuple):
     content: bytes
     error: Break | None = None
     waits: Waits | None = None
+    may_grow: bool = False  # `Session.finish` is then called again: with a longer one in its place, or with None
 
     @classmethod
     def nothing(cls, error: Break) -> Received:

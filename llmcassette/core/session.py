@@ -66,10 +66,12 @@ class Session:
         exchange = self._under_way.get(number)
         if exchange is None:
             return
-        if exchange.after_hidden_call is None:
-            del self._under_way[number]
+        if exchange.after_hidden_call is None and not (received and received.may_grow):
+            self._under_way.pop(number, None)
         if exchange.conversation:
             return exchange.conversation.end()
+        if exchange.received and received is None:  # it has stopped growing
+            return
         exchange.received = received
         try:
             self.source.end_live(exchange)

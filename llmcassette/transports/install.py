@@ -1,6 +1,7 @@
 """All patches. They are installed once, and pass straight through while no cassette is open."""
 
 from .guard import native, sockets, vetting
+from .mcp import sdk
 from .patches import (
     aiohttp,
     dspy,
@@ -18,12 +19,13 @@ from .patches import (
 )
 from .patching import Patches
 from .processes import forks, pools
+from .processes.server_env import env_for_server
 from .websocket import websockets_patch
 
 _CLIENTS = (http_client, httpx, httpcore, urllib3, aiohttp, tornado, dspy, litellm, google_auth, websockets_patch)
 _OTHERS = (login_files, native, sockets, event_loops, pools, threads)
 _TARGETS = [each for patch in (*_CLIENTS, *_OTHERS) for each in patch.TARGETS]
-_patches: Patches = Patches([*_TARGETS, *vcrpy.targets(lambda: _patches.patched)])
+_patches: Patches = Patches([*_TARGETS, *sdk.targets(env_for_server), *vcrpy.targets(lambda: _patches.patched)])
 
 
 def install() -> None:

@@ -1,7 +1,7 @@
 """The one way from any HTTP client to a session, and from its answer back to the client."""
 
 import http.client
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
@@ -16,12 +16,17 @@ from ...stages import placeholder_keys
 from .. import open_cassettes, outside
 from ..cassette_view import OpenCassette
 from ..clock import clock
+from ..mcp import over_http
+from ..mcp.events import Event
+from ..mcp.http_calls import FirstEvent, Forwarded, Outgoing, Relayed
+from ..mcp.mailbox import Runner, run_now
 from ..misses import deliver
 from ..nesting import is_nested
 from ..watch import Destination
 from . import failures, replay_stream, stream_readers
 from .replay_stream import HttpReplay
 from .stream_capture import Capture
+from .tapped_capture import TappedCapture
 
 # The call that this context is sending. A task that is started meanwhile inherits it, and may outlive it.
 _sending: ContextVar["Call | None"] = ContextVar("llmcassette_sending", default=None)
@@ -38,13 +43,20 @@ class Call:
     replayed: Callable[..., Any]  # the library's response for an `HttpReplay`
     error: Callable[..., BaseException]  # its exception for a `Break`
 
+    # A library that has these three carries MCP, which for any other stays plain HTTP.
+    runner: Runner | None = None
+    forward: Callable[[Outgoing], Awaitable[Forwarded]]  # sends another request by the same transport
+    relayed: Callable[[Relayed], Any]  # the library's response for one of ours
+
     library = ""  # its name in messages; empty if it makes no connection, as a mock transport does
     runs_in_its_caller = True  # or else in a thread of ours, which hands a miss on to the caller
+    is_served = False  # its client is in another process
     cassette: OpenCassette | None = None
     answer: HttpReplay | Live | Unwatched = Unwatched()
     content = b""
     caller_input = CallerInput()
     _waited = 0.0  # seconds, for the headers of the live response
+    _on_first_event: FirstEvent | None = None
 
     def __init__(self, method: str, url: str, headers: Mapping[str, str]) -> None:
         """`headers` answers to lower-case names."""
@@ -56,8 +68,10 @@ class Call:
 
     def run(self) -> Any:
         __tracebackhide__ = True
-        if self.find_cassette():
-            self.decide(self.read())
+        if self.find_cassette() or self._goes_on_with_mcp():
+            self.content = self.read()
+            if relayed := run_now(self._decide_or_relay()):
+                return self.relayed(relayed)
         if self.is_hidden:
             self.send_hidden()
         if isinstance(self.answer, HttpReplay):
@@ -69,8 +83,10 @@ class Call:
 
     async def run_async(self) -> Any:
         __tracebackhide__ = True
-        if self.find_cassette():
-            self.decide(await self.read())
+        if self.find_cassette() or self._goes_on_with_mcp():
+            self.content = await self.read()
+            if relayed := await self._decide_or_relay():
+                return self.relayed(relayed)
         if self.is_hidden:
             await self._send_hidden_async()
         if isinstance(self.answer, HttpReplay):
@@ -79,6 +95,35 @@ class Call:
         with self.sending():
             response = await self.send()
         return self.received(response)
+
+    def _goes_on_with_mcp(self) -> bool:
+        return over_http.is_of_known_session(self) and not call_being_sent()
+
+    async def _decide_or_relay(self) -> Relayed | None:
+        __tracebackhide__ = True
+        if handler := over_http.handler_for(self):
+            return await handler()
+        if self.cassette:
+            self.decide(self.content)
+        return None
+
+    # What the wires of MCP need.
+
+    async def send_aside(self, request: Outgoing, *, is_vetted: bool) -> Forwarded:
+        aside = Call(request.method, request.url, request.headers)
+        aside.content, aside.answer = request.content, Unwatched(is_vetted)
+        with aside.sending():
+            return await self.forward(request)
+
+    def timeout_error(self) -> BaseException:
+        return self.error(Break("timeout", "ReadTimeout", "timed out"))
+
+    def first_replayed_event(self) -> Event | None:
+        chunks = self.answer.response.payloads if isinstance(self.answer, HttpReplay) else ()
+        return Event(chunks[0].event or "", (chunks[0].text or "").encode()) if chunks else None
+
+    def watch_first_event(self, watcher: FirstEvent) -> None:
+        self._on_first_event = watcher
 
     # The steps of `run`, which a library that sends in one method and receives in another takes one by one.
 
@@ -200,6 +245,8 @@ class Call:
         session, head = self.cassette.session, self.head(response)
         if head.status != 101:
             self._capture = Capture(session, self.answer.number, head, self.waits())
+            if self._on_first_event:
+                self._capture = TappedCapture(session, self.answer.number, head, self.waits(), self._on_first_event)
             return self.captured(response, self._capture)
         session.finish(self.answer.number, None)
         session.warn(f"the WebSocket at {address_of(self.url).path} is live and not recorded")

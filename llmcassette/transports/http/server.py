@@ -6,6 +6,7 @@ import socket
 import socketserver
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from typing import Any, Protocol
 
 import h11
@@ -17,11 +18,15 @@ from ...messages.recording import Break
 from ...messages.render import REASONS, chunked, head_bytes
 from ...messages.url import address_of
 from ..cassette_view import OpenCassette
+from ..mcp.http_calls import Forwarded, Outgoing, Relayed
+from ..mcp.mailbox import THREADS
 from . import dispatch, failures, replay_stream
-from .header_lines import as_text, by_name
+from .forwarding import forwarded, interrupt
+from .header_lines import as_bytes, as_text, by_name
 from .replay_stream import HttpReplay
 from .stream_capture import Capture
 from .stream_readers import SyncReader
+from .tapped_capture import TappedCapture
 from .upstream import HOP_BY_HOP, Upstream
 
 _LONGEST_TARGET = 64 * 1024
@@ -52,6 +57,7 @@ class TcpServer(socketserver.ThreadingTCPServer):
 
 class ServedCall(dispatch.Call):
     library = "another process"
+    runner, is_served = THREADS, True
 
     def __init__(self, connection: "ClientConnection", request: h11.Request, url: str) -> None:
         self._pairs = request.headers.raw_items()
@@ -69,6 +75,17 @@ class ServedCall(dispatch.Call):
         if self._upstream is None:
             raise Refusal(502, "this server never calls out")
         return self._upstream.send(self.method, self.url, self._pairs, self.content)
+
+    async def forward(self, request: Outgoing) -> Forwarded:
+        if self._upstream is None:
+            raise Refusal(502, "this server never calls out")
+        pairs = as_bytes([*request.headers.items()])
+        response = self._upstream.send(request.method, request.url, pairs, request.content)
+        return forwarded(self.head(response), response)
+
+    def relayed(self, response: Relayed) -> None:
+        with closing(response):
+            self._connection.send(response.head, response)
 
     def head(self, response: Any) -> Head:
         return Head(response.status_code, response.reason_phrase, as_text(response.headers.raw))
@@ -89,6 +106,9 @@ class ServedCall(dispatch.Call):
         reader = SyncReader(capture, self._upstream, iter(response.stream), response.close)
         if self.is_hidden:
             return
+        if isinstance(capture, TappedCapture) and self.cassette:  # such a stream ends only when it is made to
+            endings = self.cassette.on_detach
+            capture.on_handed_over = lambda: endings.append(lambda _: interrupt(response))
         try:
             self._connection.send(capture.head, _stored_before_its_end(reader))
         finally:  # the openai SDK hangs up at `[DONE]`

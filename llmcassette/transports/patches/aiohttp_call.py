@@ -19,6 +19,8 @@ from ..http.failures import builtin_error
 from ..http.replay_stream import HttpReplay
 from ..http.stream_capture import Capture
 from ..http.stream_reader_async import AsyncReader
+from ..mcp.http_calls import Forwarded, Outgoing, Relayed
+from ..mcp.mailbox import TASKS
 
 _NO_PROTOCOL: Any = SimpleNamespace(
     connected=True, _reading_paused=False, pause_reading=lambda: None, resume_reading=lambda *_, **__: None
@@ -56,8 +58,11 @@ class _Reader(aiohttp.StreamReader):
 def _response_class(base: type) -> Any:
     class ClientResponse(base):  # type: ignore[misc]
         live_reader: AsyncReader | None = None
+        relayed: Relayed | None = None
 
         def _release_connection(self) -> None:
+            if self.relayed:
+                self.relayed.close()
             if self.live_reader:
                 self.live_reader.wake()
 
@@ -75,6 +80,7 @@ def _response_class(base: type) -> Any:
 
 class AiohttpCall(Call):
     library = "aiohttp"
+    runner = TASKS
 
     def __init__(self, client: Any, request: Any, handler: Any, timeout: Any) -> None:
         headers: CIMultiDict[str] = CIMultiDict()  # in aiohttp's own spelling, which a vcrpy suite's hooks expect
@@ -92,6 +98,34 @@ class AiohttpCall(Call):
     async def read(self) -> Any:
         body = self._request.body
         return bytes(body) if isinstance(body, bytes | bytearray) else await body.as_bytes()
+
+    async def forward(self, request: Outgoing) -> Forwarded:
+        own = self._request
+        # aiohttp refuses this header beside the credentials that it has made it from.
+        left_out = "authorization" if getattr(self._client, "auth", None) else ""
+        real = await self._client.request(
+            request.method,
+            request.url,
+            headers={name: value for name, value in request.headers.items() if name != left_out},
+            data=request.content or None,
+            ssl=own.ssl,
+            proxy=own.proxy,
+            timeout=self._timeout,
+            middlewares=(),
+            allow_redirects=False,
+            raise_for_status=False,
+            auto_decompress=False,
+        )
+
+        async def close() -> None:
+            real.release()
+
+        return Forwarded(self.head(real), real.content.readany, close)
+
+    def relayed(self, relayed: Relayed) -> Any:
+        response = self._response(relayed.head, relayed)
+        response.relayed = relayed
+        return response
 
     def head(self, real: Any) -> Head:
         return Head(real.status, real.reason, list(real.headers.items()))

@@ -11,9 +11,12 @@ from ...messages.recording import Break
 from ...messages.render import header_bytes
 from ..http import header_lines, replay_stream
 from ..http.dispatch import Call
+from ..http.forwarding import forwarded, forwarded_async
 from ..http.replay_stream import HttpReplay
 from ..http.stream_capture import Capture
 from ..http.stream_readers import Reader, SyncReader, draining_first, draining_first_async
+from ..mcp.http_calls import Forwarded, Outgoing, Relayed
+from ..mcp.mailbox import TASKS, THREADS
 from ..patching import Function, Target
 from .httpcore import error_of, read_timeout_of
 
@@ -41,6 +44,8 @@ def _library(request_class: type) -> _Library:
         def close(self) -> None:
             if isinstance(self._pieces, Reader):
                 self._pieces.drain_now()
+            elif isinstance(self._pieces, Relayed):
+                self._pieces.close()
 
         async def aclose(self) -> None:
             await self._pieces.aclose()
@@ -50,6 +55,7 @@ def _library(request_class: type) -> _Library:
 
 class _Call(Call):
     pieces: Any = staticmethod(replay_stream.pieces)
+    runner = THREADS
 
     def __init__(self, below: Function, transport: Any, request: Any) -> None:
         # A copy, since an auth flow changes the headers before it sends the request again.
@@ -62,6 +68,20 @@ class _Call(Call):
 
     def send(self) -> Any:
         return self._below(self._transport, self._request)
+
+    def send_another(self, request: Outgoing) -> Any:
+        httpx, headers = _library(self._request.__class__).module, header_lines.as_bytes([*request.headers.items()])
+        given = {"headers": headers, "content": request.content, "extensions": self._request.extensions}
+        return self._below(self._transport, httpx.Request(request.method, request.url, **given))
+
+    async def forward(self, request: Outgoing) -> Forwarded:
+        response = self.send_another(request)
+        return forwarded(self.head(response), response)
+
+    def relayed(self, response: Relayed) -> Any:
+        httpx, stream_class = _library(self._request.__class__)
+        headers = header_lines.as_bytes(response.head.headers)
+        return httpx.Response(response.head.status, headers=headers, stream=stream_class(response))
 
     def head(self, response: Any) -> Head:
         return Head(response.status_code, response.reason_phrase, header_lines.as_text(response.headers.raw))
@@ -93,6 +113,11 @@ class _Call(Call):
 
 class _AsyncCall(_Call):
     pieces = staticmethod(replay_stream.async_pieces)
+    runner = TASKS
+
+    async def forward(self, request: Outgoing) -> Forwarded:
+        response = await self.send_another(request)
+        return forwarded_async(self.head(response), response)
 
     def read(self) -> Any:
         return self._request.aread()
