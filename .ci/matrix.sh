@@ -21,7 +21,7 @@ step_lowest() {
     export UV_OVERRIDE=$work/overrides.txt
     floors=$(from_setup options install_requires | sed "s/>=/==/")
     # These clients need later versions of our dependencies, and the lowest openai has no aiohttp extra.
-    environment_without "cohere google langchain litellm ollama openai pydantic_ai" "$floors" "${for_old_vcrpy[@]}"
+    environment_without "cohere google langchain litellm mcp ollama openai pydantic_ai" "$floors" "${for_old_vcrpy[@]}"
     "$bin/pytest" -n 2 -q -m "not (real_server or heavy or newest or recent_clients)"
 }
 
@@ -55,6 +55,12 @@ step_niquests() {
     "$bin/python" -c "import urllib3, urllib3_future; assert urllib3.__version__ == urllib3_future.__version__"
     "$bin/pytest" -n 2 -q -k test_http_clients
     "$bin/pytest" -q -m niquests
+}
+
+# LangChain's adapters need mcp 1, and fastmcp needs mcp 2.
+step_mcp() {
+    environment "-e .[test]" "mcp==$1.*" langchain-mcp-adapters langgraph openai-agents uvicorn
+    "$bin/pytest" -n 2 -q -m "not real_server and not newest" -k mcp
 }
 
 step_python() {
