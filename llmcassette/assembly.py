@@ -34,6 +34,9 @@ from .stages.verify import Verify
 from .storage.formats.ogx.vertex import VertexAnywhere
 from .storage.location import set_aside
 from .transports.cassette_view import OpenCassette
+from .transports.mcp.hooks import AsHttp
+from .transports.mcp.replaying import ReplayMcp
+from .transports.mcp.stored_form import StoredForm
 from .transports.watch import Watch
 from .transports.websocket.replaying import ReplayWebSockets
 
@@ -84,11 +87,14 @@ class Assembly:
             placeholder_keys.RefusePlaceholders(problems),
             self._letting_out(self.setup.ignored) if self.setup.ignored else None,
             self._letting_out(self.setup.live),
-            self._letting_out(filters.RequestFilters(options, problems)) if has_filters else None,
+            self._letting_out(AsHttp(filters.RequestFilters(options, problems))) if has_filters else None,
             self.verify,
             Pace(options.timing, options.chunk_delay) if options.timing is not None or options.chunk_delay else None,
             Faults(options.faults, problems) if options.faults else None,
             ReplayWebSockets(recorded, problems, self.secrets.shown, self.setup.remedy) if recorded else None,
+            ReplayMcp(recorded, problems, self.secrets.shown, self.setup.remedy, self.setup.live, self.setup.mode)
+            if recorded
+            else None,
             LiveLogins(recorded) if recorded and self.terms.needs_login else None,
         ]
         return [layer for layer in layers if layer is not None]
@@ -106,6 +112,7 @@ class Assembly:
             FlawedReplies(problems),
             filters.ResponseHooks(options) if options.before_record_response else None,
             StoreDelays() if options.timing is not None else None,
+            StoredForm(),
             self._sensitive if options.filter_sensitive_data else None,
             self._scrubbing,
             # Only after scrubbing, as a secret with a placeholder in it would not be recognized.

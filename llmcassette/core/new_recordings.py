@@ -63,7 +63,7 @@ class NewRecordings:
 
     def end(self, exchange: Exchange, *, has_failed: bool) -> Recording | None:
         """Gives the recording as a file holds it, if it is to stay for a retry."""
-        entry = self._in_flight.pop(exchange.number)
+        entry = self._in_flight.pop(exchange.number, None) or self._reopened(exchange)
         self._has_failed |= has_failed
         if exchange.recording is None:
             return None
@@ -74,6 +74,13 @@ class NewRecordings:
             return None
         entry.recording, entry.is_kept_for_retry = self._transforms.saved(entry.recording), True
         return entry.recording
+
+    def _reopened(self, exchange: Exchange) -> _Entry:
+        """That of a call whose response has grown since it was added."""
+        entry = next(each for each in reversed(self._entries) if each.request is exchange.request)
+        self.count -= entry.recording is not None
+        entry.recording, entry.key, entry.unfinished, self._is_revised = None, None, None, True
+        return entry
 
     @property
     def lacks_an_answer(self) -> bool:

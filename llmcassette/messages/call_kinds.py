@@ -2,6 +2,7 @@
 
 from .. import providers
 from ..providers.base import CallKind, Route
+from . import mcp
 from .recording import Request
 
 
@@ -12,6 +13,8 @@ def kind_of(request: Request, *, has_body: bool = True) -> CallKind:
     """
     address = request.address
     endpoint, is_at_provider = address.endpoint, providers.is_model_host(address.host)
+    if mcp.is_routine(request):
+        return CallKind.HOUSEKEEPING
     if address.protocol in ("tool", "mcp"):
         return CallKind.OTHER
     if address.protocol == "websocket":

@@ -50,7 +50,7 @@ def address_of(url: str) -> Address:
     """Raises ValueError for what is no URL."""
     parts = urlsplit(url)
     host = parts.hostname or ""
-    default_port = {"http": 80, "https": 443, "ws": 80, "wss": 443}.get(parts.scheme)
+    default_port = {"http": 80, "https": 443, "ws": 80, "wss": 443, "mcp": 443}.get(parts.scheme)
     port = parts.port or default_port
     site = LOOPBACK if is_loopback(host) else host if port == default_port else f"{host}:{port}"
     # `%3A` and `:` are one path, but `%2F` and `/` are not.

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from weakref import WeakSet
 
 from .cassette_view import OpenCassette
 
@@ -14,6 +15,7 @@ class _OuterCall:
 
 
 _outer: ContextVar[_OuterCall | None] = ContextVar("llmcassette_outer_call", default=None)
+_always_nested: WeakSet[OpenCassette] = WeakSet()
 
 
 @contextmanager
@@ -27,6 +29,13 @@ def within_call(cassette: OpenCassette) -> Iterator[None]:
         _outer.set(before)
 
 
+def within_any_call(cassette: OpenCassette) -> OpenCassette:
+    """The cassette as it is for a process that works only for recorded calls."""
+    view = replace(cassette)
+    _always_nested.add(view)
+    return view
+
+
 def is_nested(cassette: OpenCassette) -> bool:
     call = _outer.get()
-    return call is not None and call.cassette is cassette
+    return (call is not None and call.cassette is cassette) or cassette in _always_nested

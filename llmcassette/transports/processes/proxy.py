@@ -46,6 +46,10 @@ def proxy_of(cassette: OpenCassette) -> "Proxy":
         return _proxies[cassette]
 
 
+def started_for(cassette: OpenCassette) -> "Proxy | None":
+    return _proxies.get(cassette)
+
+
 class Proxy(TcpServer):
     def __init__(self, cassette: OpenCassette) -> None:
         try:
