@@ -89,9 +89,13 @@ class NewRecordings:
 
     def end(self, exchange: Exchange, *, has_failed: bool, is_to_replay: bool) -> Recording | None:
         """Gives the recording as a file holds it, if this very block is to replay it."""
-        self._in_flight.remove(exchange.number)
         entry = self._by_number[exchange.number]
-        entry.ended = self._tick()
+        if exchange.number in self._in_flight:
+            self._in_flight.remove(exchange.number)
+            entry.ended = self._tick()
+        else:  # its response has grown since it was added
+            self.count -= entry.recording is not None
+            entry.recording, entry.key, entry.unfinished, self._is_revised = None, None, None, True
         self._has_failed |= has_failed
         self.take_recording(exchange)
         if entry.recording is None or not is_to_replay:

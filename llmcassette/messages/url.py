@@ -22,7 +22,7 @@ _PROTOCOLS: dict[str, Protocol] = {
 }
 
 _FIRST_EPHEMERAL_PORT = 32768  # Linux gives out ports from here, and macOS and Windows from 49152
-_DEFAULT_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443}
+_DEFAULT_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443, "mcp": 443}
 _AZURE_REGION = r"[a-z]*(?:east|west|north|south|central)[a-z]*\d?"
 _REGION = re.compile(
     "|".join(
