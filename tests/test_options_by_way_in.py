@@ -17,6 +17,7 @@ import pytest
 from asking import Heard
 from helpers import KEY
 from ways_in import WAYS, Bench, SocketModel, through_serve
+from ways_in_mcp import McpModel, texts
 
 import llmcassette
 from llmcassette import CassetteError, CassetteMiss, steps
@@ -41,6 +42,7 @@ NOT_CROSSED = {
     "ignore_localhost": "as `ignore_hosts`",
     "block_network": "it is about connections that do not come in; see test_guard.py",
     "tools": "it is a way in",
+    "stable_prefix": "it reads `cassette.calls` once the block has ended; see test_stable_prefix.py",
     "filter_headers": "`before_record_request` is crossed, which runs in the same layer",
     "filter_query_parameters": "as `filter_headers`",
     "filter_post_data_parameters": "as `filter_headers`",
@@ -49,6 +51,7 @@ NOT_CROSSED = {
 SOCKETS = [name for name, way in WAYS.items() if way.model is SocketModel]
 SERVE = [name for name, way in WAYS.items() if way.place is through_serve]
 TOOLS = [name for name, way in WAYS.items() if way.is_tool]
+MCP = [name for name, way in WAYS.items() if way.model is McpModel]
 # A row, the ways that refuse it, and their words. The first that fits counts.
 REFUSALS = [
     ("bind_a_pattern", SERVE, "unrecognized arguments: --bind"),
@@ -67,6 +70,7 @@ REFUSALS = [
     ("a_cut_while_recording", SOCKETS, "a WebSocket cannot be cut after some events"),
     ("a_cut_in_replay", SOCKETS, "a WebSocket cannot be cut after some events"),
     ("mode_verify", SOCKETS, "is unchecked: a WebSocket is not verified"),
+    *((name, MCP, "was never reached") for name in ("an_error_as_a_fault", "a_cut_while_recording")),
 ]
 
 
@@ -142,7 +146,7 @@ def before_record_request(bench):
         return request
 
     bench.run("a", before_record_request=tagged)
-    assert llmcassette.load(bench.path)[0].request.url.endswith("?tag=seen")
+    assert llmcassette.load(bench.path)[0].request.url.endswith("tag=seen")
     assert_replays(bench, "a", before_record_request=tagged)
 
 
@@ -341,11 +345,18 @@ def bench(way, path, pool):
     model.stop()
 
 
+@pytest.mark.filterwarnings("ignore:.*has not seen the replayed calls")
+@pytest.mark.filterwarnings("ignore:.*nothing was verified")
 @pytest.mark.parametrize("name", ROWS)
 def test_it_works_or_is_refused(name, way, bench):
     words = next((words for refused, ways, words in REFUSALS if refused == name and way in ways), None)
     if way in TOOLS and name in FOR_TOOLS:
         FOR_TOOLS[name](bench)
+    elif way in MCP and words is None and name in ("mode_verify", "a_cut_in_replay"):  # as for a tool
+        FOR_TOOLS[name](bench)
+    elif way in MCP and "stdio" in way and name == "record_errors":  # it has no status; see test_mcp_wires.py
+        assert bench.texts("a", record_errors=True) == ["echo: a"]
+        assert_replays(bench, "a")
     elif words is None:
         ROWS[name](bench)
     else:

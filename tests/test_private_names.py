@@ -24,6 +24,8 @@ GRPC_KINDS = ("UnaryUnary", "UnaryStream", "StreamUnary", "StreamStream")
 RELIED_ON = {
     # The standard library
     "asyncio:": "_get_running_loop Task._callbacks base_events._run_until_complete_cb",
+    "asyncio.subprocess:SubprocessStreamProtocol": "stdout _transport",
+    "asyncio:StreamWriter": "_protocol",
     "http.client:": "_CS_REQ_SENT",
     "http.client:HTTPConnection": "_tunnel_host _tunnel_port __state",
     "multiprocessing.connection:": "Listener._listener SocketListener._socket",
@@ -49,6 +51,8 @@ RELIED_ON = {
     "aiohttp.client_proto:ResponseHandler": "force_close set_response_params",
     "aiohttp.helpers:": "TimerContext._cancelled",
     "anyio._backends._asyncio:": "TestRunner._call_in_runner_task",
+    "anyio._backends._asyncio:StreamWriterWrapper": "_stream send",
+    "anyio._backends._trio:": "SendStreamWrapper.send",
     "anyio._core._sockets:": "connect_tcp",
     "anyio.from_thread:": "BlockingPortal._call_func",
     "google.auth._cloud_sdk:": "get_application_default_credentials_path",
@@ -63,6 +67,8 @@ RELIED_ON = {
     "litellm.llms.xai.oauth:": "XAIOAuthAuthenticator._write_auth_file",
     "litellm.rust_bridge.host.http_transport:": "sends_through_python",
     "litellm.rust_bridge.runtime:": "_attempt_native _aattempt_native RouteContext.route",
+    "mcp.client.stdio:": "_create_platform_compatible_process",
+    "mcp.shared.jsonrpc_dispatcher: @ mcp 2": "JSONRPCDispatcher.send_raw_request",
     "tornado.httpclient:_RequestProxy": "request defaults",
     "urllib3:": "HTTPConnectionPool._get_timeout response.HTTPHeaderDict",
     "urllib3_future:": "HTTPConnectionPool._get_timeout backend.LowLevelResponse response.BytesQueueBuffer",
@@ -111,7 +117,7 @@ MARKS = {
 }
 # Ours, though they are reached through another object, and the methods of named tuples.
 OWN = {"_claim", "_playlist", "_now", "_then", "_undo", "_events", "_pieces", "_request", "_asdict", "_replace"}
-OWN |= {"_fields"}
+OWN |= {"_fields", "_end"}
 
 
 def case(module, name, since=()):

@@ -13,9 +13,11 @@ from typing import NamedTuple
 import asking
 import asking_tools
 import forked
+import ways_in_mcp
 from fake import Fake, as_json, pieces_of
 from fake_websockets import FakeSockets, new_id
 from helpers import PATIENCE, ROOT
+from ways_in_mcp import McpModel
 from websockets.exceptions import ConnectionClosed
 
 import llmcassette
@@ -188,4 +190,9 @@ WAYS = {
     "marked_tool": Way(in_process, asking_tools.marked, HttpModel, is_tool=True),
     "async_generator_tool": Way(in_process, asking_tools.async_generator, HttpModel, is_tool=True),
     "worker_listed_tool": Way(in_worker, asking_tools.listed, HttpModel, is_tool=True, tools=(asking_tools.lookup,)),
+    "mcp_stdio": Way(in_process, ways_in_mcp.over_stdio, McpModel),
+    "mcp_http": Way(in_process, ways_in_mcp.over_http, McpModel),
+    "worker_mcp_stdio": Way(in_worker, ways_in_mcp.over_stdio, McpModel),
+    "child_mcp_http": Way(in_child, ways_in_mcp.from_child, McpModel),
+    "serve_mcp_http": Way(through_serve, ways_in_mcp.over_http, McpModel),
 }

@@ -13,9 +13,6 @@ import fake_mcp
 import forked
 from asking import Heard
 from helpers import PATIENCE, ROOT
-from mcp import ClientSession, types
-from mcp.client.streamable_http import streamable_http_client
-from mcp_clients import MCP, Shop
 
 import llmcassette
 from llmcassette.messages import mcp
@@ -50,6 +47,8 @@ class McpModel(fake_mcp.HttpShop):
 
 
 async def _echo(transport, prompt):
+    from mcp import ClientSession, types  # only here, since the table also runs where mcp is not installed
+
     """Without `call_tool`, which would list the tools too."""
     params = types.CallToolRequestParams(name="echo", arguments={"text": prompt})
     request = types.CallToolRequest(method="tools/call", params=params)
@@ -72,6 +71,8 @@ def _ungrouped(function, *arguments):
 
 
 def over_stdio(url, prompt):
+    from mcp_clients import Shop
+
     with tempfile.TemporaryDirectory() as folder:
         shop = Shop("stdio", Path(folder))
         shop.env = {"SHOP_ORACLE": f"{url}/oracle"}
@@ -79,6 +80,8 @@ def over_stdio(url, prompt):
 
 
 def over_http(url, prompt):
+    from mcp_clients import MCP, streamable_http_client
+
     refusals = []
 
     async def note(response):

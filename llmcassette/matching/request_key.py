@@ -172,7 +172,7 @@ class Matcher:
     def described(self, request: Request) -> JsonObject:
         """For people: `comparable`, with what counts only if the other side has it too."""
         view: JsonObject = self.comparable(request) | {"site": request.address.server}
-        digests = {name: f"<digest {digest}>" for name, digest in self._digests(request).items()}
+        digests = {name: f"<digest {digest}>" for name, digest in self._all_digests(request).items()}
         return view | {"headers": view.get("headers", {}) | digests} if digests else view
 
     def other_route(self, recording: Recording, request: Request) -> OtherRoute | None:
@@ -215,9 +215,11 @@ class Matcher:
 
     def _known_headers(self, request: Request) -> dict[str, str]:
         """Another recorder's file holds whole headers, of which some may be masked."""
-        digests = request.header_digests | request_headers.selected(request.headers, request.url).digests
-        known = self._headers(request) | self._counting(digests)
+        known = self._headers(request) | self._all_digests(request)
         return {name: value for name, value in known.items() if not is_masked(request.headers.get(name, value))}
+
+    def _all_digests(self, request: Request) -> dict[str, str]:
+        return self._counting(request.header_digests | request_headers.selected(request.headers, request.url).digests)
 
     def _digests(self, request: Request) -> dict[str, str]:
         return self._counting(request.header_digests)

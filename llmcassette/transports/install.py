@@ -20,8 +20,8 @@ from .patches import (
 )
 from .patching import Patches
 from .processes import forks, pools
-from .tools import routing
 from .processes.server_env import env_for_server
+from .tools import routing
 from .websocket import websockets_patch
 
 _CLIENTS = (http_client, httpx, httpcore, urllib3, aiohttp, tornado, dspy, litellm, google_auth, websockets_patch)
