@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ..json_paths import first, objects
 from ..json_text import Json, JsonObject
-from .base import CallKind, Endpoint, Part, Provider, Route, Spellings, ToolIds, text_at, tool_call
+from .base import CallKind, Endpoint, Part, Provider, Route, Spellings, ToolIds, empty, text_at, tool_call
 from .concerns import (
     Credentials,
     Display,
@@ -168,12 +168,21 @@ SERVER_IDS = (
 )
 REQUEST_TOOL_IDS = ToolIds("messages.*.content.*", ("id", "toolUse.toolUseId"), ("tool_use_id", "toolResult.toolUseId"))
 SPELLINGS = Spellings(
-    messages=("messages.*", "messages.*.content.*", "messages.*.content.*.content.*", "system.*"),
+    messages=(
+        "messages.*",
+        "messages.*.content.*",
+        "messages.*.content.*.content.*",
+        "system.*",
+        "tools.*",
+        "metadata",
+        "output_config",
+    ),
     texts=("messages.*.content.*.content", "messages.*.content", "system"),
     defaults={
         "messages.*.content.*.is_error": False,
         "tool_choice.disable_parallel_tool_use": False,
         "tool_choice": {"type": "auto"},
+        **empty("system", "tools", "stop_sequences", "metadata", "output_config"),
     },
 )
 _REQUEST_MARKS = ("model messages", "anthropic_version messages")

@@ -73,12 +73,17 @@ class ToolIds:
 class Spellings:
     """Where the API defines two ways to write a request as one."""
 
-    messages: tuple[str, ...] = ()  # objects in which a null field is an absent one
+    messages: tuple[str, ...] = ()  # messages and other objects in which a null field is an absent one
     texts: tuple[str, ...] = ()  # where a string is a list of one text part
     text_types: tuple[str, ...] = ("text",)  # of such a part
     prompt: str = ""  # a top-level field in which a string is a list of one message from the user
     # Paths, each with a value that says nothing, or a tuple of such. They go in this order, so a parent comes last.
     defaults: JsonObject = field(default_factory=dict)
+
+
+def empty(*paths: str) -> JsonObject:
+    """For `Spellings.defaults`: optional lists and objects, which ask for nothing if they are empty."""
+    return dict.fromkeys(paths, ([], {}))
 
 
 @dataclass(frozen=True)

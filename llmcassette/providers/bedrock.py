@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ..json_paths import first, objects, strings
 from ..json_text import Json, JsonObject
 from . import anthropic, cohere, openai, openai_chat
-from .base import Endpoint, Part, Provider, Spellings, tool_call
+from .base import Endpoint, Part, Provider, Spellings, empty, tool_call
 from .concerns import (
     Credentials,
     Display,
@@ -222,7 +222,11 @@ _ENDPOINTS = (
             *(*_CACHED, "usage.cacheReadInputTokenCount", "usage.cacheWriteInputTokenCount"),
             *("usage.cacheDetails", "usage.inputTokens", "usage.totalTokens"),
         ),
-        spellings=Spellings(defaults={"toolConfig.toolChoice": {"auto": {}}, "inferenceConfig": {}, "system": []}),
+        spellings=Spellings(
+            defaults={"toolConfig.toolChoice": {"auto": {}}}
+            | empty("inferenceConfig.stopSequences", "inferenceConfig", "system", "promptVariables")
+            | empty("additionalModelRequestFields", "additionalModelResponseFieldPaths")
+        ),
         request_tool_ids=anthropic.REQUEST_TOOL_IDS,
     ),
     Endpoint(

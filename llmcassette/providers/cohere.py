@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ..json_paths import first, objects
 from ..json_text import Json, JsonObject
-from .base import Endpoint, Part, Provider, Spellings, ToolIds, tool_call
+from .base import Endpoint, Part, Provider, Spellings, ToolIds, empty, tool_call
 from .concerns import Display, ErrorShape, Failures, HeaderRules, Keys
 from .forms import AnswerShapes, Draft, Event, Inexpressible, Vector, merge, without, words
 
@@ -119,7 +119,11 @@ _CHAT = Endpoint(
     tool_call_ids=("message.tool_calls.*.id", "delta.message.tool_calls.id"),
     incidental=("usage.cached_tokens", "delta.usage.cached_tokens"),
     request_tool_ids=ToolIds("messages.*", ("tool_calls.*.id",), ("tool_call_id",)),
-    spellings=Spellings(messages=("messages.*", "messages.*.content.*"), texts=("messages.*.content",)),
+    spellings=Spellings(
+        messages=("messages.*", "messages.*.content.*"),
+        texts=("messages.*.content",),
+        defaults=empty("tools", "documents", "stop_sequences"),
+    ),
 )
 _EMBED = Endpoint(
     "/v1/embed",

@@ -7,7 +7,7 @@ from dataclasses import replace
 from ..json_paths import Slot, first, objects, strings
 from ..json_text import Json, JsonObject
 from . import decisions
-from .base import CallKind, Endpoint, Part, Provider, Route, Socket, Spellings, ToolIds, tool_call
+from .base import CallKind, Endpoint, Part, Provider, Route, Socket, Spellings, ToolIds, empty, tool_call
 from .concerns import (
     Credentials,
     Display,
@@ -157,10 +157,11 @@ def _interaction_tokens(main: str, extra: str) -> tuple[str, ...]:
 
 _KEY: KeyVariables = {"GOOGLE_API_KEY": ("GEMINI_API_KEY",)}
 _SPELLINGS = Spellings(
-    messages=("contents.*", "contents.*.parts.*", "systemInstruction", "systemInstruction.parts.*"),
+    messages=("contents.*", "contents.*.parts.*", "systemInstruction", "systemInstruction.parts.*", "generationConfig"),
     defaults={
         "generationConfig.candidateCount": 1,
-        "generationConfig": {},
+        **empty("generationConfig.stopSequences", "generationConfig.responseModalities", "generationConfig"),
+        **empty("tools", "safetySettings", "labels"),
         "toolConfig.functionCallingConfig": {"mode": "AUTO"},
         "toolConfig": {},
     },

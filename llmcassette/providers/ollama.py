@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ..json_paths import first, objects
 from ..json_text import Json, JsonObject
-from .base import CallKind, Endpoint, Part, Provider, Route, Spellings, ToolIds, tool_call
+from .base import CallKind, Endpoint, Part, Provider, Route, Spellings, ToolIds, empty, tool_call
 from .concerns import Display, ErrorShape, Failures
 from .forms import AnswerShapes, Draft, Event, Vector, merge, without, words
 
@@ -79,7 +79,10 @@ def _generation(path: str, label: str) -> Endpoint:
         request_tool_ids=ToolIds("messages.*", ("tool_calls.*.id",), ("tool_call_id",)),
         # Ollama streams unless told not to.
         request_defaults={"stream": True, "tools": []},
-        spellings=Spellings(messages=("messages.*", "messages.*.tool_calls.*"), defaults={"options": {}}),
+        spellings=Spellings(
+            messages=("messages.*", "messages.*.tool_calls.*"),
+            defaults=empty("options", "images", "messages.*.images", "messages.*.tool_calls"),
+        ),
     )
 
 

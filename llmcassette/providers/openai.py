@@ -10,7 +10,7 @@ from .. import json_text
 from ..json_paths import Slot, first, objects, places, strings
 from ..json_text import Json, JsonObject
 from . import decisions
-from .base import CallKind, Endpoint, Part, Provider, Route, Socket, Spellings, ToolIds, text_at, tool_call
+from .base import CallKind, Endpoint, Part, Provider, Route, Socket, Spellings, ToolIds, empty, text_at, tool_call
 from .concerns import (
     Credentials,
     Display,
@@ -158,8 +158,8 @@ def _error_body(status: int, message: str) -> JsonObject:
 
 
 # Not `temperature` or `top_p`: compatible servers have defaults of their own for them.
-_SAMPLING_DEFAULTS = {"n": 1, "frequency_penalty": 0, "presence_penalty": 0}
-_TOOL_DEFAULTS = {"tool_choice": "auto", "parallel_tool_calls": True}
+_SAMPLING_DEFAULTS = {"n": 1, "frequency_penalty": 0, "presence_penalty": 0} | empty("logit_bias", "stop")
+_TOOL_DEFAULTS = {"tool_choice": "auto", "parallel_tool_calls": True} | empty("tools")
 _TIMINGS = ("ms", "per_token_ms", "per_second")  # llama.cpp's
 _COMPLETION: JsonObject = {
     "reply_marks": ("choices", "usage.prompt_tokens", "usage.prompt_tokens_details"),
@@ -205,12 +205,13 @@ _RESPONSES = Endpoint(
     incidental=_whole_or_streamed("usage.input_tokens_details"),
     request_tool_ids=ToolIds("input.*", (), ("call_id",), stateful=True, call_types=("_call",)),
     spellings=Spellings(
-        messages=("input.*", "input.*.content.*"),
+        messages=("input.*", "input.*.content.*", "reasoning"),
         texts=("input.*.content", "input.*.output"),
         text_types=("text", "input_text"),
         prompt="input",
         defaults={"input.*.type": "message", "store": True, "background": False, "truncation": "disabled"}
-        | {"text.format": {"type": "text"}, "text": {}, **_TOOL_DEFAULTS},
+        | {"text.format": {"type": "text"}, "text": {}, **_TOOL_DEFAULTS}
+        | empty("include", "metadata", "reasoning", "input.*.content.*.annotations", "input.*.content.*.logprobs"),
     ),
 )
 
@@ -233,9 +234,13 @@ _ENDPOINTS = (
         ),
         request_tool_ids=ToolIds("messages.*", ("tool_calls.*.id",), ("tool_call_id",)),
         spellings=Spellings(
-            messages=("messages.*", "messages.*.content.*", "messages.*.tool_calls.*"),
+            messages=("messages.*", "messages.*.content.*", "messages.*.tool_calls.*", "tools.*.function"),
             texts=("messages.*.content",),
-            defaults=_SAMPLING_DEFAULTS | _TOOL_DEFAULTS | {"logprobs": False, "response_format": {"type": "text"}},
+            defaults=_SAMPLING_DEFAULTS
+            | _TOOL_DEFAULTS
+            | {"logprobs": False, "response_format": {"type": "text"}}
+            | {"tools.*.function.strict": False}
+            | empty("metadata"),
         ),
         **_COMPLETION,
     ),

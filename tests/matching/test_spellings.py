@@ -36,6 +36,20 @@ def tool_use(arguments):
         (RESPONSES, {"input": "hi"}, {"input": user([{"type": "input_text", "text": "hi"}]), "store": True}, True),
         (RESPONSES, {"input": "hi"}, {"input": [{"role": "system", "content": "hi"}]}, False),
         ("/v1/models/m:generateContent", {"contents": []}, {"contents": [], "generationConfig": {}}, True),
+        (CHAT, HI, HI | {"logit_bias": {}, "stop": [], "metadata": {}}, True),
+        (CHAT, HI, HI | {"web_search_options": {}}, False),
+        (MESSAGES, HI | {"tools": [{"name": "f"}]}, HI | {"tools": [{"name": "f", "max_uses": None}]}, True),
+        (MESSAGES, HI | {"tools": [{"name": "f"}]}, HI | {"tools": [{"name": "f", "allowed_domains": []}]}, False),
+        (MESSAGES, HI, HI | {"stop_sequences": [], "metadata": {"user_id": None}}, True),
+        (RESPONSES, {"input": "hi"}, {"input": "hi", "include": [], "tools": [], "reasoning": {"effort": None}}, True),
+        (
+            "/model/m/converse",
+            HI,
+            HI | {"additionalModelRequestFields": {}, "inferenceConfig": {"stopSequences": []}},
+            True,
+        ),
+        ("/v1/models/m:generateContent", {"contents": []}, {"contents": [], "safetySettings": []}, True),
+        ("/v1/models/m:generateContent", {"contents": []}, {"contents": [], "tools": [{"googleSearch": {}}]}, False),
         ("/shop", HI, IN_PARTS, False),
     ],
     ids=lambda _: "",
@@ -51,6 +65,19 @@ def test_another_spelling_replays_and_another_meaning_misses(server, tmp_path, t
         except CassetteMiss:
             pass
         assert cassette.play_count == same
+
+
+def test_a_miss_lists_only_the_differences_that_count(server, path):
+    server.routes[MESSAGES] = as_json({})
+    with llmcassette.use(path):
+        httpx.post(server.url + MESSAGES, json={"model": "m", "system": "Rhyme.", "messages": user("On 2020-01-01")})
+    parts = [[{"type": "text", "text": text}] for text in ("Rhyme.", "On 2021-01-01")]
+    with pytest.raises(CassetteMiss) as miss, llmcassette.use(path):
+        body = {"model": "m", "system": parts[0], "messages": user(parts[1]), "tools": []}
+        httpx.post(server.url + MESSAGES, json=body)
+    message = str(miss.value)
+    assert "messages.0.content: On [-2020" in message and "ignore=[llmcassette.DATE]" in message
+    assert "Rhyme" not in message and "tools" not in message
 
 
 @pytest.mark.parametrize("registered", [False, True])
