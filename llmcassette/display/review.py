@@ -58,8 +58,10 @@ def _tests(recordings: Sequence[Recording]) -> set[str]:
 
 def _review(pairs: Sequence[Pair], style: Style, problems: list[str]) -> Review:
     calls: list[tuple[CallAddress, ChangedCall | LoneCall]] = []
-    cassettes: dict[str, list[str]] = {"removed": [], "added": []}
-    for name, old, new in pairs:
+    cassettes: dict[str, list[str]] = {"removed": [], "added": [], "moved": []}
+    for name, old, new, moved_from in pairs:
+        if moved_from:
+            cassettes["moved"].append(f"{one_line(moved_from, 200)} -> {one_line(name, 200)}")
         if old is None or new is None:
             recordings = old or new or []
             tests = _tests(recordings)
@@ -81,7 +83,8 @@ def _review(pairs: Sequence[Pair], style: Style, problems: list[str]) -> Review:
         Section("Recordings", _lone_calls(lone)),
         Section("Reworded answers", _answers(paired, "reworded"), is_minor=True),
     ]
-    differing = len({place.cassette for place, _ in calls}) + sum(map(len, cassettes.values()))
+    edited = {place.cassette for place, _ in calls} - {pair.name for pair in pairs if pair.moved_from}
+    differing = len(edited) + sum(map(len, cassettes.values()))
     summary = f"Differences in {differing or 'none'} of {counted(len(pairs), 'cassette')}."
     verdicts = Counter[str](change.answer.kind for _, change in paired)
     if counts := [f"{verdicts[kind]:,} {kind}" for kind in ("changed", "reworded", "same") if verdicts[kind]]:

@@ -3,11 +3,13 @@
 import os
 import posixpath
 import re
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping
 from itertools import chain
 from typing import NamedTuple
 
 from ..errors import CassetteError
+from ..matching import request_key
 from ..messages.recording import Recording
 from . import file, folder, tree
 from .formats.reader import NotARecording
@@ -27,6 +29,7 @@ class Pair(NamedTuple):
     name: str
     old: list[Recording] | None  # None if that side has no such cassette
     new: list[Recording] | None
+    moved_from: str = ""
 
 
 def read(root: str) -> Tree:
@@ -75,7 +78,8 @@ def as_one(old: Tree, new: Tree) -> Pair | None:
     names = (old.cassettes.keys() | new.cassettes.keys()) - {WHOLE}
     if old.unreadable or new.unreadable or any("/" in name or not folder.is_member(name) for name in names):
         return None
-    return Pair(WHOLE, *([*chain.from_iterable(side.cassettes.values())] for side in (old, new)))
+    before, after = ([*chain.from_iterable(side.cassettes.values())] for side in (old, new))
+    return Pair(WHOLE, before, after)
 
 
 def pairs(old: Tree, new: Tree) -> list[Pair]:
@@ -89,4 +93,36 @@ def pairs(old: Tree, new: Tree) -> list[Pair]:
     for name in sorted(new.cassettes.keys() - unknown):
         former = name if name in left else by_stem.get(tree.stem(name.rstrip("/")), name)
         found.append(Pair(name or "./", left.pop(former, None), new.cassettes[name]))
+    added = {pair.name: pair.new for pair in found if pair.new and pair.old is None}
+    moves = _moves(left, added)
+    found = [
+        pair._replace(old=left.pop(moves[pair.name]), moved_from=moves[pair.name]) if pair.name in moves else pair
+        for pair in found
+    ]
     return found + [Pair(name or "./", recordings, None) for name, recordings in left.items()]
+
+
+def _moves(removed: Mapping[str, list[Recording]], added: Mapping[str, list[Recording]]) -> dict[str, str]:
+    """The old name for each new one. Two are one cassette if they hold the same calls, or alone begin alike."""
+    moves: dict[str, str] = {}
+    if not (removed and added):
+        return moves
+    traits: list[Callable[[str, list[Recording]], Hashable]] = [
+        lambda name, recordings: (posixpath.basename(name), _calls(recordings)),
+        lambda _, recordings: _calls(recordings),
+        lambda _, recordings: request_key.DEFAULT.key(recordings[0].request),
+    ]
+    for trait in traits:
+        alike: defaultdict[Hashable, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+        for name in sorted(removed.keys() - {*moves.values(), WHOLE}):
+            alike[trait(name, removed[name])][0].append(name)
+        for name in sorted(added.keys() - moves.keys()):
+            alike[trait(name, added[name])][1].append(name)
+        for old_names, new_names in alike.values():
+            if trait is not traits[-1] or len(old_names) == len(new_names) == 1:
+                moves.update(zip(new_names, old_names, strict=False))
+    return moves
+
+
+def _calls(recordings: list[Recording]) -> Hashable:
+    return tuple((request_key.DEFAULT.key(each.request), repr(each.response.body)) for each in recordings)

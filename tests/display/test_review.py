@@ -49,7 +49,7 @@ def commit():
 def test_a_tree_shows_each_change_once_and_the_gravest_first(run):
     suite("old", "terse", 3), suite("new", "kind", 3, answer="Good.")
     write("old/bot/cut.json", call("cut", "a")), write("new/bot/cut.json", call("cut", "a", ending="length"))
-    write("old/gone.json", call("gone", "a")), write("new/bot/fresh.json", call("fresh", "a"))
+    write("old/gone.json", call("gone", "a")), write("new/bot/fresh.json", call("fresh", "b"))
     Path("new/package.json").write_text("{}")
     tests = "".join(f"  in t{n} (bot/t{n}.json recording 1)\n" for n in range(3))
     assert run("diff", "old", "new") == (
@@ -126,7 +126,7 @@ def test_git_compares_the_working_tree_with_a_commit(run, monkeypatch):
     Path(".gitignore").write_text("build"), Path("tsconfig.json").write_text("{ // comment\n}")
     commit()
     assert run("diff", "--git", "HEAD") == (0, "", "")
-    suite("tests/cassettes", "kind", 3), suite("build", "other"), write("tests/cassettes/new.json", call("new", "a"))
+    suite("tests/cassettes", "kind", 3), suite("build", "other"), write("tests/cassettes/new.json", call("new", "b"))
     shutil.rmtree("tests/cassettes/gone")
     Path("tsconfig.json").write_text("{ // another\n}")
     before = git("status", "--short")
@@ -174,3 +174,16 @@ def test_markdown_fits_in_a_comment_with_every_section(run):
     assert len(out.encode()) < 65_536 and "Answers: 100 changed, 100 reworded." in out
     assert outside_code(out).count("more, which `llmcassette diff` prints") == 3
     assert out.count("<details>") == out.count("</details>") > 0
+
+
+def test_a_moved_cassette_is_shown_as_moved_with_what_has_changed_in_it(run):
+    for name in "ab":
+        write(f"old/bot/{name}.json", call(name, "Hi", answer=name))
+        write(f"new/chat/{name}2.json", call(f"{name}2", "Hi", answer=name))
+    write("old/bot/c.json", call("c", "Start"), call("c", "Be polite."))
+    write("new/bot/d.json", call("d", "Start"), call("d", "Be brief."))
+    write("new/bot/e.json", call("e", "New"))
+    status, shown, _ = run("diff", "old", "new")
+    moves = "  bot/c.json -> bot/d.json\n  bot/a.json -> chat/a2.json\n  bot/b.json -> chat/b2.json\n"
+    assert status == 1 and f"3 cassettes moved:\n{moves}" in shown and "1 cassette added" in shown
+    assert "[-polite-]{+brief+}" in shown and "removed" not in shown and "in 4 of 4 cassettes" in shown
