@@ -16,6 +16,7 @@ class Snapshot:
     exists: bool = False
     is_foreign: bool = False  # another recorder's file, which is never written to
     oldest_write: float = 0.0  # among a folder's files
+    conflicted: tuple[str, ...] = ()  # the files of a folder that a merge conflict has made unreadable
     unchecked: "Unchecked | None" = None  # set if it is remembered from an earlier block, and may lack edits
 
 

@@ -95,6 +95,11 @@ def write_atomically(path: str, data: bytes) -> None:
         raise
 
 
+def remove_if_empty(folder: str) -> None:
+    with suppress(OSError):
+        os.rmdir(folder)
+
+
 def sync(path: str) -> None:
     descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
     try:

@@ -26,7 +26,8 @@ from ..real_files import real_files
 from ..scrub.scrubber import Scrubber
 from . import disk
 from .formats import detect, writer
-from .formats.decoding import start_of
+from .formats.conflict_markers import MergeConflict
+from .formats.decoding import as_utf8, refuse_conflict, start_of
 from .formats.reader import NotARecording
 from .merging import merged
 
@@ -35,6 +36,7 @@ _COMMIT = ".commit"
 _NUMBERED = re.compile(r"(\d{4,9})-")
 _RECORDING_START = re.compile(r'\W{0,40}"(?:test_id|request|response|id_normalization_mapping)"')
 _CACHED_FOLDERS = 4
+_CONFLICTED = detect.Contents([])
 _FEW_FILES = 32  # so few that each block can look at them all
 
 
@@ -107,6 +109,7 @@ def _extended(snapshot: Snapshot, files: list[_File]) -> Snapshot:
         exists=bool(recordings),
         is_foreign=snapshot.is_foreign or any(file.contents.is_foreign for file in files),
         oldest_write=min([*writes, snapshot.oldest_write] if snapshot.exists else writes, default=0),
+        conflicted=(*snapshot.conflicted, *(file.path for file in files if file.contents is _CONFLICTED)),
     )
 
 
@@ -130,8 +133,8 @@ class _Unchecked:
     def checked(self) -> Snapshot:
         with real_files(), _reading(self.path) as folder:
             if folder.settled_stamp == self.stamp:
-                return folder.snapshot
-            return _extended(Snapshot(), [file for name, file in folder.files.items() if name in self.files])
+                return _whole(folder.snapshot)
+            return _whole(_extended(Snapshot(), [file for name, file in folder.files.items() if name in self.files]))
 
 
 _cache: dict[str, _Folder] = {}
@@ -141,9 +144,16 @@ def is_member(name: str) -> bool:
     return not name.startswith(".") and name.lower().endswith((".json", ".txt"))
 
 
-def read(path: str, *, cache: bool = True) -> Snapshot:
+def read(path: str, *, cache: bool = True, past_conflicts: bool = False) -> Snapshot:
     with _reading(path, cache=cache) as folder:
-        return folder.snapshot
+        return folder.snapshot if past_conflicts else _whole(folder.snapshot)
+
+
+def _whole(snapshot: Snapshot) -> Snapshot:
+    for path in snapshot.conflicted:
+        with disk.naming(path):
+            refuse_conflict(as_utf8(disk.read_bytes(path)))
+    return snapshot
 
 
 def recall(path: str) -> Snapshot:
@@ -151,7 +161,7 @@ def recall(path: str) -> Snapshot:
     with _cached(path) as folder, suppress(OSError):
         if len(folder.files) > _FEW_FILES and (stamp := disk.stamp_of(path)) == folder.settled_stamp:
             unchecked = _Unchecked(path=path, stamp=stamp, files=folder.files, homes=folder.homes)
-            return replace(folder.snapshot, unchecked=unchecked)
+            return replace(_whole(folder.snapshot), unchecked=unchecked)
     return read(path)
 
 
@@ -232,6 +242,8 @@ def _contents(path: str, data: bytes) -> detect.Contents:
         return detect.Contents([])
     try:
         contents = detect.read(data)
+    except MergeConflict:
+        return _CONFLICTED
     except NotARecording:
         if _order(os.path.basename(path)).number or not start.lstrip().startswith(("{", "[")):
             raise

@@ -6,6 +6,7 @@ import re
 from ... import json_text, limits
 from ...errors import CassetteError
 from ...messages.codecs.compression import GZIP_MAGIC, decompress
+from .conflict_markers import conflict_error
 
 _CONFLICT = re.compile(rb"^(?:<{7}|>{7})(?: |\r?$)", re.MULTILINE)
 START_BYTES = 400
@@ -34,7 +35,7 @@ def start_of(data: bytes) -> str:
 def refuse_conflict(data: bytes) -> None:
     if match := _CONFLICT.search(data):
         line = data.count(b"\n", 0, match.start()) + 1
-        raise CassetteError(f"line {line}: it holds a merge conflict marker")
+        raise conflict_error(f"line {line}: it holds a merge conflict marker", data)
 
 
 def parse_json(data: bytes) -> object:
