@@ -1,11 +1,13 @@
 """Puts a session together from its options. This is the one place that names every feature, and their order."""
 
 import logging
+from collections.abc import Mapping
 from functools import partial
 
 from .core.cassette_source import CassetteSource
 from .core.interfaces import Layer, Source, Transform, Transforms
 from .core.problems import Problems
+from .core.proof import Doubt
 from .core.session import Session
 from .display.miss_message import explanation
 from .errors import CassetteError
@@ -16,6 +18,7 @@ from .session_setup import Setup
 from .stages import placeholder_keys
 from .stages.asked_form import EitherStreamOrWhole, RespelledAnswers
 from .stages.bind.names import BoundNames
+from .stages.bind.option import named_values, values_of_fixtures
 from .stages.bind.patterns import BoundPatterns
 from .stages.budget import Budget
 from .stages.call_log import CallLog
@@ -26,6 +29,7 @@ from .stages.hooks.sensitive_values import SensitiveValues
 from .stages.kept_headers import KeptHeaders
 from .stages.logins import LiveLogins
 from .stages.mode_off import Off
+from .stages.renamed_tests import TakeOverCassette
 from .stages.secrets import Secrets
 from .stages.stable_prefix import StablePrefix
 from .stages.steps.faults import Faults
@@ -34,6 +38,7 @@ from .stages.timing import Pace, StoreDelays
 from .stages.transient_failures import TransientFailures
 from .stages.varying_headers import VaryingHeaders
 from .stages.verify import Verify
+from .storage.conflicts import Conflicted
 from .storage.formats.ogx.vertex import VertexAnywhere
 from .storage.location import set_aside
 from .transports.cassette_view import OpenCassette
@@ -46,17 +51,20 @@ class Assembly:
 
     def __init__(self, setup: Setup) -> None:
         self.setup, options, test = setup, setup.options, setup.test
-        self.discarded: str | None = None  # the file that holds the answers which mode `all` has not kept
+        self.discarded: str | None = None  # the file that holds the answers which a failure has left unsaved
         self.is_withdrawn = False  # its test has failed, and is run again
         if setup.loaded.is_foreign and setup.mode == "all":
             raise CassetteError(f"{setup.location.path}: a vcrpy cassette cannot be recorded again. {setup.remedy}")
 
         self.rules = setup.play_rules()
         self._sensitive = SensitiveValues(options.filter_sensitive_data)
-        self.secrets = BlockSecrets(setup.loaded.recordings, self._sensitive.known)
+        self.secrets = BlockSecrets(setup.may_play, self._sensitive.known)
         self.problems = Problems(setup.location.path, self.secrets.message)
         self._scrubbing = Secrets(self.secrets, options.keep_headers, self.problems, setup.test_id)
         self.call_log = CallLog(setup.test_id)
+        self._bound_names = BoundNames({}, self._sensitive.fixed_values, self.problems)
+        self._varying_headers = VaryingHeaders(self._sensitive.fixed_values, self.rules.matcher.ignored_patterns)
+        self.bind({})
 
         self.source = self._source()
         self.cassette_source = self.source if isinstance(self.source, CassetteSource) else None
@@ -67,6 +75,7 @@ class Assembly:
         self.verify = None
         if self.cassette_source and setup.mode == "verify":
             self.verify = Verify(self.cassette_source, options.judge, self.problems, warns=not test.run.has_summary)
+        self.takeover = self._takeover()
         self.session = Session(self._layers(), self.source, self.problems)
         self.watch = Watch(
             self.problems.fail,
@@ -93,6 +102,7 @@ class Assembly:
             self.verify,
             Pace(options.timing, options.chunk_delay) if options.timing is not None or options.chunk_delay else None,
             Faults(options.faults, problems) if options.faults else None,
+            self.takeover,
             ReplayWebSockets(recorded, problems, self.secrets.shown, self.setup.remedy) if recorded else None,
             LiveLogins(recorded) if recorded and self.terms.needs_login else None,
         ]
@@ -101,8 +111,7 @@ class Assembly:
     def _transforms(self) -> list[Transform]:
         """The top is nearest to the client and the server, and the bottom to the file. `Transforms` has the rest."""
         setup, options, problems = self.setup, self.setup.options, self.problems
-        names, patterns = dict(item for item in options.bind if isinstance(item, tuple)), setup.bound_patterns
-        varying_texts = [*self._sensitive.fixed_values, *names.values()]
+        patterns = setup.bound_patterns
         transforms = [
             RespelledAnswers(),
             EitherStreamOrWhole(problems) if self.rules.matcher.ignores_stream else None,
@@ -112,15 +121,38 @@ class Assembly:
             filters.ResponseHooks(options) if options.before_record_response else None,
             StoreDelays() if options.timing is not None else None,
             Credentials(),
-            VaryingHeaders(varying_texts, self.rules.matcher.ignored_patterns),
+            self._varying_headers,
             self._sensitive if options.filter_sensitive_data else None,
             self._scrubbing,
             # Only after scrubbing, as a secret with a placeholder in it would not be recognized.
-            BoundNames(names, self._sensitive.fixed_values, problems),
+            self._bound_names,
             BoundPatterns(patterns, self.rules, setup.loaded.recordings, setup.mode) if patterns else None,
             KeptHeaders(options.keep_headers),
         ]
         return [transform for transform in transforms if transform is not None]
+
+    def _takeover(self) -> TakeOverCassette | None:
+        if not (self.cassette_source and self.setup.orphans):
+            return None
+        return TakeOverCassette(
+            self.setup.orphans,
+            self.cassette_source,
+            self.setup.location,
+            self.problems,
+            shown=self.secrets.shown,
+            id_to_store=self._scrubbing.stored_test_id,
+            here=self.setup.test.run.here,
+        )
+
+    def bind(self, fixtures: Mapping[str, object]) -> None:
+        """The named values of the option `bind`, with those of these fixtures."""
+        values = named_values(self.setup.options.bind, fixtures)
+        self._bound_names.bind(values)
+        self._varying_headers.texts += values.values()
+
+    def bind_fixtures(self) -> None:
+        if names := self.setup.bound_fixtures:
+            self.bind(values_of_fixtures(names, self.setup.test.fixture_value))
 
     def _letting_out(self, layer: Layer) -> Layer:
         return layer if self.setup.steps is None else ExceptForModels(layer)
@@ -134,7 +166,7 @@ class Assembly:
         if setup.mode == "off":
             return Off(blocks_network=options.block_network)
         return CassetteSource(
-            setup.location,
+            setup.conflict or setup.location,
             setup.loaded,
             rules=self.rules,
             policy=setup.save_policy(self._scrubbing.stored_test_id),
@@ -145,7 +177,7 @@ class Assembly:
         )
 
     def for_transports(self) -> OpenCassette:
-        return OpenCassette(self.session, self.watch, self.terms, self.setup.loaded.recordings)
+        return OpenCassette(self.session, self.watch, self.terms, self.setup.may_play)
 
     def close(self, *, succeeded: bool) -> None:
         test, session = self.setup.test, self.session
@@ -155,10 +187,29 @@ class Assembly:
         if stored_id := self._scrubbing.stored_test_id():  # by which other tests know its recordings
             test.run.known.add(stored_id)
             test.run.selected.add(stored_id)
-        if self.setup.mode == "all" and not (session.succeeded or session.is_inherited):
-            answers = self.source.new_recordings()
-            self.discarded = set_aside(answers, "discarded") if answers else None
-        if self.discarded and not test.run.has_summary:
+        if session.is_inherited:
+            return
+        if self.setup.conflict and self.setup.conflict.is_own:
+            self._mend(self.setup.conflict)
+        elif self.setup.mode == "all" and not session.succeeded:
+            self._discard_answers()
+
+    def _mend(self, conflict: Conflicted) -> None:
+        """The test may still fail after its block."""
+        if Doubt.FAILED in self.setup.proof.doubts:
+            self._discard_answers()
+        elif self.source.replayed or self.source.new_recordings():
+            conflict.mend()
+            self.setup.proof.on_failure += [self._discard_answers, conflict.restore]
+        else:
+            self.session.warn(
+                "its merge conflict stays, since no call was recorded. Delete the file if none is needed."
+            )
+
+    def _discard_answers(self) -> None:
+        answers = self.source.new_recordings()
+        self.discarded = set_aside(answers, "discarded") if answers else None
+        if self.discarded and not self.setup.test.run.has_summary:
             message = "llmcassette: the block failed; its answers are in %s"
             logging.getLogger("llmcassette").warning(message, self.discarded)
 

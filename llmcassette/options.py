@@ -119,7 +119,7 @@ class Options:
     cassette_library_dir: str | None = _option(None, _PATH, "path")
 
     ignore: tuple[str | re.Pattern[str], ...] = _option((), _FIELDS, "linelist")
-    bind: tuple[re.Pattern[str] | tuple[str, str], ...] = _option((), _bind, "linelist")
+    bind: tuple[re.Pattern[str] | str | tuple[str, str], ...] = _option((), _bind, "linelist")
     match_on: tuple[str | Callable[[Any, Any], object], ...] = _option(("llmcassette",), _MATCHERS, "linelist")
     allow_playback_repeats: bool | None = _option(None, _FLAG, "bool")  # None: in a folder that may not record
 

@@ -8,6 +8,7 @@ from itertools import chain
 
 from .core.interfaces import Source
 from .core.modes import VARIABLE, Mode, ipython_shell
+from .core.orphans import OrphanGroup
 from .core.playlist import PlayRules
 from .core.proof import Proof
 from .core.save_plan import SavePolicy
@@ -24,6 +25,7 @@ from .stages.hooks import filters
 from .stages.ignored_hosts import IgnoredHosts
 from .stages.live_calls import LiveCalls
 from .stages.steps.responses import Checked
+from .storage.conflicts import Conflicted
 from .storage.location import Location
 from .transports.cassette_view import Terms
 
@@ -36,6 +38,8 @@ class Setup:
     location: Location
     loaded: Snapshot = Snapshot()
     has_default_path: bool = False  # the file is named after its test, so no other test uses it
+    orphans: Sequence[OrphanGroup] = ()  # if that file does not exist: where it may be, the likeliest first
+    conflict: Conflicted | None = None  # if the block is to mend one
     steps: Sequence[Checked] | None = None  # of a script
     source: Source | None = None  # in place of the cassette's recordings
     own_remedy: str = ""  # what a miss is to advise, if not another record mode
@@ -53,6 +57,15 @@ class Setup:
             return {self.test_id}
         ending = fingerprint_of(self.test_id)
         return {self.test_id, *(each for each in by_test(self.loaded.recordings) if each and each.endswith(ending))}
+
+    @property
+    def may_play(self) -> Sequence[Recording]:
+        """The loaded recordings, or those that a renamed test may yet take over."""
+        return self.orphans[-1].recordings if self.orphans else self.loaded.recordings
+
+    @property
+    def bound_fixtures(self) -> list[str]:
+        return [item for item in self.options.bind if isinstance(item, str)]
 
     @property
     def ignored(self) -> IgnoredHosts:
@@ -166,7 +179,7 @@ class Setup:
     def terms(self, *, may_record: bool) -> Terms:
         options, is_off = self.options, self.mode == "off"
         needs_login = may_record or self.mode == "verify" or ("models" in options.live and self.steps is None)
-        has_nothing_to_replay = (self.mode == "all" or not self.loaded.recordings) and not ipython_shell()
+        has_nothing_to_replay = (self.mode == "all" or not self.may_play) and not ipython_shell()
         has_nothing_to_replay &= not self.replays_earlier_blocks
         passes_all_on = is_off and not (options.faults or self.has_budget)
         uses_placeholders = options.placeholder_keys and self.mode not in ("all", "off")
@@ -188,7 +201,8 @@ class Setup:
     def _key_variables(self, may_record: bool, needs_login: bool) -> Iterable[str]:
         if self.steps is not None:
             return placeholder_keys.all_variables()
-        if self.loaded.recordings:
-            return placeholder_keys.variables_for(self.loaded.recordings, may_go_live=needs_login)
+        needed = placeholder_keys.variables_for(self.may_play, may_go_live=needs_login)
+        if self.loaded.recordings or may_record:
+            return needed
         # So that what is reported is the missing cassette, and not the missing key.
-        return () if may_record else placeholder_keys.main_variables(may_go_live=needs_login)
+        return needed.union(placeholder_keys.main_variables(may_go_live=needs_login))

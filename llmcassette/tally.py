@@ -22,7 +22,7 @@ class Tally(TypedDict, total=False):
 def of(assembly: Assembly) -> Tally:
     session, verify = assembly.session, assembly.verify
     new, replayed = assembly.source.new_recordings(), [*assembly.source.replayed.values()]
-    recorded = 0 if assembly.setup.mode == "all" and not session.succeeded else len(new)
+    recorded = 0 if assembly.discarded or (assembly.setup.mode == "all" and not session.succeeded) else len(new)
     spent: Counter[str] = Counter()
     uncounted = 0
     for recording in new + (verify.live if verify else []):

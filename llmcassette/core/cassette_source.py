@@ -62,6 +62,14 @@ class CassetteSource(Source):
         self.playlist = playlist
         self.loaded = loaded  # last, or another thread could take the old playlist for a checked one
 
+    def take_over(self, loaded: Snapshot, playable: Sequence[Recording]) -> None:
+        """For a cassette that has appeared before the first call. The block may record as it could without it."""
+        playlist = Playlist(playable if self._replayable_of(loaded) else (), self.playlist.rules)
+        with self.lock:
+            may_record = self.may_record
+            self._begin_with(loaded, playlist)
+            self.may_record = may_record
+
     def check_files(self) -> None:
         """Takes in the edits that a remembered snapshot lacks. After the first time, it does nothing.
 

@@ -12,6 +12,7 @@ from enum import StrEnum, auto
 from functools import cache
 from typing import NamedTuple
 
+from ..errors import CassetteMiss
 from ..messages.recording import Recording
 from ..real_files import real_files
 from .cassette_source import CassetteSource
@@ -23,6 +24,7 @@ class Doubt(StrEnum):
     """Why a recording that was not played may be needed all the same. Any one of these keeps all of them."""
 
     FAILED = auto()  # a block, its test or its program
+    MISSED = auto()  # if its test has not passed, the whole run prunes nothing
     FAILED_CALL = auto()  # after which the program may have skipped others
     NO_CALL = auto()  # as when a cache has answered
     UNSEEN_CALLS = auto()
@@ -46,6 +48,7 @@ class Proof:
         self.asked = asked  # as for `proof_for`
         self.doubts: set[Doubt] = set()
         self.open_blocks: set[Session] = set()
+        self.on_failure: list[Callable[[], None]] = []  # what else is to be taken back then
         self._needed: set[int] = set()  # from `Saver.identity`
         self._latest: _EndedBlock | None = None  # if it may have dropped something
         self._lock = threading.RLock()
@@ -64,6 +67,8 @@ class Proof:
     def doubt(self, why: Doubt) -> None:
         self.doubts.add(why)
         self.take_back()
+        while why == Doubt.FAILED and self.on_failure:
+            self.on_failure.pop()()
 
     def take_back(self) -> None:
         with self._lock, real_files():
@@ -80,6 +85,8 @@ class Proof:
         """Around the end of a block. `speaks_for` is false of a recording that other tests could play too."""
         __tracebackhide__ = True
         source = session.source
+        if any(isinstance(failure, CassetteMiss) for failure in session.problems.failures):
+            self.doubts.add(Doubt.MISSED)
         if not isinstance(source, CassetteSource):
             yield
             return
@@ -98,7 +105,7 @@ class Proof:
                 yield
             finally:
                 if not session.succeeded:
-                    self.doubts.add(Doubt.FAILED)
+                    self.doubt(Doubt.FAILED)
                 elif source.saver.drops:
                     self._latest = _EndedBlock(session, source)
                     _doubt_a_program_that_fails()

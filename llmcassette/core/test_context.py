@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from .modes import Mode
 
 if TYPE_CHECKING:
+    from .orphans import Orphans
     from .proof import Proof
 
 Proofs = dict[tuple[str | None, str], "Proof"]  # by a test's id and a cassette's path
@@ -27,6 +28,7 @@ class Run:
     """A pytest run, or else the process. Its sets grow as tests become known."""
 
     root: str = "."  # what test ids are relative to
+    here: str = "."  # where its command was typed
     mode: Mode | None = None  # --llm-record
     rewrites: bool = False  # pytest-recording's --record-mode=rewrite
     other_mode: Mode | None = None  # its --record-mode=none, which counts if no mode of ours is given
@@ -57,6 +59,8 @@ class TestContext(NamedTuple):
     # Only while our plugin runs a test.
     name: TestName | None = None
     tests_naming: Callable[[str], Set[str]] = lambda _: set()  # the tests that are known to use a cassette
+    orphans: Callable[[str | None], "Orphans"] | None = None  # from the `cassette_library_dir`
+    fixture_value: Callable[[str], object] | None = None  # from its name
 
 
 def _without_plugin() -> TestContext:

@@ -14,7 +14,7 @@ from ..messages.render import header_text
 class VaryingHeaders(Transform):
     def __init__(self, texts: Sequence[str], patterns: Sequence[re.Pattern[str]]) -> None:
         """Those of `filter_sensitive_data`, `bind` and `ignore`."""
-        self._texts, self._patterns = texts, patterns
+        self.texts, self._patterns = [*texts], patterns
 
     def forms(self, request: Request, exchange: Exchange) -> Iterable[Request]:
         return (self._without_them(request, exchange),)
@@ -25,7 +25,7 @@ class VaryingHeaders(Transform):
     def _without_them(self, request: Request, exchange: Exchange) -> Request:
         def is_lasting(name: str) -> bool:
             value = header_text(exchange.sent.headers.get(name, ""))
-            return not any(text in value for text in self._texts) and not any(
+            return not any(text in value for text in self.texts) and not any(
                 each.search(value) for each in self._patterns
             )
 

@@ -19,9 +19,14 @@ class BoundNames(Transform):
 
     def __init__(self, values: Mapping[str, str], untouched: Iterable[str], problems: Problems) -> None:
         """A value within one of the `untouched` texts stays as it is."""
-        self._names, self._problems = sorted(values), problems
+        self._problems, self._untouched = problems, [*untouched]
+        self.bind(values)
+
+    def bind(self, values: Mapping[str, str]) -> None:
+        """For the calls from now on."""
+        self._names = sorted(values)
         self._values = {_PLACEHOLDER.format(name): value for name, value in values.items()}
-        self._untouched = [*untouched, *self._values]
+        self._untouched += self._values
 
     def forms(self, request: Request, exchange: Exchange) -> Iterable[Request]:
         return (substituted(request, self._placeholders(), to_placeholders=True) if self._values else request,)

@@ -2,22 +2,26 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from ...errors import CassetteError
+from ...matching.ignore_patterns import BY_NAME
 
-_EXPECTED = "the option bind takes compiled patterns, and mappings from a name to this run's value"
+_EXPECTED = "the option bind takes compiled patterns, names of fixtures, and mappings from a name to this run's value"
 
 
-def checked_bind(given: Any) -> tuple[re.Pattern[str] | tuple[str, str], ...]:
-    """The patterns, and a pair for each named value."""
+def checked_bind(given: Any) -> tuple[re.Pattern[str] | str | tuple[str, str], ...]:
+    """The patterns, the names of fixtures, and a pair for each named value."""
     is_list = isinstance(given, Iterable) and not isinstance(given, str | Mapping)
     patterns: list[re.Pattern[str]] = []
+    fixtures: list[str] = []
     named: dict[str, str] = {}
     for item in given if is_list else [given]:
         if isinstance(item, re.Pattern) and isinstance(item.pattern, str):
             patterns.append(item)
+        elif isinstance(item, str) and item.isidentifier() and item not in BY_NAME:
+            fixtures.append(item)
         elif isinstance(item, Mapping) or (isinstance(item, tuple) and len(item) == 2):
             named |= {
                 name: _text(name, value) for name, value in (dict([item]) if isinstance(item, tuple) else item).items()
@@ -29,7 +33,22 @@ def checked_bind(given: Any) -> tuple[re.Pattern[str] | tuple[str, str], ...]:
     for name, value in named.items():
         if names.setdefault(value, name) != name:
             raise CassetteError(f"in the option bind, {names[value]!r} and {name!r} have the same value: keep one")
-    return *patterns, *named.items()
+    return *patterns, *fixtures, *named.items()
+
+
+def named_values(bind: Iterable[object], fixtures: Mapping[str, object]) -> dict[str, str]:
+    """`bind` comes from `checked_bind`."""
+    pairs = [item for item in bind if isinstance(item, tuple)]
+    return dict(item for item in checked_bind([fixtures, *pairs]) if isinstance(item, tuple))
+
+
+def values_of_fixtures(names: Sequence[str], value_of: Callable[[str], object] | None) -> dict[str, object]:
+    if value_of is None:
+        raise CassetteError(
+            f"the option bind names the fixture {names[0]!r}, but this cassette is not within a test function that "
+            f"pytest runs with our plugin. Pass the value: bind={{{names[0]!r}: ...}}"
+        )
+    return {name: value_of(name) for name in names}
 
 
 def _text(name: Any, value: Any) -> str:
