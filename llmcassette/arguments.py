@@ -1,19 +1,23 @@
 """The arguments of `use` or `script`, and the session that they mean for a given test."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .assembly import Assembly
 from .core import modes
+from .core.orphans import OrphanGroup
 from .core.proof import Proof, proof_for
 from .core.store import Snapshot
 from .core.test_context import TestContext, TestName
-from .default_paths import default_location
+from .default_paths import default_location, may_exist
 from .errors import CassetteError
 from .options import Options, checked
 from .real_files import real_files
+from .scrub.names_of_tests import fingerprint_of, safe_test_id
 from .session_setup import Setup
 from .stages.steps.responses import Checked
+from .storage.conflicts import Conflicted, Whose
+from .storage.formats.conflict_markers import MergeConflict
 from .storage.location import Location, StrPath, locate
 
 _SCRIPT = Location("<script>")
@@ -34,8 +38,15 @@ class Arguments(NamedTuple):
         except CassetteError as error:
             raise CassetteError(f"{path}: {error}" if path else str(error)) from None
 
-    def assembled(self, test: TestContext, mode: modes.Mode | None = None) -> Assembly:
+    def assembled(self, test: TestContext, mode: modes.Mode | None = None, *, binds_fixtures: bool = True) -> Assembly:
         """`mode` beats all others. It is for a look at the cassette, with no block."""
+        assembly = self._assembled(test, mode)
+        # The suite's `bind` is also for cassettes that are no one test's, which have no fixtures.
+        if binds_fixtures and mode is None and (test.fixture_value or "bind" in self.options):
+            assembly.bind_fixtures()
+        return assembly
+
+    def _assembled(self, test: TestContext, mode: modes.Mode | None) -> Assembly:
         of_suite = checked(test.options)
         suite_mode = of_suite.pop("record_mode", None)
         options = Options(**{**of_suite, **self.options})
@@ -49,8 +60,17 @@ class Arguments(NamedTuple):
         with real_files():
             location = self._location(options, test)
             proof = proof_for(test, location.path, self._asked_drop()) if is_for_a_block else Proof()
-            # Mode `all` needs every recording before its first call.
-            loaded = Snapshot() if mode == "off" else location.read() if mode == "all" else location.recall()
+            has_default_path = self.path is None and not self.is_helper
+            try:
+                loaded, conflict = _loaded(location, mode), None
+            except MergeConflict as error:
+                if mode not in ("changed", "all"):
+                    raise _with_own_remedy(error, test, own_mode) from None
+                conflict = Conflicted(location, _whose(test, options, has_default_path=has_default_path))
+                loaded = conflict.read()
+            orphans: Sequence[OrphanGroup] = ()
+            if test.orphans and self.name and has_default_path and not (loaded.exists or conflict or mode == "off"):
+                orphans = test.orphans(options.cassette_library_dir).likeliest_first(self.name)
             return Assembly(
                 Setup(
                     options=options,
@@ -58,7 +78,9 @@ class Arguments(NamedTuple):
                     test=test,
                     location=location,
                     loaded=loaded,
-                    has_default_path=self.path is None and not self.is_helper,
+                    has_default_path=has_default_path,
+                    orphans=orphans,
+                    conflict=conflict,
                     own_remedy=_REPLAYS_ONLY if is_overruled else "",
                     proof=proof,
                 )
@@ -78,3 +100,28 @@ class Arguments(NamedTuple):
         if self.name is None:
             raise CassetteError("use() needs a path, unless it decorates a function or class")
         return default_location(self.name, options.cassette_library_dir, test.run.root, options.filter_sensitive_data)
+
+
+def _loaded(location: Location, mode: modes.Mode) -> Snapshot:
+    """Mode `all` needs every recording before its first call."""
+    return Snapshot() if mode == "off" else location.read() if mode == "all" else location.recall()
+
+
+def _with_own_remedy(conflict: MergeConflict, test: TestContext, own_mode: modes.Mode | None) -> CassetteError:
+    """Where the command that the file suggests would not do."""
+    if own_mode:
+        return CassetteError(f"{conflict}\nThis block's record_mode beats that, so set it to 'changed' for that run.")
+    if test.name and test.test_id and test.test_id.partition("[")[0] not in str(conflict):
+        return CassetteError(f"{conflict}\nIf that test has become {test.test_id}, give that name in its place.")
+    return CassetteError(str(conflict))
+
+
+def _whose(test: TestContext, options: Options, *, has_default_path: bool) -> Callable[[str | None], Whose]:
+    own = test.test_id and safe_test_id(test.test_id, options.filter_sensitive_data)
+
+    def whose(owner: str | None) -> Whose:
+        if has_default_path or (own and owner and (owner == own or owner.endswith(fingerprint_of(own)))):
+            return Whose.OWN
+        return Whose.OTHERS if owner and may_exist(test.run, owner) else Whose.NOBODYS
+
+    return whose

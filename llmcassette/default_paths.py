@@ -20,6 +20,7 @@ _LONGEST = 90
 _LABELLED = "~key-"  # before the hash of a name in which a secret has become a label
 _PLAIN = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.]*(?:\[[a-z0-9_.,=+-]*\])?")
 _UNSAFE = re.compile(r"[^A-Za-z0-9_.,=+\[\]-]")
+_HAS_NO_TESTS = re.compile(r"object|(?:unittest\.)?(?:IsolatedAsyncio)?TestCase")  # of base classes
 _RESERVED = re.compile(r"(?:con|prn|aux|nul|com\d|lpt\d)(?:\..*)?", re.IGNORECASE)
 
 
@@ -62,8 +63,10 @@ def default_location(test: TestName, library: str | None, root: str, sensitive: 
     source, names, parameters = test
     folder = folder_for(source, library)
     usual, hashed, former_usual, former_hashed = file_names(names, parameters, sensitive)
-    if library and _is_another_modules(os.path.join(folder, usual), source, root):
-        folder += f"~{short_hash(os.path.basename(os.path.dirname(os.path.abspath(source))))}"
+    if library:
+        apart = f"{folder}~{short_hash(os.path.basename(os.path.dirname(os.path.abspath(source))))}"
+        if os.path.exists(os.path.join(apart, usual)) or _is_another_modules(os.path.join(folder, usual), source, root):
+            folder = apart
     path = os.path.join(folder, hashed if _has_twin(source, names) else usual)
     if os.path.exists(path):
         return Location(path)
@@ -101,7 +104,7 @@ def _is_another_modules(path: str, source: str, root: str) -> bool:
         with open(path, "rb") as file:
             match = re.search(rb'"test_id": "([^":]+)::', file.read(500))
         other = os.path.join(root, os.fsdecode(match[1])) if match else source
-        return not os.path.samefile(other, source)
+        return os.path.basename(other) == os.path.basename(source) and not os.path.samefile(other, source)
     except OSError:
         return False
 
@@ -149,6 +152,12 @@ def may_exist(run: Run, test_id: str) -> bool:
     return ".".join(names) in defined or may_be_inherited or ("*" in defined and file not in run.collected)
 
 
+def may_define(source: str, names: Sequence[str]) -> bool:
+    """Whether a module that has not been collected may have this class or test, going by its text."""
+    open_ends = (".".join([*names[:depth], "*"]) for depth in range(len(names)))
+    return not defined_in(source).isdisjoint([".".join(names), *open_ends])
+
+
 def is_function(source: str, names: Sequence[str]) -> bool:
     """As against a doctest or another kind of test, which a run collects only if it is asked to."""
     if not source.endswith(".py") or not all(map(str.isidentifier, names)):
@@ -159,11 +168,16 @@ def is_function(source: str, names: Sequence[str]) -> bool:
 
 
 def defined_in(source: str) -> frozenset[str]:
-    """The dotted names that a module and its classes define or import, whether or not an `if` around them holds."""
+    """The dotted names that a module and its classes define or import, whether or not an `if` around them holds.
+
+    A `*` stands for names that its text does not show, as `Heir.*` does for a class that inherits.
+    """
     try:
         return _defined_in(source, os.stat(source).st_mtime_ns)
-    except (OSError, SyntaxError, ValueError):
+    except OSError:
         return frozenset()
+    except (SyntaxError, ValueError):
+        return frozenset("*")
 
 
 @lru_cache(maxsize=64)
@@ -176,10 +190,12 @@ def _defined_in(source: str, _modified: int) -> frozenset[str]:
                 names.add(prefix + child.name)
                 if isinstance(child, ast.ClassDef):
                     visit(child, f"{prefix}{child.name}.")
+                    if not all(_HAS_NO_TESTS.fullmatch(ast.unparse(base)) for base in child.bases):
+                        names.add(f"{prefix}{child.name}.*")
             elif isinstance(child, ast.alias):
-                names.add(prefix + (child.asname or child.name))
+                names.update(prefix + (child.asname or child.name) + end for end in ("", ".*"))
             elif isinstance(child, ast.Name) and isinstance(child.ctx, ast.Store):
-                names.add(prefix + child.id)
+                names.update(prefix + child.id + end for end in ("", ".*"))
             elif not isinstance(child, ast.expr):
                 visit(child, prefix)
 

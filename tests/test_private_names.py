@@ -88,7 +88,7 @@ RELIED_ON = {
     "pytest_repeat:": "__pytest_repeat_step_number",
     "execnet.gateway_socket:": "create_io",
     "pytest_rerunfailures:": "ClientStatusDB",
-    "pytest:": "Session._fixturemanager Function.funcargs",
+    "pytest:": "Session._fixturemanager Function.funcargs Function._request",
     "pyfakefs.fake_filesystem_unittest:Patcher": "PATCHER _patching",
     "pytest_recording.network:": "Curl pycurl",
     "pytest_recording._vcr:": "os CombinedPersister.extra_paths",

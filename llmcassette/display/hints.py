@@ -7,22 +7,22 @@ from typing import NamedTuple
 
 from .. import json_text
 from ..matching.ignore_patterns import BY_NAME
-from ..matching.request_key import Matcher
+from ..matching.request_key import Matcher, respelled_key
 from ..messages.recording import Recording, Request
 from . import passages
 from .json_diff import Difference
 from .word_diff import printable
 
-_EPOCH = re.compile(r"(?<!\d)(?:1\d|20)\d{8}(?:\d{3}){0,3}(?:\.\d+)?(?!\d)")
+EPOCH = re.compile(r"(?<!\d)(?:1\d|20)\d{8}(?:\d{3}){0,3}(?:\.\d+)?(?!\d)")
 _PATH = r"(?<![\w/\\])(?:[A-Za-z]:|~)?(?:[/\\]+[\w.@~+-]+)"
-_TMP_PATH = re.compile(r"pytest-of-[^/\\]+[/\\]+pytest-\d+(?:[/\\]+popen-gw\d+)?")
+TMP_PATH = re.compile(r"pytest-of-[^/\\]+[/\\]+pytest-\d+(?:[/\\]+popen-gw\d+)?")
 # In the order in which they must be applied: a path may hold a date, and a UUID ten digits.
 _PATTERNS = {
     re.compile(_PATH + "{2,}"): "a path",
     re.compile(_PATH + r"+(?=[/\\])"): "a path",  # only the folder, so that the file's name still counts
-    _TMP_PATH: "a path",
+    TMP_PATH: "a path",
     **{pattern: f"a {name.lower()}" for name, pattern in BY_NAME.items()},
-    _EPOCH: "an epoch time",
+    EPOCH: "an epoch time",
 }
 _NAMES = {pattern: name for name, pattern in BY_NAME.items()}
 
@@ -34,7 +34,7 @@ class Hint(NamedTuple):
 
 
 def without_times_and_ids(text: str) -> str:
-    for pattern in (*BY_NAME.values(), _EPOCH):
+    for pattern in (*BY_NAME.values(), EPOCH):
         text = pattern.sub("", text)
     return text
 
@@ -54,7 +54,7 @@ def option_hint(
     """An option is given whole, with what it holds already, and leaves out as little as will do."""
     texts = [(old, new) for _, old, new in found if isinstance(old, str) and isinstance(new, str)]
     # Patterns see only strings, so a time that is a number is ignored by its field.
-    fields = [path for path, *values in found if all(map(_is_epoch_number, values))]
+    fields = [path for path, *values in found if all(map(is_epoch_number, values))]
     if len(texts) + len(fields) < len(found) or sum(len(old) + len(new) for old, new in texts) > 500_000:
         return None
     meant = {path: BY_NAME.get(path.removeprefix("llmcassette.")) for path in matcher.ignored_paths}
@@ -64,7 +64,8 @@ def option_hint(
     def matching(added: list[re.Pattern[str]]) -> Matcher | None:
         patterns = tuple(dict.fromkeys((*matcher.ignored_patterns, *added, *mistaken.values())))
         other = replace(matcher, ignored_paths=paths, ignored_patterns=patterns)
-        return other if other.key(stored) == other.key(request) else None
+        keys = {respelled_key(other.key(each), each) for each in (stored, request)}
+        return other if len(keys) == 1 else None
 
     needed = [each for each in _PATTERNS if any(each.findall(old) != each.findall(new) for old, new in texts)]
     best = matching(needed) if needed or fields else None
@@ -76,7 +77,7 @@ def option_hint(
         if narrower := matching([each for each in needed if each != pattern]):
             best = narrower
             needed.remove(pattern)
-    varying = [*needed, _EPOCH] if fields else needed
+    varying = [*needed, EPOCH] if fields else needed
     what = " and ".join(dict.fromkeys(_PATTERNS[each] for each in varying))
     quoted = [each for each in needed if _is_quoted(_recorded_values(each, texts), recordings)]
     if quoted:
@@ -86,7 +87,7 @@ def option_hint(
         text = (
             f"Only {what} differs, and an answer quotes it: for this run's value there, pass {' and '.join(options)}."
         )
-        if any(_TMP_PATH.search(old) for old, _ in texts):
+        if any(TMP_PATH.search(old) for old, _ in texts):
             text += ' Or put bind=["tmp_path"] in the test\'s marker, and record again.'
     else:
         text = f"Only {what} differs: to replay anyway, pass {ignore_option(best)}."
@@ -123,8 +124,8 @@ def ignore_option(matcher: Matcher) -> str:
     return printable(f"ignore=[{', '.join([*map(_quoted, matcher.ignored_paths), *map(_source, patterns)])}]")
 
 
-def _is_epoch_number(value: object) -> bool:
-    return type(value) in (int, float) and _EPOCH.fullmatch(str(value)) is not None
+def is_epoch_number(value: object) -> bool:
+    return type(value) in (int, float) and EPOCH.fullmatch(str(value)) is not None
 
 
 def _quoted(text: str) -> str:

@@ -3,7 +3,7 @@
 import hashlib
 import heapq
 import os.path
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from ..core.playlist import Playlist
 from ..matching.request_key import Key, Matcher, respelled_key
 from ..messages.recording import Recording, Request
 from . import word_diff
+from .body_diff import as_they_count
 from .hints import ignore_option, option_hint, tool_hint, without_times_and_ids
 from .json_diff import MORE, Difference, as_text, field_of, listing
 
@@ -60,14 +61,16 @@ def explanation(
     else:
         state = "has nothing to replay" if os.path.exists(cassette) else "does not exist"
         reason = _Reason([f"The cassette {state}."], Cause(f"cassette {state}", [f"The cassette {state}."]))
-    details = [f"cassette: {word_diff.printable(cassette)}", *reason.lines]
+    details = [*reason.lines]
     if unplayable := sum(not recording.replayable for recording in playlist.recordings):
         details.append(f"{unplayable} of its recordings have no HTTP form and are not replayable.")
-    lines = [f"no recording for {_title(request)}", *(f"  {line}" for line in details), remedy]
-    if reason.hint:
-        lines.append(reason.hint)
-    text = Explanation("\n".join(lines))
-    text.cause = reason.cause
+    return explained(request, cassette, details, [remedy, *filter(None, [reason.hint])], reason.cause)
+
+
+def explained(request: Request, cassette: str, details: list[str], advice: list[str], cause: Cause) -> Explanation:
+    indented = (f"  {line}" for line in (f"cassette: {word_diff.printable(cassette)}", *details))
+    text = Explanation("\n".join([f"no recording for {_title(request)}", *indented, *advice]))
+    text.cause = cause
     return text
 
 
@@ -135,7 +138,8 @@ def _against_nearest(key: Key, request: Request, playlist: Playlist, shown: Call
     played = ", already played" if position in playlist.played else ""
     if not recording.facts.knows_headers and "headers" not in playlist.matcher.aspects:  # then they are not the cause
         stored, request = (structs.replace(each, headers={}) for each in (stored, request))
-    found = listing(_view(playlist, stored), _view(playlist, request))
+    before, now = _views(playlist.matcher, stored, request)
+    found = listing(before, now)
     lines = [
         f"nearest:  recording {position + 1} of {len(playlist.recordings)}{played}, {_title(stored)}",
         "differences, as [-recorded-]{+requested+}:",
@@ -183,9 +187,14 @@ def _title(request: Request) -> str:
     return word_diff.one_line(f"{request.method} {request.url}", 160)
 
 
-def _view(playlist: Playlist, request: Request) -> dict[str, Any]:
+def _views(matcher: Matcher, stored: Request, request: Request) -> Iterator[dict[str, Any]]:
+    views = matcher.comparable(stored), matcher.comparable(request)
+    for view, body in zip(views, as_they_count(views[0].get("body"), views[1].get("body"), request), strict=True):
+        yield _flat(view | {"body": body})
+
+
+def _flat(view: dict[str, Any]) -> dict[str, Any]:
     """With the body's fields at the top, so that paths read as the `ignore` option takes them."""
-    view = playlist.matcher.comparable(request)
     body = view.pop("body") if isinstance(view.get("body"), dict) else {}
     names = {"site": "URL host", "host": "URL host", "path": "URL path", "query": "URL query", "method": "HTTP method"}
     return {names.get(name, f"request {name}"): value for name, value in view.items() if value is not None} | body

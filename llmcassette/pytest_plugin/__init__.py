@@ -12,7 +12,7 @@ from .budget import RunBudget
 from .collected import CollectedTests
 from .current_test import CONFIG_FIXTURE, CURRENT_TEST, CurrentTest
 from .dormant import DORMANT, DormantPlugins
-from .identity import id_of
+from .identity import decoration_on, fixtures_of, id_of, is_covered
 from .miss_reports import MissReports
 from .outcomes import Outcomes
 from .stray_connections import StrayConnections
@@ -20,12 +20,12 @@ from .summary import Summary
 
 if TYPE_CHECKING:
     from _pytest.fixtures import FixtureDef
-    from _pytest.nodes import Node
 
     from ..cassette import Cassette
 
 pytest_plugins = ["llmcassette.interop.vcr.flag"]
 
+_COVERING = ("llm_cassette", "_llmcassette_bound")  # our fixtures, in their order
 _COVERED = pytest.StashKey[list[pytest.Item]]()
 
 
@@ -47,7 +47,7 @@ def pytest_configure(config: pytest.Config) -> None:
         options["block_network"] = True
     outcomes, collected = Outcomes(), CollectedTests(run)
     dormant = config.stash[DORMANT] = DormantPlugins(config)
-    current = config.stash[CURRENT_TEST] = CurrentTest(run, options, outcomes, collected, dormant)
+    current = config.stash[CURRENT_TEST] = CurrentTest(config, run, options, outcomes, collected, dormant)
     previous, test_context.current = test_context.current, current.context
     config.add_cleanup(lambda: setattr(test_context, "current", previous))
     strays = StrayConnections(config, current)
@@ -68,6 +68,7 @@ def _run(config: pytest.Config) -> test_context.Run:
         config.pluginmanager.register(budget)
     return test_context.Run(
         root=str(config.rootpath),
+        here=str(config.invocation_params.dir),
         mode=settings.flag_mode(config.option),
         rewrites=config.getoption("--record-mode", None) == "rewrite",
         other_mode=settings.other_mode(config, config.option),
@@ -84,27 +85,9 @@ def pytest_collectstart(collector: pytest.Collector) -> None:
 def pytest_collection_finish(session: pytest.Session) -> None:
     import_keys.release(session.config)
     session.config.stash[CURRENT_TEST].run.selected.update(map(id_of, session.items))
-    session.stash[_COVERED] = [item for item in session.items if _is_covered(item)]
+    session.stash[_COVERED] = [item for item in session.items if is_covered(item)]
     if session.stash[_COVERED]:
         session.config.stash[DORMANT].wake()
-
-
-def _is_covered(item: pytest.Item) -> bool:
-    """Whether the test has our decorator, marker or fixture."""
-    if "llm_cassette" in _fixtures_of(item) or getattr(_decoration_of(item), "covers_fixtures", False):
-        return True
-    node: Node | None = item
-    while node and not node.own_markers:  # most tests have none, and pytest is slow to find that out
-        node = node.parent
-    return bool(node and node.get_closest_marker("llmcassette"))
-
-
-def _fixtures_of(item: pytest.Item) -> list[str]:
-    return getattr(item, "fixturenames", [])
-
-
-def _decoration_of(item: pytest.Item) -> object:
-    return getattr(item.obj, "_llmcassette", None) if isinstance(item, pytest.Function) else None
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -112,15 +95,15 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
     """Our fixtures go first, whatever the scope of the others, so that they cover them."""
     item.config.stash[CURRENT_TEST].begin_attempt(item)
     if not hasattr(item, "fixturenames"):  # another plugin's kind of test
-        if _is_covered(item):
+        if is_covered(item):
             from .marked_arguments import arguments_of, open_block
 
-            open_block(item, arguments_of(item))
+            open_block(item, arguments_of(item)).assembly.bind_fixtures()
         return
     ours = [CONFIG_FIXTURE] if _may_override_config(item.parent) else []
-    if _is_covered(item):
-        ours.append("llm_cassette")
-    elif item.fixturenames and _decoration_of(item):
+    if is_covered(item):
+        ours += _COVERING
+    elif item.fixturenames and decoration_on(item):
         ours.append("_llmcassette_keys")
     # A new list, since the cases of a parametrized test share theirs.
     if ours:
@@ -157,6 +140,13 @@ def llm_cassette(request: pytest.FixtureRequest) -> "Iterator[Cassette]":
 
 
 @pytest.fixture
+def _llmcassette_bound(request: pytest.FixtureRequest) -> None:
+    """The fixtures that `bind` names are set up within the cassette, as all others are."""
+    if block := request.config.stash[CURRENT_TEST].block:
+        block.assembly.bind_fixtures()
+
+
+@pytest.fixture
 def _llmcassette_keys(request: pytest.FixtureRequest) -> Iterator[None]:
     """A script does not cover fixtures, but a client that one of them builds needs no key either."""
     from .marked_arguments import place_keys
@@ -175,7 +165,8 @@ def pytest_fixture_setup(
         outcome = yield
         if not outcome.excinfo and not current.block and _was_just_marked(request.node):
             try:
-                request.getfixturevalue("llm_cassette")
+                for name in _COVERING:
+                    request.getfixturevalue(name)
             except BaseException as error:
                 outcome.force_exception(error)
         return
@@ -191,12 +182,12 @@ def pytest_fixture_setup(
 
 def _was_just_marked(item: pytest.Item) -> bool:
     """A fixture may give its test our marker, after the test's fixtures were chosen."""
-    return "llm_cassette" not in _fixtures_of(item) and _is_covered(item)
+    return "llm_cassette" not in fixtures_of(item) and is_covered(item)
 
 
 def _covered_test_needing(fixture: str, request: pytest.FixtureRequest) -> pytest.Item | None:
     """An unmarked test may be the first to need a fixture that a marked one needs too."""
     for item in request.session.stash.get(_COVERED, ()):
-        if fixture in _fixtures_of(item) and request.node in item.listchain():
+        if fixture in fixtures_of(item) and request.node in item.listchain():
             return item
     return None

@@ -40,6 +40,8 @@ def _restore(assembly: "Assembly") -> None:
     source, location = assembly.cassette_source, assembly.setup.location
     if source is None or source.saver.on_disk is source.loaded.recordings:
         return
+    if assembly.setup.conflict and not location.is_folder:  # the failure has put it back
+        return
     location.save(source.saver.on_disk, source.loaded.recordings)
     is_new_file = not source.loaded.exists and os.path.isfile(location.path)
     if is_new_file and not location.read().recordings:

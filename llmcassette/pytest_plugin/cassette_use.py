@@ -3,7 +3,8 @@
 import hashlib
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import TypedDict
 
 import pytest
@@ -38,10 +39,19 @@ class CassetteUse(TypedDict):
     named_by_us: bool  # the file has the test's default name
     tally: tally.Tally
     discarded: str | None  # the file of the answers that were not kept
+    news: list[str]  # of a cassette that it had under its old name
     drift: list[str]  # what mode `verify` has found
     played: list[str]  # from `identities`
     begun: list[str]  # WebSockets that were played, but not to their end
     unplayed: list[IdleRecording]  # those that were begun too
+
+
+@dataclass
+class Told:
+    """What earlier tests have reported of a file. Tests that share it need not each report all of it."""
+
+    recordings: Sequence[Recording] | None = None  # all that it held then
+    shared: set[str] = field(default_factory=set)  # the identities of unplayed ones that other tests could play too
 
 
 def identities(recordings: Iterable[Recording]) -> Iterator[tuple[str, Recording]]:
@@ -53,10 +63,16 @@ def identities(recordings: Iterable[Recording]) -> Iterator[tuple[str, Recording
         yield f"{digest}-{seen[digest]}", recording
 
 
-def use_of(assembly: Assembly, item: pytest.Item | None) -> CassetteUse:
+def use_of(assembly: Assembly, item: pytest.Item | None, told_of: dict[tuple[str, bool], Told]) -> CassetteUse:
+    """`told_of` goes by a cassette's path, and by whether the block drops."""
     setup, source, test_id = assembly.setup, assembly.source, assembly.setup.test_id
-    if assembly.cassette_source and setup.location.is_folder:
-        stored, idle = _of_shared_folder(assembly.cassette_source, setup, test_id)
+    saver = assembly.cassette_source.saver if assembly.cassette_source else None
+    drops = bool(saver and saver.drops)
+    may_be_shared = saver and not (setup.has_default_path or setup.location.is_folder or assembly.is_withdrawn)
+    told = told_of.setdefault((setup.location.path, drops), Told()) if may_be_shared else Told()
+    is_told = saver and saver.on_disk is told.recordings
+    if assembly.cassette_source and (setup.location.is_folder or is_told):
+        stored, idle = _of_own_recordings(assembly.cassette_source, setup, test_id)
     elif assembly.cassette_source and setup.mode == "all" and assembly.session.succeeded:
         outdated = assembly.cassette_source.saver.not_asked_again()
         concerned = {*map(id, assembly.cassette_source.saver.needed() + outdated)}
@@ -71,26 +87,29 @@ def use_of(assembly: Assembly, item: pytest.Item | None) -> CassetteUse:
     name = name_of(item) if item and setup.has_default_path else None
     own_names = default_paths.file_names(name.names, name.parameters) if name else ()
     library = setup.options.cassette_library_dir
+    unplayed = [
+        IdleRecording(identity=identity, test_id=each.test_id, title=_title(each), is_shared=not setup.speaks_for(each))
+        for identity, each in recordings
+        if id(each) in idle and identity not in told.shared
+    ]
+    told.shared.update(each["identity"] for each in unplayed if each["is_shared"])
+    if saver and len(by_test(saver.on_disk)) > 1:
+        told.recordings = saver.on_disk
     return CassetteUse(
         path=setup.location.path,
         library=os.path.abspath(library) if library else None,
         test_id=setup.test.test_id,
         doubts=[] if assembly.is_withdrawn else _doubts(assembly),
-        drops=bool(assembly.cassette_source and assembly.cassette_source.saver.drops),
+        drops=drops,
         where=item.nodeid if item else setup.location.path,
         named_by_us=os.path.basename(setup.location.path) in own_names,
         tally=tally.of(assembly),
         discarded=assembly.discarded,
+        news=assembly.takeover.news if assembly.takeover else [],
         drift=assembly.verify.findings if assembly.verify else [],
         played=[identity for identity, each in recordings if id(each) not in idle],
         begun=[identity for identity, each in recordings if id(each) in begun],
-        unplayed=[
-            IdleRecording(
-                identity=identity, test_id=each.test_id, title=_title(each), is_shared=not setup.speaks_for(each)
-            )
-            for identity, each in recordings
-            if id(each) in idle
-        ],
+        unplayed=unplayed,
     )
 
 
@@ -99,7 +118,7 @@ def _doubts(assembly: Assembly) -> list[str]:
     return [doubt.value for doubt in doubts]
 
 
-def _of_shared_folder(source: CassetteSource, setup: Setup, test_id: str | None) -> tuple[list[Recording], set[int]]:
+def _of_own_recordings(source: CassetteSource, setup: Setup, test_id: str | None) -> tuple[list[Recording], set[int]]:
     """Only the recordings that concern this test, and the `id` of each that it has left unplayed."""
     loaded, saved = source.loaded.recordings, source.saver.on_disk
     used = {at for at in source.used if at < len(loaded)}

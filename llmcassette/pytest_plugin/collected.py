@@ -35,19 +35,22 @@ class CollectedTests:
         self.folders.add(str(collector.path if collector.path.is_dir() else collector.path.parent))
         self._by_file_name = None
 
+    def items(self) -> Iterator[pytest.Item]:
+        return (node for nodes in self.children.values() for node in nodes if isinstance(node, pytest.Item))
+
     def tests_naming(self, path: str) -> set[str]:
         """Those whose marker or decorator gives a cassette of this name, in whichever folder."""
         if self._by_file_name is None:
             tests = defaultdict(set)
-            for node in (node for nodes in self.children.values() for node in nodes if isinstance(node, pytest.Item)):
-                for given in _given_paths(node):
+            for node in self.items():
+                for given in given_paths(node):
                     if isinstance(given, str | os.PathLike):
                         tests[Path(given).stem].add(id_of(node))
             self._by_file_name = tests
         return self._by_file_name.get(Path(path).stem, set())
 
 
-def _given_paths(item: pytest.Item) -> Iterator[object]:
+def given_paths(item: pytest.Item) -> Iterator[object]:
     from ..decoration import decoration_of
 
     for marker in item.iter_markers("llmcassette"):

@@ -1,7 +1,9 @@
 """Which test is running, and the context that a cassette gets from that."""
 
+import os
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -16,6 +18,7 @@ from .outcomes import Outcomes
 if TYPE_CHECKING:
     from ..assembly import Assembly
     from ..block import Block
+    from ..core.orphans import Orphans
     from .attempt import Attempt
 
 CONFIG_FIXTURE = "llmcassette_config"
@@ -26,6 +29,7 @@ class CurrentTest:
 
     def __init__(
         self,
+        config: pytest.Config,
         run: Run,
         ini_options: Mapping[str, Any],
         outcomes: Outcomes,
@@ -33,7 +37,8 @@ class CurrentTest:
         dormant: DormantPlugins,
     ) -> None:
         self.run, self.ini_options, self.outcomes = run, ini_options, outcomes
-        self._collected, self._dormant = collected, dormant
+        self._config, self._collected, self._dormant = config, collected, dormant
+        self._orphans: dict[str | None, Orphans] = {}  # by the library
         self.item: pytest.Item | None = None
         self.block: Block | None = None  # that covers the test and its fixtures
         self.closed: list[Assembly] = []  # the cassettes that the summary has yet to count
@@ -56,6 +61,7 @@ class CurrentTest:
             name=name_of(item) if item else None,
             block=self.block,
             tests_naming=self._collected.tests_naming,
+            orphans=self._orphans_with if item else None,
         )
         if item is None or self._is_for_no_test:
             failed_before = {*self.outcomes.failed}
@@ -69,8 +75,23 @@ class CurrentTest:
             self.closed.append(assembly)
 
         return context._replace(
-            test_id=id_of(item), proofs=attempt.proofs, has_failed=self._is_failing, on_close=on_close
+            test_id=id_of(item),
+            proofs=attempt.proofs,
+            has_failed=self._is_failing,
+            on_close=on_close,
+            fixture_value=partial(_fixture_value, item) if hasattr(item, "_request") else None,
         )
+
+    def _orphans_with(self, library: str | None) -> "Orphans":
+        """They are searched for once, when the first test lacks its cassette."""
+        if library not in self._orphans:
+            from ..core.orphans import Orphans
+            from .orphan_search import OrphanSearch
+
+            libraries = map(os.path.abspath, filter(None, [library, self.ini_options.get("cassette_library_dir")]))
+            search = OrphanSearch(self._config, self._collected, libraries)
+            self._orphans[library] = Orphans(found.orphan for found in search.in_project())
+        return self._orphans[library]
 
     def _is_failing(self) -> bool:
         """A unittest case has its failures reported only after its cleanups."""
@@ -128,6 +149,15 @@ class CurrentTest:
         for tell in self.on_end:
             tell(self.item)
         self.item = None
+
+
+def _fixture_value(item: Any, name: str) -> object:
+    try:
+        return item._request.getfixturevalue(name)
+    except pytest.FixtureLookupError as error:
+        if error.argname != name:
+            raise
+        raise CassetteError(f"the option bind names the fixture {name!r}, but this test has no such fixture") from None
 
 
 CURRENT_TEST = pytest.StashKey[CurrentTest]()

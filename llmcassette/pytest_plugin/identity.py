@@ -1,10 +1,14 @@
-"""Which test an item is. The repetitions that pytest-repeat makes of a test are all that test."""
+"""Which test an item is, and whether it uses us. The repetitions that pytest-repeat makes are all one test."""
 
 import re
+from typing import TYPE_CHECKING
 
 import pytest
 
 from ..core.test_context import TestName
+
+if TYPE_CHECKING:
+    from _pytest.nodes import Node
 
 REPETITION = "__pytest_repeat_step_number"  # the parameter that pytest-repeat adds
 
@@ -37,3 +41,21 @@ def groups_around(node: pytest.Item | pytest.Collector) -> list[str]:
     chain = node.listchain()[:-1]
     files = [at for at, each in enumerate(chain) if isinstance(each, pytest.File)]
     return [each.name for each in chain[files[-1] + 1 :]] if files else []
+
+
+def is_covered(item: pytest.Item) -> bool:
+    """Whether the test has our decorator, marker or fixture."""
+    if "llm_cassette" in fixtures_of(item) or getattr(decoration_on(item), "covers_fixtures", False):
+        return True
+    node: Node | None = item
+    while node and not node.own_markers:  # most tests have none, and pytest is slow to find that out
+        node = node.parent
+    return bool(node and node.get_closest_marker("llmcassette"))
+
+
+def fixtures_of(item: pytest.Item) -> list[str]:
+    return getattr(item, "fixturenames", [])
+
+
+def decoration_on(item: pytest.Item) -> object:
+    return getattr(item.obj, "_llmcassette", None) if isinstance(item, pytest.Function) else None

@@ -39,7 +39,7 @@ def arguments_of(item: pytest.Item) -> Arguments:
 def open_block(item: pytest.Item, arguments: Arguments) -> Block:
     """The one that covers the test and its fixtures. `marked_test_end` closes it."""
     current = item.config.stash[CURRENT_TEST]
-    assembly = arguments.assembled(current.context())
+    assembly = arguments.assembled(current.context(), binds_fixtures=False)
     if decoration := decoration_of(getattr(item, "function", None)):
         decoration.on_open(assembly)
     current.block = Block(assembly, ambient=True)
@@ -49,7 +49,7 @@ def open_block(item: pytest.Item, arguments: Arguments) -> Block:
 def place_keys(item: pytest.Item) -> Callable[[], None]:
     """Sets the placeholder keys that the test's script will. Returns what takes them away."""
     try:
-        assembly = arguments_of(item).assembled(item.config.stash[CURRENT_TEST].context())
+        assembly = arguments_of(item).assembled(item.config.stash[CURRENT_TEST].context(), binds_fixtures=False)
         return placeholder_keys.place(assembly.terms.key_variables)
     except CassetteError:  # the test itself reports it
         return lambda: None

@@ -2,7 +2,7 @@
 
 import pytest
 
-from .miss_reports import MissedTest, missed_test
+from .miss_reports import MissedTest, is_of_a_miss, missed_test
 
 TEST_ID = "llmcassette_test_id"  # a field of a report, where `id_of` is not its node's id
 
@@ -15,6 +15,7 @@ class Outcomes:
         self._not_passed: set[str] = set()  # in some phase: failed, skipped or expected to fail
         self.failed: set[str] = set()  # or were interrupted
         self.missed: list[MissedTest] = []
+        self.has_missed = False  # also where no cause is known
         self.begin_attempt()
 
     def begin_attempt(self) -> None:
@@ -41,6 +42,7 @@ class Outcomes:
             self._not_passed.add(test_id)
             if report.failed:
                 self.failed.add(test_id)
+            self.has_missed |= is_of_a_miss(report)
             if missed := missed_test(report):  # a repetition can be selected only by its function's name
                 self.missed.append(missed._replace(test_id=test_id if test_id == report.nodeid else _function(test_id)))
         else:  # it is to be run again

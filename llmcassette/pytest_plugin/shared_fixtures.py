@@ -36,12 +36,16 @@ def in_own_cassettes(
 
     current = request.config.stash[CURRENT_TEST]
     options = {**arguments_of(item).options, "faults": ()}  # those are the test's
+    values = {name: request.getfixturevalue(name) for name in fixturedef.argnames}
     teardown = ExitStack()
 
     def block(phase: str) -> Block:
         arguments = Arguments(None, options, TestName(source, [*classes, fixturedef.argname, phase], case))
         with current.for_no_test():
-            return Block(arguments.assembled(current.context()), ambient=True)
+            assembly = arguments.assembled(current.context(), binds_fixtures=False)
+        # Of the fixtures that `bind` names, it can have only those that it asks for.
+        assembly.bind({name: values[name] for name in assembly.setup.bound_fixtures if name in values})
+        return Block(assembly, ambient=True)
 
     request.addfinalizer(teardown.close)  # finalizers run in reverse
     setup = block("setup")

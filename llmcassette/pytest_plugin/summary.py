@@ -15,8 +15,8 @@ from .stray_connections import StrayConnections
 if TYPE_CHECKING:
     from _pytest.terminal import TerminalReporter
 
-    from .cassette_use import CassetteUse
-    from .pruning import Orphan
+    from .cassette_use import CassetteUse, Told
+    from .pruning import Leftover
     from .unplayed import Unplayed
 
 _MOST_LISTED = 10
@@ -25,7 +25,8 @@ _COMPLETE_RUN = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCo
 
 class _WorkerOutput(TypedDict):
     uses: "list[CassetteUse]"
-    orphans: "dict[str, Orphan]"
+    leftovers: "dict[str, Leftover]"
+    without_cassette: list[str]
     collected: list[str]
     test_ids: list[str]
     live: list[tuple[str, str]]
@@ -39,7 +40,9 @@ class Summary:
         self._config, self._current, self._collected, self._strays = config, current, collected, strays
         self._outcomes = current.outcomes
         self._uses: list[CassetteUse] = []
-        self._orphans: dict[str, Orphan] = {}  # by path
+        self._leftovers: dict[str, Leftover] = {}  # by path
+        self._without_cassette: set[str] = set()  # the ids of tests
+        self._told: dict[tuple[str, bool], Told] = {}
         self.lines: list[str] = []
         current.on_end.append(self._note_uses)
 
@@ -50,7 +53,7 @@ class Summary:
             assembly = self._current.closed.pop(0)
             if item and id_of(item) not in self._outcomes.failed:
                 assembly.mark_finished()
-            use = use_of(assembly, item)
+            use = use_of(assembly, item, self._told)
             self._strays.note(assembly.watch, use["where"])
             self._uses.append(use)
 
@@ -62,7 +65,8 @@ class Summary:
         self._uses += output["uses"]
         self._strays.live += output["live"]
         self._strays.model_calls += output["model_calls"]
-        self._orphans.update(output["orphans"])
+        self._leftovers.update(output["leftovers"])
+        self._without_cassette.update(output["without_cassette"])
         self._current.run.known.update(output["test_ids"])
         self._current.run.collected.update(output["collected"])
 
@@ -70,36 +74,45 @@ class Summary:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         option = self._config.option
         self._note_uses(None)
-        prunes = option.llm_prune and not option.collectonly and session.exitstatus in _COMPLETE_RUN
-        if prunes and not getattr(option, "lf", False):  # --lf reports modules as empty
-            self._find_orphans()
+        is_complete = not option.collectonly and session.exitstatus in _COMPLETE_RUN
+        prunes = option.llm_prune and is_complete
+        # --lf reports modules as empty.
+        if is_complete and (prunes or option.llm_strict) and not getattr(option, "lf", False):
+            self._find_leftovers()
         if hasattr(self._config, "workeroutput"):
             self._config.workeroutput["llmcassette"] = _WorkerOutput(
                 uses=self._uses,
-                orphans=self._orphans,
-                test_ids=list(self._current.run.known) if self._uses else [],
+                leftovers=self._leftovers,
+                without_cassette=list(self._without_cassette),
+                test_ids=list(self._current.run.known) if self._uses or self._leftovers else [],
                 collected=list(self._current.run.collected) if self._uses else [],
                 live=self._strays.live,
                 model_calls=self._strays.model_calls,
             )
-        elif self._uses or prunes or self._strays.live:
+        elif self._uses or prunes or self._leftovers or self._strays.live:
             self._conclude(session, prunes=prunes)
 
-    def _find_orphans(self) -> None:
-        from .pruning import orphans
+    def _find_leftovers(self) -> None:
+        from .pruning import leftovers, tests_without_cassette
 
-        libraries = {self._current.ini_options.get("cassette_library_dir"), *(use["library"] for use in self._uses)}
-        self._orphans.update(orphans(self._config, self._collected, filter(None, libraries)))
+        given = {self._current.ini_options.get("cassette_library_dir"), *(use["library"] for use in self._uses)}
+        libraries = [*filter(None, given)]
+        self._leftovers.update(leftovers(self._config, self._collected, libraries))
+        if self._leftovers and self._config.option.llm_prune:
+            self._without_cassette.update(tests_without_cassette(self._config, self._collected, libraries))
 
     def _conclude(self, session: pytest.Session, *, prunes: bool) -> None:
         from .. import tally
-        from .summary_lines import grouped, miss_lines
-        from .unplayed import has_whole_suite_passed, never_played
+        from .summary_lines import capped, grouped, miss_lines
+        from .unplayed import has_run_missed, has_whole_suite_passed, never_played
 
         most = None if self._config.option.verbose > 0 else _MOST_LISTED
         is_whole = cache(partial(has_whole_suite_passed, session, self._outcomes, self._current.run))
-        if prunes:
-            self._prune_files(most)
+        self.lines += capped([line for use in self._uses for line in use["news"]], most)
+        if prunes and has_run_missed(self._uses, self._outcomes):
+            self.lines.append("--llm-prune deletes nothing in a run with a miss")
+            prunes = False
+        gone = self._prune_files(most, prunes=prunes)
         unplayed = never_played(self._uses, self._outcomes, self._current.run, is_whole)
         unplayed = self._drop(unplayed, most, prunes=prunes)
         discarded = [use for use in self._uses if use["discarded"]]
@@ -111,29 +124,39 @@ class Summary:
         ):
             self.lines += grouped(lines_with_tests, most)
         known = self._current.run.known | self._outcomes.reported()
-        self.lines += miss_lines(self._config, self._outcomes.missed, known, most)
+        self.lines += miss_lines(self._config, self._outcomes.missed, self._current.run, known, most)
 
         tallies = [use["tally"] for use in self._uses]
         refusals = []
         if unplayed and self._config.option.llm_strict:
             refusals.append("--llm-strict fails this run, because of the recordings that were never played")
+        if gone and self._config.option.llm_strict:
+            self.lines += capped([f"never played: {path}: its test no longer exists" for path in gone], most)
+            refusals.append("--llm-strict fails this run, because of the cassettes whose tests no longer exist")
         if tally.verdicts(tallies) == Counter():
             refusals.append("mode verify fails this run, because it found no model call to compare")
         if refusals:
             session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
         self.lines += refusals + tally.lines([*tallies, tally.Tally(live=self._strays.model_calls)], most)
 
-    def _prune_files(self, most: int | None) -> None:
-        from .pruning import delete_files
+    def _prune_files(self, most: int | None, *, prunes: bool) -> list[str]:
+        """Returns the cassettes that stay although their tests are known to be gone."""
+        from .pruning import delete_files, surely_gone
         from .summary_lines import capped
 
-        in_use = {use["path"] for use in self._uses}
-        unused = {path: orphan for path, orphan in sorted(self._orphans.items()) if path not in in_use}
-        computed = [path for path, orphan in unused.items() if orphan["is_computed"]]
-        passed = {path for path, orphan in unused.items() if all(map(self._outcomes.has_passed, orphan["cases"]))}
-        self.lines += capped(list(delete_files(passed.difference(computed))), most)
-        why = "this run has no such case, but its test's cases are computed. Delete it if no machine has"
-        self.lines += capped([f"kept {path}: {why}" for path in computed], most)
+        in_use, has_passed = {use["path"] for use in self._uses}, self._outcomes.has_passed
+        # One worker may have moved what another has listed.
+        unused = {path: each for path, each in self._leftovers.items() if path not in in_use and os.path.exists(path)}
+        gone = surely_gone(unused, [test for test in self._current.run.known if not has_passed(test)])
+        if not prunes:
+            return gone
+        kept = {path: each["why_kept"] for path, each in unused.items() if each["why_kept"]}
+        if heir := min((test for test in self._without_cassette if not has_passed(test)), default=None):
+            kept |= dict.fromkeys(gone, f"it may be the old cassette of {heir}, which has none and has not passed")
+        else:
+            self.lines += capped(list(delete_files(gone)), most)
+        self.lines += capped([f"kept {path}: {why}" for path, why in sorted(kept.items())], most)
+        return [*filter(os.path.exists, gone)]
 
     def _drop(self, unplayed: "list[Unplayed]", most: int | None, *, prunes: bool) -> "list[Unplayed]":
         """Returns the recordings that stay."""

@@ -1,13 +1,13 @@
 """The wording of the summary's lists. `most` is how many entries a list may have, or None for all."""
 
-import os
 import shlex
-from collections import Counter
 from collections.abc import Iterable, Iterator
 
 import pytest
 
+from ..core.test_context import Run
 from ..display.grouping import Symptom, by_cause
+from ..display.selection import collects_parts_of_files, selecting
 from ..display.word_diff import counted
 from .miss_reports import MissedTest
 
@@ -30,35 +30,24 @@ def grouped(lines_with_tests: Iterable[tuple[str, str]], most: int | None) -> li
     return capped(lines, most)
 
 
-def miss_lines(config: pytest.Config, missed: list[MissedTest], known: set[str], most: int | None) -> Iterator[str]:
+def miss_lines(
+    config: pytest.Config, missed: list[MissedTest], run: Run, known: set[str], most: int | None
+) -> Iterator[str]:
     """One entry for each cause, with the command that records its tests. `known` holds the ids of all tests."""
     groups = by_cause(Symptom(each.cause, each.test_id, each.lines) for each in missed)
     groups.sort(key=lambda group: (-len(group.places), group.details[0]))  # in whatever order the tests have ended
     for group in groups[:most]:
         tests, shown = group.places, group.details[0]
+        if len(tests) == 1 and config.option.tbstyle != "no":  # its report has shown the cause
+            shown = tests
         yield "\n    ".join([f"{counted(len(tests), 'test')} missed:", *shown])
-        yield f"  to record {'it' if len(tests) == 1 else 'them'}: {_command(config, tests, known)}"
+        yield f"  to record {'it' if len(tests) == 1 else 'them'}: {_command(config, tests, run, known)}"
     if most is not None and len(groups) > most:
         others = groups[most:]
         count = sum(len(group.places) for group in others)
         yield f"and {count:,} more missed, for {len(others):,} other causes, which -v lists"
 
 
-def _command(config: pytest.Config, tests: list[str], known: set[str]) -> str:
-    """A file or function whose tests are all among these is named as a whole."""
-    in_suite = Counter(name for test in known for name in _selectors(test))
-    in_group = Counter(name for test in tests for name in _selectors(test))
-    widest = (
-        next((name for name in _selectors(test) if in_suite[name] == in_group[name]), test) for test in sorted(tests)
-    )
-    return shlex.join(["pytest", "--llm-record=changed", *(_from_here(config, name) for name in dict.fromkeys(widest))])
-
-
-def _selectors(test_id: str) -> list[str]:
-    """The names that select a test, the widest first: its file, its function and itself."""
-    return list(dict.fromkeys([test_id.partition("::")[0], test_id.partition("[")[0], test_id]))
-
-
-def _from_here(config: pytest.Config, selector: str) -> str:
-    file, separator, names = selector.partition("::")
-    return os.path.relpath(config.rootpath / file, config.invocation_params.dir) + separator + names
+def _command(config: pytest.Config, tests: list[str], run: Run, known: set[str]) -> str:
+    has_parts = collects_parts_of_files(config.option, config.args)
+    return shlex.join(["pytest", "--llm-record=changed", *selecting(tests, known, run, has_parts_of_files=has_parts)])

@@ -1,9 +1,7 @@
 """The recordings that the run has shown not to be needed. `core/proof.py` has what each block has shown."""
 
 import os
-from collections.abc import Callable, Iterator
-from glob import glob
-from pathlib import Path
+from collections.abc import Callable
 from typing import NamedTuple
 
 import pytest
@@ -11,8 +9,10 @@ import pytest
 from ..core.proof import Doubt
 from ..core.test_context import Run
 from ..default_paths import may_exist
+from ..display.selection import collects_parts_of_files
 from .cassette_use import CassetteUse
 from .outcomes import Outcomes
+from .project_files import test_files
 
 
 class Unplayed(NamedTuple):
@@ -52,25 +52,18 @@ def never_played(uses: list[CassetteUse], outcomes: Outcomes, run: Run, is_whole
     return sorted(found.values(), key=lambda each: each.path)
 
 
+def has_run_missed(uses: list[CassetteUse], outcomes: Outcomes) -> bool:
+    """A miss may be a sign of a rename, or have kept a test from its other calls. An expected one is neither."""
+    missed_in = (use["test_id"] for use in uses if Doubt.MISSED in use["doubts"])
+    return outcomes.has_missed or not all(map(outcomes.has_passed, missed_in))
+
+
 def has_whole_suite_passed(session: pytest.Session, outcomes: Outcomes, run: Run) -> bool:
     config = session.config
-    is_selection = getattr(config.option, "lf", False) or any("::" in argument for argument in config.args)
-    if is_selection or session.exitstatus != pytest.ExitCode.OK or not all(map(outcomes.has_passed, run.known)):
+    if (
+        collects_parts_of_files(config.option, config.args)
+        or session.exitstatus != pytest.ExitCode.OK
+        or not all(map(outcomes.has_passed, run.known))
+    ):
         return False
-    return all(os.path.relpath(file, run.root).replace(os.sep, "/") in run.collected for file in _test_files(config))
-
-
-def _test_files(config: pytest.Config) -> Iterator[str]:
-    """Those that a bare `pytest` in the root folder would collect."""
-
-    def is_among(folder: str, name: str, setting: str) -> bool:
-        return any(Path(folder, name).match(pattern) for pattern in config.getini(setting))
-
-    patterns = [str(config.rootpath / each) for each in config.getini("testpaths")]
-    for root in [path for pattern in patterns for path in glob(pattern, recursive=True)] or [str(config.rootpath)]:
-        if root.endswith(".py"):
-            yield root
-        for folder, folders, files in os.walk(root):
-            is_environment = "pyvenv.cfg" in files or "conda-meta" in folders
-            folders[:] = [name for name in folders if not (is_environment or is_among(folder, name, "norecursedirs"))]
-            yield from (os.path.join(folder, name) for name in files if is_among(folder, name, "python_files"))
+    return all(os.path.relpath(file, run.root).replace(os.sep, "/") in run.collected for file in test_files(config))

@@ -37,6 +37,6 @@ def _start(config: pytest.Config, arguments: argparse.Namespace) -> None:
         from .report import ChangedBodies
         from .takeover import Takeover
 
-        report = ChangedBodies(is_strict)
+        report = ChangedBodies(config, is_strict=is_strict)
         config.pluginmanager.register(report, _NAME)
         config.add_cleanup(Takeover(report.note).undo)

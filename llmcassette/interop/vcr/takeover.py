@@ -14,10 +14,11 @@ import pytest
 import wrapt
 
 from ...stages.hooks.vcrpy_objects import unsupported
+from .change import Change
 
 
 class Takeover:
-    def __init__(self, on_changed_body: Callable[[dict[str, str]], None]) -> None:
+    def __init__(self, on_changed_body: Callable[[list[Change]], None]) -> None:
         self._on_changed_body = on_changed_body
         self._to_rewrite: set[str] = set()
         self._patches: pytest.MonkeyPatch | None = pytest.MonkeyPatch()

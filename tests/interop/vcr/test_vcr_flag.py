@@ -3,6 +3,7 @@
 import gzip
 import importlib.metadata
 import json
+import shlex
 import shutil
 import socket
 import textwrap
@@ -156,6 +157,42 @@ def test_changed_bodies_are_grouped_by_cause_and_strict_fails_them(suite, pytest
         assert result.outlines[start + 4].endswith("the capital of [-France-]{+Spain+}?")
         assert result.outlines[start + 5] == "      test_a.py::test_prompt"
         assert KEY[-12:] not in result.stdout.str()
+
+
+@needs_pytest_recording
+@pytest.mark.parametrize("file", ["pytest.ini", "pyproject.toml"])
+def test_the_summary_is_short_and_its_command_and_ini_line_work(suite, pytester, server, file):
+    source = """
+        import uuid
+        pytestmark = pytest.mark.vcr
+        def send(**more):
+            body = {"model": "m", "messages": [{"role": "user", "content": "Hi."}]} | more
+            post("/v1/chat/completions", json.dumps(body).encode(), "application/json").read()
+        @pytest.mark.parametrize("n", range(20))
+        def test_options(n): send(**{f"option_{n}": NEW})
+        def test_prompt(): ask(f"Say {NEW}.")
+        def test_snapshot(): send(model=f"m-2024-0{1 + NEW}-01")
+        def test_varies(tmp_path): ask(f"Read {tmp_path.parent.parent}/pytest-of-a/pytest-{NEW}, {uuid.uuid4()}")
+        def test_trace(): send(metadata={"trace": uuid.uuid4().hex})
+        def test_same(): send()
+        """
+    suite.write(test_a=f"{source}NEW = 0")
+    suite.run("--record-mode=once")
+    suite.write(test_a=f"{source}NEW = 1")
+    head = "[pytest]\n" if file.endswith("ini") else "[tool.pytest.ini_options]\n"
+    (pytester.path / file).write_text(head)
+    lines = suite.run("--llm-vcr").outlines
+    lines = lines[next(at for at, line in enumerate(lines) if line.startswith("llmcassette:")) : -1]
+    changes = [line for line in lines if "[-" in line][1:]
+    assert len(lines) <= 30 and changes[0].startswith("  model:") and "Say" in changes[1]
+
+    start = next(at for at, line in enumerate(lines) if line.startswith("llmcassette_ignore"))
+    (pytester.path / file).write_text(head + "\n".join(lines[start:]))
+    suite.run("--llm-vcr-strict", failed=22)
+    seen = len(server.seen)
+    suite.run(*shlex.split(lines[start - 2].partition("again: pytest")[2]), "--block-network")
+    assert len(server.seen) == seen + 24
+    suite.run("--llm-vcr-strict")
 
 
 @needs_pytest_recording

@@ -4,30 +4,32 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from ....display.json_diff import ABSENT, MORE, listing
+from ....display.body_diff import as_they_count
+from ....display.json_diff import ABSENT
 from ....errors import CassetteError
 from ....matching.request_key import Matcher, respelled_key
 from ....messages import capture
 from ....messages.recording import Request
 from ....stages.hooks.vcrpy_objects import VcrRequest, from_vcr
+from ..change import Change, changes_between, remark
 from .cassette import SuiteCassette
 
 
-def changes(cassette: SuiteCassette, sent: VcrRequest, position: int, matcher: Matcher) -> dict[str, str]:
-    """A line for each, without secrets, and its cause. What the suite's filters take out or replace is no change."""
+def changes(cassette: SuiteCassette, sent: VcrRequest, position: int, matcher: Matcher) -> list[Change]:
+    """Without secrets. What the suite's filters take out or replace is no change."""
     recorded, response = cassette.data[position]
     if (sent.body or None) == (recorded.body or None):
-        return {}
+        return []
     try:
         old, new = (replace(from_vcr(each), url=sent.uri) for each in (recorded, sent))
         if _is_same(old, new, matcher):
-            return {}
+            return []
         filtered = cassette.filter_request(sent)
         new = replace(from_vcr(filtered), url=sent.uri)
     except CassetteError:
-        return _remark("the body is an object that cannot be compared")
+        return [remark("the body is an object that cannot be compared")]
     if _is_same(old, new, matcher):
-        return {}
+        return []
     with suppress(Exception):  # these hooks have never had to run during replay
         old, new = (
             replace(from_vcr(cassette.as_written((each, response))[0][0]), url=sent.uri)
@@ -36,19 +38,12 @@ def changes(cassette: SuiteCassette, sent: VcrRequest, position: int, matcher: M
     credentials = cassette.credentials(sent)
     old, new = (cassette.secrets.request(each, credentials) for each in (old, new))
     if _is_same(old, new, matcher):
-        return {}
+        return []
     if not old.json:
-        return _remark("no body was recorded, but one was sent")
+        return [remark("no body was recorded, but one was sent")]
     before, after = (matcher.comparable(each).get("body", ABSENT) for each in (old, new))
-    found = listing(before, after)
-    lines = {edit.line: repr(edit.key) for edit in found.edits}
-    if found.is_cut_short:
-        lines |= _remark(MORE)
-    return lines or _remark(f"the body was recorded as {old.encoding}, and sent as {new.encoding}")
-
-
-def _remark(line: str) -> dict[str, str]:
-    return {line: line}
+    found = changes_between(*as_they_count(before, after, new))
+    return found or [remark(f"the body was recorded as {old.encoding}, and sent as {new.encoding}")]
 
 
 def _is_same(old: Request, new: Request, matcher: Matcher) -> bool:

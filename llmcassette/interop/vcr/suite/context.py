@@ -19,6 +19,7 @@ from vcr.stubs import VCRConnection
 from ....assembly import Assembly
 from ....block import Block
 from ....core import modes, test_context
+from ....core.proof import Doubt
 from ....core.store import Snapshot
 from ....core.test_context import TestContext
 from ....errors import CassetteError
@@ -112,6 +113,7 @@ def _assembled(cassette: SuiteCassette, test: TestContext, on_changed: OnChanged
     assembly.watch.ignored = IgnoredHosts(suite.ignore_hosts, suite.ignore_localhost)
     assembly.watch.allows_models = True
     cassette.secrets, source.matcher = assembly.secrets, assembly.rules.matcher
+    source.on_miss = partial(setup.proof.doubt, Doubt.MISSED)
     return assembly, source
 
 

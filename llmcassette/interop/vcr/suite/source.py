@@ -16,14 +16,16 @@ from ....matching.request_key import Matcher
 from ....messages.recording import NO_REPLY, Payload, Recording, Request, Response
 from ....stages.hooks.vcrpy_objects import VcrRequest, VcrResponse, from_vcr
 from ....storage.formats import vcrpy_format
+from ..change import Change
 from . import changed_body, translation
 from .cassette import Origin, SuiteCassette
 
-OnChangedBody = Callable[[dict[str, str]], None]
+OnChangedBody = Callable[[list[Change]], None]
 
 
 class SuiteSource(Source):
     matcher: Matcher  # its session's, by which a body counts as changed
+    on_miss: Callable[[], None]
 
     def __init__(
         self, cassette: SuiteCassette, on_changed_body: OnChangedBody, *, is_off: bool, blocks_network: bool
@@ -60,6 +62,7 @@ class SuiteSource(Source):
         if not cassette.filter_request(asked):
             return Unwatched(self._is_vetted, is_ignored=True)
         if cassette.write_protected:
+            self.on_miss()
             raise CannotOverwriteExistingCassetteException(cassette=cassette, failed_request=asked)
         cassette.check_persister()
         asked.method, asked.uri = sent.method, sent.url
