@@ -29,12 +29,14 @@ from .stages.hooks.sensitive_values import SensitiveValues
 from .stages.kept_headers import KeptHeaders
 from .stages.logins import LiveLogins
 from .stages.mode_off import Off
+from .stages.moved_tools import MovedTools
 from .stages.renamed_tests import TakeOverCassette
 from .stages.secrets import Secrets
 from .stages.stable_prefix import StablePrefix
 from .stages.steps.faults import Faults
 from .stages.steps.script import ExceptForModels, Script
 from .stages.timing import Pace, StoreDelays
+from .stages.trace_uploads import DropTraceUploads
 from .stages.transient_failures import TransientFailures
 from .stages.varying_headers import VaryingHeaders
 from .stages.verify import Verify
@@ -97,6 +99,7 @@ class Assembly:
             Budget(options.max_calls, run.spend, problems) if self.setup.has_budget else None,
             placeholder_keys.RefusePlaceholders(problems),
             self._letting_out(self.setup.ignored) if self.setup.ignored else None,
+            DropTraceUploads() if self.setup.mode != "off" else None,
             self._letting_out(self.setup.live),
             self._letting_out(filters.RequestFilters(options, problems)) if has_filters else None,
             self.verify,
@@ -116,11 +119,12 @@ class Assembly:
             RespelledAnswers(),
             EitherStreamOrWhole(problems) if self.rules.matcher.ignores_stream else None,
             VertexAnywhere(),
+            MovedTools(setup.loaded.recordings),
             TransientFailures(problems) if not options.record_errors else None,
             FlawedReplies(problems),
             filters.ResponseHooks(options) if options.before_record_response else None,
             StoreDelays() if options.timing is not None else None,
-            Credentials(),
+            Credentials(setup.may_play, self.rules.matcher.ignored_paths),
             self._varying_headers,
             self._sensitive if options.filter_sensitive_data else None,
             self._scrubbing,

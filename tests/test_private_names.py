@@ -76,6 +76,8 @@ RELIED_ON = {
     # Clients of the `heavy` extra
     "dspy._vendor.lm15._authlock:": "write_private_json_atomic",
     "dspy.clients.cache:Cache": "enable_disk_cache enable_memory_cache memory_cache",
+    "agents.tracing.processors:": "BatchTraceProcessor._exporter BackendSpanExporter._export_with_deadline",
+    "langgraph._internal._scratchpad:PregelScratchpad": "get_null_resume resume",
     "dspy._vendor.lm15.transports._async:StdlibAsyncTransport": "_do_stream aclose _read_timeout",
     "dspy._vendor.lm15.transports._sync:StdlibTransport": "stream close _read_timeout",
     **{f"grpc._channel:_{kind}MultiCallable": "__call__ _target" for kind in GRPC_KINDS},
@@ -103,11 +105,13 @@ RELIED_ON = {
 }
 MARKS = {
     **dict.fromkeys(("dspy", "grpc", "joblib", "pycurl", "starlette", "uvloop"), pytest.mark.heavy),
+    **dict.fromkeys(("agents", "langgraph"), pytest.mark.heavy),
     "tornado.curl_httpclient": pytest.mark.heavy,
     "urllib3_future": pytest.mark.niquests,
 }
 # Ours, though they are reached through another object, and the methods of named tuples.
 OWN = {"_claim", "_playlist", "_now", "_then", "_undo", "_events", "_pieces", "_request", "_asdict", "_replace"}
+OWN |= {"_fields"}
 
 
 def case(module, name, since=()):
