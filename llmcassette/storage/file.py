@@ -1,12 +1,13 @@
 """A cassette that is one file."""
 
 import os
+from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 
 from ..core.store import Snapshot
 from ..errors import CassetteError
-from ..messages.groups import Recordings
+from ..messages.groups import Recordings, by_test
 from ..messages.recording import Recording
 from ..scrub.scrubber import Scrubber
 from . import disk
@@ -15,11 +16,31 @@ from .merging import merged
 
 _END = b"\n]\n"  # of a file with several recordings
 _CHEAP_TO_COPY = 65_536  # bytes
+_shared: deque[tuple[bytes, Snapshot]] = deque(maxlen=2)  # the latest files that hold several tests' recordings
+
+
+def recall(path: str) -> Snapshot:
+    """Like `read`, but a file that several tests share is not parsed again for each."""
+    with disk.naming(path):
+        data = _bytes(path)
+        for known, snapshot in [*_shared]:
+            if known == data:
+                return snapshot
+        try:
+            snapshot = _snapshot(detect.read(data))
+        except CassetteError:  # it may be torn
+            return _snapshot(_contents(path))
+    if len(by_test(snapshot.recordings)) > 1:
+        _shared.append((data, snapshot))
+    return snapshot
 
 
 def read(path: str) -> Snapshot:
     with disk.naming(path):
-        contents = _contents(path)
+        return _snapshot(_contents(path))
+
+
+def _snapshot(contents: detect.Contents) -> Snapshot:
     recordings = contents.recordings
     if contents.is_foreign:
         recordings = [Scrubber().recording(recording) for recording in recordings]

@@ -31,7 +31,7 @@ class Location(NamedTuple):
 
     def recall(self) -> Snapshot:
         """Like `read`, but a large folder may come back `unchecked`."""
-        return folder.recall(self.path) if self.is_folder else file.read(self.path)
+        return folder.recall(self.path) if self.is_folder else file.recall(self.path)
 
     def save(self, before: Sequence[Recording], after: Sequence[Recording]) -> None:
         try:
