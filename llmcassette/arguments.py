@@ -65,7 +65,7 @@ class Arguments(NamedTuple):
                 loaded, conflict = _loaded(location, mode), None
             except MergeConflict as error:
                 if mode not in ("changed", "all"):
-                    raise _with_own_remedy(error, test, own_mode) from None
+                    raise _with_own_remedy(error, test.test_id if has_default_path else None, own_mode) from None
                 conflict = Conflicted(location, _whose(test, options, has_default_path=has_default_path))
                 loaded = conflict.read()
             orphans: Sequence[OrphanGroup] = ()
@@ -107,12 +107,12 @@ def _loaded(location: Location, mode: modes.Mode) -> Snapshot:
     return Snapshot() if mode == "off" else location.read() if mode == "all" else location.recall()
 
 
-def _with_own_remedy(conflict: MergeConflict, test: TestContext, own_mode: modes.Mode | None) -> CassetteError:
-    """Where the command that the file suggests would not do."""
+def _with_own_remedy(conflict: MergeConflict, owner: str | None, own_mode: modes.Mode | None) -> CassetteError:
+    """Where the command that the file suggests would not do. `owner` is the test that the file is named after."""
     if own_mode:
         return CassetteError(f"{conflict}\nThis block's record_mode beats that, so set it to 'changed' for that run.")
-    if test.name and test.test_id and test.test_id.partition("[")[0] not in str(conflict):
-        return CassetteError(f"{conflict}\nIf that test has become {test.test_id}, give that name in its place.")
+    if owner and owner.partition("[")[0] not in str(conflict):
+        return CassetteError(f"{conflict}\nIf that test has become {owner}, give that name in its place.")
     return CassetteError(str(conflict))
 
 

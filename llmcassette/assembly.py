@@ -119,7 +119,7 @@ class Assembly:
             RespelledAnswers(),
             EitherStreamOrWhole(problems) if self.rules.matcher.ignores_stream else None,
             VertexAnywhere(),
-            MovedTools(setup.loaded.recordings),
+            MovedTools(setup.may_play),
             TransientFailures(problems) if not options.record_errors else None,
             FlawedReplies(problems),
             filters.ResponseHooks(options) if options.before_record_response else None,

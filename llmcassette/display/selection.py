@@ -3,6 +3,9 @@
 import os
 from collections import Counter
 from collections.abc import Collection, Iterable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
 
 from ..core.test_context import Run
 
@@ -14,9 +17,16 @@ def collects_parts_of_files(options: object, arguments: Iterable[str]) -> bool:
 def selecting(tests: Collection[str], known: Iterable[str], run: Run, *, has_parts_of_files: bool) -> list[str]:
     """A file or function whose tests are all among these is named as a whole. `known` holds the ids of all tests."""
 
+    @cache
+    def is_known_whole(file: str) -> bool:
+        """Of a part of a file, pytest sees the functions, but does not look into the other classes."""
+        with suppress(OSError):
+            return not has_parts_of_files or b"class " not in Path(run.root, file).read_bytes()
+        return False
+
     def selectors(test: str) -> list[str]:
         file, function = test.partition("::")[0], test.partition("[")[0]
-        return list(dict.fromkeys([function, test] if has_parts_of_files else [file, function, test]))
+        return list(dict.fromkeys([file, function, test] if is_known_whole(file) else [function, test]))
 
     in_suite = Counter(name for test in known for name in selectors(test))
     in_group = Counter(name for test in tests for name in selectors(test))

@@ -50,7 +50,8 @@ def read_files(files: Mapping[str, str]) -> Tree:
                 found.cassettes.setdefault(names[name], []).extend(recordings)
         except CassetteError as error:
             if not isinstance(error, NotARecording) or _number(name):
-                found.unreadable[names[name]] = str(error)
+                is_first = names[name] not in found.unreadable  # of its folder's files
+                found.unreadable[names[name] if is_first else name] = str(error)
     return found
 
 

@@ -150,9 +150,15 @@ def read(path: str, *, cache: bool = True, past_conflicts: bool = False) -> Snap
 
 
 def _whole(snapshot: Snapshot) -> Snapshot:
-    for path in snapshot.conflicted:
-        with disk.naming(path):
-            refuse_conflict(as_utf8(disk.read_bytes(path)))
+    conflicts = []
+    for path in snapshot.conflicted[:_FEW_FILES]:
+        try:
+            with disk.naming(path):
+                refuse_conflict(as_utf8(disk.read_bytes(path)))
+        except MergeConflict as error:
+            conflicts.append(str(error))
+    if conflicts:
+        raise MergeConflict("\n".join(conflicts))
     return snapshot
 
 

@@ -62,7 +62,7 @@ def test_a_test_in_a_folder_reports_its_own_recordings_and_those_that_it_played(
             for prompt in prompts:
                 client.post(URL, json={"prompt": prompt})
         source = block.assembly.source
-        use = cassette_use.use_of(block.assembly, None)
+        use = cassette_use.use_of(block.assembly, None, {})
         replayed = {id(each): each for each in source.replayed.values()}.values()
         own = contents(each for each in llmcassette.load(folder) if each.test_id == test_id)
         concerned = own + contents(each for each in replayed if each.test_id != test_id)

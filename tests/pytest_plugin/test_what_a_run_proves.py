@@ -134,3 +134,14 @@ def test_what_one_repetition_has_played_stays(suite):
     )
     for mode in ("once", "changed", "all", "none"):
         suite.run("-p", "repeat", f"--llm-record={mode}", passed=2)
+
+
+def test_tests_that_share_a_file_report_what_those_that_share_a_folder_do(suite):
+    source = "@pytest.mark.llmcassette({!r})\nclass Test:\n"
+    before = "".join(f"    def test_{n}(self): get({n}), get({n + 10})\n" for n in range(3))
+    for path in ("one.json", "folder/"):
+        suite.write(test_a=source.format(path) + before)
+        suite.run("--llm-record=new_episodes", passed=3)
+        suite.write(test_a=source.format(path) + before.replace("get(10)", "0").replace("get(12)", "0"))
+        lines = [line for line in suite.run(passed=3).outlines if "never played" in line]
+        assert [line.split()[5] for line in lines] == ["/10", "/12"]

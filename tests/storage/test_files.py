@@ -110,10 +110,12 @@ DAMAGE = {
 }
 
 
-@pytest.mark.parametrize(("message", "damage"), DAMAGE.items(), ids=DAMAGE)
-@pytest.mark.parametrize("mode", ["once", "all"])
-def test_a_damaged_file_is_named_and_left_alone(server, client, path, text, message, damage, mode):
-    path.write_text(damaged := damage(text), encoding="utf-8")
+@pytest.mark.parametrize(
+    ("message", "mode"),
+    [(message, mode) for message in DAMAGE for mode in ("once", "new_episodes" if "conflict" in message else "all")],
+)
+def test_a_damaged_file_is_named_and_left_alone(server, client, path, text, message, mode):
+    path.write_text(damaged := DAMAGE[message](text), encoding="utf-8")
     with (
         pytest.raises(llmcassette.CassetteError, match=f"cassette.json: .*{message}"),
         llmcassette.use(path, record_mode=mode),
