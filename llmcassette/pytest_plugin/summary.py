@@ -132,7 +132,7 @@ class Summary:
             refusals.append("--llm-strict fails this run, because of the recordings that were never played")
         if gone and self._config.option.llm_strict:
             self.lines += capped([f"never played: {path}: its test no longer exists" for path in gone], most)
-            refusals.append("--llm-strict fails this run, because of the cassettes whose tests no longer exist")
+            refusals.append("--llm-strict fails this run, because of cassettes with no test. --llm-prune deletes them")
         if tally.verdicts(tallies) == Counter():
             refusals.append("mode verify fails this run, because it found no model call to compare")
         if refusals:
