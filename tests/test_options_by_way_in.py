@@ -17,7 +17,7 @@ import pytest
 from asking import Heard
 from helpers import KEY
 from ways_in import WAYS, Bench, SocketModel, through_serve
-from ways_in_mcp import McpModel, texts
+from ways_in_mcp import McpModel
 
 import llmcassette
 from llmcassette import CassetteError, CassetteMiss, steps
@@ -350,9 +350,8 @@ def bench(way, path, pool):
 @pytest.mark.parametrize("name", ROWS)
 def test_it_works_or_is_refused(name, way, bench):
     words = next((words for refused, ways, words in REFUSALS if refused == name and way in ways), None)
-    if way in TOOLS and name in FOR_TOOLS:
-        FOR_TOOLS[name](bench)
-    elif way in MCP and words is None and name in ("mode_verify", "a_cut_in_replay"):  # as for a tool
+    is_as_for_a_tool = way in MCP and words is None and name in ("mode_verify", "a_cut_in_replay")
+    if is_as_for_a_tool or (way in TOOLS and name in FOR_TOOLS):
         FOR_TOOLS[name](bench)
     elif way in MCP and "stdio" in way and name == "record_errors":  # it has no status; see test_mcp_wires.py
         assert bench.texts("a", record_errors=True) == ["echo: a"]

@@ -47,7 +47,9 @@ class McpModel(fake_mcp.HttpShop):
 
 
 async def _echo(transport, prompt):
-    from mcp import ClientSession, types  # only here, since the table also runs where mcp is not installed
+    # Only here, since the table also runs where mcp is not installed.
+    from mcp import ClientSession, types
+    from mcp_clients import MCP
 
     """Without `call_tool`, which would list the tools too."""
     params = types.CallToolRequestParams(name="echo", arguments={"text": prompt})
