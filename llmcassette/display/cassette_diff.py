@@ -9,6 +9,7 @@ from ..matching import request_key
 from ..matching.renames import Renames
 from ..matching.sent_frames import FrameMatcher
 from ..matching.volatile_fields import fingerprint, renamed
+from ..messages import mcp
 from ..messages.recording import Recording
 from . import transcript
 from .frames import shown
@@ -47,6 +48,8 @@ def _calls(recordings: Sequence[Recording]) -> list[ComparedCall]:
     calls = []
     ids: dict[str, str] = {}
     for position, recording in enumerate(recordings, 1):
+        if mcp.is_routine(recording.request) and mcp.method_of(recording.request) not in mcp.LISTINGS:
+            continue
         request = request_key.DEFAULT.described(renamed(recording.request, ids))
         if isinstance(request.get("body"), dict):
             request |= request.pop("body")
@@ -56,7 +59,7 @@ def _calls(recordings: Sequence[Recording]) -> list[ComparedCall]:
             with_stable_ids, _ = Renames(ids).recording(recording)
             frames = with_stable_ids.response.payloads
             request["sent"] = [*map(shown, FrameMatcher(request_key.DEFAULT).joined(frames, recording.request.url))]
-        title = one_line(f"{recording.request.method} {recording.request.endpoint}", 100)
+        title = one_line(transcript.short_title(recording.request), 100)
         calls.append(ComparedCall(position, title, json_text.loads_comparable(json_text.dumps(request)), recording))
     return calls
 
@@ -103,7 +106,7 @@ def changes(old: Sequence[Recording], new: Sequence[Recording], style: Style) ->
                 answers.append((before.recording.text, after.recording.text))
             if prompt or answer.edits:
                 yield ChangedCall(after, prompt, quoted, answer)
-        elif call := before or after:
+        elif (call := before or after) and not mcp.is_routine(call.recording.request):
             told = transcript.lines([call.recording], colour=style.colour, prompts=style.prompts)
             yield LoneCall(call, "removed" if before else "added", list(told))
 

@@ -10,13 +10,13 @@ from msgspec.structs import replace
 from .. import json_paths, json_text
 from ..matching.request_key import Matcher
 from ..matching.sent_frames import FrameMatcher
-from ..messages import model_output
+from ..messages import mcp, model_output
 from ..messages.model_output import Choice, Usage
-from ..messages.recording import Recording
+from ..messages.recording import Recording, Request
 from ..messages.render import reason_of
 from ..providers import DISPLAY
 from ..providers.base import Endpoint
-from . import binary
+from . import binary, tool_calls
 from .frames import shown
 from .passages import ROLES, Passage, data_text, of_messages, of_request
 from .word_diff import one_line, printable
@@ -35,20 +35,37 @@ class ShownCall(NamedTuple):
 def shown_calls(recordings: Sequence[Recording], *, prompts: bool = True) -> Iterator[ShownCall]:
     previous: list[Passage] = []
     for recording in recordings:
+        if mcp.is_routine(recording.request):
+            continue
+        if tool_calls.is_tool_or_mcp(recording.request):
+            yield _shown_tool_call(recording, prompts=prompts)
+            continue
         asked, settings = _asked(recording) if prompts else ([], "")
         is_socket = recording.response.framing == "websocket"
         answered = list(_socket_passages(recording, prompts) if is_socket else _answered(recording))
         repeated = 0
         while repeated < min(len(previous), len(asked) - 1) and previous[repeated] == asked[repeated]:
             repeated += 1
-        previous = asked + [passage for passage in answered if passage.role != "reasoning"]
         request = recording.request
+        if request.address.endpoint:
+            previous = asked + [passage for passage in answered if passage.role != "reasoning"]
         title = f"{request.method} {request.url}".strip() or "a call without a URL"
         if not recording.replayable:
             title += " (not replayable)"
         if recording.unfinished:
             title += " (unfinished)"
         yield ShownCall(title, settings, repeated, asked[repeated:] + answered, recording.usage)
+
+
+def short_title(request: Request) -> str:
+    return tool_calls.title(request) if tool_calls.is_tool_or_mcp(request) else f"{request.method} {request.endpoint}"
+
+
+def _shown_tool_call(recording: Recording, *, prompts: bool) -> ShownCall:
+    asked = tool_calls.asked(recording.request) if prompts else []
+    failures = (Passage("error", message) for message in errors(recording))
+    title = tool_calls.title(recording.request) + " (unfinished)" * recording.unfinished
+    return ShownCall(title, "", 0, [*asked, *tool_calls.answered(recording), *failures], Usage())
 
 
 def _asked(recording: Recording) -> tuple[list[Passage], str]:

@@ -10,6 +10,7 @@ from ..messages.recording import Recording, Request
 from .answer_view import AnswerView, answer_view, parsed
 from .decisions import FENCED, changed_decisions
 from .json_diff import Difference, Edit, differences, edits
+from .tool_calls import is_tool_or_mcp
 
 # An embedding that is computed again moves a little. This is the distance that passes, as a part of its length.
 _VECTOR_NOISE = 0.01
@@ -66,7 +67,8 @@ def _findings(old: AnswerView, new: AnswerView, request: Request) -> Iterator[_F
     for position, (before, after) in enumerate(zip_longest(old.choices, new.choices, fillvalue=Choice())):
         yield from _choice_findings(before, after, request, f"other choices.{position - 1}." if position else "")
     yield _vector_finding(old.vectors, new.vectors)
-    yield _finding("changed", "content other than text and tool calls differs", "body", old.rest, new.rest)
+    what = "the result" if is_tool_or_mcp(request) else "content other than text and tool calls"
+    yield _finding("changed", f"{what} differs", "body", old.rest, new.rest)
 
 
 def _choice_findings(old: Choice, new: Choice, request: Request, prefix: str) -> Iterator[_Finding]:

@@ -12,7 +12,7 @@ from msgspec import Raw
 
 from .. import json_paths, json_text, providers
 from ..json_text import Json, JsonObject
-from ..messages import argument_numbers, request_headers
+from ..messages import argument_numbers
 from ..messages.both_forms import delivery_of, whole_address
 from ..messages.call_kinds import kind_of
 from ..messages.recording import Recording, Request
@@ -30,8 +30,9 @@ from ..messages.shared_json import (
 )
 from ..messages.url import LOOPBACK, Address
 from ..providers.base import ToolIds
-from ..scrub.secret_patterns import is_masked, is_masked_secret
+from ..scrub.secret_patterns import is_masked_secret
 from . import tool_ids
+from .header_keys import HeaderKeys
 from .item_keys import ItemKeys
 from .spellings import respelled
 from .tool_ids import Numbering
@@ -104,13 +105,18 @@ class Matcher:
     def _all_ignored_paths(self) -> tuple[str, ...]:
         return self.ignored_paths + (providers.FIELDS.stream_arguments if self.ignores_stream else ())
 
+    @cached_property
+    def _headers(self) -> HeaderKeys:
+        ignored = {path.lower().removeprefix("headers.") for path in self._all_ignored_paths}
+        return HeaderKeys("argument_headers" in self.aspects, ignored, self._masked)
+
     def _aspects_of(self, address: Address) -> tuple[str, ...]:
         """`match_on` is about HTTP."""
         return DEFAULT_ASPECTS if address.protocol == "tool" else self.aspects
 
     def key(self, request: Request) -> Key:
         body = self.body_key(request)
-        arguments, more = self._arguments(request), self._vcrpy_aspects(request)
+        arguments, more = self._headers.arguments(request), self._vcrpy_aspects(request)
         return Key(
             head=json_text.canonical(self.head(request.method, request.address)),
             body_kind=b"" if body == b"null" else _kind(request).encode(),
@@ -163,7 +169,7 @@ class Matcher:
 
     def comparable_without_body(self, request: Request) -> JsonObject:
         view = self.head(request.method, request.address) | self._vcrpy_aspects(request)
-        if arguments := self._arguments(request):
+        if arguments := self._headers.arguments(request):
             view.setdefault("headers", arguments)
         if "site" in view and request.llm_endpoint is None:
             view["site"] = request.address.service
@@ -172,15 +178,13 @@ class Matcher:
     def described(self, request: Request) -> JsonObject:
         """For people: `comparable`, with what counts only if the other side has it too."""
         view: JsonObject = self.comparable(request) | {"site": request.address.server}
-        digests = {name: f"<digest {digest}>" for name, digest in self._all_digests(request).items()}
+        digests = {name: f"<digest {digest}>" for name, digest in self._headers.digests(request).items()}
         return view | {"headers": view.get("headers", {}) | digests} if digests else view
 
     def other_route(self, recording: Recording, request: Request) -> OtherRoute | None:
         """Keys hold what must be equal. This adds what must not differ, but may be unknown on either side."""
-        recorded, headers = recording.request, []
-        if request.headers or request.header_digests:
-            before, now = self._known_headers(recorded), self._known_headers(request)
-            headers = [name for name in now if before.get(name, now[name]) != now[name]]
+        recorded = recording.request
+        headers = self._headers.differing(recorded, request)
         server = recorded.url != request.url and self._is_at_another_server(recording, request.address)
         return OtherRoute(server, headers) if server or headers else None
 
@@ -206,42 +210,12 @@ class Matcher:
             scheme=address.scheme,
             host=address.host,
             port=address.port,
-            headers=tuple(self._headers(request).items()),
-            header_digests=tuple(self._digests(request).items()),
+            headers=tuple(self._headers.stored(request).items()),
+            header_digests=tuple(self._headers.digests(request).items()),
             other_headers=request.other_headers if "argument_headers" in self.aspects else "",
             credential=request.credential or "",
             delivery=delivery_of(request) if self.ignores_stream else "",
         )
-
-    def _known_headers(self, request: Request) -> dict[str, str]:
-        """Another recorder's file holds whole headers, of which some may be masked."""
-        known = self._headers(request) | self._all_digests(request)
-        return {name: value for name, value in known.items() if not is_masked(request.headers.get(name, value))}
-
-    def _all_digests(self, request: Request) -> dict[str, str]:
-        return self._counting(request.header_digests | request_headers.selected(request.headers, request.url).digests)
-
-    def _digests(self, request: Request) -> dict[str, str]:
-        return self._counting(request.header_digests)
-
-    def _counting(self, headers: dict[str, str]) -> dict[str, str]:
-        if not headers or "argument_headers" not in self.aspects:
-            return {}
-        ignored = {path.lower().removeprefix("headers.") for path in self._all_ignored_paths}
-        return {name: value for name, value in headers.items() if name not in ignored}
-
-    def _headers(self, request: Request) -> dict[str, str]:
-        if not request.headers:
-            return {}
-        headers = self._counting(request_headers.selected(request.headers, request.url).stored)
-        return {
-            name: usual_name(value) if name.endswith("content-type") else self._masked(value)
-            for name, value in headers.items()
-        }
-
-    def _arguments(self, request: Request) -> dict[str, str]:
-        """Not `accept`, which many clients fill in by themselves, so that it counts only if both sides have it."""
-        return {name: value for name, value in self._headers(request).items() if name != "accept"}
 
     def head(self, method: str, address: Address) -> JsonObject:
         address = whole_address(address) if self.ignores_stream else address
@@ -280,15 +254,14 @@ class Matcher:
                     del body[name]
             for name in providers.FIELDS.cache_keys if endpoint else ():
                 body.pop(name, None)
-            for parent, key in (
-                place for path in providers.FIELDS.upload_types for place in json_paths.places(body, path)
-            ):
-                parent[key] = usual_name(str(parent[key]))
+            for path in providers.FIELDS.upload_types:
+                for parent, key in json_paths.places(body, path):
+                    parent[key] = usual_name(str(parent[key]))
             if numbering := _numbering(request):
                 for (parent, key), id_ in tool_ids.places_in(body, numbering.where):
                     parent[key] = numbering.label(id_)
         if self.bound_patterns:
-            argument_numbers.mark_in_place(body)
+            argument_numbers.mark_in_place({"arguments": body} if request.address.protocol == "tool" else body)
         ignores = self.ignored_paths or self.ignored_patterns
         return self._without_ignored(body) if ignores and request.encoding != "base64" else body
 

@@ -10,7 +10,7 @@ from ..json_text import Json
 
 _ARGUMENTS = ("input", "args", "arguments")
 _MARK = "<number>"
-_MAY_HOLD = re.compile(rb'"(?:%b)"\s*:\s*\{' % "|".join(_ARGUMENTS).encode())
+_MAY_HOLD = re.compile(rb'"(?:%b)"\s*:\s*\{|\A\{\s*"(?:returned|yielded)"' % "|".join(_ARGUMENTS).encode())
 
 
 def may_hold_arguments(text: bytes) -> bool:
@@ -18,11 +18,17 @@ def may_hold_arguments(text: bytes) -> bool:
 
 
 def mark_in_place(value: Json) -> None:
+    if isinstance(value, dict) and [*value] in (["returned"], ["yielded"]):  # by a recorded tool
+        _mark_all(value)
     for call, name in all_places(value):
         if name in _ARGUMENTS and isinstance(call[name], dict):
-            for parent, key in all_places(call[name]):
-                if type(parent[key]) is int:
-                    parent[key] = f"{_MARK}{parent[key]}"
+            _mark_all(call[name])
+
+
+def _mark_all(value: Json) -> None:
+    for parent, key in all_places(value):
+        if type(parent[key]) is int:
+            parent[key] = f"{_MARK}{parent[key]}"
 
 
 def as_strings(value: Json) -> Json:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from copy import deepcopy
 from functools import lru_cache
 from typing import Any, TypeVar
-from urllib.parse import unquote, unquote_plus, urlsplit
+from urllib.parse import quote_plus, unquote, unquote_plus, urlsplit
 
 from msgspec import Raw
 from msgspec.structs import replace
@@ -34,6 +34,7 @@ _ISSUED_IN_TEXT = re.compile(
     rf"(?:(?:^|&)(?:access|refresh|id)_token=|<(?:{'|'.join(providers.CREDENTIALS.secret_names)})>)"
     r"(?P<token>[^&<\s]++)"
 )
+_XML_ELEMENT = re.compile(r"(?P<tag><(?:[\w.-]++:)?+(?P<name>[\w.-]++)[^<>]*+>)(?P<text>[^<]++)(?=</)")
 _SCHEME = re.compile(r"^(?:Bearer|Basic|Token|Key|Api-?Key) +", re.IGNORECASE)
 
 
@@ -187,7 +188,7 @@ class Scrubber:
             self._hide(fields.keys_among_arguments(body))
             return body
         if request.encoding == "form" or (request.encoding == "text" and re.fullmatch(r"[\w.%-]++=\S*+", body)):
-            return self._pairs(body, in_grant="grant_type=" in body)
+            return _PAIR.sub(self._in_json_field, self._pairs(body, in_grant="grant_type=" in body))
         if request.encoding == "multipart":
             places = [
                 (each.get("name", ""), each, "text") for each in body if "text" in each and "filename" not in each
@@ -201,11 +202,20 @@ class Scrubber:
             if isinstance(value, str) and (is_plain or (key == "text" and patterns.is_secret_field(name, value))):
                 parent[key] = self._hidden(value)
         if request.encoding == "text":
-            return self._in_json_text(body)
+            return _XML_ELEMENT.sub(self._in_element, body) if body.startswith("<") else self._in_json_text(body)
         if request.encoding == "multipart":
             return [part | {"text": self._in_json_text(part["text"])} if "text" in part else part for part in body]
         self._hide(fields.sent_secrets(body))
         return body
+
+    def _in_json_field(self, pair: re.Match[str]) -> str:
+        value = unquote_plus(pair[2])
+        scrubbed = self._in_json_text(value)
+        return pair[0] if scrubbed == value else f"{pair[1]}={quote_plus(scrubbed)}"
+
+    def _in_element(self, element: re.Match[str]) -> str:
+        is_secret = patterns.is_secret_field(element["name"], element["text"])
+        return element["tag"] + self._hidden(element["text"]) if is_secret else element[0]
 
     def _hide(self, places: Iterable[json_paths.Slot]) -> bool:
         count = self._by_name

@@ -53,9 +53,9 @@ _IN_GRANT = ("code", "assertion", "device_code")
 # These are for names as `plain_name` gives them.
 _DECLARED = {name.lower().replace("_", "") for name in providers.CREDENTIALS.secret_names}
 DECLARED_CONTENT = {name.lower().replace("_", "") for name in providers.CREDENTIALS.content_names}
-_PASSWORD = re.compile(r"(?:passw(?:or)?d|passphrase)(?:confirm(?:ation)?|\d)?$")
+_PASSWORD = re.compile(r"(?:passw(?:or)?d|passphrase)(?:confirm(?:ation)?|\d|s)?$")
 _CREDENTIAL = re.compile(
-    r"(?:secret|(?:api|secret|private|access|subscription|license)key|(?:access|refresh|auth|api|bearer|session)token)$"
+    r"(?:secret|(?:api|secret|private|access|subscription|license)key|(?:access|refresh|auth|api|bearer|session)token)s?$"
 )
 _KEY_OR_TOKEN = re.compile(r"(?:key|token|jwt|credential|pwd|pass|authorization)$")
 # What these name is a record, a place in a listing or an attempt.

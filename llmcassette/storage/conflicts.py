@@ -67,6 +67,9 @@ class Conflicted:
     def with_text(self, recording: Recording) -> Recording:
         return self._location.with_text(recording)
 
+    def identity(self, recording: Recording) -> str:
+        return self._location.identity(recording)
+
     def mend(self) -> None:
         self._holds_back = False
         with real_files():

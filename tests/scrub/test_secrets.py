@@ -335,3 +335,22 @@ def test_a_key_in_a_servers_link_is_removed(server, path, link):
 def test_what_only_has_a_secrets_name_stays(server, path, query):
     round_trip(server, path, lambda: httpx.get(f"{server.url}/x?{query}").text)
     assert stored(path)[0]["request"]["url"].endswith(query)
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        lambda secret: {"json": {"api_keys": [secret]}},
+        lambda secret: {"data": {"payload": json.dumps({"user": {"password": secret}})}},
+        lambda secret: {
+            "content": f'<login><user>ann</user><wsse:Password Type="text">{secret}</wsse:Password></login>'
+        },
+    ],
+)
+def test_a_secret_is_found_in_a_list_a_forms_json_and_xml(server, path, sent):
+    server.routes["/x"] = as_json({})
+    for secret in ("Zq8mT3vLx9Rb2NcY7wKd", "Hf6sPa1GuE4Jq8Tz3Lx9"):
+        with llmcassette.use(path):
+            httpx.post(f"{server.url}/x", **sent(secret))
+        assert secret not in path.read_text()
+    assert len(server.seen) == 1

@@ -71,6 +71,8 @@ def _with_arguments(message: Message, change: Callable[[Any], Any]) -> Message:
             return text
         return text if (new := change(old := json_text.loads(text))) == old else json_text.raw(new)
 
+    if isinstance(message, Request) and message.address.protocol == "tool":  # its whole body is arguments
+        return replace(message, json=json_text.raw(change({"arguments": message.body})["arguments"]))
     if isinstance(message, Request):
         return replace(message, json=changed(message.json))
     return replace(message, payloads=tuple(replace(each, json=changed(each.json)) for each in message.payloads))
@@ -94,7 +96,7 @@ def substituted(message: Message, values: Mapping[str, str], *, to_placeholders:
     """
     if not (changing := [old for old, new in values.items() if old != new]):
         return message
-    if isinstance(message, Request) and message.encoding == "json" and arrays_of(message.json):
+    if isinstance(message, Request) and _has_shared_items(message):
         return _by_item(message, _substitution(tuple(values.items()), to_placeholders))
     # One that stays matters only if it holds one that changes.
     wanted = [old for old, new in values.items() if old != new or any(each in old for each in changing)]
@@ -156,6 +158,10 @@ def _by_item(request: Request, change: Callable[[Request], Request]) -> Request:
         {name: mapped(arrays[name], changed) if name in arrays else each for name, each in outline.items()}
     )
     return request if rest is bare and root == body.root else replace(rest, json=SharedJson(root))
+
+
+def _has_shared_items(request: Request) -> bool:
+    return request.encoding == "json" and request.address.protocol != "tool" and bool(arrays_of(request.json))
 
 
 def _without_checksums(message: Message) -> Message:

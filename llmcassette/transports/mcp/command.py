@@ -12,8 +12,9 @@ from pathlib import Path
 from urllib.parse import quote_plus
 
 from ...core.exchange import Sent
-from ...randomness import is_random, shaped_like_keys
+from ...randomness import is_random
 from ...real_files import real_files
+from ...scrub.key_shapes import shaped_like_keys
 from ...stages import placeholder_keys
 from .link import Server
 
