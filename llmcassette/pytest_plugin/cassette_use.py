@@ -130,6 +130,6 @@ def _of_own_recordings(source: CassetteSource, setup: Setup, test_id: str | None
 
 
 def _title(recording: Recording) -> str:
-    passages = next(transcript.shown_calls([recording])).passages
+    passages = [passage for call in transcript.shown_calls([recording]) for passage in call.passages]
     prompt = next((f' "{one_line(text, 50)}"' for role, text in reversed(passages) if role == "user"), "")
-    return one_line(f"{recording.request.method} {recording.request.endpoint}", 80) + prompt
+    return one_line(transcript.short_title(recording.request), 80) + prompt
