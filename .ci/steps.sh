@@ -5,6 +5,7 @@ step_lint() {
     "$bin/ruff" check .
     "$bin/ruff" format --check .
     "$bin/mypy"
+    "$bin/mypy" tests/typing_of_use.py
     "$bin/lint-imports" --no-cache
     from_conda linters "${linters[@]}"
     PATH=$work/linters/bin:$PATH actionlint

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from types import TracebackType
-from typing import Any, TypeVar, overload
+from typing import Any, TypeVar, Unpack, overload
 
 from .arguments import Arguments
 from .assembly import Assembly
@@ -13,6 +13,7 @@ from .decorator import decorate
 from .errors import CassetteError
 from .messages.model_output import Usage
 from .messages.recording import Recording
+from .option_types import GivenOptions
 from .stages.steps.responses import Step, checked_step
 from .storage.location import StrPath
 from .transports import open_cassettes
@@ -23,25 +24,36 @@ Decorated = TypeVar("Decorated", bound=Callable[..., Any])
 @overload
 def use(path: Decorated, /) -> Decorated: ...
 @overload
-def use(path: StrPath | None = None, **options: Any) -> "Cassette": ...
+def use(path: StrPath | None = None, **options: Unpack[GivenOptions]) -> "Cassette": ...
 def use(path: Any = None, **options: Any) -> Any:
-    """Records and replays the HTTP calls made in a function, class or `with` block.
+    """Records and replays the calls to models, tools and other servers that a function, class or `with` block makes.
 
-    Without a path, a decorated function uses `cassettes/<module>/<function>.json` beside its file.
-    docs/usage.md lists the options.
+        @llmcassette.use
+        def test_poem(): ...
+
+        with llmcassette.use("poem.json", ignore=[llmcassette.DATE]) as cassette: ...
+
+    Without a path, a decorated function uses `cassettes/<module>/<function>.json` beside its file. By default the
+    first run records, and later runs replay. A request that has no recording then raises `CassetteMiss`.
+    docs/reference/api.md lists the options.
     """
     if callable(path) and not isinstance(path, os.PathLike):
         return Cassette(Arguments.of(None, options))(path)
     return Cassette(Arguments.of(path, options))
 
 
-def script(*steps: Step, **options: Any) -> "Cassette":
-    """Like `use`, but each model call gets the next step. It has no file, needs no key and never goes live."""
+def script(*steps: Step, **options: Unpack[GivenOptions]) -> "Cassette":
+    """Like `use`, but each model call gets the next step. It has no file, needs no key and never goes live.
+
+        with llmcassette.script(steps.tool_call("weather", {"city": "Paris"}), steps.error(429), "Sunny."): ...
+
+    A call past the last step is a `CassetteMiss`, and a step that is left over is a `CassetteError`.
+    """
     return Cassette(Arguments.of(None, options)._replace(steps=tuple(map(checked_step, steps))))
 
 
 class Cassette:
-    """A decorator and a context manager. Its figures are those of its latest use."""
+    """What `use` and `script` return: a decorator and a context manager. Its figures are those of its latest use."""
 
     def __init__(self, arguments: Arguments, block: Block | None = None) -> None:
         self._arguments = arguments
@@ -50,6 +62,7 @@ class Cassette:
 
     @property
     def recordings(self) -> list[Recording]:
+        """What the cassette holds, this run's new recordings included."""
         return self._latest.source.recordings()
 
     @property
@@ -99,6 +112,7 @@ class Cassette:
         return self
 
     def stop(self) -> None:
+        """Closes a cassette that `start()` has opened."""
         self.__exit__(None, None, None)
 
     def __enter__(self) -> "Cassette":

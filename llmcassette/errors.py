@@ -2,7 +2,7 @@
 
 
 class CassetteError(Exception):
-    """A bad file or option."""
+    """A bad file or option, or a check that failed as the cassette closed, such as that of mode `verify`."""
 
     __module__ = "llmcassette"
 

@@ -1,4 +1,4 @@
-"""Limits on input, each well above real use. docs/files.md states them to users."""
+"""Limits on input, each well above real use. docs/reference/files.md states them to users."""
 
 MIB = 1024 * 1024
 

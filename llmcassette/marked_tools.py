@@ -17,7 +17,11 @@ route: Callable[[Function], Function] = lambda function: function  # noqa: E731
 
 
 def tool(function: Marked, /) -> Marked:
-    """Within a cassette, the function's calls are recorded and replayed. Outside of one, it is just the function."""
+    """Within a cassette, the function's calls are recorded and replayed. Outside of one, it is just the function.
+
+    In a replay its body does not run, and a call with other arguments is a `CassetteMiss`. Put it directly above the
+    `def`, below a framework's own decorator.
+    """
     return _marked(function)  # type: ignore[no-any-return]
 
 

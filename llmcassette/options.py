@@ -120,7 +120,7 @@ _HOOKS = _list_of("functions", callable)
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """docs/usage.md says what each means."""
+    """docs/reference/api.md says what each means, and `GivenOptions` what a caller may pass."""
 
     record_mode: Mode | None = _option(None, lambda _, value: parse_mode(value), "mode")
     cassette_library_dir: str | None = _option(None, _PATH, "path")

@@ -44,3 +44,9 @@ def test_keep_headers(server, client, path):
             model="m", messages=[{"role": "user", "content": "a"}]
         )
     assert answer.headers["x-request-id"].startswith("req_")
+
+
+def test_type_checkers_know_each_option_and_no_other():
+    from llmcassette import option_types, options
+
+    assert set(option_types.GivenOptions.__annotations__) == {*options._CHECKS, *options._VCRPY_ONLY}

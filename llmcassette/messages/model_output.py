@@ -10,6 +10,8 @@ from ..providers.base import Endpoint, Socket
 
 @dataclass(frozen=True)
 class Usage:
+    """Counts of tokens, as the provider reported them. `+` adds two."""
+
     input_tokens: int = 0
     output_tokens: int = 0
 

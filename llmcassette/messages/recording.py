@@ -97,6 +97,8 @@ class Break(Struct, frozen=True):
 
 
 class Request(Struct, frozen=True, gc=False):
+    """What was sent: `method`, `url`, `headers`, `body`, `endpoint` and `model`. Other members are private."""
+
     method: str
     url: str  # empty, or not http, for a call that has no HTTP form
     json: Raw | SharedJson = NO_JSON  # the `body` of the file
@@ -113,6 +115,7 @@ class Request(Struct, frozen=True, gc=False):
 
     @property
     def body(self) -> Json:
+        """The JSON value, or the text, as a cassette holds it. None if there is no body."""
         return json_text.loads(self.json) if self.json else None
 
     @property
@@ -145,10 +148,12 @@ class Request(Struct, frozen=True, gc=False):
 
     @property
     def endpoint(self) -> str:
+        """The URL's path, such as `/v1/chat/completions`."""
         return self.address.path
 
     @property
     def model(self) -> str:
+        """The name of the model that it asks for."""
         body = {"model": self.field("model")}
         if self.encoding == "multipart":
             body = {part.get("name"): part.get("text") for part in self.body}
@@ -163,6 +168,8 @@ class Request(Struct, frozen=True, gc=False):
 
 
 class Response(Struct, frozen=True, gc=False):
+    """What came back: `status`, `headers`, `is_streaming` and `body`. Other members are private."""
+
     status: int = 200  # 0 for a failure that was no HTTP reply
     payloads: tuple[Payload, ...] = ()  # the chunks; else the body, the items of a listing, or nothing
     framing: Framing | None = None  # None unless streamed
@@ -185,6 +192,7 @@ class Response(Struct, frozen=True, gc=False):
 
     @property
     def is_streaming(self) -> bool:
+        """Whether `body` is a list of chunks."""
         return self.framing is not None
 
     @property
@@ -204,6 +212,8 @@ class Response(Struct, frozen=True, gc=False):
 
 
 class Recording(Struct, frozen=True, gc=False):
+    """One call: its `request` and `response`, the answer's `text` and `usage`, and the `test_id` that made it."""
+
     request: Request
     response: Response
     test_id: str | None = None
@@ -250,6 +260,7 @@ class Recording(Struct, frozen=True, gc=False):
 
     @property
     def usage(self) -> model_output.Usage:
+        """The tokens that the answer reports, or zeros."""
         endpoint = self.request.address.endpoint
         if endpoint is None:
             return model_output.Usage()

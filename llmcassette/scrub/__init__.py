@@ -1,1 +1,1 @@
-"""Taking secrets out. docs/secrets.md lists the rules."""
+"""Taking secrets out. docs/reference/scrubbing.md lists the rules."""

@@ -1,4 +1,4 @@
-"""What a reference in a request's body looks like, and what it stands for. docs/files.md has the rules.
+"""What a reference in a request's body looks like, and what it stands for. docs/reference/files.md has the rules.
 
 `{"__same_as__": "5f3a9c1e", "at": "body.messages[1-4 of 4]"}` stands for four messages of the earlier recording that
 is `known_as` "5f3a9c1e". It says how long each array on its way is, so that it fails if an item has come or gone.
