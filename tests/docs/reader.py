@@ -7,7 +7,7 @@
 | other `python` | run as a program |
 | `text` | all that the program before it has printed |
 | `console` | run, command by command. The lines under a command are a part of its output. |
-| `json` | a part of a cassette that the page has made, or of one in cassettes/ |
+| `json` | a part of a cassette that the page has made, or of the real one that the README shows |
 | `ipython` | a cell of the page's notebook |
 
 In what a page shows, `...` stands for any text. Blocks of `bash` and `yaml` are not run.
@@ -54,13 +54,18 @@ class Reader:
         readers |= {"json": self._json, "ipython": lambda block: self._cells.append(str(block.parsed))}
         for block in Document.parse(str(page), *(CodeBlockParser(*each) for each in readers.items())):
             block.evaluate()
-        if tests := sorted(self._tests_not_run):
-            self._succeed("pytest", *tests)
-            del self._environment["OPENAI_API_KEY"]
-            self._succeed("pytest", "--llm-record=none", "--llm-block-network", "--llm-strict", *tests)
+        self._record_and_replay()
         if self._cells:
             (self._folder / "notebook.py").write_text(NOTEBOOK.format(cells=self._cells))
             self._succeed("python", "notebook.py")
+
+    def _record_and_replay(self):
+        if tests := sorted(self._tests_not_run):
+            self._succeed("pytest", *tests)
+            key = self._environment.pop("OPENAI_API_KEY")
+            self._succeed("pytest", "--llm-record=none", "--llm-block-network", "--llm-strict", *tests)
+            self._environment["OPENAI_API_KEY"] = key
+            self._tests_not_run.clear()
 
     def _python(self, block):
         name = self._name_in(block)
@@ -82,8 +87,9 @@ class Reader:
         assert_shown(block.parsed, self._printed)
 
     def _json(self, block):
+        self._record_and_replay()
         pieces = re.sub(r"\s", "", block.parsed).split("...")
-        files = [*self._folder.rglob("*.json"), *(ROOT / "cassettes").glob("*/*.json")]
+        files = [*self._folder.rglob("*.json"), ROOT / "cassettes/test_capitals/test_capital[france-paris].json"]
         texts = [file.read_text().replace(self._address, SHOWN_URL) for file in files]
         is_found = any(re.search(".*".join(map(re.escape, pieces)), re.sub(r"\s", "", text)) for text in texts)
         assert is_found, "\n".join([f"No cassette holds:\n{block.parsed}", *texts])
