@@ -100,7 +100,7 @@ class Reader:
             words = shlex.split(line, comments=True)
             status, output = self._run(*words)
             assert_shown(f"...{shown.strip()}...", output)
-            should_fail = bool(re.search(r"\d failed|Differences in", shown))
+            should_fail = words[:2] == ["llmcassette", "diff"] or bool(re.search(r"[1-9] failed", shown))
             assert status == should_fail, f"{line} exits with {status}:\n{output}"
             if words[0] == "pytest":
                 self._tests_not_run.clear()
