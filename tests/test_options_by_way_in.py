@@ -67,6 +67,7 @@ REFUSALS = [
     ("max_calls", SERVE, "unrecognized arguments: --max-calls"),
     ("record_errors", SERVE, "unrecognized arguments: --record-errors"),
     ("live", SERVE, "unrecognized arguments: --live"),
+    ("live_calls_keep_their_recordings", SERVE, "unrecognized arguments: --live"),
     ("a_cut_while_recording", SOCKETS, "a WebSocket cannot be cut after some events"),
     ("a_cut_in_replay", SOCKETS, "a WebSocket cannot be cut after some events"),
     ("mode_verify", SOCKETS, "is unchecked: a WebSocket is not verified"),
@@ -227,9 +228,18 @@ def record_errors(bench):
 def live(bench):
     bench.run("a")
     written, bench.model.say = bench.path.read_bytes(), lambda prompt: f"live: {prompt}"
-    assert bench.texts("a", live=["tools", "models"] if bench.way.is_tool else ["models"]) == ["live: a"]
+    kind, other = ("mcp", "models") if bench.way.model is McpModel else ("models", "mcp")
+    assert bench.texts("a", live=["tools", kind] if bench.way.is_tool else [kind]) == ["live: a"]
     assert bench.path.read_bytes() == written
-    assert_replays(bench, "a", live=["other", "mcp"])
+    assert_replays(bench, "a", live=["other", other])
+
+
+@row("live")
+def live_calls_keep_their_recordings(bench):
+    bench.run("a", "b")
+    written = bench.path.read_bytes()
+    assert bench.texts("a", live=["models", "tools", "mcp"], record_mode="changed") == ["echo: a"]
+    assert bench.path.read_bytes() == written
 
 
 @row("record_mode")

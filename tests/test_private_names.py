@@ -117,7 +117,7 @@ MARKS = {
 }
 # Ours, though they are reached through another object, and the methods of named tuples.
 OWN = {"_claim", "_playlist", "_now", "_then", "_undo", "_events", "_pieces", "_request", "_asdict", "_replace"}
-OWN |= {"_fields", "_end"}
+OWN |= {"_fields", "_end", "_without_named"}
 
 
 def case(module, name, since=()):

@@ -97,6 +97,8 @@ class Bench(NamedTuple):
 
     def stored(self):
         """The text of each recorded answer."""
+        if self.way.model is McpModel:
+            return ways_in_mcp.texts(self.path)
         return [_text_of_tool(each) if self.way.is_tool else each.text for each in llmcassette.load(self.path)]
 
     def texts(self, *prompts, **options):

@@ -47,11 +47,11 @@ class McpModel(fake_mcp.HttpShop):
 
 
 async def _echo(transport, prompt):
+    """Without `call_tool`, which would list the tools too."""
     # Only here, since the table also runs where mcp is not installed.
     from mcp import ClientSession, types
     from mcp_clients import MCP
 
-    """Without `call_tool`, which would list the tools too."""
     params = types.CallToolRequestParams(name="echo", arguments={"text": prompt})
     request = types.CallToolRequest(method="tools/call", params=params)
     async with transport as streams, ClientSession(*streams[:2]) as session:

@@ -70,7 +70,9 @@ def replay(interactions):
         headers = {"content-type": header(request, "content-type")}
         answer = client.request(request["method"], request["uri"], content=content(request), headers=headers)
         kind = header(response, "content-type")
-        assert (answer.status_code, answer.headers.get("content-type", "")) == (response["status"]["code"], kind)
+        assert answer.status_code == response["status"]["code"]
+        # An MCP notification gets a bare 202, where some servers name a type for their empty body.
+        assert answer.headers.get("content-type", "") == kind or (answer.status_code, content(response)) == (202, b"")
         assert same_but_for_secrets(meaning(kind, answer.content), meaning(kind, content(response)))
         assert answer.headers.get("x-request-id", "") == header(response, "x-request-id")
         assert "set-cookie" not in answer.headers and "openai-organization" not in answer.headers
