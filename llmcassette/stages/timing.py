@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from ..core.exchange import Answer, Exchange, Read, Received, Replay, Waits
 from ..core.interfaces import Following, Layer, Transform
 from ..messages import capture
+from ..messages.codecs.compression import decompressed_sizes
 from ..messages.recording import Delay, Recording, Response
 
 _SSE_LINE = re.compile(rb"([^\r\n]*)(?:\r\n|\r|\n)")
@@ -49,9 +50,9 @@ def _delays_of(received: Received, waits: Waits, response: Response) -> tuple[De
     if response.is_streaming and ("content-length" not in response.headers or response.error):
         _, content = received.decompressed()
         if content != received.content:
-            headers = capture.grouped(received.head.headers)
-            starts = (capture.plain_body(headers, received.content[: read.size], partial=True)[1] for read in reads)
-            reads = [Read(len(start), read.seconds) for start, read in zip(starts, reads, strict=True)]
+            encoding = ",".join(capture.grouped(received.head.headers)["content-encoding"])
+            sizes = decompressed_sizes(received.content, encoding, [read.size for read in reads])
+            reads = [Read(size, read.seconds) for size, read in zip(sizes, reads, strict=True)]
         ends = [*_event_ends(content, response)]
         if not ends or ends[-1] < len(content):
             ends.append(len(content))

@@ -2,8 +2,10 @@
 
 import io
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from importlib import import_module
+from itertools import pairwise
 from typing import Any
 
 from ... import limits
@@ -20,17 +22,45 @@ def decompress(body: bytes, content_encoding: str, *, partial: bool = False) -> 
 
     With `partial`, a body that was cut short gives what it holds.
     """
-    for name in reversed(content_encoding.lower().replace(" ", "").split(",")):
-        if not body or name in ("", "identity"):
-            continue
+    for name in _outermost_first(content_encoding):
+        if not body:
+            break
         try:
-            body = _within_limit(_pieces(body, name), partial and as_text(body) is None)
+            body = _within_limit(_pieces(body, name, [body]), partial and as_text(body) is None)
         except CassetteError:
             raise
         except Exception as error:  # each library has its own kind
             if body.startswith((GZIP_MAGIC, _ZSTD_MAGIC)):
                 raise CassetteError(f"the {name} data is damaged: {error}") from None
     return body
+
+
+def decompressed_sizes(body: bytes, content_encoding: str, sizes: Sequence[int]) -> Sequence[int]:
+    """For each of these growing sizes, how much can be read once that much of the body has come."""
+    for name in _outermost_first(content_encoding):
+        if (plain := decompress(body, name, partial=True)) != body:
+            body, sizes = plain, _sizes_within(body, name, sizes)
+    return sizes
+
+
+def _sizes_within(body: bytes, name: str, sizes: Sequence[int]) -> list[int]:
+    plain_sizes: list[int] = []
+    plain_size = 0
+
+    def parts() -> Iterator[bytes]:
+        for start, end in pairwise([0, *sizes]):
+            yield body[start:end]
+            plain_sizes.append(plain_size)
+
+    with suppress(EOFError):
+        for piece in _pieces(body, name, parts()):
+            plain_size += len(piece)
+    return plain_sizes
+
+
+def _outermost_first(content_encoding: str) -> list[str]:
+    names = content_encoding.lower().replace(" ", "").split(",")
+    return [name for name in reversed(names) if name not in ("", "identity")]
 
 
 def _within_limit(pieces: Iterable[bytes], partial: bool) -> bytes:
@@ -46,32 +76,35 @@ def _within_limit(pieces: Iterable[bytes], partial: bool) -> bytes:
     return output.getvalue()
 
 
-def _pieces(body: bytes, name: str) -> Iterator[bytes]:
+def _pieces(body: bytes, name: str, parts: Iterable[bytes]) -> Iterator[bytes]:
+    """It gives all that one part of the body holds before it takes the next."""
     if name in ("gzip", "x-gzip"):
-        return _inflated(body, 31)
+        return _inflated(parts, 31)
     if name == "deflate":  # with zlib's header or, from some servers, without
-        return _inflated(body, 15 if body[0] & 15 == 8 and int.from_bytes(body[:2]) % 31 == 0 else -15)
+        return _inflated(parts, 15 if body[0] & 15 == 8 and int.from_bytes(body[:2]) % 31 == 0 else -15)
     if name == "br":
-        return _brotli(body)
+        return _brotli(body, parts)
     if name == "zstd" and body.startswith(_ZSTD_MAGIC):
-        return _zstd(body)
+        return _zstd(parts)
     if name == "zstd" or as_text(body) is not None:
-        return iter([body])
+        return iter(parts)
     raise CassetteError(f"the content encoding {name!r} is not one of gzip, deflate, br and zstd")
 
 
-def _inflated(body: bytes, window_bits: int) -> Iterator[bytes]:
-    while body:
-        inflater = zlib.decompressobj(window_bits)
-        while not inflater.eof:
-            piece = inflater.decompress(body, 16 * _STEP)
-            body = inflater.unconsumed_tail
-            if not piece and not body and not inflater.eof:
-                raise EOFError("it ends early")
-            yield piece
-        body = inflater.unused_data
-        if body and window_bits != 31:
-            raise ValueError("data follows its end")
+def _inflated(parts: Iterable[bytes], window_bits: int) -> Iterator[bytes]:
+    inflater = zlib.decompressobj(window_bits)
+    for rest in parts:
+        while rest:
+            if inflater.eof:
+                if window_bits != 31:
+                    raise ValueError("data follows its end")
+                inflater = zlib.decompressobj(window_bits)
+            while not inflater.eof and (piece := inflater.decompress(rest, 16 * _STEP)):
+                yield piece
+                rest = inflater.unconsumed_tail
+            rest = inflater.unused_data
+    if not inflater.eof:
+        raise EOFError("it ends early")
 
 
 def _library(encoding: str, *names: str) -> Any:
@@ -83,33 +116,41 @@ def _library(encoding: str, *names: str) -> Any:
     raise CassetteError(f"a {encoding} body needs the {names[0]} package: pip install {names[0]}")
 
 
-def _brotli(body: bytes) -> Iterator[bytes]:
+def _brotli(body: bytes, parts: Iterable[bytes]) -> Iterator[bytes]:
     try:
         decoder = _library("brotli", "brotli", "brotlicffi").Decompressor()
     except CassetteError:
         if as_text(body) is None:
             raise
-        yield body
+        yield from parts
         return
     if hasattr(decoder, "can_accept_more_data"):
-        while piece := decoder.process(body, output_buffer_limit=_STEP):
-            body = b""
-            yield piece
+        for rest in parts:
+            while piece := decoder.process(rest, output_buffer_limit=_STEP):
+                rest = b""
+                yield piece
     else:  # before brotli 1.2, only small input keeps the output small
-        yield from (decoder.process(body[start : start + 16]) for start in range(0, len(body), 16))
+        yield from map(decoder.process, _slices(parts, 16))
     if not decoder.is_finished():
         raise EOFError("it ends early")
 
 
-def _zstd(body: bytes) -> Iterator[bytes]:
+def _zstd(parts: Iterable[bytes]) -> Iterator[bytes]:
     zstd = _library("zstd", "zstandard", "compression.zstd", "backports.zstd")
-    while body:
-        decoder = zstd.ZstdDecompressor()
-        decoder = decoder.decompressobj() if zstd.__name__ == "zstandard" else decoder
-        start = 0
-        while not decoder.eof:
-            if start >= len(body):
-                raise EOFError("it ends early")
-            yield decoder.decompress(body[start : start + 512])  # at most 16 MiB
-            start += 512
-        body = decoder.unused_data + body[start:]
+
+    def new_decoder() -> Any:
+        return zstd.ZstdDecompressor().decompressobj() if zstd.__name__ == "zstandard" else zstd.ZstdDecompressor()
+
+    decoder = new_decoder()
+    for rest in _slices(parts, 512):  # each gives at most 16 MiB
+        while rest:
+            if decoder.eof:
+                decoder = new_decoder()
+            yield decoder.decompress(rest)
+            rest = decoder.unused_data if decoder.eof else b""
+    if not decoder.eof:
+        raise EOFError("it ends early")
+
+
+def _slices(parts: Iterable[bytes], size: int) -> Iterator[bytes]:
+    return (part[start : start + size] for part in parts for start in range(0, len(part), size))
