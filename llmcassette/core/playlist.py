@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import chain, groupby
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -144,7 +144,12 @@ class Playlist:
         """The positions of this request's recordings, played or not, or else of another spelling's."""
         key = self.matcher.key(request)
         tiers = self._ranked(key, request, is_respelled=False) or self._ranked(key, request, is_respelled=True)
-        return [position for tier in tiers for position in tier.positions]
+        return [*chain.from_iterable(tier.positions for tier in tiers)]
+
+    def accepted_candidates(self, request: Request) -> list[int]:
+        """It runs the user's matchers."""
+        positions = self.candidates(request)
+        return [*self._accepted(request, iter(positions))] if self.rules.accepts else positions
 
     def accepts(self, request: Request, position: int) -> bool:
         return self.rules.accepts is None or self.rules.accepts(request, self.recordings[position].request)

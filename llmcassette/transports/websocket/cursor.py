@@ -35,6 +35,11 @@ class Cursor:
         self._release()
 
     @property
+    def is_socket(self) -> bool:
+        """False if the server refused the handshake."""
+        return self.recording.response.framing == "websocket"
+
+    @property
     def is_at_end(self) -> bool:
         return self._at == len(self.frames)
 

@@ -1,7 +1,8 @@
 """The layer that answers a WebSocket from a recording, frame by frame. It runs in the session, and does no I/O."""
 
-from collections.abc import Callable, Sequence
-from typing import NoReturn
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, filterfalse
+from typing import NamedTuple, NoReturn
 
 from msgspec.structs import replace
 
@@ -32,41 +33,57 @@ class ReplayWebSockets(Layer):
         if not exchange.sent.url.startswith(("ws:", "wss:")) or exchange.has_left_recording:
             return following(exchange)
         self.source.check_files()  # a conversation holds on to positions
-        form, positions = self._candidates(exchange)
-        playlist = self.source.playlist
-        with self.source.lock:
-            unplayed = [at for at in positions if at not in playlist.played]
-            in_line = unplayed[:1] or (positions[-1:] if playlist.rules.repeats else [])
-            sockets = [at for at in positions if playlist.recordings[at].response.framing == "websocket"]
-            if in_line and in_line[0] in sockets:
-                return _Conversation(self, exchange, form, [*dict.fromkeys(in_line + sockets)]).start()
+        for form in self.source.transforms.forms(exchange.request, exchange):
+            positions = self.source.playlist.accepted_candidates(form)
+            if any(self._answering(form, positions)):
+                return self._conversation(exchange, form, positions) or following(exchange)
         return following(exchange)
 
-    def _candidates(self, exchange: Exchange) -> tuple[Request, list[int]]:
-        """The form of the handshake that has recordings, and those, played or not."""
+    def _conversation(self, exchange: Exchange, handshake: Request, positions: list[int]) -> Replay | None:
+        playlist = self.source.playlist
+        with self.source.lock:
+            unplayed = filterfalse(playlist.played.__contains__, positions)
+            repeats = reversed(positions if playlist.rules.repeats else ())
+            first = next(self._answering(handshake, chain(unplayed, repeats)), None)
+            if first is None or not first.is_socket:
+                return None
+            others = self._answering(handshake, (at for at in positions if at != first.position))
+            return _Conversation(self, exchange, first, (each for each in others if each.is_socket)).start()
+
+    def _answering(self, handshake: Request, positions: Iterable[int]) -> Iterator[Cursor]:
+        """At the start of each of these recordings that may answer the handshake, played or not."""
         playlist, transforms = self.source.playlist, self.source.transforms
-        for form in transforms.forms(exchange.request, exchange):
-            meant = (at for at in playlist.candidates(form) if transforms.is_meant_for(form, playlist.recordings[at]))
-            accepted = (at for at in meant if playlist.accepts(form, at))
-            if positions := [at for at in accepted if not transforms.objection(form, playlist.recordings[at].request)]:
-                return form, positions
-        return exchange.request, []
+        matcher = FrameMatcher(playlist.matcher)
+        return (
+            Cursor(at, recording, handshake, matcher)
+            for at in positions
+            if transforms.is_meant_for(handshake, recording := playlist.recordings[at])
+            and not transforms.objection(handshake, recording.request)
+        )
+
+
+class _Form(NamedTuple):
+    """One of the ways in which a recording may hold a frame that the client has sent."""
+
+    request: Request
+    message: Message
 
 
 class _Conversation:
-    """Connections to one URL are told apart by what they send, so it follows each recording that still fits.
+    """Connections to one URL are told apart by what they send, so any recording that still fits may be the right one.
 
-    The client hears one of them, and is moved to another when it sends what only that one has.
+    The client hears one of them, and is moved to another when it sends what only that one has. The others are not
+    looked at until then.
     """
 
-    def __init__(self, layer: ReplayWebSockets, exchange: Exchange, handshake: Request, positions: list[int]) -> None:
+    def __init__(self, layer: ReplayWebSockets, exchange: Exchange, cursor: Cursor, others: Iterable[Cursor]) -> None:
         self._layer, self._source, self._exchange = layer, layer.source, exchange
         self._playlist, self._transforms = layer.source.playlist, layer.source.transforms
         self._matcher = FrameMatcher(self._playlist.matcher)
-        self._fitting = [Cursor(at, self._playlist.recordings[at], handshake, self._matcher) for at in positions]
-        self._cursor = self._fitting[0]
+        self._cursor, self._others = cursor, others
+        self._news_for_others: list[list[_Form]] = []  # the frames that only the cursor has taken so far
         # The position that this connection has used up, if it was free. Open connections may swap theirs.
-        self._claim: int | None = None if positions[0] in self._playlist.played else positions[0]
+        self._claim: int | None = None if cursor.position in self._playlist.played else cursor.position
         self._for_client: dict[int, Payload] = {}  # the cursor's frames with this run's values, as far as is known
         self._translated = 0  # of the cursor's matches
         self._given = 0  # of its released frames
@@ -87,14 +104,20 @@ class _Conversation:
     def hear(self, frame: Payload | None) -> Turn | None:
         with self._source.lock:
             if frame is None:
-                ahead = [cursor for cursor in self._fitting if len(cursor.released) > self._given]
+                ahead = [cursor for cursor in self._fitting_others() if len(cursor.released) > self._given]
                 if not self._moves_to(ahead):
                     self._fail(miss_message.stalled(self._cursor.recording, self._expected()))
                 return self._turn()
             self._history.append(frame)
-            fitting = self._cursors_taking(frame)
-            if self._cursor in fitting or self._moves_to(fitting):
-                self._fitting = fitting
+            forms = []
+            for request in self._transforms.forms(as_request(frame, self._exchange.request.url), self._exchange):
+                forms.append(_Form(request, self._matcher.message(request)))
+                if self._takes(self._cursor, forms[-1]):
+                    self._news_for_others.append(forms)
+                    return self._turn()
+            fitting = self._those_taking(self._fitting_others(), forms)
+            if self._moves_to(fitting):
+                self._others = [cursor for cursor in fitting if cursor is not self._cursor]
                 return self._turn()
             if not self._source.may_record or self._has_spoken():
                 self._fail(self._difference(frame, is_used_up=bool(fitting)))
@@ -106,7 +129,7 @@ class _Conversation:
             if self not in self._layer.open:
                 return
             if self._cursor.owes_a_message:  # then it may be a shorter conversation that has been played
-                self._moves_to([cursor for cursor in self._fitting if not cursor.owes_a_message])
+                self._moves_to([cursor for cursor in self._fitting_others() if not cursor.owes_a_message])
             self._layer.open.remove(self)
             position = self._cursor.position
             if not self._cursor.owes_a_message:
@@ -121,16 +144,23 @@ class _Conversation:
         self._playlist.played -= {self._claim}
         self._source.replayed.pop(self._exchange.number, None)
 
-    def _cursors_taking(self, frame: Payload) -> list[Cursor]:
-        fitting: list[Cursor] = []
-        for form in self._transforms.forms(as_request(frame, self._exchange.request.url), self._exchange):
-            message = self._matcher.message(form)
-            meant = (cursor for cursor in self._fitting if self._transforms.is_meant_for(form, cursor.recording))
-            others = [cursor for cursor in meant if cursor not in fitting]
-            fitting += [cursor for cursor in others if cursor.take(message, self._transforms.objection)]
-            if self._cursor in fitting:
-                break
-        return fitting
+    def _takes(self, cursor: Cursor, form: _Form) -> bool:
+        is_meant = self._transforms.is_meant_for(form.request, cursor.recording)
+        return is_meant and cursor.take(form.message, self._transforms.objection)
+
+    def _those_taking(self, cursors: Sequence[Cursor], forms: Sequence[_Form]) -> list[Cursor]:
+        """Those that have the likeliest form come first."""
+        taking: dict[Cursor, None] = {}
+        for form in forms:
+            taking |= dict.fromkeys(each for each in cursors if each not in taking and self._takes(each, form))
+        return [*taking]
+
+    def _fitting_others(self) -> list[Cursor]:
+        others = [*self._others]
+        for forms in self._news_for_others:
+            others = self._those_taking(others, forms)
+        self._others, self._news_for_others = others, []
+        return others
 
     def _turn(self) -> Turn:
         cursor, recorded = self._cursor, self._cursor.recording.response
@@ -161,6 +191,7 @@ class _Conversation:
             is_same = [*map(kind_of, start)] == [*map(kind_of, given)] and self._gist(start) == self._gist(given)
             is_ruled_out = any(self._transforms.objection(match.form, match.recorded) for match in cursor.matches)
             if is_same and not is_ruled_out and self._claims(cursor.position):
+                self._others = [each for each in (self._cursor, *self._others) if each is not cursor]
                 self._cursor, self._for_client, self._translated = cursor, {}, 0
                 self._source.replayed[self._exchange.number] = cursor.recording
                 return True
