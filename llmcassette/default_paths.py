@@ -10,6 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+from . import lazy_re
 from .core.test_context import Run, TestName
 from .errors import CassetteError
 from .scrub.names_of_tests import Sensitive, is_same_case, shown_in_file_name, with_labels, without_keys
@@ -18,10 +19,10 @@ from .storage.location import Location, StrPath, locate
 
 _LONGEST = 90
 _LABELLED = "~key-"  # before the hash of a name in which a secret has become a label
-_PLAIN = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.]*(?:\[[a-z0-9_.,=+-]*\])?")
-_UNSAFE = re.compile(r"[^A-Za-z0-9_.,=+\[\]-]")
-_HAS_NO_TESTS = re.compile(r"object|(?:unittest\.)?(?:IsolatedAsyncio)?TestCase")  # of base classes
-_RESERVED = re.compile(r"(?:con|prn|aux|nul|com\d|lpt\d)(?:\..*)?", re.IGNORECASE)
+_PLAIN = lazy_re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.]*(?:\[[a-z0-9_.,=+-]*\])?")
+_UNSAFE = lazy_re.compile(r"[^A-Za-z0-9_.,=+\[\]-]")
+_HAS_NO_TESTS = lazy_re.compile(r"object|(?:unittest\.)?(?:IsolatedAsyncio)?TestCase")  # of base classes
+_RESERVED = lazy_re.compile(r"(?:con|prn|aux|nul|com\d|lpt\d)(?:\..*)?", re.IGNORECASE)
 
 
 def split_test_id(test_id: str) -> TestName:

@@ -13,7 +13,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 import msgspec
 from msgspec import Raw
 
-from . import limits
+from . import lazy_re, limits
 
 
 class Joined(Protocol):
@@ -52,10 +52,10 @@ _skip_object = msgspec.json.Decoder(msgspec.defstruct("Object", [], gc=False)).d
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 _split_array = msgspec.json.Decoder(list[Raw]).decode
 _split_object = msgspec.json.Decoder(dict[str, Raw]).decode
-_SPACE = re.compile(r"[\s,:]*")
-_FIRST_TWO = re.compile(rb"\s*+(\S?)\s*+(\S?)")
+_SPACE = lazy_re.compile(r"[\s,:]*")
+_FIRST_TWO = lazy_re.compile(rb"\s*+(\S?)\s*+(\S?)")
 # JSON strings hold no raw newline, so this cannot match inside one.
-_NUMBERS = re.compile(rb"\[\n([-+0-9.eE,\n NaInfity]++)\]")
+_NUMBERS = lazy_re.compile(rb"\[\n([-+0-9.eE,\n NaInfity]++)\]")
 _MOST_SPACED = 100
 
 
@@ -169,7 +169,7 @@ def _pieces(text: Text) -> list[Raw]:
     return pieces
 
 
-_OPENING = re.compile(rb"[ \t\r\n]*[{\[]")
+_OPENING = lazy_re.compile(rb"[ \t\r\n]*[{\[]")
 
 
 def is_document(data: bytes) -> bool:

@@ -1,11 +1,11 @@
 """Tells keys and generated ids from words."""
 
-import re
+from . import lazy_re
 
-_STRETCH = re.compile(r"[A-Za-z0-9]+")
-_PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
-_WORD = re.compile(r"(?i)(?=.*[aeiouy])(?!.*(?:[^aeiouy]{6}|(.)\1\1))[a-z]{3,20}")
-_DENSE = re.compile(r"(?=.{12})(?:\D*+\d++){3}|(?=.{24})\D*+\d|(?=.{16})[a-f]*+\d[0-9a-f]*+$")
+_STRETCH = lazy_re.compile(r"[A-Za-z0-9]+")
+_PIECE = lazy_re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
+_WORD = lazy_re.compile(r"(?i)(?=.*[aeiouy])(?!.*(?:[^aeiouy]{6}|(.)\1\1))[a-z]{3,20}")
+_DENSE = lazy_re.compile(r"(?=.{12})(?:\D*+\d++){3}|(?=.{24})\D*+\d|(?=.{16})[a-f]*+\d[0-9a-f]*+$")
 
 
 def is_random(text: str) -> bool:

@@ -1,11 +1,11 @@
 """Fits a block's new recordings into the recordings that they replace, so that the file changes as little as it can."""
 
-import re
 from collections.abc import Callable, Container, Sequence
 from functools import cache, cached_property
 from itertools import chain, tee
 from typing import NamedTuple
 
+from .. import lazy_re
 from ..matching.index import Index
 from ..matching.renames import Renames
 from ..matching.request_key import Key, Matcher, TieBreakers
@@ -13,7 +13,7 @@ from ..matching.volatile_fields import fingerprint
 from ..messages import render
 from ..messages.recording import Recording, changed
 
-_STAND_IN = re.compile(r"((?:[a-z]+[_-])*)[0-9a-f]{9,24}")
+_STAND_IN = lazy_re.compile(r"((?:[a-z]+[_-])*)[0-9a-f]{9,24}")
 
 
 class NewRecording(NamedTuple):

@@ -4,11 +4,11 @@ import base64
 import hashlib
 import re
 
-from .. import json_paths
+from .. import json_paths, lazy_re
 from ..json_text import Json
 
-_DATA_URL = re.compile(r"data:([\w.+/-]*)(?:;[^,;]+)*;base64,([\w+/=\s-]*)")
-_BASE64 = re.compile(r"[\w+/-]{200,}+={0,2}", re.ASCII)
+_DATA_URL = lazy_re.compile(r"data:([\w.+/-]*)(?:;[^,;]+)*;base64,([\w+/=\s-]*)")
+_BASE64 = lazy_re.compile(r"[\w+/-]{200,}+={0,2}", re.ASCII)
 _SIGNATURES = {
     b"\x89PNG": "image/png",
     b"\xff\xd8\xff": "image/jpeg",

@@ -4,18 +4,18 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from .. import json_paths, json_text
+from .. import json_paths, json_text, lazy_re
 from ..json_text import Json
 from ..messages.codecs.payload import encode_text
 from ..messages.recording import Request
 from .json_diff import ABSENT, Difference, differences
 
-FENCED = re.compile(r"```(?:json)?[ \t]*\r?\n(.*?)```", re.DOTALL)
-_THOUGHTS = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)
-_MEMBER = re.compile(r'"([^"\\\n]+)"\s*:\s*("(?:[^"\\]|\\.)*+"|[\w.+-]+|\[[^][{}]*\])')
-_DSPY_FIELD = re.compile(r"\[\[ ## (\w+) ## \]\]\s*([^\s[].*)")
+FENCED = lazy_re.compile(r"```(?:json)?[ \t]*\r?\n(.*?)```", re.DOTALL)
+_THOUGHTS = lazy_re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)
+_MEMBER = lazy_re.compile(r'"([^"\\\n]+)"\s*:\s*("(?:[^"\\]|\\.)*+"|[\w.+-]+|\[[^][{}]*\])')
+_DSPY_FIELD = lazy_re.compile(r"\[\[ ## (\w+) ## \]\]\s*([^\s[].*)")
 _ENUMS = ("enum", "const", "guided_choice")
-_ENUM_IN_TEXT = re.compile(r'"enum"\s*:\s*(?=\[)')  # a schema may stand in a prompt, or be sent as a string
+_ENUM_IN_TEXT = lazy_re.compile(r'"enum"\s*:\s*(?=\[)')  # a schema may stand in a prompt, or be sent as a string
 
 
 def changed_decisions(old: str, new: str, request: Request, path: str) -> list[Difference]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from .. import json_text
+from .. import json_text, lazy_re
 from ..matching.ignore_patterns import BY_NAME
 from ..matching.request_key import Matcher, respelled_key
 from ..messages.recording import Recording, Request
@@ -18,8 +18,8 @@ _PATH = r"(?<![\w/\\])(?:[A-Za-z]:|~)?(?:[/\\]+[\w.@~+-]+)"
 TMP_PATH = re.compile(r"pytest-of-[^/\\]+[/\\]+pytest-\d+(?:[/\\]+popen-gw\d+)?")
 # In the order in which they must be applied: a path may hold a date, and a UUID ten digits.
 _PATTERNS = {
-    re.compile(_PATH + "{2,}"): "a path",
-    re.compile(_PATH + r"+(?=[/\\])"): "a path",  # only the folder, so that the file's name still counts
+    lazy_re.compile(_PATH + "{2,}"): "a path",
+    lazy_re.compile(_PATH + r"+(?=[/\\])"): "a path",  # only the folder, so that the file's name still counts
     TMP_PATH: "a path",
     **{pattern: f"a {name.lower()}" for name, pattern in BY_NAME.items()},
     EPOCH: "an epoch time",

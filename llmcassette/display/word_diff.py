@@ -7,11 +7,12 @@ from difflib import SequenceMatcher
 from itertools import accumulate
 from typing import NamedTuple
 
+from .. import lazy_re
 from ..matching.request_key import MASK
 
-_WORDS = re.compile(r"\w+(?:[-'.:/]\w+)*|\s+|.", re.DOTALL)
-_BARE_WORDS = re.compile(r"[^\W\u2e80-\U0010ffff]+|\S")  # in Chinese and Japanese, each character
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_WORDS = lazy_re.compile(r"\w+(?:[-'.:/]\w+)*|\s+|.", re.DOTALL)
+_BARE_WORDS = lazy_re.compile(r"[^\W\u2e80-\U0010ffff]+|\S")  # in Chinese and Japanese, each character
+_CONTROL = lazy_re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 # difflib is quadratic. Past these sizes, a stretch is reported as one change.
 _MOST_WORDS = 1500
 _MOST_LINES = 3000

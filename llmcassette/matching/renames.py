@@ -10,16 +10,16 @@ from urllib.parse import quote
 from msgspec import Raw
 from msgspec.structs import replace
 
-from .. import providers
+from .. import lazy_re, providers
 from ..messages.recording import NO_JSON, Recording, Request, Response, changed
 from ..messages.shared_json import Leaf, SharedJson, leaf_of, leaves_of, mapped, names_in
 
 CHECKSUM_HEADER = re.compile("|".join(providers.HEADERS.checksums))
-_ESCAPE = re.compile(rb"\\u[0-9a-fA-F]{4}|\\.|%[0-9a-fA-F]{2}")
+_ESCAPE = lazy_re.compile(rb"\\u[0-9a-fA-F]{4}|\\.|%[0-9a-fA-F]{2}")
 _WORDS_ONLY = bytes(byte if bytes([byte]).isalnum() else ord(" ") for byte in range(256))
 _FEW_IDS = 16  # to search a text for each of these is quicker than to split it into words
 _REQUESTS_REMEMBERED, _LEAVES_REMEMBERED = 8, 256  # each new id is searched in all of their leaves
-_DISTINCTIVE = re.compile(r"(?=.*[A-Za-z])(?=.*(?:[\d_-]|[a-z][A-Z]))[\w.:/+=~-]{9,}", re.ASCII)
+_DISTINCTIVE = lazy_re.compile(r"(?=.*[A-Za-z])(?=.*(?:[\d_-]|[a-z][A-Z]))[\w.:/+=~-]{9,}", re.ASCII)
 
 
 @lru_cache(maxsize=8192)

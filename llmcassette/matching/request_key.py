@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl
 
 from msgspec import Raw
 
-from .. import json_paths, json_text, providers
+from .. import json_paths, json_text, lazy_re, providers
 from ..json_text import Json, JsonObject
 from ..messages import argument_numbers
 from ..messages.both_forms import delivery_of, whole_address
@@ -48,7 +48,7 @@ ASPECTS = {
     **{name: (name,) for name in ("method", "scheme", "host", "port", "path", "query", "headers", "body", "raw_body")},
 }
 MASK = "\N{OBJECT REPLACEMENT CHARACTER}"  # in place of what a pattern matches
-_LOCATION = re.compile(r"(/projects/[^/]+/locations/)[^/]+")  # a region, in the path of a model call
+_LOCATION = lazy_re.compile(r"(/projects/[^/]+/locations/)[^/]+")  # a region, in the path of a model call
 
 
 class Key(NamedTuple):

@@ -9,7 +9,7 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from .. import json_paths, json_text, providers
+from .. import json_paths, json_text, lazy_re, providers
 from ..json_text import Json
 from ..messages import failures
 from ..messages.capture import media_type
@@ -22,7 +22,7 @@ from . import request_key
 from .renames import CHECKSUM_HEADER, Renames, is_distinctive
 from .sent_frames import chosen_ids
 
-_REQUEST_ID = re.compile("|".join(providers.HEADERS.request_ids))
+_REQUEST_ID = lazy_re.compile("|".join(providers.HEADERS.request_ids))
 _ACTED_ON = re.compile(
     r"content-(?:type|length|encoding|disposition|range)|location|operation-location|link|allow|accept-ranges"
     r"|etag|last-modified|www-authenticate|retry-after|mcp-session-id|x-repo-commit|x-linked-(?:etag|size)"
@@ -34,12 +34,12 @@ _OWN_HEADERS = [
     if each.headers.own_response
 ]
 _VALIDATORS = ("etag", "last-modified")
-_ID_HEADER = re.compile(rf"etag|.*[-t]id|{_REQUEST_ID.pattern}")
-_TIME_HEADER = re.compile(r"date|expires|last-modified|retry-after.*")
+_ID_HEADER = lazy_re.compile(rf"etag|.*[-t]id|{_REQUEST_ID.pattern}")
+_TIME_HEADER = lazy_re.compile(r"date|expires|last-modified|retry-after.*")
 # Ids such as "functions.get_weather:0" mean something to the model.
-_RANDOM_TOOL_ID = re.compile(r"(?P<prefix>(?:[a-z]{2,12}[_-]){0,2})[\w-]+")
-_COMMENTS = re.compile(r"(?:(?::[^\r\n]*+)?+[\r\n])*+")
-_OWN_ID = re.compile(rb"rec-[0-9a-f]{12}")
+_RANDOM_TOOL_ID = lazy_re.compile(r"(?P<prefix>(?:[a-z]{2,12}[_-]){0,2})[\w-]+")
+_COMMENTS = lazy_re.compile(r"(?:(?::[^\r\n]*+)?+[\r\n])*+")
+_OWN_ID = lazy_re.compile(rb"rec-[0-9a-f]{12}")
 _IdMaker = Callable[[str, str], str]  # a new id, from the real one and a seed
 _StandIn = Callable[[str, _IdMaker], str]  # what is stored for a real id
 

@@ -5,12 +5,13 @@ Some APIs give the arguments as an object, where others give JSON text.
 
 import re
 
+from .. import lazy_re
 from ..json_paths import all_places, map_strings
 from ..json_text import Json
 
 _ARGUMENTS = ("input", "args", "arguments")
 _MARK = "<number>"
-_MAY_HOLD = re.compile(rb'"(?:%b)"\s*:\s*\{|\A\{\s*"(?:returned|yielded)"' % "|".join(_ARGUMENTS).encode())
+_MAY_HOLD = lazy_re.compile(rb'"(?:%b)"\s*:\s*\{|\A\{\s*"(?:returned|yielded)"' % "|".join(_ARGUMENTS).encode())
 
 
 def may_hold_arguments(text: bytes) -> bool:

@@ -5,13 +5,13 @@ import time
 from collections.abc import Iterator, Sequence
 from email.utils import mktime_tz, parsedate_tz
 
-from .. import json_paths, providers
+from .. import json_paths, lazy_re, providers
 from ..json_text import Json
 from .codecs.payload import encode_line
 from .recording import Headers, Payload, Request, Response, llm_endpoint_of
 
-_OF_LLMS = re.compile("|".join(providers.FAILURES.passing), re.IGNORECASE)
-_OF_CLOUDS = re.compile(rf"\b(?:{'|'.join(providers.FAILURES.passing_in_cloud)})\b", re.IGNORECASE)
+_OF_LLMS = lazy_re.compile("|".join(providers.FAILURES.passing), re.IGNORECASE)
+_OF_CLOUDS = lazy_re.compile(rf"\b(?:{'|'.join(providers.FAILURES.passing_in_cloud)})\b", re.IGNORECASE)
 _ERROR_HEADERS = {name for provider in providers.ALL for name in provider.errors.headers}
 _PASSING_CLOSE_CODES = (1011, 1012, 1013, 1014)  # internal error, restart, try again later, bad gateway
 

@@ -5,7 +5,7 @@ from urllib.parse import quote, unquote, urlsplit
 
 from msgspec.structs import replace
 
-from .. import json_text
+from .. import json_text, lazy_re
 from ..json_text import Json, JsonObject
 from .recording import Request
 
@@ -18,18 +18,18 @@ LISTINGS = ("tools/list", "prompts/list", "resources/list", "resources/templates
 ROUTINE = (*HANDSHAKES, CONNECT, *LISTINGS, "ping", "logging/setLevel")
 
 # Not `ping` and `tasks/get`, which other protocols on JSON-RPC have too.
-_ONLY_IN_MCP = re.compile(
+_ONLY_IN_MCP = lazy_re.compile(
     r"tools/(?:list|call)|prompts/(?:list|get)|resources/(?:list|read|templates/list|(?:un)?subscribe)"
     r"|completion/complete|logging/setLevel|server/discover|subscriptions/listen"
     r"|notifications/(?:initialized|cancelled|progress|roots/list_changed)"
 )
 # What says who is asking, and how to find the answer. Other keys may name a tenant.
-_INCIDENTAL_META = re.compile(
+_INCIDENTAL_META = lazy_re.compile(
     r"progressToken|traceparent|tracestate|baggage|sentry-trace"
     r"|io\.modelcontextprotocol/(?:clientInfo|clientCapabilities|protocolVersion)"
 )
 _HEADERS_OF_THE_WIRE = ("accept", "content-type", "last-event-id")
-_URL = re.compile(r"mcp://(?P<site>[^/?#]*)[^?#]*\??(?:at=(?P<path>[^&]*)&?)?(?P<query>.*)", re.DOTALL)
+_URL = lazy_re.compile(r"mcp://(?P<site>[^/?#]*)[^?#]*\??(?:at=(?P<path>[^&]*)&?)?(?P<query>.*)", re.DOTALL)
 
 
 def message_in(data: bytes) -> Message | None:

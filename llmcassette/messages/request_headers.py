@@ -1,19 +1,18 @@
 """Which request headers say what is asked for, and which only describe the client or this one attempt."""
 
 import hashlib
-import re
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 from zlib import crc32
 
-from .. import providers
+from .. import lazy_re, providers
 from ..randomness import is_random
 from .render import header_text
 from .url import address_of
 
 # Tried first, so that a family of arguments such as `x-amz-*` can have its dates, signatures and checksums.
-_INCIDENTAL = re.compile(
+_INCIDENTAL = lazy_re.compile(
     r"host|connection|keep-alive|te|expect|upgrade|via|from|origin|dnt|priority|pragma|baggage|b3|http-referer|referer"
     r"|accept-(?:encoding|charset)|content-(?:length|encoding)|transfer-encoding|(?:proxy|sec|x-forwarded|x-b3)-.*"
     r"|.*(?:user-?agent|idempoten|trace(?:parent|state|-?id|-context)|checksum|retry|timeout|cookie|secret|passw).*"
@@ -22,7 +21,7 @@ _INCIDENTAL = re.compile(
     r"|org(?:anization)?|project)(?:-id)?|(?:.*-)?(?:client|sdk)(?:-(?:name|version|info|request))?|mcp-.*"
     f"|{'|'.join(providers.HEADERS.incidental)}"
 )
-_ARGUMENT = re.compile(
+_ARGUMENT = lazy_re.compile(
     r"if-.*|prefer|depth|destination|overwrite|soapaction|last-event-id|content-(?:type|disposition|language)"
     r"|accept-language|(?!app-|editor-|x-)[a-z]+-version"
     r"|(?:.*-)?(?:range|model(?:-id|-name)?|deployment|provider|target|variant|beta|api-version|method-override)"
@@ -31,14 +30,14 @@ _ARGUMENT = re.compile(
 _DEFAULTS = {("accept", "*/*"), ("accept-language", "*"), *providers.HEADERS.defaults}
 _DEFAULTS_OF_LLMS = {("accept", "application/json"), ("accept", "text/event-stream")}
 # Clients choose these by themselves, each in its own way, and the stored body shows which it was.
-_USUAL_TYPE = re.compile(r"application/(?:json|x-www-form-urlencoded|octet-stream)|text/plain|multipart/.*|")
+_USUAL_TYPE = lazy_re.compile(r"application/(?:json|x-www-form-urlencoded|octet-stream)|text/plain|multipart/.*|")
 # Of the headers that are on neither list, those in which a library or a machine describes itself.
-_OF_THE_CLIENT = re.compile(
+_OF_THE_CLIENT = lazy_re.compile(
     r"(?:.*-)?(?:os|runtime|arch|hostname|pid)(?:-version)?|(?:.*-)?sdk(?:-.*)?|(?:.*-)?client-(?:lang|language|platform)"
     r"|(?:.*-)?(?:editor|plugin|lib|library|package|python|cli|client|agent)-version|cache-control"
     r"|x-(?:fern|datadog|speakeasy|ot|instana)-.*|sentry-trace|newrelic|x-(?:real|client)-ip|forwarded|.*deadline.*"
 )
-_TIME_OR_RANDOM_ID = re.compile(
+_TIME_OR_RANDOM_ID = lazy_re.compile(
     r"(?:\w{3}, \d\d \w{3} \d{4} |\d{4}-\d\d-\d\d[T ])?\d\d?:\d\d:\d\d(?:\.\d+)?(?:Z| GMT|[+-]\d\d:?\d\d)?"
     r"|\w{3} \w{3} [ \d]\d \d\d:\d\d:\d\d \d{4}|(?:(?<=localhost:)|(?<=127\.0\.0\.1:))[3-6]\d{4}"
     r"|\d{4}-\d\d-\d\d[T ]\d\d:\d\d|(?<![A-Za-z\d])(?:"
@@ -48,10 +47,10 @@ _TIME_OR_RANDOM_ID = re.compile(
     r")(?![A-Za-z\d])"
 )
 # What is left of such a value once it is taken out: a word before it, or the pieces of a token in base64.
-_PART_OF_AN_ID = re.compile(r"(?:[A-Za-z]+[-_:])?\0|(?=.*[A-Z])[\w+/=-]{0,19}(?:\0[\w+/=.-]{0,40})+")
-_TOKEN = re.compile(r"[\w+/=-]+")
-_VARIES_IN_FORMAT_2 = re.compile(r"^[\d.]+$|\d{6}|\d\d:\d\d|(?=[a-zA-Z]*\d)[a-zA-Z\d]{8}")
-_ATTEMPT = re.compile(r"attempt=(\d+)")
+_PART_OF_AN_ID = lazy_re.compile(r"(?:[A-Za-z]+[-_:])?\0|(?=.*[A-Z])[\w+/=-]{0,19}(?:\0[\w+/=.-]{0,40})+")
+_TOKEN = lazy_re.compile(r"[\w+/=-]+")
+_VARIES_IN_FORMAT_2 = lazy_re.compile(r"^[\d.]+$|\d{6}|\d\d:\d\d|(?=[a-zA-Z]*\d)[a-zA-Z\d]{8}")
+_ATTEMPT = lazy_re.compile(r"attempt=(\d+)")
 
 
 class Selected(NamedTuple):

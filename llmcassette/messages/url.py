@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from .. import lazy_re
 from ..providers import endpoint_for
 from ..providers.base import Endpoint
 
@@ -24,7 +25,7 @@ _PROTOCOLS: dict[str, Protocol] = {
 _FIRST_EPHEMERAL_PORT = 32768  # Linux gives out ports from here, and macOS and Windows from 49152
 _DEFAULT_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443, "mcp": 443}
 _AZURE_REGION = r"[a-z]*(?:east|west|north|south|central)[a-z]*\d?"
-_REGION = re.compile(
+_REGION = lazy_re.compile(
     "|".join(
         [
             r"(?:\.|(?<=s3)-)[a-z]{2,4}(?:-[a-z]+){1,2}-\d+(?=(?:\.[a-z\d-]+)*\.(?:amazonaws\.com|api\.aws|oraclecloud\.com))",
@@ -35,7 +36,7 @@ _REGION = re.compile(
         ]
     )
 )
-_HOST_NAME = re.compile(r"[\w.:%-]+")
+_HOST_NAME = lazy_re.compile(r"[\w.:%-]+")
 
 
 class Address(NamedTuple):

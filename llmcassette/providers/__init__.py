@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from importlib import import_module
 
+from .. import lazy_re
 from .base import Endpoint, Provider, Route
 from .concerns import Credentials, Display, Failures, Fields, HeaderRules
 
@@ -23,9 +24,9 @@ FIELDS = Fields.merged([each.fields for each in reversed(ALL)])
 HEADERS = HeaderRules.merged([each.headers for each in reversed(ALL)])
 
 _OWNERS = {endpoint: provider for provider in ALL for endpoint in provider.endpoints}
-_PATTERNS = [(re.compile(f"(?:{endpoint.path})/?$"), endpoint) for endpoint in _OWNERS]
+_PATTERNS = [(lazy_re.compile(f"(?:{endpoint.path})/?$"), endpoint) for endpoint in _OWNERS]
 _ROUTES = [
-    (re.compile(f"(?:{'|'.join(route.paths).replace('{}', '[^/:]+')})/?$"), route)
+    (lazy_re.compile(f"(?:{'|'.join(route.paths).replace('{}', '[^/:]+')})/?$"), route)
     for route in sorted((route for provider in ALL for route in provider.routes), key=lambda route: route.kind.value)
 ]
 

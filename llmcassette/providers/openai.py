@@ -6,7 +6,7 @@ import struct
 from collections.abc import Iterator
 from dataclasses import replace
 
-from .. import json_text
+from .. import json_text, lazy_re
 from ..json_paths import Slot, first, objects, places, strings
 from ..json_text import Json, JsonObject
 from . import decisions
@@ -111,7 +111,7 @@ def _whole_or_streamed(*paths: str) -> tuple[str, ...]:
     return (*paths, *(f"response.{path}" for path in paths))
 
 
-_ASKS_FOR_BASE64 = re.compile(rb'"encoding_format"\s*:\s*"base64"')
+_ASKS_FOR_BASE64 = lazy_re.compile(rb'"encoding_format"\s*:\s*"base64"')
 
 
 def _embeddings_as_asked(recorded: json_text.Text, answer: json_text.Text, asked: json_text.Text, exact: bool) -> Json:

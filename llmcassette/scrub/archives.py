@@ -18,7 +18,7 @@ from typing import IO, NamedTuple
 
 from msgspec.structs import replace
 
-from .. import json_text, limits
+from .. import json_text, lazy_re, limits
 from ..messages.codecs.multipart import Part
 from ..messages.recording import Payload, Recording, Request, changed
 from .encodings import base64_runs
@@ -27,7 +27,7 @@ from .replace_text import PureFinder, Rewriter, Span, content_of, with_content
 _PREFIX = "llmcassette-archive-sha256-"
 _HEAD = 356  # digits of base64, which reach past the signature of a tar file
 _SHORTEST = 24  # likewise, for the smallest gzip file
-_SIGNATURE = re.compile(
+_SIGNATURE = lazy_re.compile(
     rb"(?P<zip>PK\x03\x04)|(?P<gzip>\x1f\x8b\x08[\x00-\x1f])|(?P<bzip2>BZh[1-9]1AY&SY)|(?P<xz>\xfd7zXZ\x00)"
     rb"|(?P<tar>.{257}ustar(?:\x0000|  \x00))"
     rb"|(?P<unread>\x28\xb5\x2f\xfd|7z\xbc\xaf\x27\x1c|Rar!\x1a\x07|\x04\x22\x4d\x18|LZIP\x01|MSCF\x00{4})",

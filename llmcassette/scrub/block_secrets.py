@@ -3,11 +3,11 @@
 Every way to disk passes through here: `use`, `register`, `--llm-vcr`, `convert` and `check --fix`.
 """
 
-import re
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
+from .. import lazy_re
 from ..messages import capture
 from ..messages.recording import Recording, Request, changed
 from . import environment
@@ -30,7 +30,7 @@ from .sensitive_data import SensitiveData
 
 _MOST_UNREAD = 4096
 _LARGEST_UNRECORDED_BODY = 65_536  # that is searched for credentials
-_SIGNATURE = re.compile(r"Signature=([^&, ]+)")  # good for one request, so no other call has a use for it
+_SIGNATURE = lazy_re.compile(r"Signature=([^&, ]+)")  # good for one request, so no other call has a use for it
 
 
 class BlockSecrets:

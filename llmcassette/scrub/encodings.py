@@ -11,6 +11,7 @@ from html.entities import codepoint2name
 from typing import NamedTuple
 from urllib.parse import quote, quote_plus
 
+from .. import lazy_re
 from ..messages.codecs.payload import encode_text
 from .replace_text import Finder, Rewriter, Span
 
@@ -40,9 +41,9 @@ _SHORT_ESCAPES = {"\n": "n", "\r": "r", "\t": "t"}
 
 _DIGIT = "[A-Za-z0-9+/_-]"
 _FULL_LINE = "|".join(f"(?<=(?<!{_DIGIT}){_DIGIT}{{{width}}})" for width in (64, 76))
-_RUN = re.compile(rf"{_DIGIT}{_DIGIT}{{7,}}+(?:(?=\r?\n{_DIGIT})(?:{_FULL_LINE})\r?\n{_DIGIT}++)*+=?=?")
+_RUN = lazy_re.compile(rf"{_DIGIT}{_DIGIT}{{7,}}+(?:(?=\r?\n{_DIGIT})(?:{_FULL_LINE})\r?\n{_DIGIT}++)*+=?=?")
 _TO_STANDARD = str.maketrans("-_", "+/", "\r\n=")
-_TEXT = re.compile(rb"(?:[\t\n\r\x1b -~]|[\xc2-\xf4][\x80-\xbf]{1,3})++[\xc2-\xf4]?")
+_TEXT = lazy_re.compile(rb"(?:[\t\n\r\x1b -~]|[\xc2-\xf4][\x80-\xbf]{1,3})++[\xc2-\xf4]?")
 
 
 def anchor_of(value: str) -> str:

@@ -4,17 +4,18 @@ import os
 import re
 from functools import lru_cache
 
+from .. import lazy_re
 from ..randomness import is_random
 from .secret_patterns import MIN_CREDENTIAL, PLACEHOLDER_KEY
 
-_SECRET_NAME = re.compile(
+_SECRET_NAME = lazy_re.compile(
     r"(?:KEY|TOKEN|SECRET|PASSW(?:OR)?D|PASSPHRASE|CREDENTIAL|_PASS|_PWD|_PAT|_JWT|_AUTH)S?\d*(?:_|$)"
 )
-_OTHER_NAME = re.compile(
+_OTHER_NAME = lazy_re.compile(
     r"_(?:FILE|PATH|DIR|UR[IL]|NAME|(?<!SECRET_)ID|ARN|ENDPOINT|HOST|SOCK|VERSION)$"
     r"|(?:CACHE|IDEMPOTENCY|SORT|PARTITION|OBJECT|PUBLIC|GPG)_KEY$|(?:PAGE|NEXT|CONTINUATION)_TOKEN$"
 )
-_LOCATION = re.compile(r"^(?:[~.]*/[a-z.]{3,}/|[A-Z]:\\|\w+://|arn:|projects/)|\.[a-z]{3,4}$")
+_LOCATION = lazy_re.compile(r"^(?:[~.]*/[a-z.]{3,}/|[A-Z]:\\|\w+://|arn:|projects/)|\.[a-z]{3,4}$")
 
 
 def looks_like_a_key(word: str) -> bool:

@@ -1,10 +1,9 @@
 """The fields of a JSON body that hold credentials, by their names and by what they are part of."""
 
-import re
 from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
-from .. import json_paths, providers
+from .. import json_paths, lazy_re, providers
 from ..json_paths import Slot
 from ..messages.recording import Payload
 from ..providers.concerns import SecretField
@@ -16,27 +15,33 @@ Scope = Literal["plain", "content", "setup", "auth", "headers"]
 Rule = Callable[[str, str], bool]  # from a field's name and value
 
 # All names are compared in lower case, and without `_` and `-`.
-_SETUP = re.compile(r"tools?|tool(?:config|resources|sets?)|mcp\w*|datasources?|connect(?:or|ion)s?|env|\w*headers")
-_AUTH = re.compile(r"\w*(?:auth(?:entication|orization|config)?|credentials?|secrets|apikeyconfig)")
-_CONTENT = re.compile(
+_SETUP = lazy_re.compile(
+    r"tools?|tool(?:config|resources|sets?)|mcp\w*|datasources?|connect(?:or|ion)s?|env|\w*headers"
+)
+_AUTH = lazy_re.compile(r"\w*(?:auth(?:entication|orization|config)?|credentials?|secrets|apikeyconfig)")
+_CONTENT = lazy_re.compile(
     r"messages|contents|choices|candidates|documents|filters|inputexamples|logprobs(?:result)?|chathistory"
     r"|tool(?:use|results?|calls)|function(?:calls?|responses?|declarations)|\w*schema"
     f"|{'|'.join(patterns.DECLARED_CONTENT)}"
 )
-_CONTENT_TYPE = re.compile(r"\w*(?:tool_use|_result|_call|_call_output|approval_request)|object")
+_CONTENT_TYPE = lazy_re.compile(r"\w*(?:tool_use|_result|_call|_call_output|approval_request)|object")
 _ROLES = ("user", "assistant", "system", "developer", "tool", "model")
-_SECRET = re.compile(
+_SECRET = lazy_re.compile(
     r"\w*(?:apikey(?:string)?s?|secret(?:value|key)?|password|passphrase|connectionstring|(?:private|access)key)"
     r"|(?:proxy)?authorization|cookie"
 )
-_MAYBE_SECRET = re.compile(r"(?!\w*(?:page|next|continuation|cache|idempotency))\w*(key|token|jwt|credentials?|auth)")
-_REFERENCE = re.compile(r"projects/|arn:")  # the name of a secret in a cloud's store
-_ISSUED = re.compile(r"(?:access|refresh|id|session)token|secret(?:access)?key|clientsecret")
-_ISSUED_IF_LONG = re.compile(r"\w*(?:access|auth|api|bearer|client)token|apikey|(?:signing|webhook)secret|privatekey")
+_MAYBE_SECRET = lazy_re.compile(
+    r"(?!\w*(?:page|next|continuation|cache|idempotency))\w*(key|token|jwt|credentials?|auth)"
+)
+_REFERENCE = lazy_re.compile(r"projects/|arn:")  # the name of a secret in a cloud's store
+_ISSUED = lazy_re.compile(r"(?:access|refresh|id|session)token|secret(?:access)?key|clientsecret")
+_ISSUED_IF_LONG = lazy_re.compile(
+    r"\w*(?:access|auth|api|bearer|client)token|apikey|(?:signing|webhook)secret|privatekey"
+)
 # Every name above, and so the JSON of any such field, holds one of these.
 _SIGNS = b"token key secret pass pwd connection auth cookie jwt credential header assertion verifier -signature".split()
-_SIGN_IN_NAME = re.compile(rb'(?:%b)[^"]{0,80}+"\s*+:' % b"|".join(_SIGNS))
-_DECLARED = [(re.compile(f"(?:{each.url_path})/?$"), each) for each in providers.CREDENTIALS.secret_fields]
+_SIGN_IN_NAME = lazy_re.compile(rb'(?:%b)[^"]{0,80}+"\s*+:' % b"|".join(_SIGNS))
+_DECLARED = [(lazy_re.compile(f"(?:{each.url_path})/?$"), each) for each in providers.CREDENTIALS.secret_fields]
 
 
 def declared_at(url_path: str) -> list[SecretField]:

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from .. import providers
+from .. import lazy_re, providers
 from ..randomness import is_random
 
 # A prefix that words have too, as in "sk-learn-RandomForestClassifier", counts only before something random.
-_PREFIXED = re.compile(
+_PREFIXED = lazy_re.compile(
     r"(?:(?:sk|csk|xai|pplx|nvapi|tvly|glpat|xox[abeprs]|xapp|GOCSPX)-(?=[\w-]{20})"
     r"|(?:gsk|hf|fw|r8|ek|gh[pousr]|sk|sk_live|sk_test|rk_live|npm|vck|whsec)_(?=[A-Za-z0-9]{24})"
     r"|(?:github_pat|lsv2_pt|lsv2_sk|tgp_v1|pcsk|jina|wandb_v1)_(?=[\w-]{30})"
@@ -15,8 +15,8 @@ _PREFIXED = re.compile(
     r"(?P<rest>(?<=-)[\w-]{1,400}+(?![\w-])|(?<=_)[\w-]++|[0-9a-f]++)",
     re.ASCII,
 )
-_ONLY_IN_KEYS = re.compile(r"ant-[a-z]+\d\d-|or-v1-|(?:proj|svcacct)-.{40}")
-_EXACT = re.compile(
+_ONLY_IN_KEYS = lazy_re.compile(r"ant-[a-z]+\d\d-|or-v1-|(?:proj|svcacct)-.{40}")
+_EXACT = lazy_re.compile(
     "|".join(
         [
             r"-----BEGIN[ A-Z]{1,12}PRIVATE KEY-----(?:[A-Za-z0-9+/=\s]|\\+[nr/]){40,}+(?:-----END[ A-Z]{1,24}-----)?",
@@ -26,11 +26,11 @@ _EXACT = re.compile(
     )
 )
 # What may stand before a key: no letter or digit, unless it ends an escape or a terminal's colour code.
-_BOUNDARY = re.compile(
+_BOUNDARY = lazy_re.compile(
     r"(?:[^A-Za-z0-9]|\\(?:[a-z]|u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|[0-7]{3})|%(?:25)*(?:[0-9a-fA-F]{2}|5[Cc][a-z])"
     r"|=[0-9A-F]{2}|(?:\[|%5[Bb])(?:[0-9;]|%3[Bb])*[mKGHJ]|\(B)\Z"
 )
-_BLOB = re.compile(r"(?:data:[^,]{0,100},)?+[A-Za-z0-9+/=_-]{512,}+")
+_BLOB = lazy_re.compile(r"(?:data:[^,]{0,100},)?+[A-Za-z0-9+/=_-]{512,}+")
 
 
 def shaped_like_keys(text: str) -> Iterator[tuple[int, int]]:

@@ -1,32 +1,34 @@
 """What grants access in a link, a connection string or a command, wherever in a text it stands."""
 
-import re
 from collections.abc import Iterator
 from urllib.parse import unquote
 
+from .. import lazy_re
 from ..randomness import is_random
 from . import secret_patterns as patterns
 
 # Each also as JSON, HTML and another link's query spell it.
 _USER_INFO = (
-    re.compile(r":\\{0,3}/\\{0,3}/([^\s/:@\"<>?#\\]{0,200}+)(?::(?!\d+[?#])([^\s/\"<>\\]{0,2000}))?@(?=[\w\[])"),
-    re.compile(r"%3A%2F%2F((?:(?!%3A|%2F|%40)[\w.~%-]){0,200}+)(?:%3A((?:(?!%2F)[\w.~%-]){0,2000}))?%40"),
+    lazy_re.compile(r":\\{0,3}/\\{0,3}/([^\s/:@\"<>?#\\]{0,200}+)(?::(?!\d+[?#])([^\s/\"<>\\]{0,2000}))?@(?=[\w\[])"),
+    lazy_re.compile(r"%3A%2F%2F((?:(?!%3A|%2F|%40)[\w.~%-]){0,200}+)(?:%3A((?:(?!%2F)[\w.~%-]){0,2000}))?%40"),
     # A database's password may hold a bare slash. In a web link, that would be a path.
-    re.compile(r"://(?<!http://)(?<!https://)([\w.%-]{0,200}+):(?!\d+/)([^\s/@\"<>\\]*+/[^\s@\"<>\\]{0,200})@(?=\w)"),
+    lazy_re.compile(
+        r"://(?<!http://)(?<!https://)([\w.%-]{0,200}+):(?!\d+/)([^\s/@\"<>\\]*+/[^\s@\"<>\\]{0,200})@(?=\w)"
+    ),
 )
-_MCP_PATH = re.compile(r"/([\w=-]{24,200}+)(?:/v\d)?/(?:mcp|sse)(?![\w.-])")
-_WITHOUT_SCHEME = re.compile(r":(?<=\w:)(?<!mailto:)([^\s/:@\"<>\\]{8,200}+)@(?!sha\d)[\w-]+[.:]\w")
+_MCP_PATH = lazy_re.compile(r"/([\w=-]{24,200}+)(?:/v\d)?/(?:mcp|sse)(?![\w.-])")
+_WITHOUT_SCHEME = lazy_re.compile(r":(?<=\w:)(?<!mailto:)([^\s/:@\"<>\\]{8,200}+)@(?!sha\d)[\w-]+[.:]\w")
 _NAME = rf"((?i:{patterns.ALWAYS.pattern}|{'|'.join(patterns.AMBIGUOUS)}|{patterns.OF_A_VENDOR.pattern}))"
 _PARAMETER = (
-    re.compile(
+    lazy_re.compile(
         rf"(?:&amp;|\?|&|#|\\u0026){_NAME}(?:=|\\u003[dD])"
         r"((?:(?!https?://)[A-Za-z0-9_.~%+/=:@!$-]|\\+/|\\+u00(?:2[bB]|3[dD]))++)"
     ),
-    re.compile(rf"%(?:3F|26|23){_NAME}%3D((?:(?!%2[0236])[A-Za-z0-9_.~%-])++)"),
+    lazy_re.compile(rf"%(?:3F|26|23){_NAME}%3D((?:(?!%2[0236])[A-Za-z0-9_.~%-])++)"),
 )
 _LABELS = ("Bearer ", "Bearer%20", "Basic ", "AccountKey=", "SharedAccessKey=")
-_LABELLED = re.compile(rf"(?:{'|'.join(_LABELS)})([A-Za-z0-9_.~+/-]{{16,}}+=*+)")
-_EXAMPLE = re.compile(
+_LABELLED = lazy_re.compile(rf"(?:{'|'.join(_LABELS)})([A-Za-z0-9_.~+/-]{{16,}}+=*+)")
+_EXAMPLE = lazy_re.compile(
     r"(?i:(?:my|your)?[-_]?(?:pass(?:word|wd)?|pwd)|your[-_].*)|\$[A-Z_]+|\$?\{.*\}|%s|[A-Z]+(?:_[A-Z]+)+"
 )
 

@@ -14,6 +14,7 @@ from urllib.parse import parse_qsl
 
 from msgspec.structs import replace
 
+from .. import lazy_re
 from ..messages.groups import positions_by
 from ..messages.recording import Recording, Request
 from .encodings import within_base64
@@ -26,16 +27,16 @@ from .stand_ins import forms_with_marks, marked_frames
 _SHORTEST, _LONGEST = 12, 4096
 _CONTEXT = 4  # characters before a mark by which its place is known
 _MOST_ENDS = 4  # that are tried for one token, so that a text full of punctuation takes no longer than another
-_START = re.compile(rf"(?<![A-Za-z0-9]{{9}})(?=\S{{{_SHORTEST}}})")  # also after an escape or a colour code
-_BLOB = re.compile(rf"(?:data:[^,]{{,100}},)?+[A-Za-z0-9+/=_-]{{{_LONGEST},}}+")
-_UNBROKEN = re.compile(rf"\S{{,{_LONGEST}}}")
-_PUNCTUATION = re.compile(r"(?=([^A-Za-z0-9\s]{,2}\s|[^A-Za-z0-9\s]{1,3}))")
-_TOKEN = re.compile(r"""[^\s"'<>,;&?\\]+""")
-_KEY_CHARACTERS = re.compile(r"[\w.+%~-]+=*", re.ASCII)
-_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
-_FILE_NAME = re.compile(r"\.[a-z][a-z0-9]{1,3}$")
-_NO_WORD = re.compile(r"(?<=\d)[A-Za-z]{1,2}(?![a-z])|(?<=[a-z])[A-Z](?![a-z]{2})|(?<=[A-Z])\d")
-_OWN_MASK = re.compile(rf"(?<![\w-])((?:{'|'.join(AMBIGUOUS)})=)((?:<|%3C)[^&<>]{{,78}}?(?:>|%3E))", re.IGNORECASE)
+_START = lazy_re.compile(rf"(?<![A-Za-z0-9]{{9}})(?=\S{{{_SHORTEST}}})")  # also after an escape or a colour code
+_BLOB = lazy_re.compile(rf"(?:data:[^,]{{,100}},)?+[A-Za-z0-9+/=_-]{{{_LONGEST},}}+")
+_UNBROKEN = lazy_re.compile(rf"\S{{,{_LONGEST}}}")
+_PUNCTUATION = lazy_re.compile(r"(?=([^A-Za-z0-9\s]{,2}\s|[^A-Za-z0-9\s]{1,3}))")
+_TOKEN = lazy_re.compile(r"""[^\s"'<>,;&?\\]+""")
+_KEY_CHARACTERS = lazy_re.compile(r"[\w.+%~-]+=*", re.ASCII)
+_UUID = lazy_re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+_FILE_NAME = lazy_re.compile(r"\.[a-z][a-z0-9]{1,3}$")
+_NO_WORD = lazy_re.compile(r"(?<=\d)[A-Za-z]{1,2}(?![a-z])|(?<=[a-z])[A-Z](?![a-z]{2})|(?<=[A-Z])\d")
+_OWN_MASK = lazy_re.compile(rf"(?<![\w-])((?:{'|'.join(AMBIGUOUS)})=)((?:<|%3C)[^&<>]{{,78}}?(?:>|%3E))", re.IGNORECASE)
 _ONLY_FOR = "only_for"  # a key of a form's `extra`
 
 

@@ -9,6 +9,7 @@ import os
 import re
 from collections.abc import Iterable
 
+from .. import lazy_re
 from ..messages.recording import Recording
 from . import environment
 from .encodings import occurrences
@@ -18,17 +19,19 @@ from .secret_patterns import MARKER, MIN_CREDENTIAL
 from .stand_ins import is_stand_in, words_in_place_of_marks
 
 Sensitive = Iterable[tuple[object, object]]  # as `filter_sensitive_data` is given
-_FINGERPRINT = re.compile(r"(?<=\])~[0-9a-f]{8}$")
-_LABEL = re.compile(rf"{MARKER}\((\w*)\)")
+_FINGERPRINT = lazy_re.compile(r"(?<=\])~[0-9a-f]{8}$")
+_LABEL = lazy_re.compile(rf"{MARKER}\((\w*)\)")
 
 # A name loses these even where they are words. Files and recordings are found by the result, so it must not change.
-_STARTS_LIKE_A_KEY = re.compile(
+_STARTS_LIKE_A_KEY = lazy_re.compile(
     r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[23][0-9A-F]))"
     r"(?:(?:sk|csk|xai|pplx|nvapi|tvly)-(?P<rest>[\w-]{20,400}+)(?![\w-])"
     r"|(?:gsk|hf|fw|r8|ek|gh[pousr])_[A-Za-z0-9]{24,}+|(?:github_pat|lsv2_pt|lsv2_sk|tgp_v1|pcsk|jina)_[\w-]{30,}+)",
     re.ASCII,
 )
-_NO_PLAIN_WORDS = re.compile(r"[A-Za-z0-9]{16}|[A-Z][a-z]?\d|\d[A-Z]|[a-z][A-Z]|\d{6}|^(?:proj|ant|svcacct|admin|or)-")
+_NO_PLAIN_WORDS = lazy_re.compile(
+    r"[A-Za-z0-9]{16}|[A-Z][a-z]?\d|\d[A-Z]|[a-z][A-Z]|\d{6}|^(?:proj|ant|svcacct|admin|or)-"
+)
 
 
 def without_keys(name: str) -> str:

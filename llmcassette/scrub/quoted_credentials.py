@@ -4,12 +4,12 @@ In replay, that other call may be yet to come. So the stored request says that i
 It also says if it quotes the value of an environment variable, which the machine that replays it may not have.
 """
 
-import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from .. import lazy_re
 from ..messages.groups import those_that
 from ..messages.recording import Recording, Request, changed
 from ..randomness import is_random
@@ -19,7 +19,7 @@ from .secret_patterns import MARKER, MIN_CREDENTIAL
 
 _QUOTES = "quotes_credential"  # a key of the stored request
 _QUOTES_VARIABLE = "quotes_variable"  # likewise
-_LONG_WORD = re.compile(rf"[A-Za-z0-9_+%-]{{{MIN_CREDENTIAL},}}")
+_LONG_WORD = lazy_re.compile(rf"[A-Za-z0-9_+%-]{{{MIN_CREDENTIAL},}}")
 
 
 class Scrubbed(NamedTuple):

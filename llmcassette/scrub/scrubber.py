@@ -12,7 +12,7 @@ from urllib.parse import quote_plus, unquote, unquote_plus, urlsplit
 from msgspec import Raw
 from msgspec.structs import replace
 
-from .. import json_paths, json_text, providers
+from .. import json_paths, json_text, lazy_re, providers
 from ..messages.codecs.payload import encode_text
 from ..messages.recording import BodyEncoding, Payload, Recording, Request, Response, changed
 from ..messages.shared_json import SharedJson, shared
@@ -26,16 +26,16 @@ from .replace_text import Finder, PureFinder, Rewriter, Span, content_of, with_c
 from .secret_patterns import MARKER
 
 _Value = TypeVar("_Value", str, list[str])  # of a request's header, or a response's
-_USER_INFO = re.compile(r"^([A-Za-z][\w+.-]{0,30}://)([^/?#]*)@")
-_PAIR = re.compile(r"(?:^|(?<=[?&#]))([^?&#=]++)=([^&#]++)")
-_LINK_IN_HEADER = re.compile(r"(?:https?:)?/[^\s<>]*+")
-_LOGIN = re.compile(r"(?:token|login|sign-?in|auth|authenticate|credential|session)s?/?$", re.IGNORECASE)
-_ISSUED_IN_TEXT = re.compile(
+_USER_INFO = lazy_re.compile(r"^([A-Za-z][\w+.-]{0,30}://)([^/?#]*)@")
+_PAIR = lazy_re.compile(r"(?:^|(?<=[?&#]))([^?&#=]++)=([^&#]++)")
+_LINK_IN_HEADER = lazy_re.compile(r"(?:https?:)?/[^\s<>]*+")
+_LOGIN = lazy_re.compile(r"(?:token|login|sign-?in|auth|authenticate|credential|session)s?/?$", re.IGNORECASE)
+_ISSUED_IN_TEXT = lazy_re.compile(
     rf"(?:(?:^|&)(?:access|refresh|id)_token=|<(?:{'|'.join(providers.CREDENTIALS.secret_names)})>)"
     r"(?P<token>[^&<\s]++)"
 )
-_XML_ELEMENT = re.compile(r"(?P<tag><(?:[\w.-]++:)?+(?P<name>[\w.-]++)[^<>]*+>)(?P<text>[^<]++)(?=</)")
-_SCHEME = re.compile(r"^(?:Bearer|Basic|Token|Key|Api-?Key) +", re.IGNORECASE)
+_XML_ELEMENT = lazy_re.compile(r"(?P<tag><(?:[\w.-]++:)?+(?P<name>[\w.-]++)[^<>]*+>)(?P<text>[^<]++)(?=</)")
+_SCHEME = lazy_re.compile(r"^(?:Bearer|Basic|Token|Key|Api-?Key) +", re.IGNORECASE)
 
 
 def _marked(places: Iterable[tuple[int, int]]) -> list[Span]:

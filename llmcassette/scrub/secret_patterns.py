@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from .. import providers
+from .. import lazy_re, providers
 from ..randomness import is_random
 
 MARKER = "llmcassette-redacted"  # what a scrubbed secret becomes
@@ -11,35 +11,35 @@ PLACEHOLDER_KEY = "llmcassette-placeholder-for-"  # and the name of the variable
 # Shorter values, such as the key "ollama", are too likely to be ordinary words.
 MIN_CREDENTIAL = 12
 
-_MASK = re.compile(
+_MASK = lazy_re.compile(
     rf"{MARKER}|<[^<>]*>(?:~as[\w.]*~)?|\[\w+\]|scrubbed|redacted|filtered|dummy|\*+|x+|",
     re.IGNORECASE,
 )
-_PARTLY_MASKED = re.compile(
+_PARTLY_MASKED = lazy_re.compile(
     r"[^=;]{0,40}?(?:redacted|scrubbed|filtered|masked|censored|sanitized|placeholder|dummy|xxx|\*\*\*|\.\.\.)[^=;]*"
     r"|(?:sk-)?(?:test|fake|mock)[-_][a-z_-]*(?:key|token|secret|password|authorization|id)"
     r"|\$?\{+[\w. ]+\}+|(?-i:\$[A-Z_]+)|\[[\w -]+\]|none|null|",
     re.IGNORECASE,
 )
-_ONE_COOKIE = re.compile(r"[\w.-]+=([^=;]+)(?:; *(?i:path|domain|expires|max-age|secure|httponly|samesite).*)?")
+_ONE_COOKIE = lazy_re.compile(r"[\w.-]+=([^=;]+)(?:; *(?i:path|domain|expires|max-age|secure|httponly|samesite).*)?")
 # `<API_KEY>` stands for a secret. `<eos>` and `<EOS_TOKEN>` are a tokenizer's.
-_NAMES_A_SECRET = re.compile(
+_NAMES_A_SECRET = lazy_re.compile(
     r"<(?:[^<>|]*(?:key|secret|password|credential|redacted|filtered|scrubbed|hidden|signature|app_?id)"
     r"|(?:[^<>|]*(?:api|access|auth|bearer|session)[-_ ]?)?token|sig|auth(?:orization)?)>",
     re.IGNORECASE,
 )
-_HEADER = re.compile(
+_HEADER = lazy_re.compile(
     r"(?!.*(?:idempotency|page|next|continuation|surrogate|cache|websocket|access-control))(?:.*[-_])?"
     r"(?:auth(?:orization|entication)?|apikey|key|token|jwt|secret|password|credentials?|signature|cookie2?"
     r"|organization|org|project)(?:-id)?"
 )
-_HEADER_VALUE = re.compile(r'^(?:Bearer|Basic) [^\s=]+=*$|"(?:api_?key|password|secret)" ?:')
-_SESSION_COOKIE = re.compile(
+_HEADER_VALUE = lazy_re.compile(r'^(?:Bearer|Basic) [^\s=]+=*$|"(?:api_?key|password|secret)" ?:')
+_SESSION_COOKIE = lazy_re.compile(
     r"(?:sess(?:ion)?|(?<![a-z])sid|token|auth|jwt|api_?key|secret|[cx]srf|password|ticket|remember_?me)"
     r"(?:[-_.]?(?:id|key|\d+))?$",
     re.IGNORECASE,
 )
-ALWAYS = re.compile(
+ALWAYS = lazy_re.compile(
     r"x-(?:amz|goog)-(?:signature|credential|security-token)|(?:x-)?api[-_]?key"
     r"|(?:access|refresh|id|auth|authorization|api|bearer|private|subject|actor|session|webidentity)[-_]?token"
     r"|(?:client|api|app)_?secret|client_assertion|password|passwd|subscription-key|code_verifier"
@@ -47,19 +47,19 @@ ALWAYS = re.compile(
     re.IGNORECASE,
 )
 AMBIGUOUS = ("key", "token", "secret", "sig", "signature", "auth", "authorization", "appid")
-OF_A_VENDOR = re.compile(r"[a-z][\w-]{0,30}?(?:api[-_]?key|(?:access|auth|api)[-_]?token|secret)", re.IGNORECASE)
+OF_A_VENDOR = lazy_re.compile(r"[a-z][\w-]{0,30}?(?:api[-_]?key|(?:access|auth|api)[-_]?token|secret)", re.IGNORECASE)
 _IN_GRANT = ("code", "assertion", "device_code")
 
 # These are for names as `plain_name` gives them.
 _DECLARED = {name.lower().replace("_", "") for name in providers.CREDENTIALS.secret_names}
 DECLARED_CONTENT = {name.lower().replace("_", "") for name in providers.CREDENTIALS.content_names}
-_PASSWORD = re.compile(r"(?:passw(?:or)?d|passphrase)(?:confirm(?:ation)?|\d|s)?$")
-_CREDENTIAL = re.compile(
+_PASSWORD = lazy_re.compile(r"(?:passw(?:or)?d|passphrase)(?:confirm(?:ation)?|\d|s)?$")
+_CREDENTIAL = lazy_re.compile(
     r"(?:secret|(?:api|secret|private|access|subscription|license)key|(?:access|refresh|auth|api|bearer|session)token)s?$"
 )
-_KEY_OR_TOKEN = re.compile(r"(?:key|token|jwt|credential|pwd|pass|authorization)$")
+_KEY_OR_TOKEN = lazy_re.compile(r"(?:key|token|jwt|credential|pwd|pass|authorization)$")
 # What these name is a record, a place in a listing or an attempt.
-_CONTENT_KEY = re.compile(
+_CONTENT_KEY = lazy_re.compile(
     r"(?:page|paging|pagination|next|prev|previous|continuation|continue|cursor|scroll|resume|resumption|sync|delta"
     r"|after|before|start|end|last|evaluated|offset|marker|idempotency|idempotence|dedupe?|deduplication|request|cache"
     r"|context|change|lock|version|task|job|batch|query|search|file|folder|doc|document|object|item|record|row|sheet"
@@ -68,18 +68,18 @@ _CONTENT_KEY = re.compile(
     r"|s3|blob|entity|resource|source|target|destination|input|output|issue|project|space|flag|feature|field|tag|label"
     r"|content|data|model|prompt|template|order|product|event|conversation|correlation|trace|translation)key$"
 )
-_NO_PASSWORD = re.compile(r"true|false|yes|no|on|off|[01]|required|optional|invalid|string|", re.IGNORECASE)
+_NO_PASSWORD = lazy_re.compile(r"true|false|yes|no|on|off|[01]|required|optional|invalid|string|", re.IGNORECASE)
 
-_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
-_FILE_OR_RECORD = re.compile(
+_UUID = lazy_re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+_FILE_OR_RECORD = lazy_re.compile(
     r"\.(?:[a-z][a-z0-9]{1,3}|parquet|jsonl|[A-Z]{3})$|^/?[a-z][a-z_-]{2,}[:/]|^<.*>$"
     r"|^0x[0-9a-fA-F]{40}$"  # an Ethereum address
 )
-_SAYS_SO = re.compile(
+_SAYS_SO = lazy_re.compile(
     r"api.?key|secret.?(?:key|token|value)|(?:test|fake|dummy|access|auth).{0,40}(?:key|token)|[-_](?:secret|token)$",
     re.IGNORECASE,
 )
-_WORDS = re.compile(r"(?:[A-Z]?[a-z]{2,}+|[A-Z]{2,}+|[-_.])++\d{0,4}")
+_WORDS = lazy_re.compile(r"(?:[A-Z]?[a-z]{2,}+|[A-Z]{2,}+|[-_.])++\d{0,4}")
 
 
 def is_masked(value: str) -> bool:

@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 from msgspec.structs import replace
 
-from .. import json_text
+from .. import json_text, lazy_re
 from ..json_text import Json
 from ..messages.codecs.payload import encode_line
 from ..messages.groups import positions_by
@@ -21,12 +21,12 @@ from .quoted_credentials import quotes_variable
 from .replace_text import content_of
 from .secret_patterns import MARKER, PLACEHOLDER_KEY, ends_like_a_secret, is_mask
 
-_MADE_UP = re.compile(
+_MADE_UP = lazy_re.compile(
     r"(?:(?:sk|my|your|no|not|un|a|an|api|key|token|secret|password|value|here|for|ci|set|real|needed|used"
     r"|none|null|empty|missing|test|testing|fake|dummy|mock|placeholder|changeme)(?:[-_ ]|(?=\d)|$))*+\d{0,6}+",
     re.IGNORECASE,
 )
-_SAYS_SO = re.compile(
+_SAYS_SO = lazy_re.compile(
     r"no|unset|null|empty|missing|test|fake|dummy|mock|placeholder|changeme|your|unused", re.IGNORECASE
 )
 

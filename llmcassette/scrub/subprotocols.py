@@ -2,11 +2,12 @@
 
 import re
 
+from .. import lazy_re
 from .environment import looks_like_a_key
 from .secret_patterns import MARKER
 
 HEADER = "sec-websocket-protocol"
-_LABEL = re.compile(r"(?:bearer|token|key|secret|password|jwt|auth(?:orization)?)$", re.IGNORECASE)
+_LABEL = lazy_re.compile(r"(?:bearer|token|key|secret|password|jwt|auth(?:orization)?)$", re.IGNORECASE)
 _SHORTEST_LABELLED = 8  # so not the version in `token.v2`
 
 

@@ -2,25 +2,25 @@
 
 import re
 
-from .. import json_paths
+from .. import json_paths, lazy_re
 from ..messages.codecs.payload import encode_line
 from ..messages.recording import Recording
 from .secret_patterns import is_masked
 
-_TOKEN = re.compile(
+_TOKEN = lazy_re.compile(
     r'"(?:(?:access|refresh|id|session|auth|client|\w+_access)?_?token|jwt|secret_?(?:access_?)?key)"\s*:\s*"([^"]+)"'
     r"|(?:^|&)(?:access|refresh|id)_token=([^&\s]+)|<(?:SecretAccessKey|SessionToken)>([^<]+)",
     re.IGNORECASE,
 )
-_GRANT = re.compile(
+_GRANT = lazy_re.compile(
     r'\bgrant_?[tT]ype\b|\bAction=(?:AssumeRole|Get(?:Session|Federation)Token)|"(?:AuthFlow|IdentityId)"'
     r'|"query"\s*:\s*"[^"]*\{(?:\s|\\n)*(?i:log_?in|sign_?in|authenticate|refresh_?token|token_?auth)\b'
 )
-_LOGIN = re.compile(
+_LOGIN = lazy_re.compile(
     r"(?:token|[/:](?:log-?in|sign[-_]?in)\w*(?:/[^/]+)?|/auth(?:enticate|orize)?|/refresh|access_token/\w+)/?$",
     re.IGNORECASE,
 )
-_COLLECTION = re.compile(r"(?:tokens|sessions?)/?$", re.IGNORECASE)
+_COLLECTION = lazy_re.compile(r"(?:tokens|sessions?)/?$", re.IGNORECASE)
 
 
 def issues_token(recording: Recording) -> bool:

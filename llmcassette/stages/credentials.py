@@ -6,7 +6,6 @@ credential. Another run may have other credentials, so a role belongs to the fir
 
 import base64
 import hashlib
-import re
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence, Set
@@ -16,7 +15,7 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
-from .. import json_text
+from .. import json_text, lazy_re
 from ..core.exchange import Exchange, Sent
 from ..core.interfaces import Revision, Transform
 from ..messages.groups import positions_by
@@ -30,11 +29,11 @@ _ONLY_ROLE = ""
 _ANONYMOUS_ROLE = "none"
 _NO_CREDENTIAL = "absent"  # a sender. Its keys may be missing on this machine, so it may have any role.
 _STAND_IN = ""  # a sender with a placeholder or a scrubbed token, which may stand for several
-_OF_ONE_REQUEST = re.compile("sig|[cx]srf")
-_AWS_KEY = re.compile(r"Credential=([^/]+)")
-_JWT = re.compile(r"eyJ[\w-]+\.(eyJ[\w-]+)\.[\w-]*")
+_OF_ONE_REQUEST = lazy_re.compile("sig|[cx]srf")
+_AWS_KEY = lazy_re.compile(r"Credential=([^/]+)")
+_JWT = lazy_re.compile(r"eyJ[\w-]+\.(eyJ[\w-]+)\.[\w-]*")
 _CLAIMS_OF_ONE_TOKEN = ("iat", "exp", "nbf", "jti", "nonce", "timestamp", "auth_time", "uti", "aio", "rh", "sid")
-_NAMES_A_CALLER = re.compile(r"(?:.*-)?(?:tenant|account|customer|workspace|user)(?:-id)?")  # often a random id
+_NAMES_A_CALLER = lazy_re.compile(r"(?:.*-)?(?:tenant|account|customer|workspace|user)(?:-id)?")  # often a random id
 _HINT = 'If they stand for one, pass ignore=["authorization"].'
 _RULE = "Where a block uses several credentials at one server, each keeps its own answers."
 

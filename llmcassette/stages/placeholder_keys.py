@@ -7,7 +7,7 @@ from collections import ChainMap
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 
-from .. import providers
+from .. import lazy_re, providers
 from ..core.exchange import Answer, Exchange, Replay, Sent
 from ..core.interfaces import Following, Layer
 from ..core.problems import Problems
@@ -17,8 +17,8 @@ from ..messages.url import Address
 from ..providers.concerns import Login, LoginFile
 from ..scrub.secret_patterns import MARKER, PLACEHOLDER_KEY
 
-_PLACEHOLDER = re.compile(f"{PLACEHOLDER_KEY}([A-Z_]+)")
-_NAMES_A_KEY = re.compile(r"(?:KEY|KEY_ID|TOKEN|SECRET)(?:_BEDROCK)?$")
+_PLACEHOLDER = lazy_re.compile(f"{PLACEHOLDER_KEY}([A-Z_]+)")
+_NAMES_A_KEY = lazy_re.compile(r"(?:KEY|KEY_ID|TOKEN|SECRET)(?:_BEDROCK)?$")
 _BY_PATH = {part: names for each in providers.ALL for part, names in each.keys.by_path.items()}
 _BY_URL = [(each, url, names) for each in providers.ALL for url, names in each.keys.by_url.items()]
 _BY_DOMAIN = {domain: name for each in providers.ALL for domain, name in each.hosts.items() if name}

@@ -7,13 +7,14 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from .. import lazy_re
 from ..core.exchange import Answer, Exchange, Read, Received, Replay, Waits
 from ..core.interfaces import Following, Layer, Transform
 from ..messages import capture
 from ..messages.codecs.compression import decompressed_sizes
 from ..messages.recording import Delay, Recording, Response
 
-_SSE_LINE = re.compile(rb"([^\r\n]*)(?:\r\n|\r|\n)")
+_SSE_LINE = lazy_re.compile(rb"([^\r\n]*)(?:\r\n|\r|\n)")
 
 
 class Pace(Layer):

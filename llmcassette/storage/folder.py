@@ -17,6 +17,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from .. import lazy_re
 from ..core.store import Snapshot
 from ..errors import CassetteError
 from ..matching import request_key
@@ -33,8 +34,8 @@ from .merging import merged
 
 _STAGE = ".llmcassette-save"
 _COMMIT = ".commit"
-_NUMBERED = re.compile(r"(\d{4,9})-")
-_RECORDING_START = re.compile(r'\W{0,40}"(?:test_id|request|response|id_normalization_mapping)"')
+_NUMBERED = lazy_re.compile(r"(\d{4,9})-")
+_RECORDING_START = lazy_re.compile(r'\W{0,40}"(?:test_id|request|response|id_normalization_mapping)"')
 _CACHED_FOLDERS = 4
 _CONFLICTED = detect.Contents([])
 _FEW_FILES = 32  # so few that each block can look at them all

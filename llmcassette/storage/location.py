@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from .. import lazy_re
 from ..core.store import Appender, Snapshot
 from ..errors import CassetteError
 from ..messages.recording import Recording
@@ -17,9 +18,9 @@ from .formats import writer
 from .formats.whole_file import data_of, identity_of
 
 StrPath = str | os.PathLike[str]
-VCRPY_SUFFIX = re.compile(r"\.ya?ml(?:\.gz)?$", re.IGNORECASE)
-_FOREIGN_SUFFIX = re.compile(rf"{VCRPY_SUFFIX.pattern}|\.toml$", re.IGNORECASE)
-_SUFFIX = re.compile(r"\.[A-Za-z][A-Za-z0-9]{0,7}$")
+VCRPY_SUFFIX = lazy_re.compile(r"\.ya?ml(?:\.gz)?$", re.IGNORECASE)
+_FOREIGN_SUFFIX = lazy_re.compile(rf"{VCRPY_SUFFIX.pattern}|\.toml$", re.IGNORECASE)
+_SUFFIX = lazy_re.compile(r"\.[A-Za-z][A-Za-z0-9]{0,7}$")
 
 
 class Location(NamedTuple):

@@ -7,12 +7,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from .. import lazy_re
+
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
 Work = TypeVar("Work")
 # The tasks that LiteLLM and websockets leave running.
-_HOUSEKEEPING = re.compile("logging|keepalive", re.IGNORECASE)
+_HOUSEKEEPING = lazy_re.compile("logging|keepalive", re.IGNORECASE)
 
 
 class UnfinishedWork:

@@ -3,12 +3,13 @@
 import base64
 import re
 
+from ... import lazy_re
 from .payload import as_text, encode_text
 
 Part = dict[str, str]  # name, filename, content_type, headers, and text or base64
 BOUNDARY = "llmcassette-8c1f0e6b52d94a37"
 
-_DISPOSITION = re.compile(r'(?i:content-disposition): form-data; name="([^"]*)"(?:; filename="([^"]*)")?')
+_DISPOSITION = lazy_re.compile(r'(?i:content-disposition): form-data; name="([^"]*)"(?:; filename="([^"]*)")?')
 
 
 def boundary_of(content_type: str) -> str | None:

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 from msgspec import Raw
 
-from ... import json_text
+from ... import json_text, lazy_re
 from ..recording import Payload, Response
 from .payload import decode_line, encode_line, encode_text
 
 _BOM = b"\xef\xbb\xbf"
-_NEWLINE = re.compile(rb"\r\n|\r|\n")
+_NEWLINE = lazy_re.compile(rb"\r\n|\r|\n")
 _DONE = Payload(text="[DONE]")
 _DONE_EVENT = b"data: [DONE]\n\n"
 

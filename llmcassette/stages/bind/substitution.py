@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 from msgspec import Raw
 from msgspec.structs import replace
 
-from ... import json_paths, json_text
+from ... import json_paths, json_text, lazy_re
 from ...matching.renames import CHECKSUM_HEADER
 from ...messages import argument_numbers
 from ...messages.codecs.payload import encode_text
@@ -20,11 +20,11 @@ from ...scrub.replace_text import Finder, Rewriter, Span
 Message = TypeVar("Message", Request, Response)
 Text = TypeVar("Text", bound=Raw | SharedJson)
 _UNMISTAKABLE = 16  # characters. A shorter value may be a part of some other number or word.
-_MARK = re.compile("\ufdd0(.)", re.DOTALL)  # a noncharacter, and a number as a character for private use
+_MARK = lazy_re.compile("\ufdd0(.)", re.DOTALL)  # a noncharacter, and a number as a character for private use
 _FIRST_NUMBER = 0xF0000
-_WITHIN_DECIMAL = re.compile(r"(?<=\d)\.\d|(?<=\d\.)\d")
-_BASE64 = re.compile(r"(?:data:[^,]*,)?(?:[A-Za-z0-9+/]{4}){16,}+(?:[A-Za-z0-9+/=]{4})?")
-_ESCAPE = re.compile(r"(?:\\[nrt]|\\u[0-9a-fA-F]{4}|%[0-9a-fA-F]{2})\Z")
+_WITHIN_DECIMAL = lazy_re.compile(r"(?<=\d)\.\d|(?<=\d\.)\d")
+_BASE64 = lazy_re.compile(r"(?:data:[^,]*,)?(?:[A-Za-z0-9+/]{4}){16,}+(?:[A-Za-z0-9+/=]{4})?")
+_ESCAPE = lazy_re.compile(r"(?:\\[nrt]|\\u[0-9a-fA-F]{4}|%[0-9a-fA-F]{2})\Z")
 
 
 class _Replacement(Generic[Message]):

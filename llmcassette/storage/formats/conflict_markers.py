@@ -5,17 +5,18 @@ import re
 import shlex
 from contextlib import suppress
 
+from ... import lazy_re
 from ...core.modes import VARIABLE
 from ...errors import CassetteError
 from ...scrub.secret_patterns import MARKER
 
 # The part after `|||||||` is the common ancestor's, which the styles diff3 and zdiff3 add.
-_HUNK = re.compile(
+_HUNK = lazy_re.compile(
     rb"^<{7}(?: [^\n]*)?\r?\n(?P<ours>.*?)(?:^\|{7}.*?)?^={7}\r?\n(?P<theirs>.*?)^>{7}[^\n]*\n?",
     re.MULTILINE | re.DOTALL,
 )
-_TEST_ID = re.compile(rb'^\s{0,4}"test_id": ("(?:[^"\\\n]|\\.)*")', re.MULTILINE)
-_OF_ANOTHER_RECORDER = re.compile(rb'^ {0,4}(?:"interactions":|\[\[interactions)', re.MULTILINE)
+_TEST_ID = lazy_re.compile(rb'^\s{0,4}"test_id": ("(?:[^"\\\n]|\\.)*")', re.MULTILINE)
+_OF_ANOTHER_RECORDER = lazy_re.compile(rb'^ {0,4}(?:"interactions":|\[\[interactions)', re.MULTILINE)
 _MOST_TESTS_NAMED = 5
 
 

@@ -1,19 +1,19 @@
 """Tells a file's format by its content, and reads it."""
 
-import re
 from typing import NamedTuple
 
+from ... import lazy_re
 from ...errors import CassetteError
 from ...messages.recording import Recording
 from . import layouts, reader
 from .decoding import TOO_DEEP, as_utf8, parse_json, refuse_conflict
 from .vcrpy_format import recordings_from
 
-_JSON = re.compile(rb"\s*(?:\[|\{(?!\s*(?:interactions|version|metadata|requests):))")
+_JSON = lazy_re.compile(rb"\s*(?:\[|\{(?!\s*(?:interactions|version|metadata|requests):))")
 # After a comment or a Markdown fence, a recording is still to be diagnosed as JSON.
-_RECORDING_WITHIN = re.compile(rb"\A(?:(?://|```).*\n\s*)+[{\[]")
-_TOML = re.compile(rb"\s*+(?:#.*+\s*+)*+(?:[\w.-]++ *=|\[\[?[A-Za-z][\w.-]*+\]\]?+\s++[\w\[#])")
-_STATUS_OBJECT = re.compile(rb'"status"\s*:\s*\{')
+_RECORDING_WITHIN = lazy_re.compile(rb"\A(?:(?://|```).*\n\s*)+[{\[]")
+_TOML = lazy_re.compile(rb"\s*+(?:#.*+\s*+)*+(?:[\w.-]++ *=|\[\[?[A-Za-z][\w.-]*+\]\]?+\s++[\w\[#])")
+_STATUS_OBJECT = lazy_re.compile(rb'"status"\s*:\s*\{')
 
 
 class Contents(NamedTuple):

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Meta, Raw, Struct, field
 from msgspec.structs import replace
 
-from ... import json_text, limits
+from ... import json_text, lazy_re, limits
 from ...errors import CassetteError
 from ...json_text import items_of, members_of
 from ...messages import capture
@@ -98,7 +98,7 @@ class _SharingRecording(_Recording):
 _Stored = TypeVar("_Stored", bound=_Recording)
 _decode = msgspec.json.Decoder(_Recording).decode
 _decode_sharing = msgspec.json.Decoder(_SharingRecording).decode
-_ARRAY = re.compile(rb"\s*\[")
+_ARRAY = lazy_re.compile(rb"\s*\[")
 
 
 def read(data: bytes) -> list[Recording]:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from msgspec import Raw
 
-from ... import json_text, limits
+from ... import json_text, lazy_re, limits
 from ...errors import CassetteError
 from ...messages.shared_json import LEVELS, Items, Leaf, Members, Node, SharedJson, leaf_of, quoted, tree_of
 from .decoding import TOO_DEEP
@@ -20,11 +20,11 @@ from .split_text import BORROWED, SplitText, sharing_of
 
 USUAL_KEY = "__same_as__"
 ROOT = "body"
-PLAIN_NAME = re.compile(r"[\w$@-]{1,64}", re.ASCII)  # of a member that a path can name
+PLAIN_NAME = lazy_re.compile(r"[\w$@-]{1,64}", re.ASCII)  # of a member that a path can name
 MOST_STEPS = 16
 _NUMBER = r"[1-9][0-9]{0,8}"
 _ITEMS = rf"\[(?P<first>{_NUMBER})(?:-(?P<last>{_NUMBER}))? of (?P<of>{_NUMBER})\]"
-_STEP = re.compile(rf"\.(?P<name>{PLAIN_NAME.pattern})|{_ITEMS}")
+_STEP = lazy_re.compile(rf"\.(?P<name>{PLAIN_NAME.pattern})|{_ITEMS}")
 _ITEM_BYTES, _MEMBER_BYTES = 8, 16  # that each takes in the memory of its array or object
 _COPIES = 4  # of its own text, that a file's references may make in memory beyond the limit
 

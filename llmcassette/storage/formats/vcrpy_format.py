@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ... import json_text
+from ... import json_text, lazy_re
 from ...errors import CassetteError
 from ...messages import capture, render
 from ...messages.codecs.compression import GZIP_MAGIC
@@ -15,7 +15,7 @@ from ...messages.recording import Headers, Recording, Request, Response, changed
 from ...messages.render import header_text
 
 # Some suites mask every header, and so also those that say how to read a body.
-_MASK = re.compile(r"\W*(?:redacted|filtered|scrubbed|placeholder|dummy|x*)\W*", re.IGNORECASE)
+_MASK = lazy_re.compile(r"\W*(?:redacted|filtered|scrubbed|placeholder|dummy|x*)\W*", re.IGNORECASE)
 
 
 def recordings_from(document: Any) -> list[Recording]:

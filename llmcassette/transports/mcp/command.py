@@ -11,6 +11,7 @@ from itertools import pairwise
 from pathlib import Path
 from urllib.parse import quote_plus
 
+from ... import lazy_re
 from ...core.exchange import Sent
 from ...randomness import is_random
 from ...real_files import real_files
@@ -19,20 +20,22 @@ from ...stages import placeholder_keys
 from .link import Server
 
 _KEY, _PATH = "<key>", "<path>"
-_SECRET_NAME = re.compile(
+_SECRET_NAME = lazy_re.compile(
     r"(?:^|[-_.]|api|access|auth)(?:key|token|secret|passw(?:or)?d|pass|pwd|pat|credentials?|auth(?:orization)?|cookie)$",
     re.IGNORECASE,
 )
-_ASSIGNMENT = re.compile(r"(?P<name>[\w.-]+)(?P<sign>=|: ?)(?P<value>.+)", re.DOTALL)
-_LOGIN = re.compile(r"(?<=://)(?:[^/@:\s]*:)?(?P<secret>[^/@\s]+)@")
-_IN_QUERY_OR_JSON = re.compile(r"""(?P<start>[?&"'](?P<name>[\w.-]+)(?:=|["']: ?["']))(?P<value>[^&"']+)""")
-_LOOPBACK_PORT = re.compile(r"(localhost|127\.0\.0\.1|\[::1\]):\d+")
-_PATH_WITHIN = re.compile(r"""(?:^|(?<=[\s=,"'(])|(?<=:)(?!//)|(?<=://))/+[^\s/=,:;"')][^\s=,:;"')]*""")
-_SCRIPT = re.compile(r"\.(?:pyz?|[cm]?[jt]s|sh|rb|php|jar|dll|exe)$")
-_MADE_UP = re.compile(r"^tmp[\w]{6}|\d{4}|[0-9a-f]{8}")
-_PYTHON = re.compile(r"(?:python|pypy)[\d.]*[tw]?")
+_ASSIGNMENT = lazy_re.compile(r"(?P<name>[\w.-]+)(?P<sign>=|: ?)(?P<value>.+)", re.DOTALL)
+_LOGIN = lazy_re.compile(r"(?<=://)(?:[^/@:\s]*:)?(?P<secret>[^/@\s]+)@")
+_IN_QUERY_OR_JSON = lazy_re.compile(r"""(?P<start>[?&"'](?P<name>[\w.-]+)(?:=|["']: ?["']))(?P<value>[^&"']+)""")
+_LOOPBACK_PORT = lazy_re.compile(r"(localhost|127\.0\.0\.1|\[::1\]):\d+")
+_PATH_WITHIN = lazy_re.compile(r"""(?:^|(?<=[\s=,"'(])|(?<=:)(?!//)|(?<=://))/+[^\s/=,:;"')][^\s=,:;"')]*""")
+_SCRIPT = lazy_re.compile(r"\.(?:pyz?|[cm]?[jt]s|sh|rb|php|jar|dll|exe)$")
+_MADE_UP = lazy_re.compile(r"^tmp[\w]{6}|\d{4}|[0-9a-f]{8}")
+_PYTHON = lazy_re.compile(r"(?:python|pypy)[\d.]*[tw]?")
 _LAUNCHERS = ("python", "node", "npx", "bunx", "bun", "deno", "uv", "uvx", "pipx", "poetry", "fastmcp", "mcp", "docker")
-_OPTIONS_WITH_VALUES = re.compile(r"-[ceXWvp]|--(?:directory|project|from|with|python|env|volume|name|mount|network)")
+_OPTIONS_WITH_VALUES = lazy_re.compile(
+    r"-[ceXWvp]|--(?:directory|project|from|with|python|env|volume|name|mount|network)"
+)
 _PROJECT_FILES = ("pyproject.toml", "setup.cfg", "setup.py", ".git")
 _INSTALLED = {"site-packages", "node_modules"}
 _LONGEST = 200

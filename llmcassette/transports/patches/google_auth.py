@@ -1,10 +1,10 @@
 """Placeholder credentials for Vertex AI, so that a replay needs no login and asks no metadata server."""
 
 import os
-import re
 from collections.abc import Sequence
 from typing import Any
 
+from ... import lazy_re
 from ...messages.recording import Recording
 from ...scrub.token_exchange import issues_token
 from ...stages.placeholder_keys import placeholder_for
@@ -13,7 +13,7 @@ from ..cassette_view import Terms
 from ..patching import Function, Target
 
 _VARIABLE = "GOOGLE_APPLICATION_CREDENTIALS"
-_VERTEX = re.compile(r"/projects/([^/]+)/locations/[^/]+/(?:publishers|endpoints|models|cachedContents)\b")
+_VERTEX = lazy_re.compile(r"/projects/([^/]+)/locations/[^/]+/(?:publishers|endpoints|models|cachedContents)\b")
 
 
 def _first_source(original: Function) -> Function:

@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 
 from msgspec.structs import replace
 
-from .... import json_paths, json_text
+from .... import json_paths, json_text, lazy_re
 from ....errors import CassetteError
 from ....messages.codecs import sse
 from ....messages.codecs.payload import encode_text
@@ -16,7 +16,7 @@ from ....scrub.key_shapes import shaped_like_keys
 from ....scrub.secret_patterns import is_mask, is_secret_header
 
 _ARGUMENTS = ("extra_body", "extra_query", "extra_headers", "timeout")
-_MAY_HOLD_ARGUMENTS = re.compile(rb'"extra_(?:body|query|headers)"')
+_MAY_HOLD_ARGUMENTS = lazy_re.compile(rb'"extra_(?:body|query|headers)"')
 _WITH_DEFAULTS = ("/embeddings", "/api/chat", "/api/generate")
 _LISTINGS = ("/models", "/api/ps", "/api/tags")
 _HEADERS = ["request.body.extra_headers", "request.body.config.http_options.headers"]

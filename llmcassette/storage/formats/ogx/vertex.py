@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from .... import json_paths, json_text
+from .... import json_paths, json_text, lazy_re
 from ....core.exchange import Exchange
 from ....core.interfaces import Transform
 from ....messages.recording import Request
@@ -17,7 +17,7 @@ from ....messages.recording import Request
 SCHEME = "vertexai://"
 ANYWHERE = "https://aiplatform.googleapis.com/v1beta1/projects/-/locations/-/"
 METHODS = {"/generate_content": "generateContent", "/generate_content_stream": "streamGenerateContent?alt=sse"}
-_CALL = re.compile(
+_CALL = lazy_re.compile(
     r"(?:/projects/[^/]+/locations/[^/]+/|/(?=publishers/))"
     r"(?P<model>(?:publishers|models|endpoints)/[^:]+):(?P<method>\w*Contents?|predict)$"
 )
@@ -27,7 +27,7 @@ _BESIDE += ["modelArmorConfig", "continuationToken"]
 _SDK_ONLY = ("httpOptions", "automaticFunctionCalling", "shouldReturnHttpResponse")
 _SDK_ONLY_RESULTS = ("sdkHttpResponse", "parsed", "automaticFunctionCallingHistory")
 # The keys within these are the user's.
-_VERBATIM = re.compile(r"args|response|labels|default|example|part_?metadata|\w*json_?schema", re.IGNORECASE)
+_VERBATIM = lazy_re.compile(r"args|response|labels|default|example|part_?metadata|\w*json_?schema", re.IGNORECASE)
 _NAMED_SCHEMAS = ("properties", "defs", "$defs")
 
 

@@ -1,14 +1,14 @@
 """numpy's arrays and scalars, as nested lists with their `dtype`."""
 
-import re
 import sys
 from importlib import import_module
 from typing import Any
 
+from .... import lazy_re
 from .objects import State
 
 NAMES = ("ndarray", "numpy scalar")
-_DTYPE = re.compile(
+_DTYPE = lazy_re.compile(
     r"bool|u?int(?:8|16|32|64)|float(?:16|32|64)|complex(?:64|128)|object"
     r"|[<>|][USiuf]\d{1,6}|(?:datetime|timedelta)64\[\w+\]"
 )
