@@ -1,9 +1,10 @@
 """What a provider's file declares. Paths are those of `json_paths`, within one response body or chunk."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Literal, NamedTuple
+
+from msgspec import Struct, field
 
 from .. import json_paths, json_text
 from ..json_text import Json, JsonObject
@@ -29,8 +30,7 @@ class CallKind(Enum):
         return self not in (CallKind.JOB, CallKind.HOUSEKEEPING, CallKind.OTHER)
 
 
-@dataclass(frozen=True)
-class Route:
+class Route(Struct, frozen=True):
     """The kind of a POST that no `Endpoint` takes for a model call. It does not affect matching or storing."""
 
     kind: CallKind
@@ -58,8 +58,7 @@ def text_at(*paths: str) -> Callable[[Json], Iterable[Part]]:
     return lambda data: [Part("text", text) for text in json_paths.strings(data, *paths)]
 
 
-@dataclass(frozen=True)
-class ToolIds:
+class ToolIds(Struct, frozen=True):
     """Where a request names tool calls and their results: `items` is a path, the rest are paths within an item."""
 
     items: str
@@ -69,8 +68,7 @@ class ToolIds:
     call_types: tuple[str, ...] = ()  # in an item whose `type` has one of these endings, `results` name a call
 
 
-@dataclass(frozen=True)
-class Spellings:
+class Spellings(Struct, frozen=True):
     """Where the API defines two ways to write a request as one."""
 
     messages: tuple[str, ...] = ()  # messages and other objects in which a null field is an absent one
@@ -86,8 +84,7 @@ def empty(*paths: str) -> JsonObject:
     return dict.fromkeys(paths, ([], {}))
 
 
-@dataclass(frozen=True)
-class Socket:
+class Socket(Struct, frozen=True):
     """An API that is spoken over a WebSocket. The functions get the JSON of one frame."""
 
     confirms: Callable[[str], object]  # from the URL and the user agent, whether it is this API and no namesake
@@ -102,8 +99,7 @@ def _no_parts(_data: Json) -> Iterable[Part]:
     return ()
 
 
-@dataclass(frozen=True, eq=False)
-class Endpoint:
+class Endpoint(Struct, frozen=True, eq=False):
     path: str  # a regular expression for the end of the URL's path
     # Other services have such paths too. On a host that is not a provider's, a request is this API's if it has all
     # the top-level fields of one entry, as in "model messages", and a reply if it has something at one of the paths.
@@ -146,8 +142,7 @@ class Endpoint:
         return self.chunk_label is not None or self.parts is not _no_parts
 
 
-@dataclass(frozen=True, eq=False)
-class Provider:
+class Provider(Struct, frozen=True, eq=False):
     endpoints: tuple[Endpoint, ...]
     errors: ErrorShape
     routes: tuple[Route, ...] = ()

@@ -1,7 +1,8 @@
 """Cohere's v2 chat API, and its embeddings."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from ..json_paths import first, objects
 from ..json_text import Json, JsonObject

@@ -3,8 +3,9 @@
 import math
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple, Self
+
+from msgspec import Struct, field
 
 from .. import json_paths
 from ..json_text import Json
@@ -12,8 +13,7 @@ from ..json_text import Json
 KeyVariables = dict[str, tuple[str, ...]]  # the variables that an SDK needs, each with those that may stand in for it
 
 
-@dataclass(frozen=True)
-class ErrorShape:
+class ErrorShape(Struct, frozen=True):
     """How its API refuses a call."""
 
     body: Callable[[int, str], Any]  # the JSON for this status and message
@@ -22,8 +22,7 @@ class ErrorShape:
     longest_retry_wait: float = math.inf  # in seconds; told to wait longer, its SDK does not retry
 
 
-@dataclass(frozen=True)
-class Keys:
+class Keys(Struct, frozen=True):
     """The variables that get a placeholder."""
 
     variables: KeyVariables = field(default_factory=dict)
@@ -39,8 +38,7 @@ class LoginFile(NamedTuple):
     within: str = ""  # if those two are folders
 
 
-@dataclass(frozen=True)
-class Login:
+class Login(Struct, frozen=True):
     """Credentials that a client looks for only if it finds no key. Any one variable or file is a sign of them."""
 
     hidden_by: tuple[str, ...]  # those key variables
@@ -57,8 +55,7 @@ class SecretField(NamedTuple):
     prefix: str = ""  # of its value, which stays since the SDK acts on it
 
 
-@dataclass(frozen=True)
-class Shared:
+class Shared(Struct, frozen=True):
     """Gateways and clouds mix their providers' formats, so these apply at any host. Each field is a tuple."""
 
     @classmethod
@@ -66,11 +63,10 @@ class Shared:
         def joined(name: str) -> tuple[object, ...]:
             return tuple(dict.fromkeys(item for part in parts for item in getattr(part, name)))
 
-        return cls(**{each.name: joined(each.name) for each in fields(cls)})
+        return cls(**{name: joined(name) for name in cls.__struct_fields__})
 
 
-@dataclass(frozen=True)
-class Failures(Shared):
+class Failures(Shared, frozen=True):
     # A bad key or an overload under a status that does not say so, as regular expressions. The first are looked for
     # in the codes and message of an LLM API's error, the second in the error code of any of this cloud's services.
     passing: tuple[str, ...] = ()
@@ -79,8 +75,7 @@ class Failures(Shared):
     retry_at_once: tuple[tuple[str, str], ...] = ()  # headers with which its SDK does not wait before it retries
 
 
-@dataclass(frozen=True)
-class Credentials(Shared):
+class Credentials(Shared, frozen=True):
     logins: tuple[Login, ...] = ()
     token_urls: tuple[str, ...] = ()  # regular expressions for the host and path at which a login gets its token
     # Regular expressions that start with a literal character. A group that looks behind it is part of the key.
@@ -107,8 +102,7 @@ class Effect(NamedTuple):
         )
 
 
-@dataclass(frozen=True)
-class Fields(Shared):
+class Fields(Shared, frozen=True):
     """The parts of requests and answers that matching and scrubbing must know."""
 
     stream_arguments: tuple[str, ...] = ()  # the fields and headers that only a streamed call has
@@ -124,8 +118,7 @@ class Fields(Shared):
     indexes: tuple[str, ...] = ()  # fields that say which choice or block a chunk continues
 
 
-@dataclass(frozen=True)
-class HeaderRules(Shared):
+class HeaderRules(Shared, frozen=True):
     """Regular expressions for the names of headers."""
 
     arguments: tuple[str, ...] = ()  # those in which its SDK sends a caller's arguments
@@ -137,8 +130,7 @@ class HeaderRules(Shared):
     checksums: tuple[str, ...] = ()  # those that its SDK checks the body against
 
 
-@dataclass(frozen=True)
-class Display(Shared):
+class Display(Shared, frozen=True):
     """For transcripts and diffs."""
 
     system_fields: tuple[str, ...] = ()

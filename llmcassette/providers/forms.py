@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Callable, Container
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
+
+from msgspec import Struct
 
 from .. import json_text
 from ..json_text import Json, JsonObject
@@ -57,8 +58,7 @@ class Draft(NamedTuple):
             raise Inexpressible("this API has no tool calls")
 
 
-@dataclass(frozen=True)
-class AnswerShapes:
+class AnswerShapes(Struct, frozen=True):
     assemble: Callable[[list[Event]], JsonObject]
     split: Callable[[JsonObject, JsonObject], list[Event]]  # from a whole answer and the request's body
     compose: Callable[[Draft, JsonObject], JsonObject] | None = None  # a whole answer; likewise with the request's body

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from ..json_paths import Slot, first, objects, strings
 from ..json_text import Json, JsonObject

@@ -4,7 +4,8 @@ import base64
 import re
 import struct
 from collections.abc import Iterator
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from .. import json_text, lazy_re
 from ..json_paths import Slot, first, objects, places, strings
