@@ -32,14 +32,12 @@ from .stages.mode_off import Off
 from .stages.moved_tools import MovedTools
 from .stages.renamed_tests import TakeOverCassette
 from .stages.secrets import Secrets
-from .stages.stable_prefix import StablePrefix
 from .stages.steps.faults import Faults
 from .stages.steps.script import ExceptForModels, Script
 from .stages.timing import Pace, StoreDelays
 from .stages.trace_uploads import DropTraceUploads
 from .stages.transient_failures import TransientFailures
 from .stages.varying_headers import VaryingHeaders
-from .stages.verify import Verify
 from .storage.conflicts import Conflicted
 from .storage.formats.ogx.vertex import VertexAnywhere
 from .storage.location import set_aside
@@ -79,6 +77,8 @@ class Assembly:
         self.terms = setup.terms(may_record=self.may_record)
         self.verify = None
         if self.cassette_source and setup.mode == "verify":
+            with real_files():
+                from .stages.verify import Verify
             self.verify = Verify(self.cassette_source, options.judge, self.problems, warns=not test.run.has_summary)
         self.takeover = self._takeover()
         self.session = Session(self._layers(), self.source, self.problems)
@@ -98,7 +98,7 @@ class Assembly:
         layers = [
             self._scrubbing,
             self.call_log if not run.is_command else None,  # a server may run for days
-            StablePrefix(self.call_log.calls, problems) if options.stable_prefix else None,
+            self._stable_prefix() if options.stable_prefix else None,
             Budget(options.max_calls, run.spend, problems) if self.setup.has_budget else None,
             placeholder_keys.RefusePlaceholders(problems),
             self._letting_out(self.setup.ignored) if self.setup.ignored else None,
@@ -141,6 +141,11 @@ class Assembly:
             KeptHeaders(options.keep_headers),
         ]
         return [transform for transform in transforms if transform is not None]
+
+    def _stable_prefix(self) -> Layer:
+        with real_files():
+            from .stages.stable_prefix import StablePrefix
+        return StablePrefix(self.call_log.calls, self.problems)
 
     def _takeover(self) -> TakeOverCassette | None:
         if not (self.cassette_source and self.setup.orphans):
