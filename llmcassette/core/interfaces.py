@@ -128,6 +128,11 @@ class Transforms(Transform):
 
     def __init__(self, transforms: Sequence[Transform]) -> None:
         self._all = transforms
+        # For each request, only those that have something to say are asked.
+        self._forming = [each for each in transforms if type(each).forms is not Transform.forms]
+        self._choosing = [each for each in transforms if type(each).is_meant_for is not Transform.is_meant_for]
+        self._objecting = [each for each in transforms if type(each).objection is not Transform.objection]
+        self._replaying = [each for each in transforms if type(each).replayed is not Transform.replayed]
 
     def loaded(self, recordings: Sequence[Recording]) -> Sequence[Recording]:
         for transform in reversed(self._all):
@@ -140,21 +145,21 @@ class Transforms(Transform):
                 yield from transform.forms(form, exchange)
 
         forms: Iterable[Request] = (request,)
-        for transform in self._all:
+        for transform in self._forming:
             forms = through(transform, forms)
         return forms
 
     def is_meant_for(self, form: Request, recording: Recording) -> bool:
-        return all(transform.is_meant_for(form, recording) for transform in self._all)
+        return all(transform.is_meant_for(form, recording) for transform in self._choosing)
 
     def objection(self, form: Request, recorded: Request) -> str | None:
-        for transform in self._all:
+        for transform in self._objecting:
             if objection := transform.objection(form, recorded):
                 return objection
         return None
 
     def replayed(self, recording: Recording, form: Request | None, exchange: Exchange) -> Recording:
-        for transform in reversed(self._all):
+        for transform in reversed(self._replaying):
             recording = transform.replayed(recording, form, exchange)
         return recording
 

@@ -23,6 +23,9 @@ class VaryingHeaders(Transform):
         return replace(recording, request=self._without_them(recording.request, exchange))
 
     def _without_them(self, request: Request, exchange: Exchange) -> Request:
+        if not request.header_digests:
+            return request
+
         def is_lasting(name: str) -> bool:
             value = header_text(exchange.sent.headers.get(name, ""))
             return not any(text in value for text in self.texts) and not any(
