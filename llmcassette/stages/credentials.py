@@ -157,13 +157,13 @@ def _role(recording: Recording) -> tuple[str | None]:
 
 def sender_of(sent: Sent, given_cookies: Set[str] = frozenset()) -> str:
     """Cookies count only where there is no other credential."""
-    if credentials := [*_credentials_in(sent)]:
+    if credentials := tuple(_credentials_in(sent)):
         return _digest(credentials)
     cookies = [each.strip() for each in header_text(sent.headers.get("cookie", "")).split(";")]
     secret = [each for each in cookies if is_secret_cookie(*each.partition("=")[::2])]
     if not secret:
         return _NO_CREDENTIAL
-    own = [each for each in secret if each not in given_cookies]
+    own = tuple(each for each in secret if each not in given_cookies)
     return _digest(own) if own else _STAND_IN
 
 
@@ -187,7 +187,8 @@ def _names_a_credential(header: str | bytes) -> bool:
     return is_about_caller and "cookie" not in name and not _OF_ONE_REQUEST.search(name)
 
 
-def _digest(credentials: Sequence[str]) -> str:
+@lru_cache(maxsize=64)
+def _digest(credentials: tuple[str, ...]) -> str:
     """Sixteen bits tell a block's few credentials apart, and are too few to recover a password from."""
     if any(MARKER in each or is_placeholder(each) for each in credentials):
         return _STAND_IN
