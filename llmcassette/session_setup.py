@@ -68,11 +68,11 @@ class Setup:
     def bound_fixtures(self) -> list[str]:
         return [item for item in self.options.bind if isinstance(item, str)]
 
-    @property
+    @cached_property
     def ignored(self) -> IgnoredHosts:
         return IgnoredHosts(self.options.ignore_hosts, self.options.ignore_localhost)
 
-    @property
+    @cached_property
     def live(self) -> LiveCalls:
         return LiveCalls(frozenset(self.options.live), self.options.block_network)
 

@@ -130,6 +130,8 @@ class NewRecordings:
 
     def finished(self, *, unfinished: bool = False) -> list[NewRecording]:
         """In the order in which they were made, each with its rank in the file."""
+        if not self._entries:
+            return []
         self._revise()
         entries = [entry for entry in self._entries if entry.recording]
         self._give_ids(entries)

@@ -39,6 +39,8 @@ def checked_bind(given: Any) -> tuple[re.Pattern[str] | str | tuple[str, str], .
 def named_values(bind: Iterable[object], fixtures: Mapping[str, object]) -> dict[str, str]:
     """`bind` comes from `checked_bind`."""
     pairs = [item for item in bind if isinstance(item, tuple)]
+    if not fixtures:
+        return dict(pairs)
     return dict(item for item in checked_bind([fixtures, *pairs]) if isinstance(item, tuple))
 
 

@@ -17,14 +17,14 @@ def as_utf8(data: bytes) -> bytes:
     if data.startswith(GZIP_MAGIC):
         data = decompress(data, "gzip")
     try:
-        text = data.decode(json.detect_encoding(data))
+        text = data.decode(encoding := json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         cause = f"byte {error.start} is not valid {error.encoding.upper()}"
         raise CassetteError(f"line {line}: {cause}: the file is truncated, or has another encoding") from None
     if text.startswith("version https://git-lfs"):
         raise CassetteError("it is a Git LFS pointer, not the cassette itself: run `git lfs pull`")
-    return text.encode()
+    return data if encoding == "utf-8" else text.encode()
 
 
 def start_of(data: bytes) -> str:
