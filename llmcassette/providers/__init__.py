@@ -1,7 +1,6 @@
 """What is known about each LLM API. A file that declares a `PROVIDER` is found by itself."""
 
 import pkgutil
-import re
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from importlib import import_module

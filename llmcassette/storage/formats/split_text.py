@@ -65,19 +65,27 @@ class SplitText(Struct, frozen=True):
 
     def with_body(self, body: bytes, keys: dict[str, str] | None = None) -> bytes:
         """All else keeps its text. With `keys`, it is of the format that has references."""
-        members = {name: bytes(value) for name, value in json_text.members_of(dedented(self.stored)).items()}
-        format_ = members.get(RECORDED_IN, members.get("format", b"1"))
-        head = {"format": format_}
-        if keys:
-            head = {"format": b"%d" % FORMAT} | ({} if format_ == b"%d" % FORMAT else {RECORDED_IN: format_})
-            head |= {name: json_text.dumps(value) for name, value in keys.items()}
-        elif format_ == b"1":
-            head = {}
-        first = {"test_id": members["test_id"]} if "test_id" in members else {}
-        rest = {name: value for name, value in members.items() if name not in (*_KEYS, "format")}
-        request = {name: bytes(value) for name, value in json_text.members_of(members["request"]).items()}
-        rest["request"] = _object(request | {"body": body.replace(b"\n", b"\n    ")}, b"\n  ")
-        return _object(first | head | rest, b"\n")
+        return _rebuilt(dedented(self.stored), body, keys)
+
+    def without_body(self) -> bytes:
+        """And without white space."""
+        return json_text.reformat(_rebuilt(self.stored, b"null"))
+
+
+def _rebuilt(stored: json_text.Text, body: bytes, keys: dict[str, str] | None = None) -> bytes:
+    members = {name: bytes(value) for name, value in json_text.members_of(stored).items()}
+    format_ = members.get(RECORDED_IN, members.get("format", b"1"))
+    head = {"format": format_}
+    if keys:
+        head = {"format": b"%d" % FORMAT} | ({} if format_ == b"%d" % FORMAT else {RECORDED_IN: format_})
+        head |= {name: json_text.dumps(value) for name, value in keys.items()}
+    elif format_ == b"1":
+        head = {}
+    first = {"test_id": members["test_id"]} if "test_id" in members else {}
+    rest = {name: value for name, value in members.items() if name not in (*_KEYS, "format")}
+    request = {name: bytes(value) for name, value in json_text.members_of(members["request"]).items()}
+    rest["request"] = _object(request | {"body": body.replace(b"\n", b"\n    ")}, b"\n  ")
+    return _object(first | head | rest, b"\n")
 
 
 def _object(members: dict[str, bytes], margin: bytes) -> bytes:

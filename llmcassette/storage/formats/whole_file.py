@@ -29,7 +29,7 @@ def identity_of(recording: Recording) -> str:
     """Equal in any process for recordings that are written alike, but for white space and references."""
     source = with_shared_body(recording).source
     if isinstance(source, SplitText) and len(source.body) >= LARGE:
-        text = json_text.reformat(source.with_body(b"null")) + digest_of(source.body.root)
+        text = source.without_body() + digest_of(source.body.root)
     else:
         text = json_text.reformat(source)
     return hashlib.sha256(text).hexdigest()
