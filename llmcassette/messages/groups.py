@@ -27,6 +27,21 @@ def joined(first: Sequence[Recording], more: Iterable[Recording]) -> Recordings:
     return both
 
 
+def succeeding(old: Sequence[Recording], new: Iterable[Recording]) -> Recordings:
+    """`new`, which has yet to be grouped only from the first recording that `old` lacks, or has in another order."""
+    recordings = Recordings(new)
+    old_positions = {id(each): position for position, each in enumerate(old)}
+    moved: dict[int, int] = {}
+    for position, recording in enumerate(recordings):
+        if (was_at := old_positions.get(id(recording), -1)) <= next(reversed(moved), -1):
+            break
+        moved[was_at] = position
+    for keys_of, (seen, groups) in old.groupings.copy().items() if isinstance(old, Recordings) else ():
+        kept = {key: left for key, group in groups.items() if (left := [moved[at] for at in group if at in moved])}
+        recordings.groupings[keys_of] = sum(at < seen for at in moved), kept
+    return recordings
+
+
 def positions_by(
     keys_of: Callable[[Recording], Iterable[Key]], recordings: Sequence[Recording]
 ) -> Mapping[Key, list[int]]:

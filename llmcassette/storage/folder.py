@@ -12,16 +12,17 @@ import os
 import re
 import shutil
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from .. import lazy_re
 from ..core.store import Snapshot
 from ..errors import CassetteError
 from ..matching import request_key
-from ..messages.groups import joined
+from ..messages.groups import joined, succeeding
 from ..messages.recording import Recording
 from ..real_files import real_files
 from ..scrub.scrubber import Scrubber
@@ -49,6 +50,10 @@ class _File:
     data: bytes
     contents: detect.Contents
 
+    @cached_property
+    def tests(self) -> set[str | None]:
+        return {recording.test_id for recording in self.contents.recordings}
+
 
 class _Folder:
     """What is known of a folder's files. It has one user at a time."""
@@ -59,7 +64,7 @@ class _Folder:
         self.snapshot = Snapshot()
         self.settled_stamp: disk.Stamp | None = None  # the folder's own, when it was scanned
         self.homes: list[_File] = []  # the file of each recording in the snapshot
-        self._last_number = 0
+        self.last_number = 0
         self._numbered_at: disk.Stamp | None = None  # the folder's stamp when that was the greatest
 
     def scan(self) -> None:
@@ -78,10 +83,11 @@ class _Folder:
             self._extend([*added.values()])
         else:
             self.files = dict(sorted((files | added).items(), key=lambda item: _order(item[0])))
-            self.snapshot, self.homes = Snapshot(), []
+            old, self.snapshot, self.homes = self.snapshot, Snapshot(), []
             self._extend([*self.files.values()])
+            self.snapshot = replace(self.snapshot, recordings=succeeding(old.recordings, self.snapshot.recordings))
         self.settled_stamp, self._numbered_at = settled_stamp, stamp
-        self._last_number = _order(next(reversed(self.files), "")).number
+        self.last_number = _order(next(reversed(self.files), "")).number
 
     def _extend(self, files: list[_File]) -> None:
         if files:
@@ -95,11 +101,11 @@ class _Folder:
             self.scan()
         writes = {name: writer.file_of([writer.text_of(each)]) for name, each in self._named(recordings).items()}
         _apply(self._path, writes, deletions=[])
-        self._last_number += len(recordings)
+        self.last_number += len(recordings)
         self.settled_stamp, self._numbered_at = None, disk.stamp_of(self._path)
 
     def _named(self, recordings: Sequence[Recording]) -> dict[str, Recording]:
-        return {_name(number, each): each for number, each in enumerate(recordings, self._last_number + 1)}
+        return {_name(number, each): each for number, each in enumerate(recordings, self.last_number + 1)}
 
 
 def _extended(snapshot: Snapshot, files: list[_File]) -> Snapshot:
@@ -269,12 +275,29 @@ def save(path: str, before: Sequence[Recording], after: Sequence[Recording], *, 
             with _writing(path, cache=cache) as folder:
                 folder.add(after[len(before) :])
         return
-    old, new = [*map(writer.text_of, before)], [*map(writer.text_of, after)]
-    if old != new:
-        with _writing(path, cache=cache) as folder:
-            folder.scan()
-            texts = merged(old, new, [*map(writer.text_of, folder.snapshot.recordings)])
-            _apply(path, *_changes(folder.files, texts, dict(zip(new, after, strict=True))))
+    old_by_test, new_by_test = _by_test(before), _by_test(after)
+    tests = {each for each in old_by_test | new_by_test if old_by_test.get(each) != new_by_test.get(each)}
+    if _texts_of(tests, before) == _texts_of(tests, after):
+        return
+    with _writing(path, cache=cache) as folder:
+        folder.scan()
+        # Only the files of these tests can change. One that several tests share is written whole.
+        tests.update(*(file.tests for file in folder.files.values() if len(file.tests) > 1))
+        files = {name: file for name, file in folder.files.items() if file.tests & tests}
+        texts = merged(*(_texts_of(tests, each) for each in (before, after, folder.snapshot.recordings)))
+        new = {writer.text_of(each): each for each in after if each.test_id in tests}
+        _apply(path, *_changes(files, texts, new, folder.last_number))
+
+
+def _by_test(recordings: Sequence[Recording]) -> dict[str | None, list[Recording]]:
+    groups = defaultdict(list)
+    for recording in recordings:
+        groups[recording.test_id].append(recording)
+    return groups
+
+
+def _texts_of(tests: Set[str | None], recordings: Sequence[Recording]) -> list[bytes]:
+    return [writer.text_of(each) for each in recordings if each.test_id in tests]
 
 
 @contextmanager
@@ -303,9 +326,12 @@ class Appender(NamedTuple):
 
 
 def _changes(
-    files: dict[str, _File], texts: list[bytes], new: dict[bytes, Recording]
+    files: dict[str, _File], texts: list[bytes], new: dict[bytes, Recording], number: int
 ) -> tuple[dict[str, bytes], list[str]]:
-    """The files to write, and those to delete. A test's answers to one request take that request's files in order."""
+    """The files to write, and those to delete. A test's answers to one request take that request's files in order.
+
+    New files are numbered from after `number`.
+    """
     known = dict(new)
     homes: defaultdict[tuple[request_key.Key, str | None], deque[str]] = defaultdict(deque)
     before: defaultdict[str, list[bytes]] = defaultdict(list)
@@ -314,7 +340,6 @@ def _changes(
             known[text := writer.text_of(recording)] = recording
             homes[request_key.DEFAULT.key(recording.request), recording.test_id].append(name)
             before[name].append(text)
-    number = max((_order(name).number for name in files), default=0)
     after: defaultdict[str, list[bytes]] = defaultdict(list)
     for text in texts:
         recording = known[text]
