@@ -14,7 +14,15 @@ import httpx2
 import workloads
 from workloads import BASE_URL, Call
 
-FILES = {"llmcassette": "c.json", "folder": "c/", "vcrpy": "c.yaml", "cassetter": "c.toml", "floor": ""}
+OPTIONS = {"": {}, "repeats": {"allow_playback_repeats": True}}
+FILES = {
+    "llmcassette": "c.json",
+    "release": "c.json",
+    "folder": "c/",
+    "vcrpy": "c.yaml",
+    "cassetter": "c.toml",
+    "floor": "",
+}
 TURN_SECONDS = 0.03
 
 
@@ -32,19 +40,6 @@ def cassette(contender: str, path: str, mode: str, **options: Any) -> AbstractCo
     import llmcassette
 
     return llmcassette.use(path, record_mode=mode, **options)
-
-
-def options_named(name: str) -> dict[str, Any]:
-    if not name:
-        return {}
-    import llmcassette
-
-    return {
-        "ignore": {"ignore": [llmcassette.DATE]},
-        "filter_sensitive_data": {"filter_sensitive_data": [("<EMAIL>", "bob@corp.test")]},
-        "ignore_hosts": {"ignore_hosts": ["telemetry.test"]},
-        "match_on": {"match_on": [lambda one, other: one.body == other.body]},
-    }[name]
 
 
 def answering(calls: list[Call]) -> httpx2.Client:
@@ -101,33 +96,35 @@ def main(
     action: str = "replay",
     client: str = "httpx2",
     option: str = "",
-    blocks: str = "one",  # or "started", or "per call"
+    blocks: str = "one",  # or "started"
     batch: str = "1",  # the repeats that are timed as one
+    checkout: str = "",  # of the llmcassette to use, if not the installed one
 ) -> None:
-    records, options = action == "record", options_named(option)
+    if checkout:
+        sys.path.insert(0, checkout)
+    records, options = action == "record", OPTIONS[option]
     has_server = records or name == "floor"
     calls = workloads.load(workload, os.path.dirname(folder), replies=has_server)
     send = {"httpx2": bare, "openai": through_sdk}[client](answering(calls) if has_server else httpx2.Client())
     with cassette(name, os.path.join(folder, "unused-" + FILES[name]), "none", **options):
         pass  # imports and one-time set-up are not timed
-    mode = "none" if not records else "new_episodes" if blocks == "per call" else "once"
+    mode = "once" if records else "none"
     repeats = count()
 
     def seconds() -> float:
         path = os.path.join(folder, str(next(repeats) or "") if records else "", FILES[name])
         forget_earlier_repeats()
         started = time.process_time()
-        for group in [[call] for call in calls] if blocks == "per call" else [calls]:
-            opened = cassette(name, path, mode, **options)
-            if blocks == "started":
-                opened.start()
-            with nullcontext() if blocks == "started" else opened:
-                # cassetter sees a custom transport only if the client is built within.
-                sender = bare(answering(calls)) if records and name == "cassetter" else send
-                for call in group:
-                    sender(call)
-            if blocks == "started":
-                opened.stop()
+        opened = cassette(name, path, mode, **options)
+        if blocks == "started":
+            opened.start()
+        with nullcontext() if blocks == "started" else opened:
+            # cassetter sees a custom transport only if the client is built within.
+            sender = bare(answering(calls)) if records and name == "cassetter" else send
+            for call in calls:
+                sender(call)
+        if blocks == "started":
+            opened.stop()
         return time.process_time() - started
 
     peak = 0.0
@@ -137,7 +134,7 @@ def main(
         times[0] = (times[0] + sum(seconds() for _ in range(int(batch) - 1))) / int(batch)
         while batch == "1" and sum(times) < TURN_SECONDS:
             times.append(seconds())
-        print(json.dumps([min(times), peak, "vcr" in sys.modules]), flush=True)
+        print(json.dumps([min(times), peak]), flush=True)
 
 
 if __name__ == "__main__":

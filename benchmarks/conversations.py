@@ -7,7 +7,6 @@ import os
 import random
 import subprocess
 import sys
-import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -100,7 +99,7 @@ class Conversations:
         row("An edit to the system prompt", str(sum(line.startswith("+ ") for line in lines)))
 
     def times(self) -> None:
-        turns, rounds = (50, 1) if self.is_quick else (300, 5)
+        turns, rounds = (50, 1) if self.is_quick else (300, 3)
         table(f"{turns} turns of 1 KB, through bare httpx", "Time", "Time / floor's")
         calls, bind = chat(turns), {"bind": [llmcassette.UUID]}
         plain, bound = str(self.recorded(calls)), str(self.recorded(chat(turns, with_ids=True), **bind))
@@ -131,12 +130,7 @@ def main(scratch: str, *, is_quick: bool = False) -> None:
     conversations.memory()
 
 
-if __name__ == "__main__":
-    match sys.argv[1:]:
-        case [name, path, turns]:  # in a process of its own, for `memory`
-            run(name, path, "once", chat(int(turns)))
-            print(contender.peak_mib())
-        case arguments:
-            os.environ.pop("CI", None)
-            with tempfile.TemporaryDirectory() as folder:
-                main(folder, is_quick="--quick" in arguments)
+if __name__ == "__main__":  # in a process of its own, for `memory`
+    name, path, turns = sys.argv[1:]
+    run(name, path, "once", chat(int(turns)))
+    print(contender.peak_mib())

@@ -14,10 +14,19 @@ from workloads import calls
 
 import llmcassette
 
+_FIRST_CASSETTE = """
+import time, {client}
+started = time.process_time()
+import llmcassette
+with llmcassette.use("none.json", record_mode="none"):
+    print(time.process_time() - started)
+"""
 
-def import_seconds() -> float:
-    script = "import time; t = time.process_time(); import llmcassette; print(time.process_time() - t)"
-    return statistics.median(float(subprocess.check_output([sys.executable, "-c", script])) for _ in range(9))
+
+def import_seconds(folder: str, client: str, checkout: str) -> float:
+    """Until a first cassette is open, once the client is imported. Without a `checkout`, for the installed one."""
+    command = [sys.executable, "-c", _FIRST_CASSETTE.format(client=client)]
+    return float(subprocess.check_output(command, cwd=folder, env=os.environ | {"PYTHONPATH": checkout}))
 
 
 def record(path: str, count: int) -> list:

@@ -14,7 +14,6 @@ from typing import NamedTuple
 class Result(NamedTuple):
     turns: list[float]
     mib: float
-    imported_vcrpy: bool
 
     @property
     def seconds(self) -> float:

@@ -1,10 +1,13 @@
-"""Whole pytest runs: a vcrpy suite as it is, taken over and converted, and a suite that does not use us."""
+"""Whole pytest runs: a vcrpy suite as it is, taken over and converted, one that shares a cassette, one without us."""
 
 import http.server
+import json
+import os
 import resource
 import shutil
 import subprocess
 import sys
+import tempfile
 import threading
 from pathlib import Path
 
@@ -39,6 +42,30 @@ def pytest_sessionfinish():
     batches = [(end - start) / 3 for start, end in zip(times[1:], times[4:])]
     pathlib.Path("times").write_text(f"{times[0] - loaded} {min(batches, default=0)}")
 """
+_SHARING_SUITE = """
+import httpx2, pytest
+
+client = httpx2.Client(transport=httpx2.MockTransport(lambda _: httpx2.Response(200, json={reply})))
+
+@pytest.mark.llmcassette({path!r})
+@pytest.mark.parametrize("number", range({tests}))
+def test_answer(number):
+    text = f"Question {{number}}" + (", edited" if number < EDITED else "")
+    client.post("{url}/chat/completions", json=dict(model="m", messages=[dict(role="user", content=text)]))
+"""
+_TIMER_OF_TESTS = """
+import pathlib, time, pytest, llmcassette
+
+with llmcassette.script():  # imports are not timed
+    pass
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtestloop():
+    started = time.process_time()
+    yield
+    pathlib.Path("seconds").write_text(str(time.process_time() - started))
+    return True
+"""
 _WITHOUT_US = ("-p", "no:llmcassette")
 
 
@@ -68,6 +95,31 @@ class _Server(http.server.BaseHTTPRequestHandler):
 
     def log_message(self, *_: object) -> None:
         pass
+
+
+class SharingSuite:
+    """Its tests make one call each, and all have the same cassette."""
+
+    def __init__(self, folder: str, cassette: str, tests: int) -> None:
+        self._folder = Path(folder)
+        path, reply = os.path.join(folder, cassette), json.loads(_Server.reply)
+        self._source = _SHARING_SUITE.format(path=path, reply=reply, tests=tests, url=workloads.BASE_URL)
+        (self._folder / "conftest.py").write_text(_TIMER_OF_TESTS)
+
+    def seconds(self, mode: str, edited: int = 0) -> float:
+        """From the first test to the last. So many tests have another prompt than at first."""
+        (self._folder / "test_it.py").write_text(f"EDITED = {edited}\n{self._source}")
+        _pytest(self._folder, "-p", "no:recording", f"--llm-record={mode}")
+        return float((self._folder / "seconds").read_text())
+
+
+def sharing(scratch: str, tests: int, rounds: int) -> None:
+    file, folder = (SharingSuite(tempfile.mkdtemp(dir=scratch), cassette, tests) for cassette in ("c.json", "c/"))
+    for suite in (file, folder):
+        suite.seconds("new_episodes")
+    of_file, of_folder = zip(*((file.seconds("none"), folder.seconds("none")) for _ in range(rounds)), strict=True)
+    table(f"{tests} tests that share", "Time", "Time / a folder's")
+    row("One file", milliseconds(min(of_file)), f"{median_ratio(of_file, of_folder):.2f}x")
 
 
 def on_vcrpy(scratch: str, tests: int, rounds: int) -> None:

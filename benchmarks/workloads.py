@@ -38,14 +38,14 @@ def one_stream(chunks: int) -> Iterator[Call]:
     yield _streamed(random.Random(1), {"messages": [{"role": "user", "content": "Write a poem."}]}, chunks)
 
 
-def conversation(today: str = "") -> Iterator[Call]:
+def conversation() -> Iterator[Call]:
     rng = random.Random(2)
     tools = []
     for n in range(20):
         properties = {f"field{i}": {"type": "string", "description": _text(rng, 8)} for i in range(4)}
         parameters = {"type": "object", "properties": properties}
         tools.append({"type": "function", "function": {"name": f"tool{n}", "parameters": parameters}})
-    messages = [{"role": "system", "content": f"Today is {today}."}] if today else []
+    messages = []
     for _ in range(30):
         messages = [*messages, {"role": "user", "content": _text(rng, 40)}]
         yield _streamed(rng, {"messages": messages, "tools": tools}, 50)
@@ -61,9 +61,9 @@ def calls(count: int) -> Iterator[Call]:
         yield Call("/chat/completions", body, "application/json", _json(reply | {"choices": [choice]}))
 
 
-def embeddings() -> Iterator[Call]:
+def embeddings(count: int) -> Iterator[Call]:
     rng = random.Random(4)
-    for n in range(1000):
+    for n in range(count):
         vector = [round(rng.uniform(-0.1, 0.1), 9) for _ in range(1536)]
         reply = {"object": "list", "model": "e", "data": [{"object": "embedding", "index": 0, "embedding": vector}]}
         body = {"model": "e", "input": f"Text {n}", "encoding_format": "float"}
@@ -80,8 +80,8 @@ def made(name: str) -> Iterator[Call]:
         case "calls":
             return calls(int(size))
         case "embeddings":
-            return embeddings()
-    return conversation({"turns": "", "dated turns": "2025-03-01", "turns a day later": "2025-03-02"}[kind])
+            return embeddings(int(size))
+    return conversation()
 
 
 def store(name: str, folder: str) -> None:
