@@ -13,7 +13,7 @@ from .. import json_paths, json_text
 from ..messages.model_output import Choice
 from ..messages.recording import Payload, Recording
 from ..providers import DISPLAY
-from ..providers.base import Endpoint
+from ..providers.base import Endpoint, no_parts
 from . import binary, transcript
 
 # Under these names, a stream may say again in whole what it has said in pieces.
@@ -43,7 +43,7 @@ def answer_view(recording: Recording) -> AnswerView:
         choices = recording.choices
         if not choices:
             contents = _without_vectors(contents, vectors)
-        if endpoint.parts is not Endpoint.parts:  # the model writes text here
+        if endpoint.parts is not no_parts:  # the model writes text here
             # A stream may also come as one JSON array.
             chunks = [each for content in contents for each in (content if isinstance(content, list) else [content])]
             refused = any(any(json_paths.strings(chunk, *DISPLAY.refusals)) for chunk in chunks)

@@ -95,7 +95,7 @@ class Socket(Struct, frozen=True):
     greeting: str = ""  # the type of the frame that the server sends unasked
 
 
-def _no_parts(_data: Json) -> Iterable[Part]:
+def no_parts(_data: Json) -> Iterable[Part]:
     return ()
 
 
@@ -107,7 +107,7 @@ class Endpoint(Struct, frozen=True, eq=False):
     reply_marks: tuple[str, ...] = ()
     label: Label = None  # `__type__` of a whole body; a function gets the data and the event name
     chunk_label: Label = None
-    parts: Callable[[Json], Iterable[Part]] = _no_parts
+    parts: Callable[[Json], Iterable[Part]] = no_parts
     # The count at the first of these paths that has one, plus one for each entry like "+path|other path".
     input_tokens: tuple[str, ...] = ()
     output_tokens: tuple[str, ...] = ()
@@ -139,7 +139,7 @@ class Endpoint(Struct, frozen=True, eq=False):
     @property
     def generates(self) -> bool:
         """Whether it may answer with a stream. Others answer with an object or a file."""
-        return self.chunk_label is not None or self.parts is not _no_parts
+        return self.chunk_label is not None or self.parts is not no_parts
 
 
 class Provider(Struct, frozen=True, eq=False):

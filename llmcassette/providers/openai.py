@@ -11,7 +11,20 @@ from .. import json_text, lazy_re
 from ..json_paths import Slot, first, objects, places, strings
 from ..json_text import Json, JsonObject
 from . import decisions
-from .base import CallKind, Endpoint, Part, Provider, Route, Socket, Spellings, ToolIds, empty, text_at, tool_call
+from .base import (
+    CallKind,
+    Endpoint,
+    Part,
+    Provider,
+    Route,
+    Socket,
+    Spellings,
+    ToolIds,
+    empty,
+    no_parts,
+    text_at,
+    tool_call,
+)
 from .concerns import (
     Credentials,
     Display,
@@ -271,7 +284,7 @@ _ENDPOINTS = (
         _RESPONSES,
         path=f"{_TOP}/responses/compact",
         request_marks=("model",),
-        parts=Endpoint.parts,  # its output is the caller's own messages, and an encrypted summary
+        parts=no_parts,  # its output is the caller's own messages, and an encrypted summary
         forms=None,
     ),
     Endpoint(
