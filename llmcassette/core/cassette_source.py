@@ -96,11 +96,11 @@ class CassetteSource(Source):
 
     def _new_positions(self, old: Sequence[Recording], new: Sequence[Recording]) -> dict[int, int]:
         """For each of `old` that is still there."""
-        places: defaultdict[str, deque[int]] = defaultdict(deque)
+        places: defaultdict[int, deque[int]] = defaultdict(deque)
         for position, recording in enumerate(new):
             places[self._store.identity(recording)].append(position)
-        texts = map(self._store.identity, old)
-        return {position: places[text].popleft() for position, text in enumerate(texts) if places[text]}
+        identities = map(self._store.identity, old)
+        return {position: places[each].popleft() for position, each in enumerate(identities) if places[each]}
 
     # Replaying.
 

@@ -50,7 +50,7 @@ class Saver:
 
     def identity(self, recording: Recording) -> int:
         """The same for a recording that a later block has read from the disk."""
-        return hash(self._store.identity(recording))
+        return self._store.identity(recording)
 
     def needed(self) -> list[Recording]:
         """Those on disk that the block has played or recorded."""

@@ -51,5 +51,5 @@ class Store(Protocol):
     def with_text(self, recording: Recording) -> Recording:
         """With the text that it is written as, so that further saves need not work that out again."""
 
-    def identity(self, recording: Recording) -> str:
-        """The same for a recording that is read from the disk again, however the file then spells it."""
+    def identity(self, recording: Recording) -> int:
+        """The same for a recording that this process reads from the disk again, however the file then spells it."""

@@ -67,7 +67,7 @@ class Conflicted:
     def with_text(self, recording: Recording) -> Recording:
         return self._location.with_text(recording)
 
-    def identity(self, recording: Recording) -> str:
+    def identity(self, recording: Recording) -> int:
         return self._location.identity(recording)
 
     def mend(self) -> None:

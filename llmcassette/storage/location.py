@@ -15,7 +15,7 @@ from ..messages.recording import Recording
 from ..real_files import real_files
 from . import disk, file, folder
 from .formats import writer
-from .formats.whole_file import data_of, identity_of
+from .formats.whole_file import data_of, identifying_text, identity_of
 
 StrPath = str | os.PathLike[str]
 VCRPY_SUFFIX = lazy_re.compile(r"\.ya?ml(?:\.gz)?$", re.IGNORECASE)
@@ -59,8 +59,8 @@ class Location(NamedTuple):
     def with_text(self, recording: Recording) -> Recording:
         return writer.with_text(recording)
 
-    def identity(self, recording: Recording) -> str:
-        return identity_of(recording)
+    def identity(self, recording: Recording) -> int:
+        return hash(identifying_text(recording))
 
 
 def _rescued(before: Sequence[Recording], after: Sequence[Recording]) -> str:

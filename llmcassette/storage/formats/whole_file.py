@@ -27,12 +27,14 @@ def data_of(recordings: Sequence[Recording]) -> bytes:
 
 def identity_of(recording: Recording) -> str:
     """Equal in any process for recordings that are written alike, but for white space and references."""
+    return hashlib.sha256(identifying_text(recording)).hexdigest()
+
+
+def identifying_text(recording: Recording) -> bytes:
     source = with_shared_body(recording).source
     if isinstance(source, SplitText) and len(source.body) >= LARGE:
-        text = source.without_body() + digest_of(source.body.root)
-    else:
-        text = json_text.reformat(source)
-    return hashlib.sha256(text).hexdigest()
+        return source.without_body() + digest_of(source.body.root)
+    return json_text.reformat(source)
 
 
 def with_shared_body(recording: Recording) -> Recording:
