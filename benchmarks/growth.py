@@ -94,9 +94,9 @@ def main(scratch: str, *, is_quick: bool) -> None:
     for title, seconds, size in (
         ("Recording a gzipped stream with `timing`, chunks", compressed_stream, 800),
         ("Replaying WebSockets to one URL", websockets, 50),
-        ("Recording tests that share a folder", _on_shared_folder("once"), 30),
-        ("`changed` on that folder, one test edited", _on_shared_folder("changed"), 30),
-        ("`changed` on that folder, all tests edited", _on_shared_folder("changed", edits_all=True), 30),
+        ("Recording tests that share a folder", _on_shared_folder("once"), 50),
+        ("`changed` on that folder, one test edited", _on_shared_folder("changed"), 50),
+        ("`changed` on that folder, all tests edited", _on_shared_folder("changed", edits_all=True), 50),
     ):
         size = size // 5 if is_quick else size
         small, large = (seconds(tempfile.mkdtemp(dir=scratch), each) for each in (size, size * 10))
