@@ -17,7 +17,7 @@ from ...randomness import is_random
 from ...real_files import real_files
 from ...scrub.key_shapes import shaped_like_keys
 from ...stages import placeholder_keys
-from .link import Server
+from .link import PLACE, Server
 
 _KEY, _PATH = "<key>", "<path>"
 _SECRET_NAME = lazy_re.compile(
@@ -59,7 +59,7 @@ class Command:
         host = re.sub(r"[^a-z0-9_.-]+", "-", _SCRIPT.sub("", name).lower()).strip("-.") or "server"
         # The session scrubs what such headers hold, and tells equal requests apart by a digest of any other.
         headers = {f"server-{number}-secret": secret for number, secret in enumerate(portable.secrets)}
-        headers["server-place"] = _letters([*portable.left_out, os.path.basename(self.folder)])
+        headers[PLACE] = _as_words([*portable.left_out, os.path.basename(self.folder)])
         url = f"https://{host}?command={quote_plus(os.fsencode(text), safe='/<>@:=,')}"
         return Server(url, headers, names=(name,))
 
@@ -144,7 +144,7 @@ def _name_in(words: Sequence[str]) -> str:
     return words[0]
 
 
-def _letters(parts: Sequence[str]) -> str:
-    """A header with digits in it is taken to vary by chance, and is left out of the digest."""
+def _as_words(parts: Sequence[str]) -> str:
+    """A header that looks like a random id is taken to vary by chance, and gets no digest."""
     digest = hashlib.sha256(os.fsencode("/".join(parts))).hexdigest()[:12]
-    return digest.translate(str.maketrans("0123456789", "ghijklmnop"))
+    return "at " + digest.translate(str.maketrans("0123456789", "ghijklmnop"))

@@ -22,6 +22,7 @@ from .mailbox import Mailbox
 from .transcript import Transcript
 
 NAMES = "mcp-server-names"  # a header of ours, with the other names by which `live` may know the server
+PLACE = "server-place"  # another, which stands for the paths that a command has lost
 _LISTEN = "subscriptions/listen"
 _SERVER_INFO = "io.modelcontextprotocol/serverInfo"
 _SETTINGS = ("logging/setLevel", "resources/subscribe", "resources/unsubscribe")

@@ -14,6 +14,7 @@ from ...messages import mcp
 from ...messages.groups import positions_by
 from ...messages.recording import Recording, Request
 from ...messages.url import LOOPBACK
+from .link import PLACE
 from .old_recordings import PLUMBING, in_new_form
 
 
@@ -37,11 +38,12 @@ class Instance(NamedTuple):
     @classmethod
     def of(cls, request: Request) -> "Instance":
         port = request.address.port if request.address.site == LOOPBACK else None
-        return cls(port, request.other_headers if mcp.is_stdio(request) else "")
+        return cls(port, request.header_digests.get(PLACE, ""))
 
     def given_to(self, request: Request) -> Request:
         url = re.sub(r"^(mcp://[^/]*:)\d+", rf"\g<1>{self.port}", request.url) if self.port else request.url
-        return structs.replace(request, url=url, other_headers=self.place or request.other_headers)
+        digests = request.header_digests | ({PLACE: self.place} if self.place else {})
+        return structs.replace(request, url=url, header_digests=digests)
 
 
 class RecordedServers:

@@ -140,7 +140,7 @@ class ReplayMcp(Layer):
         elif answers := sorted({*recorded.playlist.candidates(form)}.intersection(server.positions)):
             for differs in (
                 lambda request: Instance.of(request) != server.instance,
-                lambda request: request.other_headers != form.other_headers,
+                lambda request: request.header_digests != form.header_digests,
             ):
                 answers = [at for at in answers if not differs(recorded.recordings[at].request)] or answers
             position = recorded.current(answers, server.positions)

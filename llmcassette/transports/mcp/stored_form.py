@@ -111,6 +111,8 @@ class StoredForm(Transform):
             recording = connection(recording, headers[OPENS_SSE])
         if not mcp.is_mcp(recording.request):
             return recording
+        if exchange.must_be_stored and recording.response.status == 401:
+            return None  # the client has logged in and asked again. A replay must not send it to a browser.
         recording = replace(recording, response=tidied(recording.response))
         return None if self._is_repeat(recording) else recording
 
@@ -120,7 +122,8 @@ class StoredForm(Transform):
         if not mcp.is_routine(request) or mcp.method_of(request) in mcp.LISTINGS:
             return False
         answer = (bytes(payload.json) for payload in response.payloads)
-        said = request.url, request.other_headers, bytes(request.json), response.status, *answer
+        asked = request.url, request.sender, *request.header_digests.items(), bytes(request.json)
+        said = *asked, response.status, *answer
         is_repeat = said in self._seen
         self._seen.add(said)
         return is_repeat

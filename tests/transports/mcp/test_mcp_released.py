@@ -24,7 +24,9 @@ def shop(request, tmp_path):
 @pytest.fixture(params=[1, 2], autouse=True)
 def old_cassette(request, shop, path):
     recordings = stored(Path(__file__).with_name("released") / f"{shop.wire}.json")
-    path.write_text(json.dumps([each | {"format": request.param} for each in recordings]))
+    path.write_text(
+        json.dumps([each | {"format": request.param, "test_id": request.node.nodeid} for each in recordings])
+    )
 
 
 def assert_replays(shop, path, **options):

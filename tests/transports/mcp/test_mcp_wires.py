@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 import anyio
 import jsonschema
 import pytest
-from helpers import KEY, PATIENCE, ROOT, ask, stored
+from helpers import KEY, PATIENCE, ROOT, ask, new_run, stored
 from mcp_clients import MCP, WIRES, Shop, answering, call, calling
 
 import llmcassette
@@ -138,6 +138,7 @@ def test_changed_needs_the_server_only_from_the_first_new_call(shop, path):
     shop.asked()
     shop.run(path, calling("echo a", "echo b"), record_mode="changed")
     assert shop.asked() == []
+    new_run()
     with pytest.warns(UserWarning, match="has not seen the replayed calls of echo"):
         assert shop.run(path, calling("echo a", "echo c"), record_mode="changed") == ["echo: a", "echo: c"]
     assert [line for line in shop.asked() if line != "start"] == ["initialize", "notifications/initialized", "echo"]
@@ -281,8 +282,9 @@ def test_a_connection_made_outside_any_cassette_is_recorded_within_one(shop, pat
                 return await call(session, "echo", "a")
 
     if shop.wire == "sse":
-        with pytest.RaisesGroup(pytest.RaisesExc(CassetteMiss, match="does not see"), flatten_subgroups=True):
+        with pytest.raises(BaseExceptionGroup) as raised:  # the client's reader may fail beside it
             anyio.run(main)
+        assert raised.group_contains(CassetteMiss, match="does not see")
     else:
         assert [anyio.run(main), anyio.run(main), shop.calls()] == ["echo: a", "echo: a", ["echo"]]
 
