@@ -8,18 +8,19 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from .. import lazy_re
 from ..core.store import Appender, Snapshot
 from ..errors import CassetteError
 from ..messages.recording import Recording
 from ..real_files import real_files
 from . import disk, file, folder
 from .formats import writer
-from .formats.whole_file import data_of, identity_of
+from .formats.whole_file import data_of, identifying_text, identity_of
 
 StrPath = str | os.PathLike[str]
-VCRPY_SUFFIX = re.compile(r"\.ya?ml(?:\.gz)?$", re.IGNORECASE)
-_FOREIGN_SUFFIX = re.compile(rf"{VCRPY_SUFFIX.pattern}|\.toml$", re.IGNORECASE)
-_SUFFIX = re.compile(r"\.[A-Za-z][A-Za-z0-9]{0,7}$")
+VCRPY_SUFFIX = lazy_re.compile(r"\.ya?ml(?:\.gz)?$", re.IGNORECASE)
+_FOREIGN_SUFFIX = lazy_re.compile(rf"{VCRPY_SUFFIX.pattern}|\.toml$", re.IGNORECASE)
+_SUFFIX = lazy_re.compile(r"\.[A-Za-z][A-Za-z0-9]{0,7}$")
 
 
 class Location(NamedTuple):
@@ -58,8 +59,8 @@ class Location(NamedTuple):
     def with_text(self, recording: Recording) -> Recording:
         return writer.with_text(recording)
 
-    def identity(self, recording: Recording) -> str:
-        return identity_of(recording)
+    def identity(self, recording: Recording) -> int:
+        return hash(identifying_text(recording))
 
 
 def _rescued(before: Sequence[Recording], after: Sequence[Recording]) -> str:

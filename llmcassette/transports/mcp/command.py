@@ -11,28 +11,31 @@ from itertools import pairwise
 from pathlib import Path
 from urllib.parse import quote_plus
 
+from ... import lazy_re
 from ...core.exchange import Sent
 from ...randomness import is_random
 from ...real_files import real_files
 from ...scrub.key_shapes import shaped_like_keys
 from ...stages import placeholder_keys
-from .link import Server
+from .link import PLACE, Server
 
 _KEY, _PATH = "<key>", "<path>"
-_SECRET_NAME = re.compile(
+_SECRET_NAME = lazy_re.compile(
     r"(?:^|[-_.]|api|access|auth)(?:key|token|secret|passw(?:or)?d|pass|pwd|pat|credentials?|auth(?:orization)?|cookie)$",
     re.IGNORECASE,
 )
-_ASSIGNMENT = re.compile(r"(?P<name>[\w.-]+)(?P<sign>=|: ?)(?P<value>.+)", re.DOTALL)
-_LOGIN = re.compile(r"(?<=://)(?:[^/@:\s]*:)?(?P<secret>[^/@\s]+)@")
-_IN_QUERY_OR_JSON = re.compile(r"""(?P<start>[?&"'](?P<name>[\w.-]+)(?:=|["']: ?["']))(?P<value>[^&"']+)""")
-_LOOPBACK_PORT = re.compile(r"(localhost|127\.0\.0\.1|\[::1\]):\d+")
-_PATH_WITHIN = re.compile(r"""(?:^|(?<=[\s=,"'(])|(?<=:)(?!//)|(?<=://))/+[^\s/=,:;"')][^\s=,:;"')]*""")
-_SCRIPT = re.compile(r"\.(?:pyz?|[cm]?[jt]s|sh|rb|php|jar|dll|exe)$")
-_MADE_UP = re.compile(r"^tmp[\w]{6}|\d{4}|[0-9a-f]{8}")
-_PYTHON = re.compile(r"(?:python|pypy)[\d.]*[tw]?")
+_ASSIGNMENT = lazy_re.compile(r"(?P<name>[\w.-]+)(?P<sign>=|: ?)(?P<value>.+)", re.DOTALL)
+_LOGIN = lazy_re.compile(r"(?<=://)(?:[^/@:\s]*:)?(?P<secret>[^/@\s]+)@")
+_IN_QUERY_OR_JSON = lazy_re.compile(r"""(?P<start>[?&"'](?P<name>[\w.-]+)(?:=|["']: ?["']))(?P<value>[^&"']+)""")
+_LOOPBACK_PORT = lazy_re.compile(r"(localhost|127\.0\.0\.1|\[::1\]):\d+")
+_PATH_WITHIN = lazy_re.compile(r"""(?:^|(?<=[\s=,"'(])|(?<=:)(?!//)|(?<=://))/+[^\s/=,:;"')][^\s=,:;"')]*""")
+_SCRIPT = lazy_re.compile(r"\.(?:pyz?|[cm]?[jt]s|sh|rb|php|jar|dll|exe)$")
+_MADE_UP = lazy_re.compile(r"^tmp[\w]{6}|\d{4}|[0-9a-f]{8}")
+_PYTHON = lazy_re.compile(r"(?:python|pypy)[\d.]*[tw]?")
 _LAUNCHERS = ("python", "node", "npx", "bunx", "bun", "deno", "uv", "uvx", "pipx", "poetry", "fastmcp", "mcp", "docker")
-_OPTIONS_WITH_VALUES = re.compile(r"-[ceXWvp]|--(?:directory|project|from|with|python|env|volume|name|mount|network)")
+_OPTIONS_WITH_VALUES = lazy_re.compile(
+    r"-[ceXWvp]|--(?:directory|project|from|with|python|env|volume|name|mount|network)"
+)
 _PROJECT_FILES = ("pyproject.toml", "setup.cfg", "setup.py", ".git")
 _INSTALLED = {"site-packages", "node_modules"}
 _LONGEST = 200
@@ -56,7 +59,7 @@ class Command:
         host = re.sub(r"[^a-z0-9_.-]+", "-", _SCRIPT.sub("", name).lower()).strip("-.") or "server"
         # The session scrubs what such headers hold, and tells equal requests apart by a digest of any other.
         headers = {f"server-{number}-secret": secret for number, secret in enumerate(portable.secrets)}
-        headers["server-place"] = _letters([*portable.left_out, os.path.basename(self.folder)])
+        headers[PLACE] = _as_words([*portable.left_out, os.path.basename(self.folder)])
         url = f"https://{host}?command={quote_plus(os.fsencode(text), safe='/<>@:=,')}"
         return Server(url, headers, names=(name,))
 
@@ -141,7 +144,7 @@ def _name_in(words: Sequence[str]) -> str:
     return words[0]
 
 
-def _letters(parts: Sequence[str]) -> str:
-    """A header with digits in it is taken to vary by chance, and is left out of the digest."""
+def _as_words(parts: Sequence[str]) -> str:
+    """A header that looks like a random id is taken to vary by chance, and gets no digest."""
     digest = hashlib.sha256(os.fsencode("/".join(parts))).hexdigest()[:12]
-    return digest.translate(str.maketrans("0123456789", "ghijklmnop"))
+    return "at " + digest.translate(str.maketrans("0123456789", "ghijklmnop"))
