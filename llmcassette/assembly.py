@@ -36,6 +36,7 @@ from .stages.stable_prefix import StablePrefix
 from .stages.steps.faults import Faults
 from .stages.steps.script import ExceptForModels, Script
 from .stages.timing import Pace, StoreDelays
+from .stages.tool_owners import ToolOwners
 from .stages.trace_uploads import DropTraceUploads
 from .stages.transient_failures import TransientFailures
 from .stages.varying_headers import VaryingHeaders
@@ -139,6 +140,7 @@ class Assembly:
             self._bound_names,
             BoundPatterns(patterns, self.rules, setup.loaded.recordings, setup.mode) if patterns else None,
             KeptHeaders(options.keep_headers),
+            ToolOwners(setup.may_play, self.rules.matcher, setup.test_id),
         ]
         return [transform for transform in transforms if transform is not None]
 

@@ -56,6 +56,7 @@ class CassetteSource(Source):
         self._to_replay = self._replayable_of(loaded)
         self.used = {*playlist.played}  # the positions of what the block has needed; putting one back leaves it here
         self.partly_played: set[int] = set()  # those of them that a conversation has left before their end
+        self.superseded: set[int] = set()  # those whose request was made, but had to go live
         earlier = Index(self._to_replay, playlist.matcher)
         self._new = NewRecordings(playlist.matcher, earlier, self.transforms, self._normalizer, self._store.with_text)
         self.saver = Saver(self._store, loaded, self._policy, self._new, self.used)
@@ -274,5 +275,5 @@ class CassetteSource(Source):
 
     def unplayed(self) -> list[Recording]:
         self.check_files()
-        whole = self.used - self.partly_played
+        whole = (self.used - self.partly_played) | self.superseded
         return [each for at, each in enumerate(self._to_replay) if at not in whole and each.replayable]

@@ -21,6 +21,8 @@ class CallerInput(NamedTuple):
     header_names: Collection[str] = ()  # in the caller's own case
     is_structured: bool = False  # the body was a value, which the library has encoded as JSON or as a form
     takes_mcp: bool = False  # a GET whose stream of events, if it is MCP, can be answered one request at a time
+    traits: frozenset[str] = frozenset()  # digests of the objects that a function was called on
+    caller: str = ""  # with those: equal for calls that are sure to keep their order
 
 
 class EarlierCall(NamedTuple):

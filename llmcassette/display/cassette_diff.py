@@ -14,6 +14,7 @@ from ..messages.recording import Recording
 from . import transcript
 from .frames import shown
 from .json_diff import Edit, differences, edits
+from .tool_calls import is_tool_or_mcp
 from .verdict import Verdict, verdict
 from .word_diff import one_line
 
@@ -126,7 +127,8 @@ def lines(found: Sequence[ChangedCall | LoneCall]) -> Iterator[str]:
             outcome = f"{change.answer.kind} ({change.answer.reason})"
         test = change.call.recording.test_id
         of_test = f" of {one_line(test, 200)}" if test else ""
-        verdicts.append(f"{name}{of_test}: {outcome}")
+        tool = f", {change.call.title}" if is_tool_or_mcp(change.call.recording.request) else ""
+        verdicts.append(f"{name}{of_test}{tool}: {outcome}")
     if verdicts:
         yield ""
         yield from verdicts

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import NamedTuple
 
 from .. import json_text
 from ..matching.ignore_patterns import BY_NAME
 from ..matching.request_key import Matcher, respelled_key
 from ..messages.recording import Recording, Request
-from . import passages
+from . import passages, tool_calls
 from .json_diff import Difference
 from .word_diff import printable
 
@@ -25,6 +26,10 @@ _PATTERNS = {
     EPOCH: "an epoch time",
 }
 _NAMES = {pattern: name for name, pattern in BY_NAME.items()}
+_FOR_RECORDED_TOOLS = (
+    "If it timed out while it was recorded, pass timing=True, and record again. "
+    "If it returns a set, whose order differs in each process, return a sorted list."
+)
 
 
 class Hint(NamedTuple):
@@ -39,13 +44,20 @@ def without_times_and_ids(text: str) -> str:
     return text
 
 
-def tool_hint(stored: Request, request: Request) -> str | None:
+def tool_hint(stored: Request, request: Request, recordings: Sequence[Recording]) -> str | None:
     """For prompts that differ in tools' results alone."""
     before, now = passages.of_request(stored), passages.of_request(request)
     differing = {new.role for old, new in zip(before, now, strict=False) if old != new}
     if len(before) != len(now) or differing != {"tool result"}:
         return None
-    return "A tool's result differs. If it does with each run, mark that tool with @llmcassette.tool, and record again."
+    recorded = {tool_calls.bare_name(each.request) for each in recordings if tool_calls.is_tool_or_mcp(each.request)}
+    called = [each.text.partition("(")[0] for each in now if each.role == "tool call"]
+    differs = [old != new for old, new in zip(before, now, strict=True) if new.role == "tool result"]
+    suspects = {*compress(called, differs)} if len(called) == len(differs) else {*called}
+    if suspects and suspects <= recorded:
+        return f"A tool's result differs, although its call is recorded. {_FOR_RECORDED_TOOLS}"
+    hint = "A tool's result differs. If it does with each run, mark that tool with @llmcassette.tool, and record again."
+    return f"{hint} If it is marked already: {_FOR_RECORDED_TOOLS}" if recorded else hint
 
 
 def option_hint(

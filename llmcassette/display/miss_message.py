@@ -149,7 +149,7 @@ def _against_nearest(key: Key, request: Request, playlist: Playlist, shown: Call
     summary = list(distinct.values())
     if found.is_cut_short:
         summary.append(MORE)
-    hints = [*filter(None, [tool_hint(stored, request)])]
+    hints = [*filter(None, [tool_hint(stored, request, playlist.recordings)])]
     option = option_hint(playlist.matcher, stored, request, found.differences, playlist.recordings)
     if option and (not played or _would_play(playlist, option.matcher, request)):
         hints.append(option.text)

@@ -1,7 +1,7 @@
 """What changed between two trees of cassettes, with each change once, and the gravest first."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ..messages.recording import Recording
@@ -11,6 +11,7 @@ from . import cassette_diff
 from .cassette_diff import ChangedCall, LoneCall, Style
 from .grouping import Symptom, by_cause, in_same_places
 from .json_diff import Edit
+from .tool_calls import is_tool_or_mcp
 from .verdict import Kind
 from .word_diff import counted, one_line
 
@@ -19,6 +20,9 @@ class CallAddress(NamedTuple):
     test: str  # empty if the recording names none
     cassette: str
     position: int
+
+
+_Pairs = Sequence[tuple[CallAddress, ChangedCall]]
 
 
 class Entry(NamedTuple):
@@ -76,9 +80,13 @@ def _review(pairs: Sequence[Pair], style: Style, problems: list[str]) -> Review:
     listed = [
         Entry(f"{counted(len(names), 'cassette')} {fate}", [], names) for fate, names in cassettes.items() if names
     ]
+    of_tools = [(place, change) for place, change in paired if is_tool_or_mcp(change.call.recording.request)]
+    others = [(place, change) for place, change in paired if not is_tool_or_mcp(change.call.recording.request)]
+    results = _tool_by_tool(of_tools, lambda calls: _answers(calls, "changed"))
     sections = [
-        Section("Changed answers", _answers(paired, "changed")),
-        Section("Prompts", _prompts(paired)),
+        Section("Changed answers", _answers(others, "changed") + results),
+        Section("Prompts", _prompts(others)),
+        Section("Tool arguments", _tool_by_tool(of_tools, _prompts)),
         Section("Cassettes", listed),
         Section("Recordings", _lone_calls(lone)),
         Section("Reworded answers", _answers(paired, "reworded"), is_minor=True),
@@ -116,7 +124,16 @@ def _most_common_first(entries: Iterable[Entry]) -> list[Entry]:
     return sorted(entries, key=lambda entry: -len(entry.tests))
 
 
-def _answers(calls: Sequence[tuple[CallAddress, ChangedCall]], kind: Kind) -> list[Entry]:
+def _tool_by_tool(calls: _Pairs, entries_of: Callable[[_Pairs], list[Entry]]) -> list[Entry]:
+    by_title: dict[str, list[tuple[CallAddress, ChangedCall]]] = {}
+    for place, change in calls:
+        by_title.setdefault(change.call.title, []).append((place, change))
+    return _most_common_first(
+        entry._replace(lines=[title, *entry.lines]) for title, own in by_title.items() for entry in entries_of(own)
+    )
+
+
+def _answers(calls: _Pairs, kind: Kind) -> list[Entry]:
     symptoms = []
     for place, change in calls:
         answer = change.answer
@@ -129,7 +146,7 @@ def _answers(calls: Sequence[tuple[CallAddress, ChangedCall]], kind: Kind) -> li
     return _most_common_first(entries)
 
 
-def _prompts(calls: Sequence[tuple[CallAddress, ChangedCall]]) -> list[Entry]:
+def _prompts(calls: _Pairs) -> list[Entry]:
     symptoms = []
     for place, change in calls:
         quoted = set(change.quoted)

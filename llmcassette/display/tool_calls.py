@@ -28,6 +28,11 @@ def title(request: Request) -> str:
     return f"MCP {request.address.server}: {_name_in(request)}"
 
 
+def bare_name(request: Request) -> str:
+    """As a model is likely to know it."""
+    return request.endpoint.rpartition(".")[2] if request.address.protocol == "tool" else _name_in(request)
+
+
 def asked(request: Request) -> list[Passage]:
     if request.address.protocol == "tool":
         return [Passage("tool call", f"{request.endpoint}({_members(request.body or {})})")]

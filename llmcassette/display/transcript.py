@@ -1,7 +1,9 @@
 """Recordings as a conversation, for people to read."""
 
 import base64
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -22,18 +24,26 @@ from .passages import ROLES, Passage, data_text, of_messages, of_request
 from .word_diff import one_line, printable
 
 _COLOURS = {"user": "36", "assistant": "32", "tool call": "33", "tool result": "33", "error": "31"}
+_MOST_CONVERSATIONS = 32  # the latest calls, of which another may be the next turn
 
 
 class ShownCall(NamedTuple):
     title: str
     settings: str
-    repeated: int  # passages left out at the start, because the call before shows them
+    repeated: int  # passages left out at the start, because an earlier call shows them
     passages: list[Passage]
     usage: Usage
 
 
+class _Said(NamedTuple):
+    """In one call to a model."""
+
+    asked: int  # how many of the passages
+    passages: list[Passage]
+
+
 def shown_calls(recordings: Sequence[Recording], *, prompts: bool = True) -> Iterator[ShownCall]:
-    previous: list[Passage] = []
+    earlier = deque[_Said](maxlen=_MOST_CONVERSATIONS)
     for recording in recordings:
         if mcp.is_routine(recording.request):
             continue
@@ -43,18 +53,39 @@ def shown_calls(recordings: Sequence[Recording], *, prompts: bool = True) -> Ite
         asked, settings = _asked(recording) if prompts else ([], "")
         is_socket = recording.response.framing == "websocket"
         answered = list(_socket_passages(recording, prompts) if is_socket else _answered(recording))
-        repeated = 0
-        while repeated < min(len(previous), len(asked) - 1) and previous[repeated] == asked[repeated]:
-            repeated += 1
+        question = [*map(_respaced, asked)]
+        repeated = _repeated(question, earlier)
         request = recording.request
         if request.address.endpoint:
-            previous = asked + [passage for passage in answered if passage.role != "reasoning"]
+            answer = [_respaced(passage) for passage in answered if passage.role != "reasoning"]
+            earlier.append(_Said(len(question), question + answer))
         title = f"{request.method} {request.url}".strip() or "a call without a URL"
         if not recording.replayable:
             title += " (not replayable)"
         if recording.unfinished:
             title += " (unfinished)"
         yield ShownCall(title, settings, repeated, asked[repeated:] + answered, recording.usage)
+
+
+def _respaced(passage: Passage) -> Passage:
+    """A framework may write a call's arguments anew when it sends them back."""
+    if passage.role == "tool call":
+        name, _, arguments = passage.text.removesuffix(")").partition("(")
+        with suppress(ValueError):
+            return Passage(passage.role, f"{name}({json_text.canonical(json_text.loads(arguments.encode()))!r})")
+    return passage
+
+
+def _repeated(question: list[Passage], earlier: Sequence[_Said]) -> int:
+    """What it shares with the call before it, or with one that it goes on from, as after a sub-agent's calls."""
+    most = 0
+    for said in earlier:
+        shared = 0
+        while shared < min(len(said.passages), len(question) - 1) and said.passages[shared] == question[shared]:
+            shared += 1
+        if said is earlier[-1] or shared > said.asked:
+            most = max(most, shared)
+    return most
 
 
 def short_title(request: Request) -> str:

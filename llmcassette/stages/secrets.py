@@ -12,6 +12,7 @@ from ..messages.recording import Recording, Request
 from ..scrub.block_secrets import BlockSecrets
 from ..scrub.marks import may_answer
 from ..scrub.names_of_tests import fingerprint_of, fingerprints_in
+from ..scrub.short_secrets import ShortSecrets
 
 
 class Secrets(Layer, Transform):
@@ -20,6 +21,7 @@ class Secrets(Layer, Transform):
     ) -> None:
         self._secrets, self._keep_headers, self._problems = secrets, keep_headers, problems
         self._test_id = test_id
+        self._short = ShortSecrets()
 
     def answer(self, exchange: Exchange, following: Following) -> Answer:
         sent = exchange.sent
@@ -35,6 +37,7 @@ class Secrets(Layer, Transform):
 
     def loaded(self, recordings: Sequence[Recording]) -> Sequence[Recording]:
         """A test gets its own recordings first, also if their `test_id` has lost a credential."""
+        self._short.note_loaded(recordings)
         if not self._test_id or "[" not in self._test_id:
             return recordings
         own = {*positions_by(fingerprints_in, recordings).get(fingerprint_of(self._test_id), ())}
@@ -47,13 +50,17 @@ class Secrets(Layer, Transform):
         checks_end = request.address.protocol != "tool"  # a replay lacks the calls in which a tool uses a credential
         sent = exchange.sent
         yield from self._secrets.stored_forms(request, sent.url, sent.headers, checks_end=checks_end)
+        if (marked := self._short.request(request)) is not request:
+            yield marked
+            yield from self._secrets.stored_forms(marked, sent.url, sent.headers, checks_end=checks_end)
 
     def is_meant_for(self, form: Request, recording: Recording) -> bool:
         return may_answer(form, recording)
 
     def stored(self, recording: Recording, exchange: Exchange) -> Recording:
         credentials = self._secrets.credentials(exchange.sent.url, exchange.sent.headers)
-        return self._secrets.stored(recording, credentials, self._keep_headers).recording
+        scrubbed = self._secrets.stored(recording, credentials, self._keep_headers).recording
+        return self._short.stored(scrubbed, recording.response)
 
     def stored_test_id(self) -> str | None:
         """Without the credentials that the calls so far have revealed among the test's parameters."""

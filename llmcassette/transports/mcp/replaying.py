@@ -221,7 +221,9 @@ class ReplayMcp(Layer):
         if mcp.is_routine(request):
             server.stored.add((mcp.method_of(request), exchange.sent.content))
             outdated = {at for form in self._forms(exchange) for at in recorded.playlist.candidates(form)}
-            self._source.used.difference_update(outdated.intersection(server.positions) - recorded.playlist.played)
+            superseded = outdated.intersection(server.positions) - recorded.playlist.played
+            self._source.used.difference_update(superseded)
+            self._source.superseded.update(superseded)
             return
         if not server.has_had_a_call and (tools := recorded.replayed_actions(server.positions)):
             self._problems.warn(

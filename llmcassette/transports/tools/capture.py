@@ -11,10 +11,12 @@ from ...errors import CassetteError
 from ...json_text import Json
 from ...messages.recording import Break
 from ...messages.render import STREAM_TYPES
+from ...scrub.secret_patterns import MARKER
 from ..clock import clock
 from ..http.failures import is_cancellation
 from ..nesting import within_call
 from .call import ToolCall
+from .values.objects import Raised
 from .values.reading import rebuilt
 from .values.writing import Unwritable, written
 
@@ -27,6 +29,10 @@ _ADVICE = {
 _ADVICE_FOR_RESULTS = (
     "Have the tool give JSON values, or a dataclass or pydantic model of them, and annotate its return type with that "
     "class. To let the tool run in each replay, name it in live=[...]."
+)
+_ADVICE_FOR_COROUTINES = (
+    "The tool is a plain function that returns a coroutine, as a decorator's plain wrapper around an `async def` does. "
+    "Put @llmcassette.tool directly above the `async def`, or list the function's `__wrapped__` in tools=[...]."
 )
 
 
@@ -71,14 +77,14 @@ class Capture:
     def _noted(self, value: object, error: BaseException | None) -> object:
         __tracebackhide__ = True
         if error is None:
-            self._add("yielded" if self._is_generator else "returned", value)
+            given = self._add("yielded" if self._is_generator else "returned", value)
             if not self._is_generator:
                 self._store()
-            return value
+            return given
         if self._is_generator and isinstance(error, StopIteration | StopAsyncIteration):
             self._add("returned", getattr(error, "value", None))
             self._store()
-        elif isinstance(error, Exception) and not isinstance(error, CassetteError):
+        elif isinstance(error, Raised) and not isinstance(error, CassetteError):
             self._add("raised", error)
             self._store()
             self._call.note_raised(error)
@@ -105,36 +111,38 @@ class Capture:
     def _leave_with_block(self, _error: BaseException | None) -> None:
         self.leave()
 
-    def _add(self, event: str, value: object) -> None:
+    def _add(self, event: str, value: object) -> object:
+        """Gives the value as the caller is to get it."""
         __tracebackhide__ = True
         if self._is_over:
-            return
+            return value
         try:
-            stored = written(value) if event in ("sent", "thrown") else self._checked(value)
+            stored, given = (written(value), value) if event in ("sent", "thrown") else self._checked(value)
         except Exception as why:
             self._finish(None)
+            advice = _ADVICE.get(event, _ADVICE_FOR_RESULTS)
             if inspect.iscoroutine(value):
                 value.close()
-            is_error = isinstance(value, Exception)
+                advice = _ADVICE_FOR_COROUTINES
             what = f"the {type(value).__name__} that it raised" if event == "raised" else f"what was {event}"
-            self._call.refuse(
-                f"{what} cannot be stored, because {why}. {_ADVICE.get(event, _ADVICE_FOR_RESULTS)}",
-                value if is_error else None,  # type: ignore[arg-type]
-            )
+            cause = value if isinstance(value, Raised) else None
+            self._call.refuse(f"{what} cannot be stored, because {why}. {advice}", cause)
         self._content += bytes(json_text.raw({event: stored})) + (b"\n" if self._is_generator else b"")
         self._reads.append(Read(len(self._content), self._seconds))
         self._seconds = 0.0
+        return given
 
-    def _checked(self, value: object) -> Json:
-        """As JSON, from which it does come back."""
+    def _checked(self, value: object) -> tuple[Json, object]:
+        """As JSON, from which it does come back, and as the caller is to get it."""
         classes = self._call.tool.classes
         stored = written(value, classes)
         text = json_text.dumps(stored)
         back = rebuilt(json_text.loads(text), classes)
-        has_other_message = isinstance(value, Exception) and str(back) != str(value)
+        has_other_message = isinstance(value, Raised) and str(back) != str(value)
         if has_other_message or json_text.dumps(written(back, classes)) != text:
             raise Unwritable(f"a {type(value).__name__} would not come back as it is")
-        return stored
+        is_whole = MARKER.encode() not in text
+        return self._call.without_own_id(stored), back if is_whole and _only_prints_otherwise(back, value) else value
 
     def _store(self, ending: Break | None = None) -> None:
         media_type = STREAM_TYPES["ndjson"] if self._is_generator else "application/json"
@@ -148,3 +156,10 @@ class Capture:
         with suppress(ValueError):
             self._call.cassette.on_detach.remove(self._leave_with_block)
         self._call.cassette.session.finish(self._number, received)
+
+
+def _only_prints_otherwise(replayed: object, value: object) -> bool:
+    """Then the recording run gets the replay's value too, or else the next prompt would differ between the two."""
+    with suppress(Exception):  # such as from comparing arrays
+        return repr(replayed) != repr(value) and bool(replayed == value)
+    return False

@@ -4,6 +4,8 @@ import inspect
 import sys
 from collections.abc import Iterable
 
+from .values.objects import attributes_of
+
 # Each is a package, and a class anywhere in it.
 _CONTEXTS = {
     ("agents", "RunContextWrapper"),
@@ -47,6 +49,16 @@ def is_context(value: object) -> bool:
 
 def takes_context(named_in_annotation: Iterable[object]) -> bool:
     return _has_any(named_in_annotation, _ANNOTATIONS)
+
+
+def takes_call_id(named_in_annotation: Iterable[object]) -> bool:
+    return _has_any(named_in_annotation, {("langchain_core", "InjectedToolCallId")})
+
+
+def data_in(context: object) -> list[object]:
+    """What the application has put into it."""
+    held = attributes_of(context)
+    return [held[name] for name in ("context", "deps") if held.get(name) is not None]
 
 
 def is_injected(parameter: inspect.Parameter, named_in_annotation: Iterable[object]) -> bool:

@@ -10,6 +10,7 @@ from ...messages.codecs.payload import encode_line
 from ...messages.recording import seconds_in
 from .call import ToolCall
 from .capture import LEFT_EARLY
+from .values.objects import Raised
 from .values.reading import rebuilt
 from .values.writing import Unwritable, written
 
@@ -80,10 +81,10 @@ class Playback:
             self._call.miss(f"was {ending} while it was recorded, and is now waited for past that point")
         self._position += 1
         try:
-            value = rebuilt(stored, self._call.tool.classes)
+            value = rebuilt(self._call.with_own_id(stored), self._call.tool.classes)
         except Exception as why:
             self._refuse(str(why) if isinstance(why, ValueError) else repr(why))
-        if event == "raised" and isinstance(value, Exception):
+        if event == "raised" and isinstance(value, Raised):
             self._call.note_raised(value)
             raise value
         if event == "returned" and self._ends_with:

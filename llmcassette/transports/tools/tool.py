@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 from ...json_text import JsonObject
@@ -9,7 +10,17 @@ from ...marked_tools import Function
 from ...messages.tool_urls import ToolName
 from . import annotations, frameworks
 from .values.classes import Classes
+from .values.objects import attributes_of
 from .values.writing import Unwritable, written
+
+
+@dataclass
+class Given:
+    """What one call gives to a tool."""
+
+    arguments: JsonObject = field(default_factory=dict)  # by name, with defaults applied
+    owners: list[object] = field(default_factory=list)  # `self`, a closure, and the application's data in contexts
+    call_id: object = None  # that the model has given to this call, if a framework passes it on
 
 
 class Tool:
@@ -20,27 +31,40 @@ class Tool:
         namespace, parameters = annotations.namespace_of(function), self._signature.parameters
         named = {name: [*annotations.named_in(each.annotation, namespace)] for name, each in parameters.items()}
         self._contexts = {name for name in parameters if frameworks.takes_context(named[name])}
+        self._call_ids = {name for name in parameters if frameworks.takes_call_id(named[name])}
         self._injected = {name for name, each in parameters.items() if frameworks.is_injected(each, named[name])}
         returned = annotations.named_in(self._signature.return_annotation, namespace)
         self.classes = Classes([*returned, *annotations.captured_by(function).values()])
 
-    def arguments(self, args: Sequence[object], kwargs: Mapping[str, object], ignored: Collection[str]) -> JsonObject:
-        """By name, with defaults applied. An argument that cannot be written is an error, if it could matter."""
-        bound, found = self._bound(args, kwargs), {}
+    def given(self, args: Sequence[object], kwargs: Mapping[str, object], ignored: Collection[str]) -> Given:
+        """An argument that cannot be written is an error, if it could matter."""
+        bound, given = self._bound(args, kwargs), Given()
+        if getattr(self.function, "__closure__", None):
+            given.owners.append(self.function)
         for position, (name, value) in enumerate(bound.arguments.items()):
             is_self = position == 0 and (name == "self" or (name == "cls" and self._is_own_class(value)))
-            if is_self or name in self._contexts or frameworks.is_context(value):
-                continue
-            parameter = bound.signature.parameters[name]
-            try:
-                found[name] = written(_without_contexts(parameter, value))
-            except Unwritable as why:
-                if not (name in ignored or name in self._injected or value is parameter.default):
-                    raise Unwritable(
-                        f"its argument {name!r} cannot be stored, because {why}. Pass ignore=[{name!r}] if it makes "
-                        "no difference to the result, or else mark a function that takes plain data."
-                    ) from None
-        return found
+            if is_self:
+                given.owners.append(value)
+            elif name in self._call_ids:
+                given.call_id = value
+            elif frameworks.is_context(value):
+                given.owners += frameworks.data_in(value)
+                given.call_id = attributes_of(value).get("tool_call_id") or given.call_id
+            elif name not in self._contexts:
+                given.arguments |= self._argument(bound.signature.parameters[name], value, ignored)
+        return given
+
+    def _argument(self, parameter: inspect.Parameter, value: object, ignored: Collection[str]) -> JsonObject:
+        name = parameter.name
+        try:
+            return {name: written(_without_contexts(parameter, value))}
+        except Unwritable as why:
+            if name in ignored or name in self._injected or value is parameter.default:
+                return {}
+            raise Unwritable(
+                f"its argument {name!r} cannot be stored, because {why}. Pass ignore=[{name!r}] if it makes "
+                "no difference to the result, or else mark a function that takes plain data."
+            ) from None
 
     def _bound(self, args: Sequence[object], kwargs: Mapping[str, object]) -> inspect.BoundArguments:
         try:

@@ -186,3 +186,9 @@ def test_a_server_that_was_started_before_the_first_cassette(shop, path, tmp_pat
 def test_under_trio_such_a_server_is_refused(shop, tmp_path):
     done = python("-c", BEFORE_ANY_CASSETTE, tmp_path, "trio", cwd=ROOT / "tests")
     assert "started under Trio before the first cassette" in done.stderr and shop.calls() == []
+
+
+def test_a_listing_that_has_gone_live_again_is_not_unplayed(shop, path):
+    shop.run(path, calling("echo a"))
+    shop.run(path, calling("echo b", "echo a"), record_mode="changed")
+    assert shop.asked().count("tools/list") == 2 and shop.cassette.all_played

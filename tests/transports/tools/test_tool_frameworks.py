@@ -122,6 +122,24 @@ def test_langgraph(server, path):
     )
 
 
+def test_a_replayed_result_answers_this_runs_call(path):
+    from langchain_core.messages import ToolMessage
+
+    @tool
+    def injected(call_id: Annotated[str, InjectedToolCallId]):  # noqa: F821
+        return ToolMessage(forecast("Oslo"), tool_call_id=call_id)
+
+    @tool
+    def from_runtime(runtime):
+        return ToolMessage(forecast("Rome"), tool_call_id=runtime.tool_call_id)
+
+    for call_id in ("call_first", "call_second"):
+        runtime = ToolRuntime(state={}, context=None, config={}, stream_writer=None, tool_call_id=call_id, store=None)  # noqa: F821
+        with use(path):
+            assert [injected(call_id).tool_call_id, from_runtime(runtime).tool_call_id] == [call_id] * 2
+    assert ran == ["Oslo", "Rome"]
+
+
 def test_the_answer_to_an_interrupt_counts_as_an_argument(server, path):
     from langgraph.checkpoint.memory import InMemorySaver
     from langgraph.types import Command, interrupt

@@ -8,8 +8,12 @@ import enum
 import functools
 import json
 import math
+import subprocess
 import sys
 import threading
+import types
+import urllib.error
+import urllib.request
 import uuid
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
@@ -96,7 +100,7 @@ def giving(value):
 
     @tool
     def give():
-        if isinstance(values[0], Exception):
+        if isinstance(values[0], BaseException):
             raise values.pop()
         return values.pop()
 
@@ -106,7 +110,7 @@ def giving(value):
 def replayed(path, value, **options):
     give = giving(value)
     with use(path, **options):
-        assert give() is value
+        assert give() is value or isinstance(value, Page)  # its time zone may print otherwise
     with use(path, **options):
         return give()
 
@@ -141,6 +145,7 @@ VALUES = [
     Ticket(uuid.UUID(int=1), (Leg(Seat.AISLE),)),
     Page[Leg](Items=[Leg(Seat.AISLE)], link="https://example.com/a", more=(1,)),
     pydantic.RootModel[list[int]]([1]),
+    [collections.defaultdict(list, a=[1]), collections.defaultdict(None, {1: 2}), types.SimpleNamespace(a=(1,))],
 ]
 
 
@@ -166,6 +171,39 @@ def test_a_dataclass_keeps_its_other_attributes_but_not_its_caches(path):
     assert replayed(path, ticket).label == "ticket 7"
     expected = {"$type": f"{__name__}:Ticket", "id": 7, "legs": {"$type": "tuple", "value": []}, "label": "ticket 7"}
     assert stored(path)[0]["response"]["body"]["__data__"] == {"returned": expected}
+
+
+def test_a_value_that_would_print_otherwise_is_given_to_the_recording_run_as_to_a_replay(path):
+    give, printed = giving({"at": pydantic.TypeAdapter(datetime).validate_python("2024-01-01T00:00:00Z")}), []
+    for _ in range(2):
+        with use(path):
+            printed.append(repr(give()))
+    assert printed == [repr({"at": datetime(2024, 1, 1, tzinfo=UTC)})] * 2
+
+
+def test_a_finished_process(path):
+    back = replayed(path, subprocess.CompletedProcess(["ls"], 0, b"a"))
+    assert repr(back) == "CompletedProcess(args=['ls'], returncode=0, stdout=b'a')"
+
+
+def test_a_generic_model_that_only_the_tools_body_has_parametrized(path):
+    give = giving(Page[int](Items=[]))
+    with use(path):
+        give()
+    path.write_text(path.read_text().replace("Page[int]", "Page[dict[str, Seat]]"))
+    with use(path):
+        assert type(give()) is Page[dict[str, Seat]]
+
+
+def test_the_error_of_urlopen_can_be_read_in_both_runs(path, server):
+    server.routes["/a"] = as_json({"why": "gone"}, 404)
+    fetch = tool(lambda: urllib.request.urlopen(f"{server.url}/a"))
+    for _ in range(2):
+        with use(path), pytest.raises(urllib.error.HTTPError, match="404") as raised:
+            fetch()
+        with raised.value as error:
+            assert (json.load(error), error.headers["Content-Type"]) == ({"why": "gone"}, "application/json")
+    assert len(server.seen) == 1
 
 
 def test_nan(path):
@@ -266,6 +304,9 @@ def caught(action):
         caught(lambda: json.loads("{")),
         caught(lambda: threading.Lock().missing),
         TimeoutError(),
+        SystemExit(2),
+        caught(lambda: Decimal("x")),
+        caught(lambda: Account(key="a")),
         ExceptionGroup("both", [ValueError(1), Declined(1, card="c")]),
     ],
     ids=lambda error: type(error).__name__,
@@ -298,7 +339,7 @@ def holding_itself():
     [
         (object(), "a object is not plain data"),
         (Ticket(threading.Lock()), r"lock is not plain data \(in Ticket.id\)"),
-        (collections.defaultdict(list), "collections.defaultdict"),
+        (collections.defaultdict(lambda: 1), "collections.defaultdict"),
         (iter([1]), "list_iterator"),
         (holding_itself(), "holds itself"),
     ],
@@ -323,7 +364,7 @@ def test_the_tools_own_error_stays_in_the_chain(path):
         ({"returned": {"$type": "this:Zen"}}, "this:Zen is not loaded"),
         ({"returned": {"$type": "builtins:print", "args": ["a"]}}, "not loaded"),
         ({"returned": {"$type": "threading:Thread"}}, "Thread is no dataclass"),
-        ({"raised": {"$type": "builtins:SystemExit", "args": []}}, "SystemExit is no dataclass"),
+        ({"raised": {"$type": "builtins:KeyboardInterrupt", "args": []}}, "KeyboardInterrupt is no dataclass"),
         ({"returned": {"$type": f"{__name__}:Ticket", "id": 1}}, "has the field 'legs'"),
         ({"returned": {"$type": "ndarray", "dtype": "V8", "value": []}}, "dtype|numpy"),
         ({"raised": "text"}, "says 'raised' of a str"),

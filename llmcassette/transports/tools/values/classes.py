@@ -1,9 +1,13 @@
 """Finds the class that a file names, among those that are loaded. It imports nothing."""
 
+import ast
+import builtins
 import sys
+import typing
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
+from typing import Any
 
 from .. import annotations
 from .objects import field_names
@@ -31,7 +35,23 @@ class Classes:
         if len(moved) == 1:
             return moved[0]
         # One that is defined in a function is there once for each run of that function. The latest is in use.
-        return next(reversed([each for each in _all_classes() if name_of(each) == name]), None)
+        loaded = [each for each in _all_classes() if name_of(each) == name]
+        return loaded[-1] if loaded else self._parametrized(name)
+
+    def _parametrized(self, name: str) -> type | None:
+        """pydantic makes a class such as `Page[float]` at its first use, which may be in the tool's body."""
+        generic_name, bracket, parameters = name.partition("[")
+        generic: Any = self.find(generic_name) if bracket else None
+        if not hasattr(generic, "__pydantic_generic_metadata__"):
+            return None
+        namespace = {each.__name__: each for each in self._hinted}
+        namespace = (
+            vars(typing) | vars(builtins) | getattr(sys.modules.get(generic.__module__), "__dict__", {}) | namespace
+        )
+        with suppress(SyntaxError, LookupError, TypeError):
+            found: type = generic[_type_in(ast.parse(parameters.removesuffix("]"), mode="eval").body, namespace)]
+            return found
+        return None
 
     @cached_property
     def _hinted(self) -> list[type]:
@@ -43,6 +63,23 @@ class Classes:
             found.update(dict.fromkeys(new))
             waiting += new
         return list(found)
+
+
+def _type_in(node: ast.expr, namespace: annotations.Namespace) -> Any:
+    match node:
+        case ast.Tuple(items):
+            return tuple(_type_in(each, namespace) for each in items)
+        case ast.Subscript(ast.Name("list" | "dict" | "set" | "tuple" | "Union" | "Optional" as name), parameters):
+            return (vars(typing) | vars(builtins))[name][_type_in(parameters, namespace)]
+        case ast.Name("NoneType"):
+            return type(None)
+        case ast.Name(name) if isinstance(namespace.get(name), type):
+            return namespace[name]
+        case ast.Name(name):
+            namesakes = [each for each in _all_classes() if each.__name__ == name]
+            if len(namesakes) == 1:
+                return namesakes[0]
+    raise LookupError
 
 
 def _in_its_module(name: str) -> type | None:

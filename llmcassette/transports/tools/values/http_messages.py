@@ -12,7 +12,7 @@ from .objects import State
 
 _REQUESTS = ("httpx.Request", "httpx2.Request", "requests.PreparedRequest")
 NAMES = (*_REQUESTS, "httpx.Response", "httpx2.Response", "requests.Response")
-_KEPT_HEADERS = ("content-type", "retry-after", "location")
+KEPT_HEADERS = ("content-type", "retry-after", "location")
 
 
 def taken_apart(value: Any) -> tuple[str, State] | None:
@@ -22,7 +22,7 @@ def taken_apart(value: Any) -> tuple[str, State] | None:
         return None
     if name in _REQUESTS:
         return name, {"method": value.method, "url": str(value.url)}
-    headers = {each: value.headers[each] for each in _KEPT_HEADERS if each in value.headers}
+    headers = {each: value.headers[each] for each in KEPT_HEADERS if each in value.headers}
     state = {"status": value.status_code, "headers": headers, "content": b"", "request": None}
     for part in ("content", "request"):
         with suppress(RuntimeError):  # the body is unread, or there is no request

@@ -7,10 +7,12 @@ import dataclasses
 from collections.abc import Collection
 from contextlib import suppress
 from functools import cached_property
-from types import MemberDescriptorType
+from types import MemberDescriptorType, SimpleNamespace
 from typing import Any
 
 State = dict[str, Any]
+Raised = Exception | SystemExit  # what a tool does itself, unlike an interruption
+_RECORDS = {("types", "SimpleNamespace"), ("subprocess", "CompletedProcess")}
 _CONTAINERS = (dict, list, set, frozenset, tuple, str, bytes, int, float)  # they hold more than their attributes
 
 
@@ -18,8 +20,10 @@ def field_names(cls: Any) -> Collection[str] | None:
     """Those that each instance has. None if its instances are not plain data."""
     if hasattr(cls, "__del__"):
         return None
-    if issubclass(cls, Exception):
+    if issubclass(cls, Raised):
         return ("args",)
+    if (cls.__module__, cls.__name__) in _RECORDS:
+        return ()
     if _is_model(cls):
         return list(cls.model_fields)
     if issubclass(cls, _CONTAINERS):
@@ -38,9 +42,14 @@ def state_of(value: Any) -> State:
         return dict(zip(cls._fields, value, strict=True))
     if _is_model(cls):
         return _model_state(value)
-    state = {"args": list(value.args)} if isinstance(value, Exception) else {}
+    state = {"args": list(value.args)} if isinstance(value, Raised) else {}
     if isinstance(value, ExceptionGroup):
         state["args"] = [value.message, list(value.exceptions)]
+    return state | attributes_of(value)
+
+
+def attributes_of(value: object) -> State:
+    cls, state = type(value), {}
     for name, slot in _slots(cls).items():
         with suppress(AttributeError):  # it is not set
             held = slot.__get__(value)
@@ -60,7 +69,10 @@ def built(cls: Any, state: State) -> object:
     if _is_model(cls):
         return _model(cls, state)
     state = dict(state)
-    value = _exception(cls, state.pop("args")) if issubclass(cls, Exception) else object.__new__(cls)
+    if issubclass(cls, Raised):
+        value: object = _exception(cls, state.pop("args"))
+    else:
+        value = SimpleNamespace() if cls is SimpleNamespace else object.__new__(cls)
     slots = _slots(cls)
     for name, each in state.items():
         if name in slots:
@@ -78,12 +90,12 @@ def _slots(cls: type) -> dict[str, MemberDescriptorType]:
 
 
 def _is_derived(cls: type, name: str) -> bool:
-    return name == "__orig_class__" or isinstance(getattr(cls, name, None), cached_property)
+    return name == "__orig_class__" or isinstance(getattr(cls, str(name), None), cached_property)
 
 
-def _exception(cls: type[Exception], args: list[Any]) -> Exception:
+def _exception(cls: type[BaseException], args: list[Any]) -> BaseException:
     if issubclass(cls, ExceptionGroup):
-        error: Exception = BaseExceptionGroup.__new__(cls, *args)
+        error: BaseException = BaseExceptionGroup.__new__(cls, *args)
     else:
         built_in = next(base for base in cls.__mro__ if base.__module__ == "builtins")
         error = built_in.__new__(cls)  # type: ignore[call-overload]

@@ -1,12 +1,12 @@
 """From JSON to the value that `writing` was given. A file that is not as it should be may raise any `Exception`."""
 
-from collections import Counter, OrderedDict, deque
+from collections import Counter, OrderedDict, defaultdict, deque
 from enum import Enum, Flag
 
 from ....json_text import Json
-from . import arrays, http_messages, objects, texts
+from . import arrays, errors, http_messages, objects, texts
 from .classes import Classes
-from .writing import TYPE
+from .writing import FACTORIES, TYPE
 
 _CONTAINERS = {cls.__name__: cls for cls in (tuple, set, frozenset, dict, OrderedDict, Counter, deque, bytearray)}
 
@@ -25,6 +25,12 @@ def rebuilt(stored: Json, classes: Classes) -> object:
         name = state.pop(TYPE)
         if name in _CONTAINERS:
             return _CONTAINERS[name](state["value"])
+        if name == "defaultdict":
+            return defaultdict(state["factory"] and FACTORIES[state["factory"]], state["value"])
+        if name == "class":
+            return _error_class(state["value"], classes)
+        if name in errors.NAMES:
+            return errors.built(name, state)
         if name in texts.BY_NAME:
             return texts.BY_NAME[name].read(state["value"])
         if name in arrays.NAMES:
@@ -36,6 +42,13 @@ def rebuilt(stored: Json, classes: Classes) -> object:
         return _instance(name, found[name], state)
 
     return read(stored)
+
+
+def _error_class(name: str, classes: Classes) -> type:
+    cls = classes.find(name)
+    if cls is None or not issubclass(cls, Exception):
+        raise ValueError(f"{name} is no exception class that is loaded")
+    return cls
 
 
 def _instance(name: str, cls: type | None, state: objects.State) -> object:

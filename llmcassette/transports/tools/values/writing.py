@@ -1,16 +1,17 @@
 """From a value to JSON. It goes by exact types, since an instance of a subclass would not come back as one."""
 
 import math
-from collections import Counter, OrderedDict, deque
+from collections import Counter, OrderedDict, defaultdict, deque
 from enum import Enum
 from typing import Any
 
 from .... import json_text
 from ....json_text import Json, JsonObject
-from . import arrays, http_messages, objects, texts
+from . import arrays, errors, http_messages, objects, texts
 from .classes import Classes, name_of
 
 TYPE = "$type"
+FACTORIES = {cls.__name__: cls for cls in (list, dict, set, int, float, str, bool)}  # of a defaultdict
 _DEEPEST = 50
 _MOST_BITS = 14_000  # Python refuses to write a longer number
 
@@ -21,7 +22,7 @@ class Unwritable(Exception):
 
 def written(value: object, classes: Classes | None = None) -> Json:
     """With `classes`, each class in it must be one that these find again."""
-    return _Writer(classes, is_error=isinstance(value, Exception)).value(value, 0)
+    return _Writer(classes, is_error=isinstance(value, objects.Raised)).value(value, 0)
 
 
 class _Writer:
@@ -55,6 +56,9 @@ class _Writer:
                 content.sort(key=json_text.dumps)
         elif cls is Counter:
             content = self.value(dict(value), depth)
+        elif cls is defaultdict and value.default_factory in (None, *FACTORIES.values()):
+            factory = value.default_factory and value.default_factory.__name__
+            return {TYPE: "defaultdict", "factory": factory, "value": self.value(dict(value), depth)}
         elif cls is bytearray:
             content = self.value(bytes(value), depth)
         else:
@@ -63,8 +67,10 @@ class _Writer:
 
     def _instance(self, value: Any, depth: int) -> JsonObject:
         cls = type(value)
-        if parts := arrays.taken_apart(value) or (self._is_error and http_messages.taken_apart(value)):
+        if parts := arrays.taken_apart(value) or (self._is_error and _parts_within_error(value)):
             name, state = parts
+        elif isinstance(value, type) and issubclass(value, Exception):  # as in the errors of `decimal`
+            name, state = "class", {"value": self._name(value)}
         elif isinstance(value, Enum):  # a combination of flags has no name of its own
             is_member = value.name in cls.__members__
             name, state = self._name(cls), {"name": value.name} if is_member else {"value": value.value}
@@ -88,6 +94,10 @@ class _Writer:
             raise Unwritable(f"a replay would take another class for {cls.__name__}, which has the same name")
         self._checked.add(cls)
         return name_of(cls)
+
+
+def _parts_within_error(value: object) -> tuple[str, objects.State] | None:
+    return errors.taken_apart(value) or http_messages.taken_apart(value)
 
 
 def _as_text(value: object) -> JsonObject | None:
