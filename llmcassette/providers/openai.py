@@ -4,13 +4,27 @@ import base64
 import re
 import struct
 from collections.abc import Iterator
-from dataclasses import replace
 
-from .. import json_text
+from msgspec.structs import replace
+
+from .. import json_text, lazy_re
 from ..json_paths import Slot, first, objects, places, strings
 from ..json_text import Json, JsonObject
 from . import decisions
-from .base import CallKind, Endpoint, Part, Provider, Route, Socket, Spellings, ToolIds, empty, text_at, tool_call
+from .base import (
+    CallKind,
+    Endpoint,
+    Part,
+    Provider,
+    Route,
+    Socket,
+    Spellings,
+    ToolIds,
+    empty,
+    no_parts,
+    text_at,
+    tool_call,
+)
 from .concerns import (
     Credentials,
     Display,
@@ -111,7 +125,7 @@ def _whole_or_streamed(*paths: str) -> tuple[str, ...]:
     return (*paths, *(f"response.{path}" for path in paths))
 
 
-_ASKS_FOR_BASE64 = re.compile(rb'"encoding_format"\s*:\s*"base64"')
+_ASKS_FOR_BASE64 = lazy_re.compile(rb'"encoding_format"\s*:\s*"base64"')
 
 
 def _embeddings_as_asked(recorded: json_text.Text, answer: json_text.Text, asked: json_text.Text, exact: bool) -> Json:
@@ -270,7 +284,7 @@ _ENDPOINTS = (
         _RESPONSES,
         path=f"{_TOP}/responses/compact",
         request_marks=("model",),
-        parts=Endpoint.parts,  # its output is the caller's own messages, and an encrypted summary
+        parts=no_parts,  # its output is the caller's own messages, and an encrypted summary
         forms=None,
     ),
     Endpoint(

@@ -6,7 +6,6 @@ credential. Another run may have other credentials, so a role belongs to the fir
 
 import base64
 import hashlib
-import re
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence, Set
@@ -16,7 +15,7 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
-from .. import json_text
+from .. import json_text, lazy_re
 from ..core.exchange import Exchange, Sent
 from ..core.interfaces import Revision, Transform
 from ..messages.groups import positions_by
@@ -30,11 +29,11 @@ _ONLY_ROLE = ""
 _ANONYMOUS_ROLE = "none"
 _NO_CREDENTIAL = "absent"  # a sender. Its keys may be missing on this machine, so it may have any role.
 _STAND_IN = ""  # a sender with a placeholder or a scrubbed token, which may stand for several
-_OF_ONE_REQUEST = re.compile("sig|[cx]srf")
-_AWS_KEY = re.compile(r"Credential=([^/]+)")
-_JWT = re.compile(r"eyJ[\w-]+\.(eyJ[\w-]+)\.[\w-]*")
+_OF_ONE_REQUEST = lazy_re.compile("sig|[cx]srf")
+_AWS_KEY = lazy_re.compile(r"Credential=([^/]+)")
+_JWT = lazy_re.compile(r"eyJ[\w-]+\.(eyJ[\w-]+)\.[\w-]*")
 _CLAIMS_OF_ONE_TOKEN = ("iat", "exp", "nbf", "jti", "nonce", "timestamp", "auth_time", "uti", "aio", "rh", "sid")
-_NAMES_A_CALLER = re.compile(r"(?:.*-)?(?:tenant|account|customer|workspace|user)(?:-id)?")  # often a random id
+_NAMES_A_CALLER = lazy_re.compile(r"(?:.*-)?(?:tenant|account|customer|workspace|user)(?:-id)?")  # often a random id
 _HINT = 'If they stand for one, pass ignore=["authorization"].'
 _RULE = "Where a block uses several credentials at one server, each keeps its own answers."
 
@@ -158,13 +157,13 @@ def _role(recording: Recording) -> tuple[str | None]:
 
 def sender_of(sent: Sent, given_cookies: Set[str] = frozenset()) -> str:
     """Cookies count only where there is no other credential."""
-    if credentials := [*_credentials_in(sent)]:
+    if credentials := tuple(_credentials_in(sent)):
         return _digest(credentials)
     cookies = [each.strip() for each in header_text(sent.headers.get("cookie", "")).split(";")]
     secret = [each for each in cookies if is_secret_cookie(*each.partition("=")[::2])]
     if not secret:
         return _NO_CREDENTIAL
-    own = [each for each in secret if each not in given_cookies]
+    own = tuple(each for each in secret if each not in given_cookies)
     return _digest(own) if own else _STAND_IN
 
 
@@ -188,7 +187,8 @@ def _names_a_credential(header: str | bytes) -> bool:
     return is_about_caller and "cookie" not in name and not _OF_ONE_REQUEST.search(name)
 
 
-def _digest(credentials: Sequence[str]) -> str:
+@lru_cache(maxsize=64)
+def _digest(credentials: tuple[str, ...]) -> str:
     """Sixteen bits tell a block's few credentials apart, and are too few to recover a password from."""
     if any(MARKER in each or is_placeholder(each) for each in credentials):
         return _STAND_IN
