@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from .. import lazy_re
 from ..json_text import Json
 from ..messages.recording import Recording, Request, Response, changed
 from .encodings import occurrences
@@ -14,7 +15,7 @@ from .replace_text import Rewriter, Span
 from .secret_patterns import MARKER, MIN_CREDENTIAL
 
 _SHORTEST_WORD = 4
-_WITHIN_A_WORD = re.compile(r"(?<=[^\W_])(?<!\\[nrt])(?<!%[0-9A-F]{2})[^\W_]")
+_WITHIN_A_WORD = lazy_re.compile(r"(?<=[^\W_])(?<!\\[nrt])(?<!%[0-9A-F]{2})[^\W_]")
 
 
 class _Secret(NamedTuple):
