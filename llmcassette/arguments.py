@@ -64,9 +64,10 @@ class Arguments(NamedTuple):
             try:
                 loaded, conflict = _loaded(location, mode), None
             except MergeConflict as error:
-                if mode not in ("changed", "all"):
+                may_mend, whose = mode in ("changed", "all"), _whose(test, options, has_default_path=has_default_path)
+                conflict = Conflicted(location, whose) if may_mend or location.is_folder else None
+                if conflict is None or (conflict.is_own and not may_mend):
                     raise _with_own_remedy(error, test.test_id if has_default_path else None, own_mode) from None
-                conflict = Conflicted(location, _whose(test, options, has_default_path=has_default_path))
                 loaded = conflict.read()
             orphans: Sequence[OrphanGroup] = ()
             if test.orphans and self.name and has_default_path and not (loaded.exists or conflict or mode == "off"):

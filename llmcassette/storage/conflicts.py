@@ -10,7 +10,7 @@ from ..errors import CassetteError
 from ..messages.recording import Recording
 from ..real_files import real_files
 from . import disk, file, folder
-from .formats import conflict_markers, detect, writer
+from .formats import conflict_markers, reader, writer
 from .formats.decoding import as_utf8
 from .location import Location, set_aside
 
@@ -102,11 +102,11 @@ class Conflicted:
             disk.write_atomically(path, conflict_markers.marked(ours, theirs))
 
     def _others_on_each_side(self, data: bytes) -> list[list[Recording]]:
-        if Whose.OTHERS not in self._owners(data):
-            return [[], []]
         try:
-            sides = [detect.read(side).recordings for side in conflict_markers.sides_of(data)]
+            sides = [reader.read(side, past_broken_references=True) for side in conflict_markers.sides_of(data)]
         except CassetteError:
+            if Whose.OTHERS not in self._owners(data):
+                return [[], []]
             raise CassetteError(
                 "several tests share it, and its merge conflict cannot be told apart by test. "
                 "Delete it, and run them all with --llm-record=changed"

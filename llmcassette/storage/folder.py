@@ -29,7 +29,7 @@ from ..scrub.scrubber import Scrubber
 from . import disk
 from .formats import detect, writer
 from .formats.conflict_markers import MergeConflict
-from .formats.decoding import as_utf8, refuse_conflict, start_of
+from .formats.decoding import start_of
 from .formats.reader import NotARecording
 from .merging import merged
 
@@ -161,7 +161,7 @@ def _whole(snapshot: Snapshot) -> Snapshot:
     for path in snapshot.conflicted[:_FEW_FILES]:
         try:
             with disk.naming(path):
-                refuse_conflict(as_utf8(disk.read_bytes(path)))
+                detect.read(disk.read_bytes(path))
         except MergeConflict as error:
             conflicts.append(str(error))
     if conflicts:

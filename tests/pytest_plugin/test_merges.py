@@ -83,3 +83,24 @@ def test_a_conflict_in_a_vcrpy_cassette_is_never_replaced(tmp_path):
     )
     with pytest.raises(llmcassette.CassetteError, match="another recorder"), llmcassette.use(path, record_mode="all"):
         pass
+
+
+def test_a_file_that_both_branches_have_renamed_stops_only_its_own_test(suite, tmp_path):
+    marked = "pytestmark = pytest.mark.llmcassette('cassettes/all/')\n"
+    suite.write(test_a=marked + "def test_a(): get('base')\ndef test_b(): get('b')")
+    suite.run("--llm-record=changed", passed=2)
+    (file,) = (file for file, data in contents(suite.cassettes).items() if b"/base" in data)
+    conflict(file, tmp_path, "--marker-size=8")
+    file.with_name("0001-twin.json").write_bytes(file.read_bytes())
+    result = suite.run("--llm-record=none", passed=1, errors=1)
+    result.stdout.fnmatch_lines(["*run pytest --llm-record=changed test_a.py::test_a"])
+    suite.run("--llm-record=changed", passed=2)
+    assert sorted(texts(each) for each in contents(suite.cassettes)) == [["GET /b "], ["GET /base "]]
+
+
+def test_a_conflict_in_a_fixtures_cassette_names_pytest(suite, tmp_path):
+    fixture = "@pytest.fixture(scope='module')\ndef index(): get('base')\n"
+    suite.write(test_a=fixture + "@pytest.mark.llmcassette\ndef test_a(index): pass")
+    suite.run(passed=1)
+    conflict(suite.cassettes / "test_a/index.setup.json", tmp_path)
+    suite.run(errors=1).stdout.fnmatch_lines(["*run pytest --llm-record=changed*"])

@@ -8,7 +8,7 @@ from ...errors import CassetteError
 from ...messages.codecs.compression import GZIP_MAGIC, decompress
 from .conflict_markers import conflict_error
 
-_CONFLICT = lazy_re.compile(rb"^(?:<{7}|>{7})(?: |\r?$)", re.MULTILINE)
+_CONFLICT = lazy_re.compile(rb"^(?:<{7,}|>{7,})(?: |\r?$)", re.MULTILINE)
 START_BYTES = 400
 TOO_DEEP = f"its nesting is deeper than the limit of {limits.NESTING} levels"
 

@@ -26,11 +26,12 @@ from ...messages.recording import (
     Response,
 )
 from ...messages.shared_json import Members, SharedJson, shared
+from .conflict_markers import MergeConflict, remedy_for
 from .decoding import TOO_DEEP, parse_json
 from .defaults import default_done, default_framing
 from .ogx import reading as ogx
-from .references import Expander
-from .split_text import SplitText, is_sharing
+from .references import BrokenReference, Expander
+from .split_text import SplitText, is_sharing, sharing_of
 
 _Extra = dict[str, Any] | None
 _CONTENT = ("__data__", "__text__", "__base64__")
@@ -101,21 +102,27 @@ _decode_sharing = msgspec.json.Decoder(_SharingRecording).decode
 _ARRAY = lazy_re.compile(rb"\s*\[")
 
 
-def read(data: bytes) -> list[Recording]:
-    """`data` is UTF-8 JSON."""
+def read(data: bytes, *, past_broken_references: bool = False) -> list[Recording]:
+    """`data` is UTF-8 JSON. To get past a broken reference, it leaves out all the recordings of that test."""
     if json_text.may_hold_huge_number(data):
         _parsed(data)
-    expander = Expander()
-    if not is_array(data):
-        return [_recording(Raw(data), expander)]
-    recordings = []
-    for position, source in enumerate(_sources(data)):
+    expander, has_several = Expander(), is_array(data)
+    recordings, broken, owners = [], [], []
+    for number, source in enumerate(_sources(data) if has_several else [Raw(data)], 1):
         try:
             recordings.append(_recording(source, expander))
+        except BrokenReference as error:
+            broken.append(f"recording {number}: {error}")
+            owners.append(sharing_of(source).test_id)
         except CassetteError as error:
+            if not has_several:
+                raise
             is_stray = isinstance(error, NotARecording) and not re.search(rb'"(?:request|response)"\s*:', data)
-            raise (NotARecording if is_stray else CassetteError)(f"recording {position + 1}: {error}") from None
-    return recordings
+            raise (NotARecording if is_stray else CassetteError)(f"recording {number}: {error}") from None
+    if broken and not past_broken_references:
+        tests = (each for each in owners if isinstance(each, str) and each.isprintable())
+        raise MergeConflict(f"{broken[0]} {remedy_for(tests)}")
+    return [each for each in recordings if each.test_id not in owners]
 
 
 def is_array(data: bytes) -> bool:

@@ -4,7 +4,6 @@
 is `known_as` "5f3a9c1e". It says how long each array on its way is, so that it fails if an item has come or gone.
 """
 
-import hashlib
 import re
 from dataclasses import dataclass, field
 from itertools import chain
@@ -15,6 +14,7 @@ from msgspec import Raw
 from ... import json_text, lazy_re, limits
 from ...errors import CassetteError
 from ...messages.shared_json import LEVELS, Items, Leaf, Members, Node, SharedJson, leaf_of, quoted, tree_of
+from .borrowed import Borrowed
 from .decoding import TOO_DEEP
 from .split_text import BORROWED, SplitText, sharing_of
 
@@ -37,14 +37,13 @@ class Reference(NamedTuple):
         return b'{%b: %b, "at": %b}' % (quoted(key), quoted(self.name), json_text.dumps(self.path))
 
 
+class BrokenReference(CassetteError):
+    """The request that a recording was made for can no longer be told, as after a merge or an edit by hand."""
+
+
 class Expansion(NamedTuple):
     body: SharedJson
-    borrowed_sha256: str  # of the parts that it has from other tests' recordings; empty if there are none
-
-
-class _Holder(NamedTuple):
-    root: Node
-    test_id: object
+    borrowed: list[Node]  # what each reference stands for
 
 
 class _Run(NamedTuple):
@@ -58,7 +57,6 @@ class _Reading:
     """Of one body."""
 
     key: str
-    test_id: object
     added: int = 0  # bytes
     borrowed: list[Node] = field(default_factory=list)
 
@@ -70,8 +68,9 @@ class Expander:
     """Takes the requests of one file in their order. It keeps count, so that references cannot pass the limits."""
 
     def __init__(self) -> None:
-        self._holders: dict[str, _Holder | None] = {}  # None where a name stands for two different requests
+        self._holders: dict[str, Node | None] = {}  # None where a name stands for two different requests
         self._trees: dict[tuple[Node, int], Node] = {}
+        self.borrowed = Borrowed()
         self._added = 0  # to the text of all the requests
         self._copied = 0  # in memory, where a part cannot be shared
 
@@ -81,42 +80,40 @@ class Expander:
     def __len__(self) -> int:
         return len(self._holders)
 
-    def add(self, name: str, body: SharedJson, test_id: object) -> None:
-        holder = _Holder(body.root, test_id)
-        self._holders[name] = holder if self._holders.get(name, holder) == holder else None
+    def add(self, name: str, body: SharedJson) -> None:
+        self._holders[name] = body.root if self._holders.get(name, body.root) == body.root else None
 
     def read(self, source: Raw) -> SplitText:
         """Of a recording that `is_sharing`. Later ones may then refer to it."""
         sharing = sharing_of(source)
         if not sharing.body:
             raise CassetteError("request: `body` is missing")
-        body, borrowed_sha256 = self.expanded(sharing.body, sharing.reference_key, sharing.test_id)
-        if sharing.borrowed_sha256 not in ("", borrowed_sha256):
-            raise CassetteError(
-                "it refers to another test's request, which has changed since, as by an edit or a merge. Delete this "
-                f"test's recordings; or, if the change is meant for them too, delete the key `{BORROWED}`."
-            )
-        self.add(sharing.name, body, sharing.test_id)
+        body, parts = self.expanded(sharing.body, sharing.reference_key)
+        self.add(sharing.name, body)
         self.allow_for(sharing.body)
+        digest = sharing.borrowed_sha256
+        if digest and digest != self.borrowed.digest_with(sharing.test_id, sharing.name, parts):
+            raise BrokenReference(
+                "what its test's requests refer to has changed since they were recorded, as by a merge or an edit. "
+                f"If their answers are meant for that, delete the key `{BORROWED}`."
+            )
+        self.borrowed.add(sharing.test_id, sharing.name, parts, has_digest=bool(digest))
         return SplitText(source, body)
 
     def allow_for(self, stored: json_text.Text) -> None:
         """For each body that the file holds. Its white space, which a save may change, earns nothing."""
         self._copied -= _COPIES * len(json_text.reformat(stored))
 
-    def expanded(self, stored: bytes, key: str, test_id: object) -> Expansion:
+    def expanded(self, stored: bytes, key: str) -> Expansion:
         """`key` is the one that marks a reference in this body, if it has any."""
         if json_text.is_deeper(stored, limits.BODY_NESTING):
             raise CassetteError(TOO_DEEP)
-        reading = _Reading(key, test_id)
+        reading = _Reading(key)
         try:
             root = self._value(stored, reading, LEVELS) if key else tree_of(stored)
         except ValueError:
             raise CassetteError(f"with its references, {TOO_DEEP}") from None
-        digest = hashlib.sha256()
-        for part in reading.borrowed:  # by their text, as the shape of a tree is no part of the format
-            digest.update(bytes(part))
-        return Expansion(SharedJson(root), digest.hexdigest()[:16] if reading.borrowed else "")
+        return Expansion(SharedJson(root), reading.borrowed)
 
     def _value(self, text: bytes, reading: _Reading, levels: int) -> Node:
         """What `tree_of` would make of its whole text."""
@@ -143,13 +140,13 @@ class Expander:
     def _followed(self, reference: Reference, reading: _Reading) -> Node | _Run:
         start = f"its reference to {reference.path[:200]} of {reference.name[:40]!r} leads nowhere"
         if reference.name not in self._holders:
-            raise CassetteError(f"{start}: no earlier recording is known as that. Was one deleted, or moved?")
+            raise BrokenReference(f"{start}: no earlier recording is known as that. Was one deleted, or moved?")
         if (holder := self._holders[reference.name]) is None:
-            raise CassetteError(f"{start}: several earlier recordings are known as that. Give each its own name.")
+            raise BrokenReference(f"{start}: several earlier recordings are known as that. Give each its own name.")
         try:
-            found = self._at(reference.path, holder.root)
+            found = self._at(reference.path, holder)
         except LookupError as why:
-            raise CassetteError(f"{start}: {why}") from None
+            raise BrokenReference(f"{start}: {why}.") from None
         node = found.items if isinstance(found, _Run) else found
         reading.added += node.size
         self._added += node.size
@@ -159,8 +156,7 @@ class Expander:
             raise _past(f"{limits.ALL_REFERENCED_BYTES // limits.MIB:,} MiB for one file")
         if isinstance(found, _Run):
             self._count_copy(_ITEM_BYTES * len(found.items.leaves))
-        if holder.test_id != reading.test_id:
-            reading.borrowed.append(node)
+        reading.borrowed.append(node)
         return found
 
     def _at(self, path: str, node: Node) -> Node | _Run:
@@ -175,7 +171,7 @@ class Expander:
                 node = node.values[node.names.index(step["name"])]
                 continue
             if not isinstance(node, Items) or len(node.leaves) != int(step["of"]):
-                raise LookupError(f"there, {path[: step.start()]} is no array of {step['of']} items. Was it edited?")
+                raise LookupError(f"there, {path[: step.start()]} is no array of {step['of']} items")
             first, last = int(step["first"]), int(step["last"] or step["first"])
             if not first <= last <= len(node.leaves) or (step["last"] and step is not steps[-1]):
                 raise LookupError("that is no path")

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from ... import json_text
 from ...errors import CassetteError
 from ...messages.recording import FORMAT, Recording
-from ...messages.shared_json import LARGE, digest_of, quoted, shared
+from ...messages.shared_json import LARGE, Node, digest_of, quoted, shared
 from .. import disk
 from . import writer
 from .references import USUAL_KEY, Expander
@@ -54,7 +54,8 @@ def _split(recording: Recording) -> SplitText | None:
 class _Stored(NamedTuple):
     text: bytes
     body: bytes
-    has_references: bool
+    borrowed: Sequence[Node]
+    has_digest: bool
 
 
 class Layout:
@@ -67,35 +68,38 @@ class Layout:
 
     def data(self, recordings: Sequence[Recording]) -> bytes:
         """Of a file that begins with these."""
-        texts = [*map(self._add, recordings)] if len(recordings) > 1 else []
+        splits = [*map(_split, recordings)] if len(recordings) > 1 else []
+        last = {recordings[at].test_id: at for at, split in enumerate(splits) if split}
+        texts = [
+            self._add(recordings[at], split, is_tests_last=last.get(recordings[at].test_id) == at)
+            for at, split in enumerate(splits)
+        ]
         data = writer.file_of(texts if self.has_references else [*map(writer.text_of, recordings)])
         disk.check_size(len(data))
         return data
 
     def appended(self, recording: Recording) -> bytes | None:
         """The text of one more. None if it has the file's first reference, for which the others need their names."""
-        had_references, text = self.has_references, self._add(recording)
+        had_references, text = self.has_references, self._add(recording, _split(recording), is_tests_last=True)
         if had_references:
             return text
         return None if self.has_references else writer.text_of(recording)
 
-    def _add(self, recording: Recording) -> bytes:
+    def _add(self, recording: Recording, split: SplitText | None, *, is_tests_last: bool) -> bytes:
         """The text that stands for it in a file with references."""
-        split = _split(recording)
-        text = self._text(recording, split) if split else writer.text_of(recording)
+        text = self._text(recording, split, is_tests_last=is_tests_last) if split else writer.text_of(recording)
         self._size += len(text)
         disk.check_size(self._size)
         return text
 
-    def _text(self, recording: Recording, split: SplitText) -> bytes:
+    def _text(self, recording: Recording, split: SplitText, *, is_tests_last: bool) -> bytes:
         was = sharing_of(split.stored)
         name = was.name if was.name and was.name not in self._expander else self._new_name(recording, split)
-        if name == was.name and self._still_holds(was, split):
-            stored = _Stored(dedented(split.stored), was.body, has_references=bool(was.reference_key))
-        else:
-            stored = self._anew(split, name, was.test_id)
-        self.has_references |= stored.has_references
-        self._expander.add(name, split.body, was.test_id)
+        stored = self._as_it_was(was, split, is_tests_last=is_tests_last) if name == was.name else None
+        stored = stored or self._anew(split, name, was.test_id, is_tests_last=is_tests_last)
+        self.has_references |= bool(stored.borrowed)
+        self._expander.add(name, split.body)
+        self._expander.borrowed.add(was.test_id, name, stored.borrowed, has_digest=stored.has_digest)
         self._expander.allow_for(stored.body)
         self._repeats.add(name, split.body.root, was.test_id)
         return stored.text
@@ -109,25 +113,33 @@ class Layout:
         numbered = (f"{second}-{number}" for number in count(len(self._expander) + 1))
         return next(name for name in chain((first, second), numbered) if name not in self._expander)
 
-    def _still_holds(self, was: Sharing, split: SplitText) -> bool:
-        """Whether its references lead to the same parts as when it was read."""
-        with suppress(CassetteError):
-            return self._expander.expanded(was.body, was.reference_key, was.test_id) == (
-                split.body,
-                was.borrowed_sha256,
-            )
-        return False
+    def _as_it_was(self, was: Sharing, split: SplitText, *, is_tests_last: bool) -> _Stored | None:
+        """If its references lead to the same parts as when it was read, and it has the digest that it needs."""
+        try:
+            body, parts = self._expander.expanded(was.body, was.reference_key)
+        except CassetteError:
+            return None
+        vouches = is_tests_last or was.borrowed_sha256
+        digest = self._expander.borrowed.digest_with(was.test_id, was.name, parts) if vouches else ""
+        if body != split.body or digest != was.borrowed_sha256:
+            return None
+        return _Stored(dedented(split.stored), was.body, parts, has_digest=bool(digest))
 
-    def _anew(self, split: SplitText, name: str, test_id: object) -> _Stored:
+    def _anew(self, split: SplitText, name: str, test_id: object, *, is_tests_last: bool) -> _Stored:
         key, text = USUAL_KEY, bytes(split.body)
         while quoted(key) in text:
             key += "_"
+        body, parts = self._with_references(split, key) or (whole(split.body.root), [])
+        digest = self._expander.borrowed.digest_with(test_id, name, parts) if is_tests_last else ""
+        keys = {KNOWN_AS: name, REFERENCE_KEY: key if parts else "", BORROWED: digest}
+        keys = {name: value for name, value in keys.items() if value}
+        return _Stored(split.with_body(body, keys), body, parts, has_digest=bool(digest))
+
+    def _with_references(self, split: SplitText, key: str) -> tuple[bytes, list[Node]] | None:
+        """Its body's text, and the parts that this borrows."""
         if body := self._repeats.text(split.body.root, key):
             with suppress(CassetteError):  # past a limit of references, so it is written whole
-                expansion = self._expander.expanded(body, key, test_id)
-                keys = {KNOWN_AS: name, REFERENCE_KEY: key, BORROWED: expansion.borrowed_sha256}
+                expansion = self._expander.expanded(body, key)
                 if expansion.body == split.body:
-                    keys = {name: value for name, value in keys.items() if value}
-                    return _Stored(split.with_body(body, keys), body, has_references=True)
-        body = whole(split.body.root)
-        return _Stored(split.with_body(body, {KNOWN_AS: name}), body, has_references=False)
+                    return body, expansion.borrowed
+        return None

@@ -4,6 +4,7 @@ import base64
 import json
 import random
 import re
+import subprocess
 import sys
 from pathlib import Path
 
@@ -18,7 +19,6 @@ from strategies import captured, seeded, values
 
 import llmcassette
 from llmcassette import CassetteError, limits
-from llmcassette.messages.recording import changed
 from llmcassette.storage.formats import reader, writer
 from llmcassette.storage.formats.whole_file import data_of, identity_of
 from llmcassette.storage.location import Location
@@ -112,12 +112,13 @@ def test_these_stay_whole(tmp_path, name, bodies):
 
 
 @pytest.mark.parametrize("mode", ["all", "changed"])
-def test_an_edit_to_the_system_prompt_changes_one_line(path, mode):
+def test_an_edit_to_the_system_prompt_changes_its_line_and_one_digest(path, mode):
     send(path, turns(5))
     before = path.read_text().splitlines()
     send(path, turns(5, system="You are kind."), record_mode=mode)
     after = path.read_text().splitlines()
-    assert [new.strip() for old, new in zip(before, after, strict=True) if old != new] == ['"content": "You are kind."']
+    prompt, digest = (new.strip() for old, new in zip(before, after, strict=True) if old != new)
+    assert prompt == '"content": "You are kind."' and digest.startswith('"borrowed_sha256"')
 
 
 def test_a_started_cassette_grows_as_a_whole_save_would_write_it(path):
@@ -126,7 +127,7 @@ def test_a_started_cassette_grows_as_a_whole_save_would_write_it(path):
         client.post(URL, json=body)
         bodies.append(body)
         assert bodies_in(path) == bodies
-        assert path.read_bytes() == data_of([*map(changed, llmcassette.load(path))])
+        assert path.read_bytes() == data_of(llmcassette.load(path))
     cassette.stop()
     assert path.read_text().count("tool1") == 1
 
@@ -178,15 +179,60 @@ def test_a_reference_that_leads_nowhere_is_an_error_with_its_place(path, edit):
     change, error = EDITS[edit]
     change(document := stored(path))
     write(path, document)
-    with pytest.raises(CassetteError, match=f"cassette.json: {error}"):
+    with pytest.raises(CassetteError, match=f"cassette.json: {error}") as raised:
         llmcassette.load(path)
+    if edit != "no reference":
+        assert "run pytest --llm-record=changed" in str(raised.value)
+        send(path, turns(3), record_mode="changed")
+        assert bodies_in(path) == turns(3)
 
 
-def test_an_edit_does_not_reach_another_tests_request_unnoticed(path):
+def questions(topics, system="Speak English."):
+    return [turns(1, topic, system * 30)[0] for topic in topics]
+
+
+@pytest.mark.parametrize("mode", ["changed", "all", "once"])
+@pytest.mark.parametrize("topics", ["abcx", "axbc"], ids=["at the end", "in between"])
+@pytest.mark.parametrize("settled", [[], ["--ours"], ["--theirs"]], ids=["as it is", "for ours", "for theirs"])
+def test_a_merge_does_not_give_an_added_call_the_other_branchs_prompt(tmp_path, path, mode, topics, settled):
+    ours, base, theirs = (tmp_path / f"{name}.json" for name in ("ours", "base", "theirs"))
+    send(base, questions("abc"))
+    for branch, bodies in (ours, questions("abc", "Speak French.")), (theirs, questions(topics)):
+        if mode != "once":  # for which a branch deletes the file
+            branch.write_bytes(base.read_bytes())
+        send(branch, bodies, record_mode=mode)
+    done = subprocess.run(["git", "merge-file", "-p", *settled, ours, base, theirs], capture_output=True)
+    path.write_bytes(done.stdout)
+    merged = questions(topics, "Speak French.")
+    with pytest.raises(CassetteError, match="run pytest --llm-record=changed"):
+        send(path, merged, record_mode="none")
+    assert send(path, merged, record_mode="changed").play_count == 0
+    assert send(path, merged, record_mode="none").all_played
+
+
+def test_a_formatter_breaks_no_digest(path):
+    send(path, turns(1, "Zürich"))
+    send(path, turns(3, "Zürich"), record_mode="changed")
+    assert ["borrowed_sha256" in each for each in stored(path)] == [False, False, True]
+    path.write_text(json.dumps(stored(path), sort_keys=True))
+    assert bodies_in(path) == turns(3, "Zürich")
+
+
+def test_mending_a_reference_keeps_the_recordings_of_other_tests(path, request):
+    neighbour = f"{request.node.nodeid.partition('::')[0]}::test_uploads_are_written_once"
+    path.write_bytes(data_of(recordings_of(turns(2, "news"), neighbour) + recordings_of(turns(3), request.node.nodeid)))
+    document = stored(path)
+    del document[2]
+    path.write_text(json.dumps(document))
+    send(path, turns(3), record_mode="changed")
+    assert bodies_in(path) == turns(2, "news") + turns(3)
+
+
+def test_an_edit_does_not_reach_a_later_request_unnoticed(path):
     path.write_bytes(data_of(recordings_of(turns(2), "one") + recordings_of(turns(3, "news"), "two")))
-    assert ["borrowed_sha256" in each for each in stored(path)] == [False, False, True, False, False]
+    assert ["borrowed_sha256" in each for each in stored(path)] == [False, True, False, False, True]
     path.write_text(path.read_text().replace("tool1", "tool9"))
-    with pytest.raises(CassetteError, match="recording 3: it refers to another test's request, which has changed"):
+    with pytest.raises(CassetteError, match=r"recording 2: .*has changed since.*changed one two$"):
         llmcassette.load(path)
     path.write_text(re.sub(r'"borrowed_sha256": "\w+",', "", path.read_text()))
     assert {body["tools"][1]["function"]["name"] for body in bodies_in(path)} == {"tool9"}
@@ -256,7 +302,7 @@ def test_other_layouts_get_whole_requests(tmp_path, path, name, options):
 
 def test_check_takes_a_secret_out_of_a_shared_part(path):
     send(path, turns(3))
-    path.write_text(path.read_text().replace("weather 0 .", f"{KEY} ."))
+    path.write_text(re.sub(r'"borrowed_sha256": "\w+",', "", path.read_text().replace("weather 0 .", f"{KEY} .")))
     assert command("check", path).returncode == 1
     assert command("check", path, "--fix").returncode == 0
     assert KEY not in path.read_text() and path.read_text().count("tool1") == 1
