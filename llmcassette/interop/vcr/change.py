@@ -1,6 +1,7 @@
 """One way in which a request's body differs from the recorded one, as plain data that xdist can send."""
 
 import re
+import time
 from collections.abc import Collection
 from typing import Any, TypedDict
 
@@ -8,16 +9,17 @@ from ... import json_paths
 from ...display.body_diff import Weight, weight_of
 from ...display.hints import EPOCH, TMP_PATH, is_epoch_number
 from ...display.json_diff import Difference, edits, field_of, listing
-from ...matching.ignore_patterns import BY_NAME
+from ...matching.ignore_patterns import BY_NAME, DATE
 
 _MOST_FOR_A_VALUE = 8
+_DAY = 24 * 60 * 60
 _LONGEST_SEARCHED = 500_000
 _RANDOM_HEX = re.compile(r"\b[0-9a-f]{16,}\b")
 _TEMPORARY_NAME = re.compile(r"(?<=[/\\]tmp)[a-z0-9_]{8}\b")  # as `tempfile` gives it
 # As the ini option takes them, in the order in which they must be applied.
 _VARYING = {f"re:{each.pattern}": each for each in (TMP_PATH, _TEMPORARY_NAME)} | BY_NAME
 _VARYING |= {f"re:{each.pattern}": each for each in (_RANDOM_HEX, EPOCH)}
-_RANDOM_WORD = re.compile(r"(?=.*\d|.*[A-Z]{2}.*[a-z]|.*[a-z].*[A-Z]{2})[A-Za-z0-9]{8,}")
+_RANDOM_WORD = re.compile(r"(?=.*[A-Za-z])(?=.*\d|.*[A-Z]{2}.*[a-z]|.*[a-z].*[A-Z]{2})[A-Za-z0-9]{8,}")
 
 
 class Change(TypedDict):
@@ -59,7 +61,7 @@ def _to_ignore(difference: Difference, body: Any) -> list[str]:
         return []
     can_name = weight == Weight.OTHER and bool(re.fullmatch(r"[\w.*-]+", field) and json_paths.values(body, field))
     if not (isinstance(old, str) and isinstance(new, str)):
-        return [field] if can_name and is_epoch_number(old) and is_epoch_number(new) else []
+        return [field] if can_name and is_epoch_number(old) and is_epoch_number(new) and _is_now(str(new)) else []
     patterns = _patterns_between(old, new)
     is_prose = " " in old.strip() and " " in new.strip()
     return [field] if can_name and not is_prose and (patterns or _are_random_ids(old, new)) else patterns
@@ -69,10 +71,26 @@ def _patterns_between(old: str, new: str) -> list[str]:
     """Those that make the texts equal, if any do."""
     needed = []
     for name, pattern in _VARYING.items() if len(old) + len(new) <= _LONGEST_SEARCHED else ():
-        if pattern.findall(old) != pattern.findall(new):
+        before, now = pattern.findall(old), pattern.findall(new)
+        if before != now and all(_may_be_of_this_run(value, pattern) for value in {*now} - {*before}):
             old, new = pattern.sub("\0", old), pattern.sub("\0", new)
             needed.append(name)
     return needed if old == new else []
+
+
+def _may_be_of_this_run(value: str, pattern: re.Pattern[str]) -> bool:
+    """A date or a number that no clock shows now was written by someone."""
+    if pattern is DATE:
+        numbers = {*map(int, re.findall(r"\d+", value))}
+        days = (time.gmtime(time.time() + offset) for offset in (-_DAY, 0, _DAY))
+        return any({day.tm_year, day.tm_mday} <= numbers for day in days)
+    if pattern is EPOCH:
+        return _is_now(value)
+    return pattern is not _RANDOM_HEX or not value.isdigit()
+
+
+def _is_now(epoch: str) -> bool:
+    return abs(int(epoch[:10]) - time.time()) < _DAY
 
 
 def _are_random_ids(old: str, new: str) -> bool:

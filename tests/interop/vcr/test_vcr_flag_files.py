@@ -133,3 +133,20 @@ def test_a_changed_body_on_import_counts_against_that_module_alone(suite, server
     suite.run(passed=2)
     suite.write(test_b=source.replace("WORD", "other") + "def test_it(): pass")
     suite.run("--llm-vcr-strict", passed=1, failed=1).stdout.fnmatch_lines(["*on import:*WORD*", "FAILED test_b.py*"])
+
+
+def test_recording_one_test_again_keeps_the_calls_of_another_that_shares_its_file(suite, pytester):
+    suite.write(
+        test_a="""
+        import vcr
+        recorder = vcr.VCR(record_mode="new_episodes", match_on=["method"])
+        def test_a():
+            with recorder.use_cassette("both.yaml"): get("one")
+        def test_b():
+            with recorder.use_cassette("both.yaml"): get("one"), get("two")
+        """
+    )
+    suite.run(passed=2)
+    for _ in range(2):  # from the suite's file, and from ours
+        suite.run(*FLAG, "test_a.py::test_a", passed=1)
+        assert [each.request.endpoint for each in llmcassette.load(pytester.path / "both.json")] == ["/one", "/two"]

@@ -3,6 +3,8 @@
 import copy
 import itertools
 import os
+import re
+import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,13 +14,14 @@ from msgspec.structs import replace
 from vcr.persisters.filesystem import CassetteDecodeError, CassetteNotFoundError
 from vcr.util import CaseInsensitiveDict
 
+from ....core import test_context
 from ....core.store import Snapshot
 from ....errors import CassetteError
 from ....messages.recording import Break, Recording, Request
 from ....scrub.block_secrets import BlockSecrets
 from ....scrub.marks import may_answer
 from ....stages.hooks.vcrpy_objects import VcrRequest, VcrResponse, from_vcr, to_vcr
-from ....storage import conversion_note
+from ....storage import conversion_note, tree
 from ....storage.formats import vcrpy_format
 from ....storage.location import Location
 from ..releases import borrowed_paths
@@ -58,6 +61,7 @@ class SuiteCassette(vcr.cassette.Cassette):  # type: ignore[misc]
         # After `llmcassette.register`, the persister is ours, and reads and writes our files already.
         self._is_registered = type(self._persister).__module__.startswith("llmcassette.")
         self._is_persister_checked = False
+        self._test_id = test_context.current().test_id or ""
         self._outdated: list[str] = []  # why files of ours may not replay
 
     def origin(self, position: int) -> Origin:
@@ -206,7 +210,8 @@ class SuiteCassette(vcr.cassette.Cassette):  # type: ignore[misc]
         own = [at for at in range(len(self.data)) if not self.origin(at).is_borrowed]
         new = sorted((at for at in own if self.origin(at).order), key=lambda at: self.origin(at).order)
         old = [at for at in own if not self.origin(at).order]
-        dropped = self._dropped(old, new)
+        places = self._places(old, new)
+        dropped = self._dropped(old, new, places)
         if not (self.dirty or force or dropped):
             return
         gone = {id(self.origin(at).recording) for at in dropped}
@@ -214,21 +219,40 @@ class SuiteCassette(vcr.cassette.Cassette):  # type: ignore[misc]
         for request in [*self._unfiltered.values()]:
             self.secrets.note(request.uri, _joined_headers(request))
         unsaved = [at for at in (*old, *new) if at not in dropped and not self.origin(at).recording]
-        recordings = [recording for position in unsaved for recording in self._recordings(position)]
-        after += [each.recording for each in self.secrets.all_stored(recordings)]
+        made = [(position, recording) for position in unsaved for recording in self._recordings(position)]
+        stored = [each.recording for each in self.secrets.all_stored([recording for _, recording in made])]
+        ranks = {id(each): rank for rank, each in enumerate(self._snapshot.recordings)}
+        old_ranks = {at: ranks.get(id(self.origin(at).recording), at) for at in old}
+        for (position, _), recording in zip(made, stored, strict=True):
+            ranks[id(recording)] = old_ranks.get(places.get(position, position), sys.maxsize)
+        after = sorted(after + stored, key=lambda each: ranks[id(each)])
         after = vcrpy_format.with_metadata(after, getattr(self, "_metadata", None))
         if self.location.path != os.path.abspath(self._path):
             after = conversion_note.noted(after, conversion_note.digest_of(os.fspath(self._path)))
         self.location.save(self._saved, after)
         self._saved, self.dirty = after, False
 
-    def _dropped(self, old: list[int], new: list[int]) -> set[int]:
+    def _places(self, old: list[int], new: list[int]) -> dict[int, int]:
+        """In mode `all`, each new interaction takes the place of the old one that would have answered its request."""
+        places, free = {}, {*old}
+        for position in new if self.record_mode == "all" else ():
+            if matching := free & self._matching(position):
+                places[position] = min(matching)
+                free.remove(places[position])
+        return places
+
+    def _matching(self, position: int) -> set[int]:
+        return {at for at, _ in self._responses(self.data[position][0])}
+
+    def _dropped(self, old: list[int], new: list[int], places: dict[int, int]) -> set[int]:
         drops_unused = getattr(self, "drop_unused_requests", False) and self.record_mode != "none"
         if self.record_mode != "all":
             return set(old) - self.played if drops_unused else set()
         if drops_unused and new:
             return set(old)
-        return {at for position in new for at, _ in self._responses(self.data[position][0])} & set(old)
+        if _is_named_after(os.fspath(self._path), self._test_id):
+            return {at for position in new for at in self._matching(position)} & set(old)
+        return {*places.values()}  # the others may be those of a test that shares the file
 
     def _recordings(self, position: int) -> Iterator[Recording]:
         for stored, answer in self.as_written(self.data[position], may_write=True):
@@ -245,6 +269,12 @@ class _Holder(NamedTuple):
 
     def load_cassette(self, *_: object, **__: object) -> tuple[list[VcrRequest], list[VcrResponse]]:
         return [self.request], [self.response]
+
+
+def _is_named_after(path: str, test_id: str) -> bool:
+    """pytest-recording and pytest-vcr join its names with dots, and replace what no file's name may have."""
+    stem, name = os.path.basename(tree.stem(path)), test_id.partition("::")[2]
+    return re.findall(r"\w+", stem) == re.findall(r"\w+", name)
 
 
 def _joined_headers(request: VcrRequest) -> dict[str, str]:

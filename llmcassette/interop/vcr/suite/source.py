@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from msgspec import Raw
+from msgspec.structs import replace
 from vcr.errors import CannotOverwriteExistingCassetteException
 
 from .... import json_text
@@ -93,7 +94,7 @@ class SuiteSource(Source):
     def new_recordings(self) -> list[Recording]:
         """For the run's summary."""
         new = (pair for at, pair in enumerate(self.cassette.data) if self.saves and self.cassette.origin(at).order)
-        return [_for_its_usage(request, response) for request, response in new]
+        return [_with_its_model(_for_its_usage(request, response), request) for request, response in new]
 
     def recordings(self) -> list[Recording]:
         """For the run's summary, which tells them apart by their text and shows only those that were not played."""
@@ -115,6 +116,12 @@ class SuiteSource(Source):
             return []
         self.recordings()
         return [each for position, each in self._listed.items() if position not in self.cassette.played]
+
+
+def _with_its_model(recording: Recording, asked: VcrRequest) -> Recording:
+    with suppress(CassetteError):
+        return replace(recording, request=from_vcr(asked))
+    return recording
 
 
 def _for_its_usage(asked: VcrRequest, response: VcrResponse) -> Recording:
