@@ -48,7 +48,8 @@ class GoneTests:
             if (source, *names[: depth - 1]) not in self._collected:
                 return None if may_define(source, names) else Absence(is_seen=False)
             if (source, *names[:depth]) not in self._cases:
-                return None if {".".join(names[:depth]), "*"} & defined_in(source) else Absence(is_seen=True)
+                defined = defined_in(source)  # `import *` has not brought it here, but may on another machine
+                return None if ".".join(names[:depth]) in defined else Absence(is_seen="*" not in defined)
         return None if names[-1] + parameters in self._cases[source, *names] else self._absence_of_case(source, names)
 
     def _absence_of_case(self, source: str, names: list[str]) -> Absence:

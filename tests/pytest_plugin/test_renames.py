@@ -132,3 +132,12 @@ def test_strict_reports_what_prune_deletes_only_when_no_test_may_need_it(suite, 
     result.stdout.fnmatch_lines(["*test_gone.json: its test no longer exists"])
     assert (result.ret, {file: texts(suite.cassettes / file) for file in suite.files()}) == (1, before)
     assert (suite.run(*workers, "--llm-strict", "--llm-prune").ret, len(suite.files())) == (0, 2)
+
+
+def test_a_module_that_imports_a_star_has_its_renames_too(suite, pytester, server):
+    source = "from math import *\n" + MARKED + "def test_{}(): get('a')"
+    suite.write(test_a=source.format("old"))
+    suite.run(passed=1)
+    suite.write(test_a=source.format("new"))
+    suite.run(passed=1)
+    assert (all_files(pytester), len(server.seen)) == (["cassettes/test_a/test_new.json"], 1)
