@@ -14,14 +14,16 @@ from .json_diff import Difference
 from .word_diff import printable
 
 EPOCH = re.compile(r"(?<!\d)(?:1\d|20)\d{8}(?:\d{3}){0,3}(?:\.\d+)?(?!\d)")
-_PATH = r"(?<![\w/\\])(?:[A-Za-z]:|~)?(?:[/\\]+[\w.@~+-]+)"
+_PARENTS = r"(?<![\w/\\])(?:[A-Za-z]:)?(?:[/\\]+[\w.@~+-]+)*?[/\\]+"
 TMP_PATH = re.compile(r"pytest-of-[^/\\]+[/\\]+pytest-\d+(?:[/\\]+popen-gw\d+)?")
 # In the order in which they must be applied: a path may hold a date, and a UUID ten digits.
 _PATTERNS = {
-    lazy_re.compile(_PATH + "{2,}"): "a path",
-    lazy_re.compile(_PATH + r"+(?=[/\\])"): "a path",  # only the folder, so that the file's name still counts
+    # Only a temporary folder, so that any other path, and the name of a file in that folder, still count.
+    lazy_re.compile(_PARENTS + r"tmp[a-z0-9_]{8}\b"): "a path",  # as `tempfile` names it
+    lazy_re.compile(_PARENTS + TMP_PATH.pattern): "a path",
     TMP_PATH: "a path",
     **{pattern: f"a {name.lower()}" for name, pattern in BY_NAME.items()},
+    lazy_re.compile(r"(?<![0-9a-f])[0-9a-f]{12}4[0-9a-f]{3}[89ab][0-9a-f]{15}(?![0-9a-f])"): "a uuid",  # `uuid4().hex`
     EPOCH: "an epoch time",
 }
 _NAMES = {pattern: name for name, pattern in BY_NAME.items()}

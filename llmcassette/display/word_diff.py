@@ -13,6 +13,7 @@ from ..matching.request_key import MASK
 _WORDS = lazy_re.compile(r"\w+(?:[-'.:/]\w+)*|\s+|.", re.DOTALL)
 _BARE_WORDS = lazy_re.compile(r"[^\W\u2e80-\U0010ffff]+|\S")  # in Chinese and Japanese, each character
 _CONTROL = lazy_re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNUSUAL_SPACE = lazy_re.compile(r"[^\S ]|[\xad\u200b\u2060\ufeff]")
 # difflib is quadratic. Past these sizes, a stretch is reported as one change.
 _MOST_WORDS = 1500
 _MOST_LINES = 3000
@@ -28,7 +29,11 @@ class Change(NamedTuple):
 
 def printable(text: str) -> str:
     """Escapes what could drive a terminal. Newlines and tabs stay."""
-    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+    return _CONTROL.sub(_escaped, text)
+
+
+def _escaped(match: re.Match[str]) -> str:
+    return match[0].encode("unicode_escape").decode()
 
 
 def one_line(text: str, limit: int) -> str:
@@ -99,7 +104,8 @@ def _merged(old: str, offset: int, found: Iterator[Change]) -> list[Change]:
 def in_context(old: str, change: Change, *, limit: int = 100, colour: bool = False) -> str:
     """One line, marked as `git diff --word-diff` does."""
     before, after = old[max(0, change.start - _CONTEXT) : change.start], old[change.end : change.end + _CONTEXT]
-    removed, added = one_line(old[change.start : change.end], limit), one_line(change.new, limit)
+    changed = old[change.start : change.end], change.new
+    removed, added = (_UNUSUAL_SPACE.sub(_escaped, one_line(text, limit)) for text in changed)
     removed, added = removed and f"[-{removed}-]", added and f"{{+{added}+}}"
     if colour:
         removed, added = f"\x1b[31m{removed}\x1b[0m", f"\x1b[32m{added}\x1b[0m"

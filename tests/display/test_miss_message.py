@@ -35,9 +35,10 @@ def hinted(message):
 @pytest.mark.parametrize(
     ("old", "new", "given", "still_a_miss"),
     [
-        ("Read /tmp/tmpab12/a.txt", "Read /var/x/tmpcd34/a.txt", [], "Read /tmp/tmpab12/b.txt"),
-        ("In /tmp/tmpab12 now", "In /tmp/tmpcd34 now", [], "In /tmp/tmpab12 later"),
-        (r"C:\Users\ann\a.txt", r"D:\work\a.txt", [], r"D:\work\b.txt"),
+        ("Read /tmp/tmpab12cd34/a.txt", "Read /var/x/tmpzz98_y76/a.txt", [], "Read /tmp/tmpab12cd34/b.txt"),
+        ("In /tmp/tmpab12cd34 now", "In /tmp/tmpzz98yy76 now", [], "In /etc/ssh now"),
+        (r"C:\Temp\tmpab12cd34\a.txt", r"D:\tmpzz98yy76\a.txt", [], r"D:\work\a.txt"),
+        ("/tmp/pytest-of-a/pytest-1/t0/a", "/var/x/pytest-of-a/pytest-2/t0/a", [], "/var/x/t0/a"),
         ("/tmp/pytest-of-a/pytest-1/t0/a", "/tmp/pytest-of-b/pytest-22/t0/a", [], "/tmp/pytest-of-a/pytest-1/t1/a"),
         ("At 1700000000.25, 3 left", "At 1800000000123, 3 left", [], "At 1700000000.25, 4 left"),
         ("On 2026-01-02", "On 2027-01-02", ["DATE"], "By 2026-01-02"),
@@ -51,6 +52,16 @@ def test_a_hint_works_as_it_is_written(server, client, path, old, new, given, st
     assert ("names a field" in message) == (given == ["DATE"])
     assert record(client, path, new, ignore=hinted(message)).play_count == 1
     missed(client, path, still_a_miss, ignore=hinted(message))
+
+
+def test_an_edited_path_gets_no_hint(client, path):
+    record(client, path, "May I delete /tmp/cache/x.db")
+    assert "Only a" not in missed(client, path, "May I delete /etc/passwd")
+
+
+def test_a_space_of_another_kind_is_spelled_out(client, path):
+    record(client, path, "a b")
+    assert r"[- -]{+\xa0+}" in missed(client, path, "a\xa0b")
 
 
 def test_an_epoch_time_that_is_a_number_is_ignored_by_its_field(client, path):
@@ -101,7 +112,15 @@ def test_misses_that_one_hint_mends_have_one_cause(client, tmp_path):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-@pytest.mark.parametrize("value", [lambda: str(uuid.uuid4()), lambda: f"/tmp/pytest-of-a/pytest-{uuid.uuid4().int}/a"])
+@pytest.mark.parametrize(
+    "value",
+    [
+        lambda: str(uuid.uuid4()),
+        lambda: uuid.uuid4().hex,
+        lambda: f"/tmp/pytest-of-a/pytest-{uuid.uuid4().int}/a",
+        lambda: f"/tmp/tmp{uuid.uuid4().hex[:8]}",
+    ],
+)
 def test_where_an_answer_quotes_the_value_the_hint_is_a_bind_that_works(client, path, value, stream):
     with llmcassette.use(path):
         ask(client, f"Close {value()}", stream=stream)
