@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import groupby
 
-from .. import json_paths, json_text
+from .. import json_paths, json_text, lazy_re
 from ..core.interfaces import Layer
 from ..core.problems import Problems
 from ..display import passages
@@ -17,6 +17,8 @@ from ..messages.recording import Recording
 from ..providers import DISPLAY, FIELDS
 
 _MOST_LINES = 3
+_LONGEST_STOCK_ANSWER = 20  # characters. One such as "Yes" may stand in any history.
+_THOUGHTS = lazy_re.compile(r"(?s)\A.*</think(?:ing)?>")  # which an agent may leave out of its history
 
 
 class StablePrefix(Layer):
@@ -48,7 +50,8 @@ def _is_turn(call: Recording) -> bool:
 class _Turn:
     def __init__(self, call: Recording) -> None:
         self._call, self._body = call, _without_cache_marks(call)
-        self._held = [*_answers_in(passages.of_request(call.request))]
+        said = passages.of_request(call.request)
+        self._model, self._said, self._held = call.request.model, {*said}, [*_answers_in(said)]
         self.counts = Counter(self._held)
 
     @cached_property
@@ -57,7 +60,9 @@ class _Turn:
         if not self._call.response.status:
             return {_place_after(each) for each in passages.of_request(self._call.request)[-1:]}
         choices = self._call.choices
-        return {_words(text) for each in choices for text in (each.text, *map(_call, each.tool_calls))} - {""}
+        texts = (text for each in choices for text in (each.text, _THOUGHTS.sub("", each.text)))
+        calls = (_call(text) for each in choices for text in each.tool_calls)
+        return {*map(_words, texts), *map(_words, calls)} - {""}
 
     @cached_property
     def ids(self) -> set[str]:
@@ -71,14 +76,17 @@ class _Turn:
     def continued(self, earlier: Sequence["_Turn"]) -> list["_Turn"]:
         """Those whose answer is the last that this one holds, the latest first.
 
-        An answer that the earlier request held just as often, as in an example, was not taken from it.
+        An answer that the earlier request held just as often, as in an example, was not taken from it. Nor was a
+        short one, if the two requests have nothing else in common. Another model has another cache.
         """
         if self.previous_id:
-            return [turn for turn in earlier if self.previous_id in turn.ids]
+            return [turn for turn in earlier if self.previous_id in turn.ids and turn._model == self._model]
         for answer in reversed(self._held):
             givers = [each for each in reversed(earlier) if answer in each.answers]
+            if len(answer) <= _LONGEST_STOCK_ANSWER:
+                givers = [each for each in givers if not self._said.isdisjoint(each._said)]
             if turns := [each for each in givers if self.counts[answer] > each.counts[answer]]:
-                return turns
+                return [each for each in turns if each._model == self._model]
         return []
 
     def prefix_for(self, later: "_Turn") -> JsonObject:
@@ -124,6 +132,16 @@ def _words(text: str) -> str:
     return "".join(text.split())
 
 
+def _with_order_of_properties(value: Json) -> Json:
+    """A model reads a schema's properties in their order, which a comparison of JSON would pass over."""
+    if isinstance(value, list):
+        return [*map(_with_order_of_properties, value)]
+    if not isinstance(value, dict):
+        return value
+    order = {"order_of_properties": " ".join(found)} if isinstance(found := value.get("properties"), dict) else {}
+    return {name: _with_order_of_properties(item) for name, item in value.items()} | order
+
+
 def _without_cache_marks(call: Recording) -> JsonObject:
     """In its plainest spelling, since a text must be spelled as a list to carry a mark."""
 
@@ -136,6 +154,7 @@ def _without_cache_marks(call: Recording) -> JsonObject:
         return value
 
     body: JsonObject = unmarked(call.request.body)
+    body |= {name: _with_order_of_properties(body[name]) for name in body.keys() & FIELDS.tools}
     endpoint = call.request.address.endpoint
     if endpoint and endpoint.spellings:
         body = json_text.loads(respelled(json_text.canonical(body), endpoint.spellings))

@@ -126,3 +126,35 @@ def test_it_holds_in_a_replay_and_for_live_calls(server, client, path, options):
         talk()
     with pytest.raises(CassetteError, match="prompt cache"), llmcassette.use(path, stable_prefix=True, **options):
         talk()
+
+
+def after(answer, held, *, system="It is 9:01.", question="Hello", first=None, second=None):
+    """Two calls, of which the second holds an answer."""
+    history = [{"role": "system", "content": system}, *user(question), {"role": "assistant", "content": held}]
+    with llmcassette.script(answer, "Bye.", stable_prefix=True) as cassette:
+        start = [{"role": "system", "content": "It is 9:00."}, *user("Hello")]
+        for messages, more in (start, first), ([*history, *user("More")], second):
+            httpx.post(f"{URL}/v1/chat/completions", json={"model": "m", "messages": messages} | (more or {}))
+    return cassette
+
+
+def test_a_short_answer_in_an_unrelated_history_continues_nothing():
+    assert after("Yes", "Yes", question="Are you there?").all_played
+
+
+def test_another_model_has_another_cache():
+    assert after("Sunny.", "Sunny.", second={"model": "mini"}).all_played
+
+
+def test_an_answer_is_known_without_its_thoughts():
+    with pytest.raises(CassetteError, match="9:00"):
+        after("<think>Let me see.</think>Sunny.", "Sunny.")
+
+
+def test_the_order_of_a_tools_properties_counts():
+    def tools(names):
+        schema = {"type": "object", "properties": {name: {"type": "string"} for name in names}}
+        return {"tools": [{"type": "function", "function": {"name": "w", "parameters": schema}}]}
+
+    with pytest.raises(CassetteError, match="order_of_properties"):
+        after("Sunny.", "Sunny.", system="It is 9:00.", first=tools("ab"), second=tools("ba"))
