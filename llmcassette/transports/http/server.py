@@ -173,6 +173,9 @@ class ClientConnection(socketserver.BaseRequestHandler):
     def call_for(self, request: h11.Request, url: str) -> ServedCall:
         return ServedCall(self, request, url)
 
+    def answer(self, call: ServedCall, content: bytes) -> None:
+        call.serve(content)
+
     def has_passed_a_patch(self, call: ServedCall) -> bool:
         """Whether the cassette has had this call already, from a client in this process."""
         return False
@@ -241,7 +244,7 @@ class ClientConnection(socketserver.BaseRequestHandler):
         call = self.call_for(request, url)
         self.url = call.url
         try:
-            call.serve(bytes(content))
+            self.answer(call, bytes(content))
         except (Refusal, ConnectionAbortedError):
             raise
         except Exception as error:

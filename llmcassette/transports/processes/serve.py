@@ -5,11 +5,12 @@ import queue
 import re
 import socket
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
 
 import h11
 
+from ... import limits
 from ...core.exchange import Head
 from ...display.word_diff import printable
 from ...errors import CassetteMiss
@@ -27,6 +28,7 @@ class Serve(TcpServer):
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         self.cassette, self.base_url = cassette, (upstream_url or "http://localhost").rstrip("/")
         self.upstream = Upstream() if upstream_url else None
+        self._under_way: dict[Hashable, threading.Event] = {}  # by request; each is set when its call has ended
         super().__init__((host, port), _Connection)
         bound, port = self.socket.getsockname()[:2]
         self.is_private = bound not in ("0.0.0.0", "::") and is_loopback(bound)
@@ -38,6 +40,19 @@ class Serve(TcpServer):
     def server_close(self) -> None:
         super().server_close()
         attachment.detach(self.cassette)
+
+    @contextmanager
+    def after_its_equal(self, request: Hashable) -> Iterator[None]:
+        """Waits for an equal request that is under way, whose answer can then be replayed."""
+        own = threading.Event()
+        if (first := self._under_way.setdefault(request, own)) is not own:
+            first.wait(limits.IDLE_SECONDS)
+        try:
+            yield
+        finally:
+            if first is own:
+                del self._under_way[request]
+                own.set()
 
     def log(self, text: str) -> None:
         with suppress(queue.Full):
@@ -77,6 +92,12 @@ class _Connection(ClientConnection):
             # A browser lets any page read a WebSocket.
             raise Refusal(403, "only pages from a loopback origin may call the upstream, or open a WebSocket")
         return self.server.base_url + request.target.decode()
+
+    def answer(self, call: ServedCall, content: bytes) -> None:
+        if not (self.server.upstream and call.method == "POST" and address_of(call.url).endpoint):
+            return call.serve(content)
+        with self.server.after_its_equal((call.url, content)):
+            return call.serve(content)
 
     def missed(self, miss: CassetteMiss) -> str:
         self.server.log(str(miss))

@@ -7,7 +7,9 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import anthropic
@@ -148,3 +150,21 @@ def test_mode_verify_prints_its_findings_and_fails_on_a_change(server, client, p
         assert ask(openai.OpenAI(base_url=f"{process.url}/v1", api_key="any"), "a") == "echo: a"
     assert process.returncode == status and ("1 changed" if status else "1 same") in process.stderr
     assert ("POST /v1/chat/completions is changed" in process.stderr) == bool(status)
+
+
+def test_equal_requests_that_arrive_together_are_paid_for_once(server, path):
+    all_sent = threading.Event()
+    sent = threading.Barrier(4, action=all_sent.set)
+    server.say = lambda _: "noted" if all_sent.wait(PATIENCE) else "late"
+
+    def trace(step, _):
+        if step == "http11.send_request_body.complete":
+            sent.wait(PATIENCE)
+
+    def post(url):
+        body = {"model": "m", "messages": user("a")}
+        return client.post(f"{url}/v1/chat/completions", json=body, extensions={"trace": trace}).status_code
+
+    with serving(path, "--upstream", server.url) as url, httpx.Client() as client, ThreadPoolExecutor(4) as pool:
+        assert [*pool.map(post, [url] * 4)] == [200] * 4
+    assert (texts(path), len(server.seen)) == (["noted"], 1)
