@@ -24,7 +24,7 @@ def _cause(recording: Recording) -> str | None:
     request, endpoint = recording.request, recording.request.address.endpoint
     if not request.url:  # with no body either, it only carries a vcrpy cassette's metadata
         return "the call was not made over HTTP" if request.json else None
-    if request.address.scheme in ("ws", "wss") and recording.replayable:
+    if request.address.scheme in ("ws", "wss", "mcp", "tool") and recording.replayable:
         return None
     if request.address.scheme not in ("http", "https") or "/" not in request.url:
         return "the URL is masked, or is not one of HTTP"
