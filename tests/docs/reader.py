@@ -118,5 +118,7 @@ class Reader:
             done = forked.run(program, *arguments, preload=FOR_PYTEST if program == "pytest" else FOR_PROGRAMS, **place)
         else:
             done = subprocess.run([program, *arguments], capture_output=True, text=True, **place)
-        output = (done.stdout + done.stderr).replace(self._address, SHOWN_URL).replace(f"{self._folder}/", "")
+        is_quiet = program == "python" and done.returncode == 0  # its warnings vary with the versions installed
+        output = done.stdout if is_quiet else done.stdout + done.stderr
+        output = output.replace(self._address, SHOWN_URL).replace(f"{self._folder}/", "")
         return done.returncode, output
