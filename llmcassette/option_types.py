@@ -38,7 +38,7 @@ class GivenOptions(TypedDict, total=False):
     normalize: bool | None
     """Replace the ids and times in answers with stable ones. True by default."""
     record_errors: bool | None
-    """Also store failures that may pass, such as a 429 or a timeout."""
+    """Also store temporary failures, such as a 429 or a timeout."""
     record_websockets: bool | None
     """Record every WebSocket, not only those to models."""
     keep_headers: Several[str]
