@@ -51,7 +51,7 @@ class _Turn:
     def __init__(self, call: Recording) -> None:
         self._call, self._body = call, _without_cache_marks(call)
         said = passages.of_request(call.request)
-        self._model, self._said, self._held = call.request.model, {*said}, [*_answers_in(said)]
+        self.model, self.said, self._held = call.request.model, {*said}, [*_answers_in(said)]
         self.counts = Counter(self._held)
 
     @cached_property
@@ -80,13 +80,13 @@ class _Turn:
         short one, if the two requests have nothing else in common. Another model has another cache.
         """
         if self.previous_id:
-            return [turn for turn in earlier if self.previous_id in turn.ids and turn._model == self._model]
+            return [turn for turn in earlier if self.previous_id in turn.ids and turn.model == self.model]
         for answer in reversed(self._held):
             givers = [each for each in reversed(earlier) if answer in each.answers]
             if len(answer) <= _LONGEST_STOCK_ANSWER:
-                givers = [each for each in givers if not self._said.isdisjoint(each._said)]
+                givers = [each for each in givers if not self.said.isdisjoint(each.said)]
             if turns := [each for each in givers if self.counts[answer] > each.counts[answer]]:
-                return [each for each in turns if each._model == self._model]
+                return [each for each in turns if each.model == self.model]
         return []
 
     def prefix_for(self, later: "_Turn") -> JsonObject:

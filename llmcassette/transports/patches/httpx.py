@@ -59,7 +59,7 @@ class _Call(Call):
 
     def __init__(self, below: Function, transport: Any, request: Any) -> None:
         # A copy, since an auth flow changes the headers before it sends the request again.
-        super().__init__(request.method, str(request.url), dict(request.headers.items()))
+        super().__init__(request.method, str(request.url), request.headers.copy())
         self._below, self._transport, self._request = below, transport, request
         self.library = "" if hasattr(transport, "handler") else type(transport).__module__.partition(".")[0]
 
