@@ -55,7 +55,7 @@ def _calls(recordings: Sequence[Recording]) -> list[ComparedCall]:
         if isinstance(request.get("body"), dict):
             request |= request.pop("body")
         _, answer_ids = fingerprint(recording)
-        ids |= dict.fromkeys(answer_ids, "<an earlier id>")
+        ids |= {id_: f"<id {number} of an earlier answer>" for number, id_ in enumerate(answer_ids, 1)}
         if recording.response.framing == "websocket":
             with_stable_ids, _ = Renames(ids).recording(recording)
             frames = with_stable_ids.response.payloads

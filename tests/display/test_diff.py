@@ -90,3 +90,19 @@ def test_a_bound_value_does_not_show_as_a_changed_answer(server, client, tmp_pat
     assert command("diff", tmp_path / "a.json", tmp_path / "b.json", "--answers").returncode == 0
     with llmcassette.use(tmp_path / "b.json", bind=[llmcassette.UUID]):
         assert ask(client, f"{rule} {tickets}") == "Closed {} and {}.".format(*tickets.split())
+
+
+def test_each_tool_result_is_shown_with_its_own_call(server, client, tmp_path):
+    function = {"name": "look", "arguments": "{}"}
+    calls = [{"id": f"call_{uuid.uuid4().hex[:24]}", "type": "function", "function": function} for _ in range(2)]
+    asked = {"role": "assistant", "content": None, "tool_calls": calls}
+    answer = {"id": "chatcmpl-1", "object": "chat.completion", "choices": [{"index": 0, "message": asked}]}
+    server.routes["/v1/chat/completions"] = as_json(answer)
+    question = {"role": "user", "content": "Look twice."}
+    results = [{"role": "tool", "tool_call_id": call["id"], "content": "seen"} for call in calls]
+    for name, later in (("old.json", [question]), ("new.json", [question, asked, *results])):
+        with llmcassette.use(tmp_path / name):
+            for messages in ([question], later):
+                client.chat.completions.create(model="m", messages=messages)
+    shown = command("diff", tmp_path / "old.json", tmp_path / "new.json").stdout
+    assert [shown.count(f'"tool_call_id":"<tool call {number}>"') for number in (1, 2)] == [1, 1]
