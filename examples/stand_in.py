@@ -13,8 +13,8 @@ CAPITALS = {"France": "Paris", "Japan": "Tokyo"}
 
 def reply_to(messages, tools):
     if messages[-1]["role"] == "tool":
-        return {"content": " ".join(each["content"] for each in messages if each["role"] == "tool")}
-    prompt = messages[-1]["content"]
+        return {"content": " ".join(text_of(each) for each in messages if each["role"] == "tool")}
+    prompt = text_of(messages[-1])
     last_word = prompt.split()[-1].strip(".?!")
     if tools:
         return {"content": None, "tool_calls": [call_of(tool["function"], last_word) for tool in tools]}
@@ -22,6 +22,11 @@ def reply_to(messages, tools):
         is_terse = any("one word" in str(each["content"]) for each in messages)
         return {"content": f"{capital}." if is_terse else f"The capital of {last_word} is {capital}."}
     return {"content": f"You said: {prompt}"}
+
+
+def text_of(message):
+    content = message["content"]
+    return content if isinstance(content, str) else " ".join(part.get("text", "") for part in content)
 
 
 def call_of(function, word):
