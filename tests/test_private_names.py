@@ -137,10 +137,12 @@ def release(text):
     return tuple(map(int, re.findall(r"\d+", text)[:3]))
 
 
-def imported(module):
+def imported(module, since=()):
     """Skips if the library is not installed. If it is, a module that is gone is a failure."""
     parts = module.split(".")
     pytest.importorskip(".".join(parts[:2]) if parts[0] == "google" else parts[0])
+    if since and release(importlib.metadata.version(since[0])) < release(since[1]):
+        pytest.skip("we do without it on this release")
     if module == "tornado.curl_httpclient":
         pytest.importorskip("pycurl")
     return importlib.import_module(module)
@@ -165,9 +167,7 @@ def has(holder, dotted_name):
 
 @pytest.mark.parametrize(("module", "name", "since"), [*listed()])
 def test_a_private_name_that_we_rely_on_is_still_there(module, name, since):
-    holder = imported(module)
-    if since and release(importlib.metadata.version(since[0])) < release(since[1]):
-        pytest.skip("we do without it on this release")
+    holder = imported(module, since)
     assert any(has(holder, each) for each in name.split("|")), f"{module} no longer has {name}"
 
 

@@ -164,7 +164,7 @@ def test_public_recordings_answer_in_the_other_form(folder, closed_port, path):
     with httpx.Client() as http:
         for name, old in answers:
             path.write_bytes(writer.file_of([writer.text_of(old)]))
-            with llmcassette.use(path, **EITHER) as cassette:
+            with llmcassette.use(path, ignore=["stream", "host"], record_mode="none") as cassette:
                 http.post(**in_other_form(old.request, closed_port))
             endpoint, new = old.request.address.endpoint, cassette.calls[0].response
             assert new.is_streaming is (both_forms.delivery_of(old.request) == "whole"), name

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import importlib
 import uuid
 from typing import Annotated
 
@@ -162,8 +163,9 @@ def test_the_answer_to_an_interrupt_counts_as_an_argument(server, path):
 
 
 def test_the_context_of_an_mcp_server(path):
-    from mcp.server.mcpserver import Context
+    from mcp_clients import MCP
 
+    Context = importlib.import_module("mcp.server.mcpserver" if MCP > 1 else "mcp.server.fastmcp").Context
     with use(path, record_mode="all"):
         tool(lambda context, city: city)(Context(), "Oslo")
     assert stored(path)[0]["request"]["body"] == {"city": "Oslo"}
