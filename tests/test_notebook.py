@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import tempfile
+import time
 from contextlib import ExitStack
 
 import forked
@@ -142,3 +143,23 @@ for cell_id in "abba":
     server.routes["/poll"] = [as_json(1), as_json(2)]
     for _ in range(2):
         assert python("-c", script, cwd=tmp_path, env=os.environ | {"IPYTHONDIR": str(tmp_path)}).stdout == "1221"
+
+
+def test_neither_a_queued_cell_nor_an_idle_worker_keeps_old_recordings(kernel, process, client, tmp_path):
+    with llmcassette.use(tmp_path / "nb.json"):
+        ask(client, "old")
+    kernel("import anyio, asyncio")
+    process[0].execute("""%%llmcassette nb.json record_mode=all
+await anyio.to_thread.run_sync(int)
+tasks = asyncio.all_tasks()
+open("has_begun", "w").close()
+with anyio.move_on_after(2):
+    while asyncio.all_tasks() <= tasks:  # until the next cell is queued
+        await anyio.sleep(0.01)
+await ask("a")""")
+    deadline = time.monotonic() + PATIENCE
+    while not (tmp_path / "has_begun").exists():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+    kernel("pass")
+    assert texts(tmp_path / "nb.json") == ["echo: a"]

@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from concurrent.futures import Future
 
 Work = TypeVar("Work")
-# The tasks that LiteLLM and websockets leave running.
-_HOUSEKEEPING = lazy_re.compile("logging|keepalive", re.IGNORECASE)
+# The tasks that LiteLLM and websockets leave running, and those in which a notebook's next cells wait.
+_HOUSEKEEPING = lazy_re.compile("logging|keepalive|shell_main|_async_in_context", re.IGNORECASE)
 
 
 class UnfinishedWork:

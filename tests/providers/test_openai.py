@@ -254,6 +254,7 @@ def rate_limited_once(server, wait):
     server.routes["/v1/chat/completions"] = lambda seen: limited.pop() if limited else server.chat(seen.json, "")
 
 
+@pytest.mark.recent_clients  # which say that an attempt is a retry
 def test_a_429_is_not_stored(server, client, path):
     rate_limited_once(server, "0.01")
     with pytest.warns(UserWarning, match="429 reply .* not stored"):

@@ -106,6 +106,7 @@ def test_separate_conversations_and_examples_continue_nothing():
 
 
 @pytest.mark.parametrize("instructions", ["Be brief.", "Be long."])
+@pytest.mark.recent_clients
 def test_behind_a_previous_response_the_instructions_count(client, instructions):
     fails = nullcontext() if instructions == "Be brief." else pytest.raises(CassetteError, match="instructions")
     with fails, llmcassette.script("a", "b", stable_prefix=True):

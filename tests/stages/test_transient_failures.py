@@ -110,6 +110,7 @@ def test_a_call_that_failed_does_not_take_the_answer_of_the_next(server, client,
     assert cassette.all_played
 
 
+@pytest.mark.recent_clients  # which say that an attempt is a retry
 def test_an_attempt_that_the_sdk_made_good_is_not_stored(server, client, path):
     busy = [as_json({"error": {}}, 429, **{"retry-after-ms": "1"})] * 2
     server.routes[CHAT] = lambda seen: busy.pop() if busy else server.chat(seen.json, "")

@@ -11,7 +11,7 @@ from typing import Any
 from .. import nesting, open_cassettes
 from ..patching import Function, Target
 
-_POOLS = ("concurrent.futures.", "joblib.", "loky.")
+_POOLS = ("anyio.", "concurrent.futures.", "joblib.", "loky.")
 
 
 def _is_at_work(thread: Thread) -> bool:
