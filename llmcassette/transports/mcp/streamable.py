@@ -50,6 +50,8 @@ class Streamable(HttpSession):
     # Going live.
 
     async def send_call(self, http: HttpCall, call: Call) -> Relayed:
+        if call.is_recorded and call.asker.is_known and _is_of_sse_transport(http):
+            self._refuse_unseen_stream(call)  # now, since the answer may reach the client before the 202 reaches us
         self._is_vetted = call.is_vetted
         with await self.turn(http):
             refusal = await self._greet(http)
@@ -206,6 +208,11 @@ class Streamable(HttpSession):
         finally:
             sessions.pop(http.headers.get(SESSION, ""), None)
             self.link.unasked.put(None)
+
+
+def _is_of_sse_transport(http: HttpCall) -> bool:
+    """There, the URL names the session, and the client expects no answer to its POST."""
+    return "session" in http.url.partition("?")[2].lower() and "application/json" not in http.headers.get("accept", "")
 
 
 def _header(head: Head, wanted: str) -> str | None:

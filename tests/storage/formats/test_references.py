@@ -335,7 +335,9 @@ BOMBS = {
 }
 CAPPED = """
 import resource, sys, llmcassette
-resource.setrlimit(resource.RLIMIT_AS, (900 << 20,) * 2)
+from pathlib import Path
+reserved = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()  # 1 GiB with no GIL
+resource.setrlimit(resource.RLIMIT_AS, (reserved + (850 << 20),) * 2)
 for path in sys.argv[1:]:
     try:
         llmcassette.load(path)

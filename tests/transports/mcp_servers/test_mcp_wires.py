@@ -285,6 +285,7 @@ def test_a_connection_made_outside_any_cassette_is_recorded_within_one(shop, pat
         with pytest.raises(BaseExceptionGroup) as raised:  # the client's reader may fail beside it
             anyio.run(main)
         assert raised.group_contains(CassetteMiss, match="does not see")
+        assert shop.calls() == []
     else:
         assert [anyio.run(main), anyio.run(main), shop.calls()] == ["echo: a", "echo: a", ["echo"]]
 
