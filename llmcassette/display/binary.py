@@ -39,6 +39,7 @@ def _text(text: str, is_base64: bool) -> str:
     if not (url or is_long or is_base64) or "llmcassette-" in text:  # such as the digest in place of an archive
         return text
     try:
-        return described(base64.urlsafe_b64decode(f"{url[2] if url else text}=="), url[1] if url else "")
+        standard = (url[2] if url else text).replace("-", "+").replace("_", "/")
+        return described(base64.b64decode(f"{standard}=="), url[1] if url else "")
     except ValueError:
         return text
