@@ -51,7 +51,8 @@ class Arguments(NamedTuple):
         suite_mode = of_suite.pop("record_mode", None)
         options = Options(**{**of_suite, **self.options})
         if self.steps is not None:
-            return Assembly(Setup(options=options, mode="none", test=test, location=_SCRIPT, steps=self.steps))
+            with real_files():
+                return Assembly(Setup(options=options, mode="none", test=test, location=_SCRIPT, steps=self.steps))
         is_for_a_block = mode is None
         is_overruled = test.run.mode == "none" and options.record_mode not in (None, "none")
         own_mode = None if is_overruled else options.record_mode

@@ -6,8 +6,9 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from .arguments import Arguments
 from .assembly import Assembly
@@ -27,8 +28,7 @@ own_test: ContextVar[TestContext | None] = ContextVar(
 Observer = Callable[[Assembly], None]
 
 
-@dataclass
-class Decoration:
+class Decoration(Struct):
     """One function, and what `use` was given for it."""
 
     target: Callable[..., object]

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
 from typing import Any, Literal, TypeAlias, TypedDict, TypeVar
 
+from .options import Judge
 from .stages.steps.responses import Step
-from .stages.verify import Judge
 from .storage.location import StrPath
 
 Item = TypeVar("Item")

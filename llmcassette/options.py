@@ -15,14 +15,15 @@ from .core.modes import Mode, parse_mode
 from .errors import CassetteError, unknown
 
 if TYPE_CHECKING:
+    from .messages.recording import Recording
     from .stages.steps.responses import Checked
-    from .stages.verify import Judge
 
 Value = TypeVar("Value")
 Check = Callable[[str, Any], object]  # from an option's name and what was given, to its value; it raises CassetteError
 IniForm = Literal["bool", "linelist", "mode", "count", "number", "path"]
 Hook = Callable[[Any], object]  # it gets vcrpy's request or response
 Filter = str | tuple[str, object]
+Judge = Callable[["Recording", "Recording"], object]
 
 
 def _option(default: Value, check: Check, ini: IniForm | None = None) -> Value:
@@ -142,7 +143,7 @@ class Options:
     timing: float | None = _option(None, _SCALE, "number")  # the scale of the recorded delays; None: there are none
     faults: "tuple[tuple[int, Checked], ...]" = _option((), _faults)
     stable_prefix: bool = _option(False, _FLAG, "bool")
-    judge: "Judge | None" = _option(None, _JUDGE)
+    judge: Judge | None = _option(None, _JUDGE)
 
     placeholder_keys: bool = _option(True, _FLAG, "bool")
     live: tuple[str, ...] = _option((), _LIVE, "linelist")
@@ -157,6 +158,14 @@ class Options:
     filter_sensitive_data: tuple[tuple[object, object], ...] = _option((), _PAIRS)
     before_record_request: tuple[Hook, ...] = _option((), _HOOKS)
     before_record_response: tuple[Hook, ...] = _option((), _HOOKS)
+
+    @property
+    def filters_bodies_or_urls(self) -> bool:
+        return bool(self.filter_query_parameters or self.filter_post_data_parameters or self.before_record_request)
+
+    @property
+    def filters_requests(self) -> bool:
+        return self.filters_bodies_or_urls or bool(self.filter_headers) or "headers" in self.match_on
 
 
 _CHECKS: dict[str, Check] = {each.name: each.metadata["check"] for each in fields(Options)}

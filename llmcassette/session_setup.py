@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import chain
+
+from msgspec import Struct, field
 
 from .core.interfaces import Source
 from .core.modes import VARIABLE, Mode, ipython_shell
@@ -17,11 +18,10 @@ from .core.test_context import TestContext
 from .default_paths import may_exist
 from .matching.request_key import ASPECTS, DEFAULT_ASPECTS, Matcher
 from .messages.groups import by_test
-from .messages.recording import Recording
+from .messages.recording import Recording, Request
 from .options import Options
 from .scrub.names_of_tests import fingerprint_of, safe_test_id
 from .stages import placeholder_keys
-from .stages.hooks import filters
 from .stages.ignored_hosts import IgnoredHosts
 from .stages.listed_tools import ListedTools
 from .stages.live_calls import LiveCalls
@@ -31,8 +31,7 @@ from .storage.location import Location
 from .transports.cassette_view import Terms
 
 
-@dataclass(frozen=True, kw_only=True)
-class Setup:
+class Setup(Struct, frozen=True, kw_only=True, dict=True):
     options: Options
     mode: Mode
     test: TestContext
@@ -132,7 +131,6 @@ class Setup:
 
     def play_rules(self) -> PlayRules:
         options, is_folder = self.options, self.location.is_folder
-        functions = [item for item in options.match_on if callable(item)]
         repeats = options.allow_playback_repeats
         if repeats is None:  # where a folder may record, a request that is made once more is to get a new sample
             repeats = is_folder and not self.save_policy().may_record(self.loaded)
@@ -141,8 +139,16 @@ class Setup:
             repeats=repeats,
             is_folder=is_folder,
             test_id=self.test_id,
-            accepts=filters.accepted_by(functions) if functions else None,
+            accepts=self._users_matchers(),
         )
+
+    def _users_matchers(self) -> Callable[[Request, Request], bool] | None:
+        functions = [*filter(callable, self.options.match_on)]
+        if not functions:
+            return None
+        from .stages.hooks.filters import accepted_by
+
+        return accepted_by(functions)
 
     def save_policy(self, id_to_store: Callable[[], str | None] = lambda: None) -> SavePolicy:
         """An old recording stays in place of a new one with the same answer only if more is equal than a replay needs.
@@ -155,7 +161,7 @@ class Setup:
         return SavePolicy(
             mode=self.mode,
             drops_unused=self.options.drop_unused_requests or self.mode == "changed",
-            matcher=Matcher(matcher.aspects) if filters.changes_bodies_or_urls(self.options) else matcher,
+            matcher=Matcher(matcher.aspects) if self.options.filters_bodies_or_urls else matcher,
             normalizes=self.options.normalize,
             is_folder=self.location.is_folder,
             own_ids=self._own_ids,

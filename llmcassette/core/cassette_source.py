@@ -3,7 +3,8 @@
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from ..errors import CassetteMiss
 from ..matching.index import Index

@@ -5,8 +5,9 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
+
+from msgspec import Struct, field
 
 from ..errors import CassetteError
 from ..messages import capture
@@ -59,8 +60,7 @@ class Read(NamedTuple):
     seconds: float
 
 
-@dataclass
-class Waits:
+class Waits(Struct):
     """How long a client waited for the server. What the caller spent between its reads is not among this."""
 
     for_head: float = 0.0
@@ -118,8 +118,7 @@ class Conversation(Protocol):
 # The three answers are plain data, so that they can be sent to another process.
 
 
-@dataclass(slots=True)
-class Replay:
+class Replay(Struct):
     """Give the client this response, and send nothing."""
 
     number: int  # of the exchange
@@ -149,8 +148,7 @@ class Unwatched(NamedTuple):
 Answer = Replay | Live | Unwatched
 
 
-@dataclass(eq=False, slots=True)
-class Exchange:
+class Exchange(Struct, eq=False):
     """What the stages of a session know of one request. Each fills in its part as the request passes."""
 
     _sent: Sent

@@ -3,8 +3,9 @@
 import heapq
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import count, takewhile
+
+from msgspec import Struct
 
 from ..matching.index import Index
 from ..matching.request_key import Key, Matcher
@@ -15,8 +16,7 @@ from .interfaces import Transform
 from .rerecording import NewRecording
 
 
-@dataclass(eq=False)
-class _Entry:
+class _Entry(Struct, eq=False):
     """One live call."""
 
     request: Request

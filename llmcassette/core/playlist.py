@@ -1,10 +1,10 @@
 """Which recording is next in line for a request, and which have been played."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
 from itertools import chain, groupby
 from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from .. import json_paths, json_text
@@ -18,8 +18,7 @@ from ..messages.shared_json import SharedJson
 FOR_ITS_TEST = "for_its_test"
 
 
-@dataclass(frozen=True)
-class PlayRules:
+class PlayRules(Struct, frozen=True):
     matcher: Matcher
     repeats: bool = False  # whether a request's last answer is given again once its recordings are used up
     is_folder: bool = False
@@ -53,8 +52,7 @@ class _Rank(NamedTuple):
         return (self.other_scheme, self.other_headers) != (best.other_scheme, best.other_headers)
 
 
-@dataclass
-class _Tier:
+class _Tier(Struct):
     """Recordings that play in the order of the file, as do those of one request that have one rank."""
 
     positions: Sequence[int]
@@ -68,18 +66,20 @@ class _Tier:
         return (self.positions[at] for at in range(start, len(self.positions)) if self.positions[at] not in played)
 
 
-@dataclass
 class Playlist:
     """Any thread may ask for choices, so another may be quicker to one. `take` and `put_back` need a lock."""
 
-    recordings: Sequence[Recording]
-    rules: PlayRules
-    played: set[int] = field(default_factory=set)  # positions among the recordings
-    last_resort: set[int] = field(default_factory=set)  # played only where no other recording answers
-
-    def __post_init__(self) -> None:
-        self.matcher = self.rules.matcher
-        self.index = Index(self.recordings, self.matcher)
+    def __init__(
+        self,
+        recordings: Sequence[Recording],
+        rules: PlayRules,
+        played: set[int] | None = None,
+        last_resort: set[int] | None = None,
+    ) -> None:
+        self.recordings, self.rules, self.matcher = recordings, rules, rules.matcher
+        self.played = set() if played is None else played  # positions among the recordings
+        self.last_resort = set() if last_resort is None else last_resort  # played only where no other answers
+        self.index = Index(recordings, self.matcher)
         self._tiers: dict[object, list[_Tier]] = {}
         self._whole_file = _Tier(range(len(self.recordings)))
         # Whether a test's or a credential's own recordings play before earlier ones.

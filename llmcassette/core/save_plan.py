@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence, Set
-from dataclasses import dataclass
 from itertools import compress
+
+from msgspec import Struct
 
 from ..matching.request_key import Matcher
 from ..messages import groups
@@ -15,8 +16,7 @@ from .store import Snapshot
 from .test_context import Run
 
 
-@dataclass(frozen=True, kw_only=True)
-class Outcome:
+class Outcome(Struct, frozen=True, kw_only=True):
     """What a block has done."""
 
     used: Set[int]  # positions among the loaded recordings
@@ -37,8 +37,7 @@ class Outcome:
         return self.is_clean and not any(_ended_by(each.recording) in ("disconnect", "timeout") for each in self.new)
 
 
-@dataclass(frozen=True, kw_only=True)
-class SavePolicy:
+class SavePolicy(Struct, frozen=True, kw_only=True):
     mode: Mode
     drops_unused: bool
     matcher: Matcher  # decides whether an old recording may stay in place of a new one with the same answer

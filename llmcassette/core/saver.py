@@ -1,7 +1,8 @@
 """Carries out the save plan: when a block ends, and after each call of one that may never end."""
 
 from collections.abc import Callable, Set
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from ..errors import CassetteError
 from ..messages import groups

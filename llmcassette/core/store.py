@@ -1,18 +1,17 @@
 """What the core needs of the place where a cassette is kept."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
 from typing import Protocol
+
+from msgspec import Struct
 
 from ..messages.recording import Recording
 
 
-@dataclass(frozen=True)
-class Snapshot:
+class Snapshot(Struct, frozen=True):
     """A cassette as it was read."""
 
     recordings: Sequence[Recording] = ()
-    _: KW_ONLY
     exists: bool = False
     is_foreign: bool = False  # another recorder's file, which is never written to
     oldest_write: float = 0.0  # among a folder's files

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import compress
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from .. import json_text, lazy_re
 from ..matching.ignore_patterns import BY_NAME

@@ -4,10 +4,9 @@ import hashlib
 import heapq
 import os.path
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
-from msgspec import structs
+from msgspec.structs import replace
 
 from .. import json_text
 from ..core.playlist import Playlist
@@ -137,7 +136,7 @@ def _against_nearest(key: Key, request: Request, playlist: Playlist, shown: Call
     stored = shown(max(recorded, key=lambda other: _likeness(key, playlist.matcher.key(other))))
     played = ", already played" if position in playlist.played else ""
     if not recording.facts.knows_headers and "headers" not in playlist.matcher.aspects:  # then they are not the cause
-        stored, request = (structs.replace(each, headers={}) for each in (stored, request))
+        stored, request = (replace(each, headers={}) for each in (stored, request))
     before, now = _views(playlist.matcher, stored, request)
     found = listing(before, now)
     lines = [
@@ -159,7 +158,9 @@ def _against_nearest(key: Key, request: Request, playlist: Playlist, shown: Call
 
 
 def _would_play(playlist: Playlist, matcher: Matcher, request: Request) -> bool:
-    trial = replace(playlist, rules=replace(playlist.rules, matcher=matcher))
+    trial = Playlist(
+        playlist.recordings, replace(playlist.rules, matcher=matcher), playlist.played, playlist.last_resort
+    )
     return next(trial.choices(request), None) is not None
 
 

@@ -1,16 +1,16 @@
 """The positions of the recordings of each request. Keys are worked out only when a request needs them."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
+
+from msgspec import Struct
 
 from ..messages.groups import positions_by
 from ..messages.recording import Recording, Request
 from .request_key import Key, Matcher, respelled_key
 
 
-@dataclass(frozen=True)
-class _Keys:
+class _Keys(Struct, frozen=True):
     """Gives the keys under which a recording is found. A value, so that equal matchers share their groups."""
 
     matcher: Matcher

@@ -14,7 +14,7 @@ from .. import lazy_re, providers
 from ..messages.recording import NO_JSON, Recording, Request, Response, changed
 from ..messages.shared_json import Leaf, SharedJson, leaf_of, leaves_of, mapped, names_in
 
-CHECKSUM_HEADER = re.compile("|".join(providers.HEADERS.checksums))
+CHECKSUM_HEADER = lazy_re.compile("|".join(providers.HEADERS.checksums))
 _ESCAPE = lazy_re.compile(rb"\\u[0-9a-fA-F]{4}|\\.|%[0-9a-fA-F]{2}")
 _WORDS_ONLY = bytes(byte if bytes([byte]).isalnum() else ord(" ") for byte in range(256))
 _FEW_IDS = 16  # to search a text for each of these is quicker than to split it into words

@@ -3,12 +3,11 @@
 import hashlib
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 from urllib.parse import parse_qsl
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from .. import json_paths, json_text, lazy_re, providers
 from ..json_text import Json, JsonObject
@@ -86,8 +85,7 @@ class TieBreakers(NamedTuple):
     delivery: str  # whether it streams, where that is ignored
 
 
-@dataclass(frozen=True)
-class Matcher:
+class Matcher(Struct, frozen=True, dict=True, cache_hash=True):
     aspects: tuple[str, ...] = DEFAULT_ASPECTS
     ignored_paths: tuple[str, ...] = ()
     ignored_patterns: tuple[re.Pattern[str], ...] = ()

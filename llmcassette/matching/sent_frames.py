@@ -2,8 +2,9 @@
 
 import base64
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from .. import json_paths, json_text
 from ..json_text import Json

@@ -1,7 +1,6 @@
 """Per-run noise in responses: taking it out, and looking past it."""
 
 import hashlib
-import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cache
@@ -23,13 +22,13 @@ from .renames import CHECKSUM_HEADER, Renames, is_distinctive
 from .sent_frames import chosen_ids
 
 _REQUEST_ID = lazy_re.compile("|".join(providers.HEADERS.request_ids))
-_ACTED_ON = re.compile(
+_ACTED_ON = lazy_re.compile(
     r"content-(?:type|length|encoding|disposition|range)|location|operation-location|link|allow|accept-ranges"
     r"|etag|last-modified|www-authenticate|retry-after|mcp-session-id|x-repo-commit|x-linked-(?:etag|size)"
     rf"|x-error-code|x-final-url|sec-websocket-protocol|{_REQUEST_ID.pattern}|{'|'.join(providers.HEADERS.response)}"
 )
 _OWN_HEADERS = [
-    (re.compile("|".join(each.headers.request_ids)), re.compile("|".join(each.headers.own_response)))
+    (lazy_re.compile("|".join(each.headers.request_ids)), lazy_re.compile("|".join(each.headers.own_response)))
     for each in providers.ALL
     if each.headers.own_response
 ]

@@ -1,13 +1,15 @@
 """MCP's messages, and the request that a cassette holds for one: `POST mcp://<server>/<method>`, with its params."""
 
 import re
+from collections.abc import Sequence
 from urllib.parse import quote, unquote, urlsplit
 
 from msgspec.structs import replace
 
 from .. import json_text, lazy_re
 from ..json_text import Json, JsonObject
-from .recording import Request
+from .groups import positions_by
+from .recording import Recording, Request
 
 Message = JsonObject  # of JSON-RPC
 
@@ -118,3 +120,15 @@ def from_http(request: Request, method: str, params: JsonObject) -> Request:
     headers = {name: value for name, value in request.headers.items() if name not in _HEADERS_OF_THE_WIRE}
     url, body = url_for(request.url, method), json_text.raw(params)
     return replace(request, method="POST", url=url, json=body, encoding="json", headers=headers)
+
+
+def servers_without_calls(recordings: Sequence[Recording], test_id: str | None) -> list[int]:
+    """The positions of the handshakes and listings of those servers that the test did no more than connect to."""
+    positions = positions_by(_test_if_mcp, recordings).get(test_id, [])
+    requests = {at: recordings[at].request for at in positions}
+    called = {(each.address.site, each.address.query) for each in requests.values() if not is_routine(each)}
+    return [at for at, each in requests.items() if (each.address.site, each.address.query) not in called]
+
+
+def _test_if_mcp(recording: Recording) -> list[str | None]:
+    return [recording.test_id] if is_mcp(recording.request) else []

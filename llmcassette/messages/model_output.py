@@ -1,7 +1,9 @@
 """What a model said, assembled from the JSON of a response's body or chunks."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+
+from msgspec import Struct
 
 from .. import json_paths
 from ..json_text import Json
@@ -23,11 +25,10 @@ class Usage:
         return Usage(self.input_tokens + other.input_tokens, self.output_tokens + other.output_tokens)
 
 
-@dataclass(frozen=True)
-class Choice:
+class Choice(Struct, frozen=True):
     text: str = ""
     reasoning: str = ""
-    tool_calls: list[str] = field(default_factory=list)  # each as `name(arguments)`
+    tool_calls: list[str] = []  # each as `name(arguments)`
 
 
 def turns(socket: Socket, documents: Iterable[Json]) -> list[list[Json]]:

@@ -55,7 +55,7 @@ class StrayConnections:
         options = Options(**checked(self._current.context().options))  # the fixture may have run by now
         ignored, blocks = IgnoredHosts(options.ignore_hosts, options.ignore_localhost), options.block_network
         self._watch = self._watch or Watch(
-            self._fail,
+            fail=self._fail,
             ignored=ignored,
             blocks_network=blocks,
             allows_models=True,

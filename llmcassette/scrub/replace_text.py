@@ -3,12 +3,11 @@
 import base64
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from itertools import accumulate, chain
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from .. import json_paths, json_text, providers
@@ -32,8 +31,7 @@ _UNCHANGED = object()  # what a leaf knows of a finder that has found nothing in
 _LABELS = attrgetter("before", "id", "event")
 
 
-@dataclass(frozen=True, eq=False)
-class PureFinder:
+class PureFinder(Struct, frozen=True, eq=False):
     """A finder whose result depends on the text alone, so that what turns repeat is searched once."""
 
     find: Finder

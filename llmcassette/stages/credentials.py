@@ -10,9 +10,9 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import lru_cache
 
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from .. import json_text, lazy_re
@@ -38,8 +38,7 @@ _HINT = 'If they stand for one, pass ignore=["authorization"].'
 _RULE = "Where a block uses several credentials at one server, each keeps its own answers."
 
 
-@dataclass
-class _Server:
+class _Server(Struct):
     holders: dict[str, str] = field(default_factory=dict)  # the sender that has each role
     senders: set[str] = field(default_factory=set)  # of the calls that this block has played or recorded
     given_cookies: set[str] = field(default_factory=set)  # a replay gives none, so these cannot tell senders apart

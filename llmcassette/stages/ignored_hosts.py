@@ -1,17 +1,15 @@
 """`ignore_hosts` and `ignore_localhost`."""
 
 import re
-from dataclasses import dataclass
 
 from ..core.exchange import Answer, Exchange, Unwatched
 from ..core.interfaces import Following, Layer
 from ..messages.url import address_of, is_loopback
 
 
-@dataclass(frozen=True)
 class IgnoredHosts(Layer):
-    entries: tuple[str | re.Pattern[str], ...] = ()
-    includes_loopback: bool = False
+    def __init__(self, entries: tuple[str | re.Pattern[str], ...] = (), includes_loopback: bool = False) -> None:
+        self.entries, self.includes_loopback = entries, includes_loopback
 
     def __bool__(self) -> bool:
         return bool(self.entries) or self.includes_loopback

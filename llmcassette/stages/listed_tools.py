@@ -4,8 +4,9 @@ import functools
 import pkgutil
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from types import FunctionType, MethodType
+
+from msgspec import Struct
 
 from ..errors import CassetteError
 from ..marked_tools import is_marked
@@ -14,8 +15,7 @@ from ..marked_tools import is_marked
 _HOLDERS = ("func", "coroutine", "function", "fn")
 
 
-@dataclass(frozen=True)
-class ListedTools:
+class ListedTools(Struct, frozen=True, dict=True):
     """In another process, it is the functions that have the same names there."""
 
     functions: tuple[FunctionType, ...] = ()

@@ -1,7 +1,6 @@
 """The option `live`, and the calls within a recorded tool: what passes the cassette by."""
 
 from collections.abc import Set
-from dataclasses import dataclass
 
 from ..core.exchange import Answer, Exchange, Unwatched
 from ..core.interfaces import Following, Layer
@@ -14,10 +13,9 @@ from .call_log import as_sent
 _KINDS = {"models", "tools", "mcp", "other"}  # never the name of a tool or a server
 
 
-@dataclass(frozen=True)
 class LiveCalls(Layer):
-    names: Set[str] = frozenset()
-    blocks_network: bool = False
+    def __init__(self, names: Set[str] = frozenset(), blocks_network: bool = False) -> None:
+        self.names, self.blocks_network = names, blocks_network
 
     def answer(self, exchange: Exchange, following: Following) -> Answer:
         if exchange.sent.is_nested:

@@ -6,8 +6,8 @@ order, each plays only for the object that is most like its own.
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from ..core.exchange import Exchange
@@ -24,8 +24,7 @@ _CALL = "call"  # in their place until it is saved: the number of the exchange
 Traits = frozenset[str]
 
 
-@dataclass
-class _MadeCalls:
+class _MadeCalls(Struct):
     """Equal calls of this block."""
 
     owners: set[Traits] = field(default_factory=set)
@@ -33,8 +32,7 @@ class _MadeCalls:
     results: set[bytes] = field(default_factory=set)
 
 
-@dataclass
-class _RecordedCalls:
+class _RecordedCalls(Struct):
     """Equal calls of the cassette."""
 
     unplayed: Counter[Traits] = field(default_factory=Counter)

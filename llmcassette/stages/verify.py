@@ -19,6 +19,7 @@ from ..errors import CassetteError
 from ..messages.call_kinds import kind_of
 from ..messages.failures import is_transient
 from ..messages.recording import Recording, Request
+from ..options import Judge
 from ..providers import FIELDS
 from ..providers.base import CallKind
 from . import placeholder_keys
@@ -26,7 +27,6 @@ from .call_log import as_sent
 
 Kind = Literal["same", "reworded", "changed", "unchecked"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
-Judge = Callable[[Recording, Recording], object]
 _NOT_SENT_AGAIN = {
     CallKind.MODEL_SOCKET: "a WebSocket is not verified",
     CallKind.STATEFUL_MODEL_CALL: "this call changes what the provider stores, so it is not safe to repeat",

@@ -14,9 +14,11 @@ import shutil
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence, Set
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from .. import lazy_re
 from ..core.store import Snapshot
@@ -42,8 +44,7 @@ _CONFLICTED = detect.Contents([])
 _FEW_FILES = 32  # so few that each block can look at them all
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class _File:
+class _File(Struct, frozen=True, kw_only=True, eq=False, dict=True):
     path: str
     stamp: disk.Stamp
     is_settled: bool  # its stamp was, when it was read
@@ -120,8 +121,7 @@ def _extended(snapshot: Snapshot, files: list[_File]) -> Snapshot:
     )
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Unchecked:
+class _Unchecked(Struct, frozen=True, kw_only=True):
     """The core's `Unchecked`, with the fields of the `_Folder` as they were when the block began."""
 
     path: str

@@ -1,8 +1,9 @@
 """An open cassette as the transports see it. In a worker process, its session and watch are stand-ins."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from typing import Literal
+
+from msgspec import Struct, field
 
 from ..core.session import Answering
 from ..messages.recording import Recording
@@ -13,8 +14,7 @@ from .unfinished_work import UnfinishedWork
 from .watch import Vetting
 
 
-@dataclass(frozen=True, kw_only=True)
-class Terms:
+class Terms(Struct, frozen=True, kw_only=True):
     """What a transport must know before it has a request to ask the session about. It can be pickled."""
 
     path: str
@@ -36,8 +36,7 @@ class Terms:
         return self.is_off or self.ignored.has_url(url)
 
 
-@dataclass(eq=False)
-class OpenCassette:
+class OpenCassette(Struct, eq=False, weakref=True):
     session: Answering
     watch: Vetting
     terms: Terms

@@ -3,17 +3,18 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
 from typing import TypeVar
 from weakref import WeakSet
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from .cassette_view import OpenCassette
 
 Result = TypeVar("Result")
 
 
-@dataclass
-class _OuterCall:
+class _OuterCall(Struct):
     cassette: OpenCassette | None  # None once it has ended, since a task that it has started may outlive it
 
 

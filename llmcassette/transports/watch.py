@@ -2,8 +2,9 @@
 
 import logging
 from collections.abc import Callable, Iterable
-from dataclasses import KW_ONLY, dataclass, field
 from typing import NamedTuple, NoReturn, Protocol
+
+from msgspec import Struct, field
 
 from ..messages.call_kinds import kind_of
 from ..messages.recording import Request
@@ -35,10 +36,8 @@ class Vetting(Protocol):
         """Raises a miss if this connection may not be made."""
 
 
-@dataclass
-class Watch:
+class Watch(Struct, kw_only=True):
     fail: Callable[[str], NoReturn]
-    _: KW_ONLY
     ignored: IgnoredHosts
     blocks_network: bool
     allows_models: bool

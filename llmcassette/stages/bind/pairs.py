@@ -3,11 +3,10 @@
 import copy
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property
 from itertools import chain
 
-from msgspec import structs
+from msgspec.structs import replace
 
 from ... import json_paths, json_text
 from ...json_text import Json
@@ -170,10 +169,10 @@ def _without_clocks(recording: Recording) -> Response:
             data = payload.data
             for parent, key in (place for path in endpoint.constants for place in json_paths.places(data, path)):
                 parent[key] = None
-            payload = structs.replace(payload, json=json_text.raw(data))
+            payload = replace(payload, json=json_text.raw(data))
         payloads.append(payload)
     headers = {name: each for name, each in recording.response.headers.items() if name not in ("date", "last-modified")}
-    return structs.replace(recording.response, payloads=tuple(payloads), headers=headers)
+    return replace(recording.response, payloads=tuple(payloads), headers=headers)
 
 
 def _strings(value: Json) -> Iterator[str]:

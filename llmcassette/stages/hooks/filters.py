@@ -35,10 +35,6 @@ class RequestFilters(Layer):
         self._stores_all_headers = "headers" in options.match_on
         self._dropped = Unwatched(is_vetted=not options.block_network, is_ignored=True)
 
-    @staticmethod
-    def are_needed(options: Options) -> bool:
-        return changes_bodies_or_urls(options) or bool(options.filter_headers) or "headers" in options.match_on
-
     def answer(self, exchange: Exchange, following: Following) -> Answer:
         if exchange.sent.url.startswith("tool:"):
             return following(exchange)
@@ -57,10 +53,6 @@ class RequestFilters(Layer):
         return replace(
             request, headers={name: each for name, each in headers.items() if not is_secret_header(name, each)}
         )
-
-
-def changes_bodies_or_urls(options: Options) -> bool:
-    return bool(options.filter_query_parameters or options.filter_post_data_parameters or options.before_record_request)
 
 
 class ResponseHooks(Transform):

@@ -4,9 +4,9 @@ import hashlib
 import math
 import struct
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from ... import json_text, providers
@@ -16,28 +16,24 @@ from ...messages.recording import NO_REPLY, Break, Payload, Request, Response
 from ...providers.forms import Draft, FinishReason, Inexpressible, ToolCall, words
 
 
-@dataclass(frozen=True)
-class Reply:
+class Reply(Struct, frozen=True):
     text: str = ""
     tool_calls: tuple[tuple[str, str], ...] = ()  # names and arguments
     reasoning: str = ""
     finish: FinishReason = "stop"
 
 
-@dataclass(frozen=True)
-class Error:
+class Error(Struct, frozen=True):
     status: int
     message: str
     retry_after: float | None
 
 
-@dataclass(frozen=True)
-class Timeout:
+class Timeout(Struct, frozen=True):
     pass
 
 
-@dataclass(frozen=True)
-class Disconnect:
+class Disconnect(Struct, frozen=True):
     after: int
 
 

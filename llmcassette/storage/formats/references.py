@@ -5,11 +5,10 @@ is `known_as` "5f3a9c1e". It says how long each array on its way is, so that it 
 """
 
 import re
-from dataclasses import dataclass, field
 from itertools import chain
 from typing import NamedTuple
 
-from msgspec import Raw
+from msgspec import Raw, Struct, field
 
 from ... import json_text, lazy_re, limits
 from ...errors import CassetteError
@@ -52,8 +51,7 @@ class _Run(NamedTuple):
     items: Items
 
 
-@dataclass
-class _Reading:
+class _Reading(Struct):
     """Of one body."""
 
     key: str

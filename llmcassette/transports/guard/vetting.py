@@ -9,10 +9,11 @@ import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
 from functools import cache
 from types import FrameType
 from typing import Any
+
+from msgspec import Struct
 
 from ...errors import CassetteMiss
 from ...messages.url import address_of, is_loopback
@@ -31,8 +32,7 @@ own_proxies: dict[int, set[int | None]] = {}
 _checked_lookups: list[str] = []  # those that are under way
 
 
-@dataclass
-class _Attempt:
+class _Attempt(Struct):
     """A call that is making a connection. What it starts inherits it, and may outlive it."""
 
     name: str | None = None

@@ -70,8 +70,11 @@ class Call:
         __tracebackhide__ = True
         if self.find_cassette() or self._goes_on_with_mcp():
             self.content = self.read()
-            if relayed := run_now(self._decide_or_relay()):
-                return self.relayed(relayed)
+            if handler := over_http.handler_for(self):
+                if relayed := run_now(handler()):
+                    return self.relayed(relayed)
+            elif self.cassette:
+                self.decide(self.content)
         if self.is_hidden:
             self.send_hidden()
         if isinstance(self.answer, HttpReplay):
@@ -85,8 +88,11 @@ class Call:
         __tracebackhide__ = True
         if self.find_cassette() or self._goes_on_with_mcp():
             self.content = await self.read()
-            if relayed := await self._decide_or_relay():
-                return self.relayed(relayed)
+            if handler := over_http.handler_for(self):
+                if relayed := await handler():
+                    return self.relayed(relayed)
+            elif self.cassette:
+                self.decide(self.content)
         if self.is_hidden:
             await self._send_hidden_async()
         if isinstance(self.answer, HttpReplay):
@@ -98,14 +104,6 @@ class Call:
 
     def _goes_on_with_mcp(self) -> bool:
         return over_http.is_of_known_session(self) and not call_being_sent()
-
-    async def _decide_or_relay(self) -> Relayed | None:
-        __tracebackhide__ = True
-        if handler := over_http.handler_for(self):
-            return await handler()
-        if self.cassette:
-            self.decide(self.content)
-        return None
 
     # What the wires of MCP need.
 

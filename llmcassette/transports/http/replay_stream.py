@@ -98,6 +98,8 @@ def _silences(replay: HttpReplay, step: int, error_for: ErrorFor) -> Iterator[fl
 
 def wait_for_head(replay: HttpReplay, error_for: ErrorFor) -> None:
     """Raises if there was no response, or it comes too late."""
+    if replay.is_plain:
+        return
     for seconds in _silences(replay, 0, error_for):
         time.sleep(seconds)
     _raise_if_unanswered(replay, error_for)

@@ -4,9 +4,9 @@ They stand between the client and the server: the client gets a `Relayed` respon
 through the client's own transport, with its trust and proxies.
 """
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Mapping
 from contextlib import suppress
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from ...core.exchange import Answer, CallerInput, Head, Received
 from ...errors import CassetteMiss
@@ -76,6 +76,8 @@ class Tap(NamedTuple):
 
 
 FirstEvent = Callable[[Head, events.Event, events.EventReader], Tap | None]
+
+Handler = Callable[[], Coroutine[Any, Any, "Relayed | None"]]  # it gives None if the call has taken a plain answer
 
 
 class Relayed:

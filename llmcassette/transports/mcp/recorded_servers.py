@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from msgspec import structs
+from msgspec import Struct
+from msgspec.structs import replace
 
 from ... import json_paths
 from ...core.playlist import Playlist
@@ -18,8 +18,7 @@ from .link import PLACE
 from .old_recordings import PLUMBING, in_new_form
 
 
-@dataclass(frozen=True)
-class _ServerKeys:
+class _ServerKeys(Struct, frozen=True):
     matcher: Matcher
 
     def __call__(self, recording: Recording) -> list[bytes]:
@@ -43,7 +42,7 @@ class Instance(NamedTuple):
     def given_to(self, request: Request) -> Request:
         url = re.sub(r"^(mcp://[^/]*:)\d+", rf"\g<1>{self.port}", request.url) if self.port else request.url
         digests = request.header_digests | ({PLACE: self.place} if self.place else {})
-        return structs.replace(request, url=url, header_digests=digests)
+        return replace(request, url=url, header_digests=digests)
 
 
 class RecordedServers:
@@ -92,15 +91,3 @@ class RecordedServers:
         played = (at for at in at_server if at in self.playlist.played and self.method_at(at) == "tools/call")
         names = (name for at in played for name in json_paths.strings(self.recordings[at].request.body, "name"))
         return [name for name in dict.fromkeys(names) if name not in harmless]
-
-
-def servers_without_calls(recordings: Sequence[Recording], test_id: str | None) -> list[int]:
-    """The positions of the handshakes and listings of those servers that the test did no more than connect to."""
-    positions = positions_by(_test_if_mcp, recordings).get(test_id, [])
-    requests = {at: recordings[at].request for at in positions}
-    called = {(each.address.site, each.address.query) for each in requests.values() if not mcp.is_routine(each)}
-    return [at for at, each in requests.items() if (each.address.site, each.address.query) not in called]
-
-
-def _test_if_mcp(recording: Recording) -> list[str | None]:
-    return [recording.test_id] if mcp.is_mcp(recording.request) else []

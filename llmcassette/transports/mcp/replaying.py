@@ -25,7 +25,7 @@ from ...stages.live_calls import LiveCalls
 from . import stored_form
 from .conversation import Questions
 from .link import NAMES, NO_SUCH_METHOD
-from .recorded_servers import Instance, RecordedServers, servers_without_calls
+from .recorded_servers import Instance, RecordedServers
 
 
 @dataclass
@@ -48,20 +48,16 @@ class ReplayMcp(Layer):
         live: LiveCalls,
         mode: Mode,
     ) -> None:
-        """`shown` takes out of a request what a message may not hold. `remedy` says how to record what is missing."""
         self._source, self._problems, self._shown, self._remedy, self._live = source, problems, shown, remedy, live
         # Then what is replayed from plain HTTP is stored anew, and the old recording left unused.
         self._renews_old = mode == "changed" and source.may_record
         self._recorded: RecordedServers | None = None
         self._servers: dict[tuple[object, ...], _Server] = {}
-        source.used.update(servers_without_calls(source.playlist.recordings, source.playlist.rules.test_id))
 
     def answer(self, exchange: Exchange, following: Following) -> Answer:
         __tracebackhide__ = True
         if exchange.sent.caller_input.takes_mcp:
             return self._connection(exchange) or following(exchange)
-        if not exchange.sent.url.startswith("mcp://"):
-            return following(exchange)
         recorded = self._recordings()
         server = self._server_of(exchange, recorded)
         if self._live.names and any(map(self._live.has_server, exchange.sent.headers.get(NAMES, "").split("\t"))):

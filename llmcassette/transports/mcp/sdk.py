@@ -8,15 +8,16 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
 from ...messages import mcp
+from ...real_files import real_files
 from .. import open_cassettes
 from ..cassette_view import OpenCassette
 from ..patching import Function, Target
 from .askers import waiting_for
-from .call import Call
-from .command import Command
 
 if TYPE_CHECKING:
     from anyio.abc import Process
+
+    from .call import Call
 
 # For an environment that holds `cassette.env`, it gives a function that makes the one for a recorded server.
 ProxyRule = Callable[[Mapping[str, str], OpenCassette], Callable[[], Mapping[str, str]] | None]
@@ -26,7 +27,9 @@ _behind_stand_ins: WeakSet[object] = WeakSet()  # the inputs of the real process
 
 def _create_process(proxy_rule: ProxyRule, below: Function) -> Function:
     async def create(*args: Any, **kwargs: Any) -> "Process":
-        from .stdio import ServerProcess
+        with real_files():
+            from .command import Command
+            from .stdio import ServerProcess
 
         given = inspect.signature(below).bind(*args, **kwargs).arguments
         env, cassette = given.get("env") or {}, open_cassettes.current()
@@ -34,7 +37,7 @@ def _create_process(proxy_rule: ProxyRule, below: Function) -> Function:
 
         env_if_recorded = proxy_rule(env, cassette) if cassette and cassette.terms.takes_tools else None
 
-        async def start(call: Call | None) -> "Process":
+        async def start(call: "Call | None") -> "Process":
             if env_if_recorded and call and call.is_recorded and call.asker.cassette is cassette:
                 given["env"] = env_if_recorded()
             real: Process = await below(**given)

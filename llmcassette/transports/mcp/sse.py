@@ -8,20 +8,20 @@ from ...errors import CassetteMiss
 from ...messages import mcp
 from ...messages.mcp import Message
 from ...messages.recording import Break
-from . import events, http_calls, stored_form
+from . import events, http_calls, sessions, stored_form
 from .call import Call, greeting, new_id, on_the_wire
 from .events import Event, EventReader
 from .http_calls import HttpCall, Outgoing, Pump, Relayed, Tap
 from .http_session import HttpSession
 from .mailbox import Mailbox
 
-sessions: dict[str, "Sse"] = {}  # by the URL that the client was told to post to
-
 
 def session_at(url: str) -> "Sse | None":
     """A client that has its URL from elsewhere gets the latest session with that path."""
-    alike = (each for known, each in reversed([*sessions.items()]) if known.partition("?")[0] == url.partition("?")[0])
-    return sessions.get(url) or next(alike, None)
+    alike = (
+        each for known, each in reversed([*sessions.by_url.items()]) if known.partition("?")[0] == url.partition("?")[0]
+    )
+    return sessions.by_url.get(url) or next(alike, None)
 
 
 def in_replay(http: HttpCall, path: str) -> Relayed:
@@ -47,7 +47,7 @@ class Sse(HttpSession):
         self._is_vetted = False  # as the latest live call was
         self._is_tapped = False  # the client reads the server's own stream, to which we can add nothing
         self.link.note_connection(urlsplit(self._endpoint).path)
-        sessions[self._endpoint] = self
+        sessions.by_url[self._endpoint] = self
 
     def replayed_stream(self) -> Relayed:
         response = Relayed(self._stream, http_calls.STREAM, self.link.unasked, self._close)
@@ -167,8 +167,8 @@ class Sse(HttpSession):
         self.link.unasked.put(error)
 
     def _close(self) -> None:
-        if sessions.get(self._endpoint) is self:
-            del sessions[self._endpoint]
+        if sessions.by_url.get(self._endpoint) is self:
+            del sessions.by_url[self._endpoint]
         self.link.close()
         if self._pump:
             self._pump.stop()

@@ -8,7 +8,7 @@ from ...core.exchange import Head, Received, Replay
 from ...messages import mcp
 from ...messages.mcp import Message
 from ...messages.recording import Break
-from . import http_calls, stored_form
+from . import http_calls, sessions, stored_form
 from .call import Call, greeting, new_id, on_the_wire
 from .events import Event, EventReader
 from .http_calls import Forwarded, HttpCall, Outgoing, Pump, Relayed
@@ -17,7 +17,6 @@ from .mailbox import Mailbox, Silence
 from .stored_form import SESSION
 
 _VERSION = "mcp-protocol-version"
-sessions: dict[str, "Streamable"] = {}  # by the id that the client knows
 
 
 class Streamable(HttpSession):
@@ -42,7 +41,7 @@ class Streamable(HttpSession):
         headers = {"content-type": "application/json"} | dict(head.headers)
         if SESSION in headers and call.method == "initialize":
             headers[SESSION] = new_id()
-            self.has_id, sessions[headers[SESSION]] = True, self
+            self.has_id, sessions.by_id[headers[SESSION]] = True, self
         elif SESSION in headers:
             headers[SESSION] = http.headers.get(SESSION) or headers[SESSION]
         return Relayed(http, head._replace(headers=[*headers.items()]), call.outbox, partial(self.link.cancel, call))
@@ -68,7 +67,7 @@ class Streamable(HttpSession):
         head = self._for_client(http, response.head)
         if call.method == "initialize" and (live_id := _header(response.head, SESSION)):
             self._live_id, self._has_begun_live = live_id, True
-            self.has_id, sessions[live_id] = True, self
+            self.has_id, sessions.by_id[live_id] = True, self
         if response.head.status != 200 or not stored_form.is_event_stream(response.head):
             self._take_whole(call, await response.whole())
             return Relayed(http, head, call.outbox)
@@ -206,7 +205,7 @@ class Streamable(HttpSession):
                 return await self.send_other(http)
             return Relayed.whole(http, Head(200, "OK", []))
         finally:
-            sessions.pop(http.headers.get(SESSION, ""), None)
+            sessions.by_id.pop(http.headers.get(SESSION, ""), None)
             self.link.unasked.put(None)
 
 

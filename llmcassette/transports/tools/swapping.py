@@ -4,8 +4,9 @@ import functools
 import inspect
 import threading
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
 from types import CodeType, FunctionType
+
+from msgspec import Struct
 
 from .routing import route
 
@@ -41,8 +42,7 @@ _ASYNC_GENERATOR = """
 """
 
 
-@dataclass
-class _Swap:
+class _Swap(Struct):
     original: FunctionType  # a copy of the function as it was
     blocks: int = 0  # that list it, and are open
 

@@ -25,12 +25,11 @@ class ReplayWebSockets(Layer):
     def __init__(
         self, source: CassetteSource, problems: Problems, shown: Callable[[Request], Request], remedy: str
     ) -> None:
-        """`shown` takes out of a request what a message may not hold. `remedy` says how to record what is missing."""
         self.source, self.problems, self.shown, self.remedy = source, problems, shown, remedy
         self.open: list[_Conversation] = []
 
     def answer(self, exchange: Exchange, following: Following) -> Answer:
-        if not exchange.sent.url.startswith(("ws:", "wss:")) or exchange.has_left_recording:
+        if exchange.has_left_recording:
             return following(exchange)
         self.source.check_files()  # a conversation holds on to positions
         for form in self.source.transforms.forms(exchange.request, exchange):

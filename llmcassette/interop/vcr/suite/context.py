@@ -5,13 +5,13 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from functools import cache, partial
 from itertools import islice
 from typing import Any
 from unittest import mock
 
 import vcr.patch
+from msgspec.structs import replace
 from vcr.cassette import Cassette, CassetteContextDecorator
 from vcr.record_mode import RecordMode
 from vcr.stubs import VCRConnection
