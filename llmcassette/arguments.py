@@ -1,7 +1,9 @@
 """The arguments of `use` or `script`, and the session that they mean for a given test."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from .assembly import Assembly
 from .core import modes
@@ -24,7 +26,7 @@ _SCRIPT = Location("<script>")
 _REPLAYS_ONLY = "--llm-record=none beats the test's own record_mode. To record, run the test without that flag."
 
 
-class Arguments(NamedTuple):
+class Arguments(Struct, frozen=True):
     path: StrPath | None
     options: Mapping[str, Any]  # from `checked`
     name: TestName | None = None  # what the cassette is named after, if it has no path

@@ -136,7 +136,8 @@ class Assembly:
         yield RespelledAnswers()
         if self.rules.matcher.ignores_stream:
             yield EitherStreamOrWhole(problems)
-        yield VertexAnywhere()
+        if VertexAnywhere.is_needed_by(setup.may_play):
+            yield VertexAnywhere()
         yield MovedTools(setup.may_play)
         if not options.record_errors:
             yield TransientFailures(problems)
@@ -150,7 +151,8 @@ class Assembly:
 
             yield StoreDelays()
         yield Credentials(setup.may_play, self.rules.matcher.ignored_paths)
-        yield self._varying_headers
+        if self._sensitive or options.bind or options.ignore:
+            yield self._varying_headers
         yield StoredForm()
         if self._sensitive:
             yield self._sensitive

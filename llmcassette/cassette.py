@@ -5,6 +5,8 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Any, TypeVar, Unpack, overload
 
+from msgspec.structs import replace
+
 from .arguments import Arguments
 from .assembly import Assembly
 from .block import Block
@@ -49,7 +51,7 @@ def script(*steps: Step, **options: Unpack[GivenOptions]) -> "Cassette":
 
     A call past the last step is a `CassetteMiss`, and a step that is left over is a `CassetteError`.
     """
-    return Cassette(Arguments.of(None, options)._replace(steps=tuple(map(checked_step, steps))))
+    return Cassette(replace(Arguments.of(None, options), steps=tuple(map(checked_step, steps))))
 
 
 class Cassette:

@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from .arguments import Arguments
 from .assembly import Assembly
@@ -48,7 +49,7 @@ class Decoration(Struct):
             name = name._replace(source="notebook")
         if own_id:
             test = test._replace(test_id=own_id, may_span_tests=False, proofs={})
-        assembly = self.arguments._replace(name=name, is_helper=is_helper).assembled(test)
+        assembly = replace(self.arguments, name=name, is_helper=is_helper).assembled(test)
         self.on_open(assembly)
         return assembly
 

@@ -9,6 +9,8 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
+from msgspec.structs import replace
+
 from . import unittest_cases
 from .arguments import Arguments
 from .block import Block, SharedBlock
@@ -53,7 +55,7 @@ def _decorate_class(arguments: Arguments, on_open: Observer, cls: type) -> type:
         if own is None:
             setattr(cls, name, decorate(arguments, on_open, functions[name]))
         elif name in vars(cls):  # the method's options replace the class's, one by one
-            own.arguments = own.arguments._replace(options={**arguments.options, **own.arguments.options})
+            own.arguments = replace(own.arguments, options={**arguments.options, **own.arguments.options})
     if tests and arguments.steps is None:
         _decorate_class_fixtures(arguments, cls, functions)
     return cls

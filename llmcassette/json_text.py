@@ -8,6 +8,7 @@ import math
 import os
 import re
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 import msgspec
@@ -84,10 +85,14 @@ def loads_comparable(text: Text) -> Json:
 
 
 def dumps(value: Json, *, indent: int | None = None, sort_keys: bool = False) -> bytes:
-    separators = (",", ":") if indent is None else (",", ": ")
-    text = json.dumps(value, ensure_ascii=False, separators=separators, indent=indent, sort_keys=sort_keys)
     # A lone surrogate has no UTF-8 form; this handler writes its JSON escape.
-    return text.encode("utf-8", "backslashreplace")
+    return _encoder(indent, sort_keys).encode(value).encode("utf-8", "backslashreplace")
+
+
+@cache
+def _encoder(indent: int | None, sort_keys: bool) -> json.JSONEncoder:
+    separators = (",", ":") if indent is None else (",", ": ")
+    return json.JSONEncoder(ensure_ascii=False, separators=separators, indent=indent, sort_keys=sort_keys)
 
 
 def raw(value: Json) -> Raw:

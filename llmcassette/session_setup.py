@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from itertools import chain
 
 from msgspec import Struct, field
@@ -135,7 +135,7 @@ class Setup(Struct, frozen=True, kw_only=True, dict=True):
         if repeats is None:  # where a folder may record, a request that is made once more is to get a new sample
             repeats = is_folder and not self.save_policy().may_record(self.loaded)
         return PlayRules(
-            self._matcher(masked=self.bound_patterns),
+            self._matcher(masks_bound=True),
             repeats=repeats,
             is_folder=is_folder,
             test_id=self.test_id,
@@ -171,17 +171,9 @@ class Setup(Struct, frozen=True, kw_only=True, dict=True):
             may_use_file=(lambda _: False) if self.has_default_path else partial(may_exist, self.test.run),
         )
 
-    def _matcher(self, *, more_aspects: Sequence[str] = (), masked: Sequence[re.Pattern[str]] = ()) -> Matcher:
-        """A pattern that is in both `bind` and `ignore` is bound."""
-        ignore, match_on = self.options.ignore, self.options.match_on
-        aspects = chain(more_aspects, *(ASPECTS[name] for name in match_on if isinstance(name, str)))
-        ignored = [item for item in ignore if isinstance(item, re.Pattern) and item not in self.bound_patterns]
-        return Matcher(
-            aspects=tuple(dict.fromkeys(aspects)),
-            ignored_paths=tuple(item for item in ignore if isinstance(item, str)),
-            ignored_patterns=tuple(dict.fromkeys([*masked, *ignored])),
-            bound_patterns=self.bound_patterns,
-        )
+    def _matcher(self, *, more_aspects: tuple[str, ...] = (), masks_bound: bool = False) -> Matcher:
+        names = tuple([name for name in self.options.match_on if isinstance(name, str)])
+        return _matcher(names, more_aspects, self.options.ignore, self.bound_patterns, masks_bound)
 
     def terms(self, *, may_record: bool) -> Terms:
         options, is_off = self.options, self.mode == "off"
@@ -215,3 +207,21 @@ class Setup(Struct, frozen=True, kw_only=True, dict=True):
             return needed
         # So that what is reported is the missing cassette, and not the missing key.
         return needed.union(placeholder_keys.main_variables(may_go_live=needs_login))
+
+
+@lru_cache(maxsize=64)  # most tests of a suite have the same, and a matcher remembers what it has worked out
+def _matcher(
+    match_on: tuple[str, ...],
+    more_aspects: tuple[str, ...],
+    ignore: tuple[str | re.Pattern[str], ...],
+    bound: tuple[re.Pattern[str], ...],
+    masks_bound: bool,
+) -> Matcher:
+    """A pattern that is in both `bind` and `ignore` is bound."""
+    ignored = [item for item in ignore if isinstance(item, re.Pattern) and item not in bound]
+    return Matcher(
+        aspects=tuple(dict.fromkeys(chain(more_aspects, *(ASPECTS[name] for name in match_on)))),
+        ignored_paths=tuple(item for item in ignore if isinstance(item, str)),
+        ignored_patterns=tuple(dict.fromkeys([*(bound if masks_bound else ()), *ignored])),
+        bound_patterns=bound,
+    )

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import NamedTuple, Protocol
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from ..errors import CassetteError
 from ..messages import capture
@@ -16,11 +17,12 @@ from ..messages.render import HeaderList
 from ..messages.shared_json import SharedJson
 
 
-class CallerInput(NamedTuple):
+class CallerInput(Struct, frozen=True):
     """How the caller put a request to its library, before the library encoded it."""
 
     header_names: Collection[str] = ()  # in the caller's own case
     is_structured: bool = False  # the body was a value, which the library has encoded as JSON or as a form
+    library: str = ""  # where vcrpy's stubs have habits for it: "httpx" or "aiohttp"
     takes_mcp: bool = False  # a GET whose stream of events, if it is MCP, can be answered one request at a time
     traits: frozenset[str] = frozenset()  # digests of the objects that a function was called on
     caller: str = ""  # with those: equal for calls that are sure to keep their order
@@ -34,7 +36,7 @@ class EarlierCall(NamedTuple):
     received: Received
 
 
-class Sent(NamedTuple):
+class Sent(Struct, frozen=True):
     """A request as the client sent it."""
 
     method: str
@@ -55,7 +57,7 @@ class Head(NamedTuple):
     headers: HeaderList
 
 
-class Read(NamedTuple):
+class Read(Struct, frozen=True):
     size: int  # of the body so far
     seconds: float
 
@@ -68,7 +70,7 @@ class Waits(Struct):
     read_timeout: float | None = None
 
 
-class Received(NamedTuple):
+class Received(Struct, frozen=True):
     """A response as the server sent it."""
 
     head: Head
@@ -93,7 +95,7 @@ class Received(NamedTuple):
         return capture.capture_response(request, self.head.status, self.head.reason, *self.decompressed(), self.error)
 
 
-class Turn(NamedTuple):
+class Turn(Struct, frozen=True):
     """What a recorded server says before it is the client's turn again."""
 
     frames: tuple[Payload, ...]
@@ -131,14 +133,14 @@ class Replay(Struct):
     opening: Turn | None = None  # of a conversation, which goes on through `Session.converse`
 
 
-class Live(NamedTuple):
+class Live(Struct, frozen=True):
     """Send the request, and tell `Session.finish` what comes back."""
 
     number: int  # of the exchange
     is_hidden: bool = False  # read it to its end unseen; the client gets what `Session.after_hidden` then gives
 
 
-class Unwatched(NamedTuple):
+class Unwatched(Struct, frozen=True):
     """Send the request. The session wants to know no more of it."""
 
     is_vetted: bool = False  # so its connection needs no further check
@@ -178,13 +180,13 @@ class Exchange(Struct, eq=False):
     def sent(self) -> Sent:
         """Once it has been answered, a large JSON body may have lost its white space."""
         if self._large_body and not self._sent.content:
-            return self._sent._replace(content=bytes(self._large_body))
+            return replace(self._sent, content=bytes(self._large_body))
         return self._sent
 
     def share_body(self) -> None:
         """For one that has been answered. Or else a log of a conversation's calls would hold each turn many times."""
         if self._large_body:
-            self._sent = self._sent._replace(content=b"")
+            self._sent = replace(self._sent, content=b"")
 
     @property
     def request(self) -> Request:

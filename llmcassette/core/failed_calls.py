@@ -4,14 +4,14 @@ If the cassette comes to hold an answer to the same request, such a call would t
 then its failure is stored after all. The attempts that an SDK made before one that succeeded do not count.
 """
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from ..matching.request_key import Key
 from ..messages.request_headers import earlier_attempts
 from .exchange import Exchange
 
 
-class _Failure(NamedTuple):
+class _Failure(Struct, frozen=True):
     exchange: Exchange
     keys: set[Key]  # of its request's forms
 

@@ -4,7 +4,8 @@ Each is a base class whose methods do nothing, so a feature overrides only those
 any thread. Those that may run a user's function are never called under a lock; the others say so.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain, repeat
 
 from ..messages.recording import Recording, Request
 from .exchange import Answer, Exchange
@@ -140,13 +141,9 @@ class Transforms(Transform):
         return recordings
 
     def forms(self, request: Request, exchange: Exchange) -> Iterable[Request]:
-        def through(transform: Transform, forms: Iterable[Request]) -> Iterator[Request]:
-            for form in forms:
-                yield from transform.forms(form, exchange)
-
         forms: Iterable[Request] = (request,)
         for transform in self._forming:
-            forms = through(transform, forms)
+            forms = chain.from_iterable(map(transform.forms, forms, repeat(exchange)))
         return forms
 
     def is_meant_for(self, form: Request, recording: Recording) -> bool:

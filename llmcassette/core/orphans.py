@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from ..messages.groups import Recordings
 from ..messages.recording import Recording
@@ -11,7 +12,7 @@ from .test_context import TestName
 FIXTURE_PHASES = ("setup", "teardown", "setUpClass", "tearDownClass")  # how the name of a fixture's cassette ends
 
 
-class Orphan(NamedTuple):
+class Orphan(Struct, frozen=True):
     path: str
     test: TestName  # that it is named after
     recordings: Sequence[Recording]

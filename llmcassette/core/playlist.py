@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, groupby
-from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -26,13 +25,13 @@ class PlayRules(Struct, frozen=True):
     accepts: Callable[[Request, Request], bool] | None = None  # the user's own test of a live and a recorded request
 
 
-class Choice(NamedTuple):
+class Choice(Struct, frozen=True):
     recording: Recording
     positions: tuple[int, ...]  # one, unless it is made of several recordings
     is_repeat: bool = False  # so it may be given although it has been played
 
 
-class _Rank(NamedTuple):
+class _Rank(Struct, frozen=True, order=True):
     """In what a recording of an equal request is second best. The lowest plays first."""
 
     last_resort: bool
@@ -58,12 +57,17 @@ class _Tier(Struct):
     positions: Sequence[int]
     _start: int = 0  # those before it are known to be played
 
-    def unplayed(self, played: set[int]) -> Iterator[int]:
+    def first_unplayed(self, played: set[int]) -> int | None:
         start = self._start
         while start < len(self.positions) and self.positions[start] in played:
             start += 1
         self._start = start
-        return (self.positions[at] for at in range(start, len(self.positions)) if self.positions[at] not in played)
+        return self.positions[start] if start < len(self.positions) else None
+
+    def unplayed(self, played: set[int]) -> Iterator[int]:
+        self.first_unplayed(played)
+        ahead = range(self._start, len(self.positions))
+        return (self.positions[at] for at in ahead if self.positions[at] not in played)
 
 
 class Playlist:
@@ -99,7 +103,7 @@ class Playlist:
         """The first unplayed recording, if the request is a copy of it. None could come before, so it needs no key."""
         if self._has_favourites or self.last_resort or self.rules.accepts:
             return None
-        position = next(self._whole_file.unplayed(self.played), None)
+        position = self._whole_file.first_unplayed(self.played)
         if position is None:
             return None
         recording = self.recordings[position]

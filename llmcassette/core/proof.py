@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import StrEnum, auto
 from functools import cache
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from ..errors import CassetteMiss
 from ..messages.recording import Recording
@@ -32,7 +33,7 @@ class Doubt(StrEnum):
     ONLY_A_PART = auto()  # of what uses the cassette: the block has outlived its test, or is a worker's
 
 
-class _EndedBlock(NamedTuple):
+class _EndedBlock(Struct, frozen=True):
     session: Session
     source: CassetteSource
 
@@ -50,17 +51,18 @@ class Proof:
         self.open_blocks: set[Session] = set()
         self.on_failure: list[Callable[[], None]] = []  # what else is to be taken back then
         self._needed: set[int] = set()  # from `Saver.identity`
+        self._needs_all = False  # as is usual. Then the cassette has nothing to drop, and no identity is worked out.
         self._latest: _EndedBlock | None = None  # if it may have dropped something
         self._lock = threading.RLock()
 
     @property
     def has_answers(self) -> bool:
         """Whether earlier blocks have got some."""
-        return bool(self._needed) and Doubt.FAILED_CALL not in self.doubts
+        return (self._needs_all or bool(self._needed)) and Doubt.FAILED_CALL not in self.doubts
 
     def share_answers(self, source: CassetteSource) -> None:
         """For a later block in mode `all`. A replay gives both blocks one answer, so both must go on from that one."""
-        fresh = [each for each in source.loaded.recordings if source.saver.identity(each) in self._needed]
+        fresh = [each for each in source.loaded.recordings if self._needs(source, each)]
         source.saver.of_this_run = {*map(id, fresh)}
         source.rewind(fresh)
 
@@ -94,11 +96,11 @@ class Proof:
             self.open_blocks.discard(session)
             self.take_back()
             self.doubts.update(_doubts_about_calls(source))
-            is_last, allowed, identity = not self.open_blocks, source.saver.may_drop, source.saver.identity
+            is_last, allowed = not self.open_blocks, source.saver.may_drop
 
             def may_drop(recording: Recording) -> bool:
                 is_shown = is_last and not self.doubts and speaks_for(recording)
-                return is_shown and allowed(recording) and identity(recording) not in self._needed
+                return is_shown and allowed(recording) and not self._needs(source, recording)
 
             source.saver.may_drop = may_drop
             try:
@@ -112,9 +114,16 @@ class Proof:
                 else:
                     self._note_needed(source)
 
+    def _needs(self, source: CassetteSource, recording: Recording) -> bool:
+        return self._needs_all or source.saver.identity(recording) in self._needed
+
     def _note_needed(self, source: CassetteSource) -> None:
         with source.lock:
-            self._needed.update(map(source.saver.identity, source.saver.needed()))
+            needed = source.saver.needed()
+            if needed and not source.saver.drops and len(needed) == len(source.saver.on_disk):
+                self._needs_all = True
+            else:
+                self._needed.update(map(source.saver.identity, needed))
 
 
 def _doubts_about_calls(source: CassetteSource) -> Iterator[Doubt]:

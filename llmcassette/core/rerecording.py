@@ -3,7 +3,9 @@
 from collections.abc import Callable, Container, Sequence
 from functools import cache, cached_property
 from itertools import chain, tee
-from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from .. import lazy_re
 from ..matching.index import Index
@@ -16,7 +18,7 @@ from ..messages.recording import Recording, changed
 _STAND_IN = lazy_re.compile(r"((?:[a-z]+[_-])*)[0-9a-f]{9,24}")
 
 
-class NewRecording(NamedTuple):
+class NewRecording(Struct, frozen=True):
     recording: Recording
     rank: int  # its place among the block's new recordings in the file
     is_concurrent: bool  # whether an equal request ran beside it
@@ -60,7 +62,7 @@ def rerecorded(
     return [recording for _, recording in sorted(order, key=lambda pair: pair[0])]
 
 
-class _Queue(NamedTuple):
+class _Queue(Struct, frozen=True):
     """What is equal for requests that replay in the order of the file."""
 
     key: Key
@@ -138,7 +140,7 @@ class _Placement:
         self._last[queue] = len(self._old) if slot is None else slot
         if slot is not None:
             self._taken.add(slot)
-            new = self._in_place_of(slot, entry._replace(recording=new), answer, ids, is_same_request)
+            new = self._in_place_of(slot, replace(entry, recording=new), answer, ids, is_same_request)
         self._settled.update(self._renames.names.get(id_, id_) for id_ in ids)
         return slot, new
 
@@ -156,7 +158,7 @@ class _Placement:
         if key not in self._asked or len(self._asked[key]) == 1:
             return True
         old, now = (self._matcher.tie_breakers(each.request) for each in (self._old[position], new))
-        return old._replace(other_headers="") == now._replace(other_headers="")
+        return replace(old, other_headers="") == replace(now, other_headers="")
 
     @cached_property
     def _orphans(self) -> dict[object, list[int]]:

@@ -1,7 +1,8 @@
 """What counts of a request's headers."""
 
 from collections.abc import Callable, Set
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from ..messages import request_headers
 from ..messages.recording import Request
@@ -9,7 +10,7 @@ from ..scrub.secret_patterns import is_masked
 from .upload_types import usual_name
 
 
-class HeaderKeys(NamedTuple):
+class HeaderKeys(Struct, frozen=True):
     do_count: bool
     ignored: Set[str]  # names, in lower case
     mask: Callable[[str], str]

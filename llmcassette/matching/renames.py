@@ -4,10 +4,9 @@ import base64
 import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
-from typing import NamedTuple
 from urllib.parse import quote
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from .. import lazy_re, providers
@@ -41,7 +40,7 @@ def _rarest_word(id_: str) -> bytes:
     return max(_words(_encoded(id_)), key=lambda word: (not word.isalpha(), len(word)), default=b"")
 
 
-class _RenamedLeaf(NamedTuple):
+class _RenamedLeaf(Struct, frozen=True):
     leaf: Leaf
     found: set[str]
 

@@ -4,10 +4,10 @@ import hashlib
 import re
 from collections.abc import Iterable
 from functools import cached_property
-from typing import NamedTuple
 from urllib.parse import parse_qsl
 
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from .. import json_paths, json_text, lazy_re, providers
 from ..json_text import Json, JsonObject
@@ -50,7 +50,7 @@ MASK = "\N{OBJECT REPLACEMENT CHARACTER}"  # in place of what a pattern matches
 _LOCATION = lazy_re.compile(r"(/projects/[^/]+/locations/)[^/]+")  # a region, in the path of a model call
 
 
-class Key(NamedTuple):
+class Key(Struct, frozen=True, order=True):
     """All that counts of a request, each part as canonical JSON."""
 
     head: bytes  # the method and the URL
@@ -60,17 +60,17 @@ class Key(NamedTuple):
     more: bytes = b""  # whatever else `match_on` names
 
     def without_headers(self) -> "Key":
-        return self._replace(arguments=b"")
+        return replace(self, arguments=b"")
 
 
-class OtherRoute(NamedTuple):
+class OtherRoute(Struct, frozen=True):
     """How a recording went elsewhere than a request with its key."""
 
     server: bool
     headers: list[str]  # that both have, with different values
 
 
-class TieBreakers(NamedTuple):
+class TieBreakers(Struct, frozen=True):
     """What chooses between the recordings of equal requests."""
 
     site: str
@@ -292,7 +292,7 @@ def respelled_key(key: Key, request: Request) -> Key:
     endpoint = request.address.endpoint
     if key.body_kind != b"json" or endpoint is None or endpoint.spellings is None:
         return key
-    return key._replace(body=_shared_if_large(respelled(bytes(key.body), endpoint.spellings)))
+    return replace(key, body=_shared_if_large(respelled(bytes(key.body), endpoint.spellings)))
 
 
 def _tells_floats_apart(request: Request) -> bool:

@@ -2,8 +2,8 @@
 
 import base64
 from collections.abc import Iterable
-from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from .. import json_paths, json_text
@@ -14,7 +14,7 @@ from ..providers.base import Endpoint, Socket
 from .request_key import MASK, Matcher
 
 
-class Message(NamedTuple):
+class Message(Struct, frozen=True):
     view: Json  # all that counts of it, but its audio
     audio: bytes | None  # empty if it is ignored
     event_id: object
@@ -72,7 +72,7 @@ class FrameMatcher:
                 runs.append([])
             runs[-1].append(message)
         return [
-            run[0] if run[0].audio is None else run[0]._replace(audio=b"".join(each.audio or b"" for each in run))
+            run[0] if run[0].audio is None else replace(run[0], audio=b"".join(each.audio or b"" for each in run))
             for run in runs
         ]
 

@@ -1,14 +1,15 @@
 """The ids of tool calls differ from run to run, so a request's key has numbers in their place."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from .. import json_paths
 from ..json_text import JsonObject
 from ..providers.base import ToolIds
 
 
-class ToolId(NamedTuple):
+class ToolId(Struct, frozen=True):
     real: str
     is_call: bool  # or else it is that of a result
 

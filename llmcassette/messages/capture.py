@@ -19,7 +19,7 @@ from .codecs.compression import decompress
 from .codecs.payload import as_text, decode_body, encode_line
 from .recording import BodyEncoding, Break, Headers, Payload, Request, Response, llm_endpoint_of
 from .render import FORM, REASONS, STREAM_TYPES, default_content_type, render_whole
-from .shared_json import SharedJson, shared
+from .shared_json import LARGE, SharedJson, shared
 
 # These describe one transfer of a body. Replay works them out anew.
 _TRANSFER_HEADERS = ("content-length", "content-encoding", "transfer-encoding")
@@ -32,12 +32,12 @@ def capture_request(method: str, url: str, headers: Mapping[str, str], content: 
 
 
 def with_selected_headers(request: Request, headers: Mapping[str, str]) -> Request:
-    stored, digests, joint_digest = request_headers.selected(headers, request.url)
-    return replace(request, headers=stored, header_digests=digests, other_headers=joint_digest)
+    kept = request_headers.selected(headers, request.url)
+    return replace(request, headers=kept.stored, header_digests=kept.digests, other_headers=kept.joint_digest)
 
 
 def _request_body(headers: Mapping[str, str], content: bytes) -> tuple[Raw | SharedJson, BodyEncoding]:
-    if json_text.opening_of(content).startswith((b"{", b"[")) and (body := shared(content)):
+    if len(content) >= LARGE and json_text.opening_of(content).startswith((b"{", b"[")) and (body := shared(content)):
         return body, "json"
     if not content or json_text.is_document(content):
         return Raw(content), "json"

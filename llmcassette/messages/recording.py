@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Raw, Struct, field
 from msgspec.structs import replace
@@ -26,7 +26,7 @@ NO_REPLY = 599
 FORMAT = 3  # of new recordings
 
 
-class Facts(NamedTuple):
+class Facts(Struct, frozen=True):
     """What a recording can be relied on for. It follows from its format."""
 
     knows_headers: bool = False  # its request holds all of its argument headers
@@ -43,7 +43,7 @@ _FACTS_OF_FORMAT_1 = Facts()
 _FACTS_OF_FORMAT_2 = Facts(
     knows_headers=True, knows_services=True, knows_ports=True, knows_refused_handshakes=True, marks_only_secrets=True
 )
-_FACTS = {1: _FACTS_OF_FORMAT_1, 2: _FACTS_OF_FORMAT_2, 3: _FACTS_OF_FORMAT_2._replace(digests_each_header=True)}
+_FACTS = {1: _FACTS_OF_FORMAT_1, 2: _FACTS_OF_FORMAT_2, 3: replace(_FACTS_OF_FORMAT_2, digests_each_header=True)}
 
 
 def seconds_in(delays: Iterable[Delay]) -> float:

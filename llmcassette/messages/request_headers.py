@@ -3,8 +3,9 @@
 import hashlib
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import NamedTuple
 from zlib import crc32
+
+from msgspec import Struct
 
 from .. import lazy_re, providers
 from ..randomness import is_random
@@ -53,17 +54,22 @@ _VARIES_IN_FORMAT_2 = lazy_re.compile(r"^[\d.]+$|\d{6}|\d\d:\d\d|(?=[a-zA-Z]*\d)
 _ATTEMPT = lazy_re.compile(r"attempt=(\d+)")
 
 
-class Selected(NamedTuple):
+class Selected(Struct, frozen=True):
     stored: dict[str, str]  # the arguments, and `accept`
     digests: dict[str, str]  # of those on no list, which may hold what is private
     joint_digest: str  # of the same, as format 2 has it
 
 
+class _Kind(Struct, frozen=True):
+    name: str  # in lower case
+    is_stored: bool
+
+
 @lru_cache(maxsize=256)
-def _kind(name: str | bytes) -> tuple[str, bool] | None:
-    """Its name in lower case and whether it is stored, or None if it is incidental."""
+def _kind(name: str | bytes) -> _Kind | None:
+    """None if it is incidental."""
     name = header_text(name).lower()
-    return None if _INCIDENTAL.fullmatch(name) else (name, name == "accept" or bool(_ARGUMENT.fullmatch(name)))
+    return None if _INCIDENTAL.fullmatch(name) else _Kind(name, name == "accept" or bool(_ARGUMENT.fullmatch(name)))
 
 
 def _has_llm_path(url: str) -> bool:
@@ -74,13 +80,17 @@ def _has_llm_path(url: str) -> bool:
 
 
 def selected(headers: Mapping[str, str | bytes], url: str) -> Selected:
+    counting = [(kind, header_text(value)) for name, value in headers.items() if (kind := _kind(name))]
+    known = _selected(tuple(counting), header_text(headers.get("host", "")), url)
+    return Selected(known.stored.copy(), known.digests.copy(), known.joint_digest)
+
+
+@lru_cache(maxsize=64)  # a client sends the same ones with each call
+def _selected(headers: tuple[tuple[_Kind, str], ...], host_header: str, url: str) -> Selected:
     stored, unlisted = {}, {}
-    for given, value in headers.items():
-        if (kind := _kind(given)) is None:
-            continue
-        name, is_stored = kind
-        text = header_text(value).strip()
-        if not is_stored:
+    for kind, value in headers:
+        name, text = kind.name, value.strip()
+        if not kind.is_stored:
             unlisted[name] = text
         elif name == "content-type":
             if not _USUAL_TYPE.fullmatch(text := text.partition(";")[0].strip().lower()):
@@ -90,16 +100,15 @@ def selected(headers: Mapping[str, str | bytes], url: str) -> Selected:
             stored |= {name: ",".join(flags)} if any(flags) else {}
         elif (name, text) not in _DEFAULTS and not ((name, text) in _DEFAULTS_OF_LLMS and _has_llm_path(url)):
             stored[name] = text
-    stored = dict(sorted(stored.items())) if len(stored) > 1 else stored
-    joint_digest = _joint_digest(unlisted) if unlisted else ""
-    if (host := _virtual_host(headers, url)) is not None:
+    joint_digest = _joint_digest(unlisted)
+    if (host := _virtual_host(host_header, url)) is not None:
         unlisted["host"] = host
-    return Selected(stored, _digests(unlisted) if unlisted else {}, joint_digest)
+    return Selected(dict(sorted(stored.items())), _digests(unlisted), joint_digest)
 
 
-def _virtual_host(headers: Mapping[str, str | bytes], url: str) -> str | None:
+def _virtual_host(host_header: str, url: str) -> str | None:
     """A `Host` header that does not merely repeat the URL's chooses among a server's sites."""
-    host = header_text(headers.get("host", "")).lower().rsplit(":", 1)[0]
+    host = host_header.lower().rsplit(":", 1)[0]
     return None if host in url.lower() else host
 
 

@@ -1,12 +1,13 @@
 """The URL of a tool's calls, such as `tool:Mailer.send?in=shop.mail`."""
 
-from typing import NamedTuple
 from urllib.parse import quote
+
+from msgspec import Struct
 
 from .url import Address
 
 
-class ToolName(NamedTuple):
+class ToolName(Struct, frozen=True):
     name: str  # with its class, if it is a method
     module: str
     within: str = ""  # the function that it is defined in, if any

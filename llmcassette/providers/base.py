@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from enum import Enum, auto
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from msgspec import Struct, field
 
@@ -39,7 +39,7 @@ class Route(Struct, frozen=True):
     needs_marks: bool = False  # even at a provider's host, as only these fields set a model to work
 
 
-class Part(NamedTuple):
+class Part(Struct, frozen=True):
     """A piece of an answer. Pieces of one kind, choice and slot are joined."""
 
     kind: Literal["text", "reasoning", "tool_name", "tool_arguments"]

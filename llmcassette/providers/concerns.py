@@ -32,7 +32,7 @@ class Keys(Struct, frozen=True):
     on_import: bool = False  # whether test modules see placeholders too, which could change a `skipif`
 
 
-class LoginFile(NamedTuple):
+class LoginFile(Struct, frozen=True):
     variable: str  # which names another place for it
     usual: str  # with `~`, or Windows' `%APPDATA%`
     within: str = ""  # if those two are folders
@@ -47,7 +47,7 @@ class Login(Struct, frozen=True):
     serves_other_apis: bool = False  # whose clients read the same key variables
 
 
-class SecretField(NamedTuple):
+class SecretField(Struct, frozen=True):
     """One that an SDK calls sensitive, and whose name does not say so. It counts in requests and in replies."""
 
     url_path: str  # a regular expression for the end of the URL's path

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Container
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from msgspec import Struct
 
@@ -18,7 +18,7 @@ class Inexpressible(Exception):
     """The answer cannot be given in this API or form. The message says why."""
 
 
-class ToolCall(NamedTuple):
+class ToolCall(Struct, frozen=True):
     id: str
     name: str
     arguments: str
@@ -32,7 +32,7 @@ class ToolCall(NamedTuple):
         )
 
 
-class Draft(NamedTuple):
+class Draft(Struct, frozen=True):
     """A scripted answer, before it is put in an API's terms."""
 
     id: str

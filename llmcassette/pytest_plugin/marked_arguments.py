@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import pytest
+from msgspec.structs import replace
 
 from ..arguments import Arguments
 from ..block import Block
@@ -33,7 +34,7 @@ def arguments_of(item: pytest.Item) -> Arguments:
         path = decoration.arguments.path or path
         options |= decoration.arguments.options
         steps = decoration.arguments.steps
-    return Arguments.of(path, options, name_of(item))._replace(steps=steps)
+    return replace(Arguments.of(path, options, name_of(item)), steps=steps)
 
 
 def open_block(item: pytest.Item, arguments: Arguments) -> Block:

@@ -8,8 +8,9 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from html.entities import codepoint2name
-from typing import NamedTuple
 from urllib.parse import quote, quote_plus
+
+from msgspec import Struct
 
 from .. import lazy_re
 from ..messages.codecs.payload import encode_text
@@ -76,7 +77,7 @@ def _pattern(value: str) -> re.Pattern[str]:
     return re.compile("".join(map(_spellings, value)))
 
 
-class _Signs(NamedTuple):
+class _Signs(Struct, frozen=True):
     """What a text has if it holds a value."""
 
     anchor: str
@@ -139,7 +140,7 @@ def _encoded(data: bytes, like: str) -> str:
     return newline.join(text[at : at + width] for at in range(0, len(text), width))
 
 
-class Base64Run(NamedTuple):
+class Base64Run(Struct, frozen=True):
     start: int
     end: int
     digits: str  # of the standard alphabet, with no line ends or padding

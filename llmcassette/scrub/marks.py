@@ -9,9 +9,9 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from enum import Enum, auto
 from itertools import islice
-from typing import NamedTuple
 from urllib.parse import parse_qsl
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from .. import lazy_re
@@ -48,21 +48,21 @@ class Reading(Enum):
     CREDENTIAL = auto()  # any long word, if some call of the block turns out to use it as a credential
 
 
-class Form(NamedTuple):
+class Form(Struct, frozen=True):
     """A request as a recording may hold it."""
 
     request: Request
     assumed_credentials: frozenset[str] = frozenset()
 
 
-class _OnlyFor(NamedTuple):
+class _OnlyFor(Struct, frozen=True):
     """The recordings that may answer a form."""
 
     reading: Reading | None  # None for any
     fields: frozenset[str]  # which they must have marked too, since a request's key leaves a marked field out
 
 
-class _Place(NamedTuple):
+class _Place(Struct, frozen=True):
     """Of a mark."""
 
     before: str

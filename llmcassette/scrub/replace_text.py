@@ -40,7 +40,7 @@ class PureFinder(Struct, frozen=True, eq=False):
         return self.find(text)
 
 
-class _Rewritten(NamedTuple):
+class _Rewritten(Struct, frozen=True):
     """What became of a leaf."""
 
     leaf: Leaf

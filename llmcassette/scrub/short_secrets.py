@@ -5,7 +5,9 @@ A replay gives the program a mark in their place, so later calls must hold that 
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from .. import lazy_re
 from ..json_text import Json
@@ -18,7 +20,7 @@ _SHORTEST_WORD = 4
 _WITHIN_A_WORD = lazy_re.compile(r"(?<=[^\W_])(?<!\\[nrt])(?<!%[0-9A-F]{2})[^\W_]")
 
 
-class _Secret(NamedTuple):
+class _Secret(Struct, frozen=True):
     name: str
     value: str
     is_content_too: bool = False  # so it is a secret only behind its name
@@ -48,7 +50,7 @@ class ShortSecrets:
         if scrubbed.request.address.protocol in ("tool", "mcp"):
             for secret in _taken_out(received, scrubbed.response):
                 is_content_too = len(secret.value) < _SHORTEST_WORD or self._was_said(secret, scrubbed.request)
-                self._secrets.setdefault((secret.name, secret.value), secret._replace(is_content_too=is_content_too))
+                self._secrets.setdefault((secret.name, secret.value), replace(secret, is_content_too=is_content_too))
         if self._secrets:
             response = Rewriter(self._find).response(scrubbed.response)
             scrubbed = changed(scrubbed, request=self.request(scrubbed.request), response=response)

@@ -6,9 +6,9 @@ secret, or wherever the request quoted an environment variable.
 
 import re
 from collections.abc import Collection, Iterator, Sequence
-from typing import NamedTuple
 from urllib.parse import unquote
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from .. import json_text, lazy_re
@@ -31,14 +31,14 @@ _SAYS_SO = lazy_re.compile(
 )
 
 
-class _Marked(NamedTuple):
+class _Marked(Struct, frozen=True):
     """A text that has marks."""
 
     path: tuple[str | int, ...]  # within `_document`
     text: str
 
 
-class _Template(NamedTuple):
+class _Template(Struct, frozen=True):
     texts: tuple[_Marked, ...]
     quotes_variable: bool
 

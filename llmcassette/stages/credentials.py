@@ -8,7 +8,7 @@ import base64
 import hashlib
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence, Set
+from collections.abc import Iterable, Sequence, Set
 from contextlib import suppress
 from functools import lru_cache
 
@@ -66,7 +66,8 @@ class Credentials(Transform):
         self._has_news = False  # that may change the roles of the recordings so far
 
     def _server(self, request: Request) -> _Server:
-        return self._servers[request.address.site, request.address.port]
+        address = request.address
+        return self._servers[address.site, address.port]
 
     def rewind(self) -> None:
         """A notebook's cell may have been given another key."""
@@ -80,11 +81,10 @@ class Credentials(Transform):
         with self._lock:
             return replace(request, sender=sender_of(sent, self._server(request).given_cookies))
 
-    def _note_sender(self, request: Request) -> None:
-        senders = self._server(request).senders
-        if request.sender not in senders:
-            senders.add(request.sender)
-            self._has_news |= len(senders) > 1
+    def _note_sender(self, sender: str, server: _Server) -> None:
+        if sender not in server.senders:
+            server.senders.add(sender)
+            self._has_news |= len(server.senders) > 1
 
     def objection(self, form: Request, recorded: Request) -> str | None:
         role, sender = recorded.credential, form.sender
@@ -113,10 +113,10 @@ class Credentials(Transform):
         if form is None or role is None:
             return recording
         with self._lock:
-            self._note_sender(form)
+            self._note_sender(form.sender, asked := self._server(form))
             if form.sender != _STAND_IN and (form.sender, role) != (_NO_CREDENTIAL, _ONLY_ROLE):
                 # The server may have had another ephemeral port when it was recorded.
-                for server in (self._server(recording.request), self._server(form)):
+                for server in (self._server(recording.request), asked):
                     self._has_news |= role not in server.holders and (role != _ONLY_ROLE or len(server.senders) > 1)
                     server.holders.setdefault(role, form.sender)
         return recording
@@ -125,7 +125,7 @@ class Credentials(Transform):
         request = self._with_sender(recording.request, exchange.sent)
         with self._lock:
             server = self._server(request)
-            self._note_sender(request)
+            self._note_sender(request.sender, server)
             server.given_cookies.update(
                 each.partition(";")[0] for each in recording.response.headers.get("set-cookie", ())
             )
@@ -156,7 +156,7 @@ def _role(recording: Recording) -> tuple[str | None]:
 
 def sender_of(sent: Sent, given_cookies: Set[str] = frozenset()) -> str:
     """Cookies count only where there is no other credential."""
-    if credentials := tuple(_credentials_in(sent)):
+    if credentials := _credentials_in(sent):
         return _digest(credentials)
     cookies = [each.strip() for each in header_text(sent.headers.get("cookie", "")).split(";")]
     secret = [each for each in cookies if is_secret_cookie(*each.partition("=")[::2])]
@@ -166,17 +166,15 @@ def sender_of(sent: Sent, given_cookies: Set[str] = frozenset()) -> str:
     return _digest(own) if own else _STAND_IN
 
 
-def _credentials_in(sent: Sent) -> Iterator[str]:
-    for given, value in sent.headers.items():
-        if _names_a_credential(given) and (text := header_text(value)):
-            yield text
+def _credentials_in(sent: Sent) -> tuple[str, ...]:
+    found = [header_text(sent.headers[name]) for name in filter(_names_a_credential, sent.headers)]
     if "?" in sent.url:
         address = stored_address_of(sent.url)
         for name, value in address.query:
-            if is_secret_parameter(name, value, to_llm=bool(address.endpoint)) and not _OF_ONE_REQUEST.search(
-                name.lower()
-            ):
-                yield value
+            is_secret = is_secret_parameter(name, value, to_llm=bool(address.endpoint))
+            if is_secret and not _OF_ONE_REQUEST.search(name.lower()):
+                found.append(value)
+    return tuple(filter(None, found))
 
 
 @lru_cache(maxsize=256)

@@ -1,7 +1,7 @@
 """A tool's URL says where it is defined, which keeps two of one name apart. One that has moved keeps its recordings."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -16,10 +16,11 @@ class MovedTools(Transform):
     def __init__(self, recordings: Sequence[Recording]) -> None:
         self._recordings = recordings
 
-    def forms(self, request: Request, exchange: Exchange) -> Iterator[Request]:
+    def forms(self, request: Request, exchange: Exchange) -> Iterable[Request]:
+        return self._forms_of_call(request) if request.url.startswith("tool:") else (request,)
+
+    def _forms_of_call(self, request: Request) -> Iterator[Request]:
         yield request
-        if request.address.protocol != "tool":
-            return
         tool = ToolName.at(request.address)
         addresses = (each.request.address for each in groups.one_per_url(self._recordings))
         namesakes = {ToolName.at(each) for each in addresses if each.protocol == "tool" and each.path == tool.name}

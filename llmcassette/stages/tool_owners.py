@@ -5,7 +5,7 @@ order, each plays only for the object that is most like its own.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -50,10 +50,10 @@ class ToolOwners(Transform):
 
     # Replaying.
 
-    def forms(self, request: Request, exchange: Exchange) -> Iterator[Request]:
+    def forms(self, request: Request, exchange: Exchange) -> Iterable[Request]:
         self._latest = max(self._latest, exchange.number)
         traits = exchange.sent.caller_input.traits
-        yield _with(request, {_MADE_ON: [*traits]}) if traits else request
+        return (_with(request, {_MADE_ON: [*traits]}) if traits else request,)
 
     def objection(self, form: Request, recorded: Request) -> str | None:
         if _MADE_ON not in (recorded.extra or ()):

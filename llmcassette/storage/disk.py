@@ -54,7 +54,7 @@ def read_bytes(path: str) -> bytes:
     if not stat.S_ISREG(status.st_mode):
         raise CassetteError("it is not a regular file")
     check_size(status.st_size)
-    with open(path, "rb") as file:
+    with open(path, "rb", buffering=0) as file:
         return file.read()
 
 

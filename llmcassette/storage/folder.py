@@ -15,7 +15,6 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence, Set
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
-from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -204,7 +203,7 @@ def _cached(path: str, *, cache: bool = True) -> Iterator[_Folder]:
             _cache.pop(stale, None)
 
 
-class _Order(NamedTuple):
+class _Order(Struct, frozen=True, order=True):
     number: int  # 0 for a file that has none
     name: str
 
@@ -310,7 +309,7 @@ def _writing(path: str, *, cache: bool = True) -> Iterator[_Folder]:
                 yield folder
 
 
-class Appender(NamedTuple):
+class Appender(Struct, frozen=True):
     path: str
 
     def append(self, recording: Recording) -> bool:

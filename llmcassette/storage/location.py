@@ -6,7 +6,8 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from .. import lazy_re
 from ..core.store import Appender, Snapshot
@@ -23,7 +24,7 @@ _FOREIGN_SUFFIX = lazy_re.compile(rf"{VCRPY_SUFFIX.pattern}|\.toml$", re.IGNOREC
 _SUFFIX = lazy_re.compile(r"\.[A-Za-z][A-Za-z0-9]{0,7}$")
 
 
-class Location(NamedTuple):
+class Location(Struct, frozen=True):
     """The core's `Store`."""
 
     path: str  # absolute, so that a change of directory cannot move it

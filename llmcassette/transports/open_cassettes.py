@@ -5,8 +5,11 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import Context, ContextVar, copy_context
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 from weakref import WeakKeyDictionary
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from ..core.callers import caller
 from ..core.modes import ipython_shell
@@ -14,7 +17,7 @@ from ..errors import CassetteMiss
 from .cassette_view import OpenCassette
 
 
-class _Entry(NamedTuple):
+class _Entry(Struct, frozen=True):
     around: tuple[OpenCassette, ...]  # the cassettes that it was opened within
     ambient: bool  # opened by `start()` or a fixture, for code that may run in another context
     opener: object
@@ -74,8 +77,8 @@ def in_front(cassette: OpenCassette) -> Iterator[None]:
         yield
         return
     for each in inner:
-        _open[each] = before[each]._replace(around=tuple(x for x in before[each].around if x is not cassette))
-    _open[cassette] = before[cassette]._replace(around=(*before[cassette].around, *inner))
+        _open[each] = replace(before[each], around=tuple(x for x in before[each].around if x is not cassette))
+    _open[cassette] = replace(before[cassette], around=(*before[cassette].around, *inner))
     _stack.set((*stack, cassette))
     try:
         yield

@@ -16,9 +16,10 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, ModuleType, NoneType
-from typing import Any, NamedTuple
+from typing import Any
 
 import wrapt
+from msgspec import Struct
 from wrapt.importer import ImportHookFinder  # type: ignore[import-untyped]
 
 from .refusal import refusing
@@ -29,7 +30,7 @@ _OURS = "_llmcassette_wrapper"  # marks a wrapper of ours that stands in place o
 _MOST_WRAPPERS = 8  # around one function
 
 
-class Target(NamedTuple):
+class Target(Struct, frozen=True):
     module: str
     owner: str  # a class in it, or "" for the module itself
     method: str

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from msgspec.structs import replace
+
 from . import open_cassettes, outside
 from .watch import Destination
 
@@ -19,7 +21,7 @@ def refusing(missing: str, below: Callable[..., Any]) -> Callable[..., Any]:
             )
         unseen = Destination("an unknown host", None, f"{library}, which has no {missing},")
         if closed := open_cassettes.outlived():
-            closed.watch.vet(unseen._replace(is_model_call=True))
+            closed.watch.vet(replace(unseen, is_model_call=True))
         if watch := outside.watch():
             watch.vet(unseen)
         return below(*args, **kwargs)

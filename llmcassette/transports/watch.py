@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable
-from typing import NamedTuple, NoReturn, Protocol
+from typing import NoReturn, Protocol
 
 from msgspec import Struct, field
 
@@ -13,7 +13,7 @@ from ..providers import is_model_host
 from ..stages.ignored_hosts import IgnoredHosts
 
 
-class Destination(NamedTuple):
+class Destination(Struct, frozen=True):
     host: str
     port: int | None
     library: str  # that is connecting

@@ -92,8 +92,9 @@ def encode(response: Response) -> Iterator[bytes]:
     newline = response.newline.encode()
     colon = b": " if response.space else b":"
     start, blank = b"data" + colon, newline * 2
+    next_line = newline + start
     for chunk in response.payloads:
-        piece = start + encode_line(chunk).replace(b"\n", newline + start) + blank
+        piece = start + encode_line(chunk).replace(b"\n", next_line) + blank
         if chunk.id is not None:
             piece = b"id" + colon + encode_text(chunk.id) + newline + piece
         if chunk.event is not None:

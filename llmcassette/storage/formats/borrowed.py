@@ -8,7 +8,7 @@ else one adds a digest that no longer holds. A digest in each recording would ma
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import cache
+from itertools import filterfalse
 
 from ... import json_text
 from ...json_text import Json
@@ -23,7 +23,8 @@ class Borrowed:
 
     def __init__(self) -> None:
         self._unvouched: defaultdict[str, list[bytes]] = defaultdict(list)  # by test, a digest for each request
-        self._of_node, self._of_item = cache(self._node_digest), cache(_item_digest)
+        self._nodes: dict[Node, bytes] = {}
+        self._items: dict[Leaf, bytes] = {}
 
     def digest_with(self, test_id: object, name: str, parts: Sequence[Node]) -> str:
         """What a recording that borrows these parts would vouch for. Empty if that is nothing."""
@@ -40,9 +41,16 @@ class Borrowed:
         """Its name counts, as another answer gives it another."""
         return [_joined([quoted(name), *sorted(map(self._of_node, parts))])] if parts else []
 
+    def _of_node(self, node: Node) -> bytes:
+        if node not in self._nodes:
+            self._nodes[node] = self._node_digest(node)
+        return self._nodes[node]
+
     def _node_digest(self, node: Node) -> bytes:
         if isinstance(node, Items):
-            return _joined(map(self._of_item, node.leaves))
+            for leaf in filterfalse(self._items.__contains__, node.leaves):
+                self._items[leaf] = _text_digest(json_text.loads(leaf.text))
+            return _joined(map(self._items.__getitem__, node.leaves))
         if isinstance(node, Members):
             return _object_digest({name: self._of_node(value) for name, value in node.items()})
         return _value_digest(json_text.loads(node.text))
@@ -58,10 +66,6 @@ def _value_digest(value: Json) -> bytes:
 
 def _object_digest(members: dict[str, bytes]) -> bytes:
     return _joined([b"{", *(quoted(name) + digest for name, digest in sorted(members.items()))])
-
-
-def _item_digest(item: Leaf) -> bytes:
-    return _text_digest(json_text.loads(item.text))
 
 
 def _text_digest(value: Json) -> bytes:

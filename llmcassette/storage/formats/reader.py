@@ -2,8 +2,7 @@
 
 import base64
 import re
-from collections.abc import Callable
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Raw, Struct, field
@@ -31,7 +30,7 @@ from .decoding import TOO_DEEP, parse_json
 from .defaults import default_done, default_framing
 from .ogx import reading as ogx
 from .references import BrokenReference, Expander
-from .split_text import SplitText, is_sharing, sharing_of
+from .split_text import Sharing, SplitText, is_sharing, sharing_of
 
 _Extra = dict[str, Any] | None
 _CONTENT = ("__data__", "__text__", "__base64__")
@@ -89,16 +88,25 @@ class _Recording(Struct, forbid_unknown_fields=True):
     extra: _Extra = field(default=None, name="__extra__")
 
 
-class _SharingRecording(_Recording):
+class _Written(_Recording):
+    """With the keys that are there only for the sake of references."""
+
     known_as: str = ""
     reference_key: str = ""
     borrowed_sha256: str = ""
-    recorded_in_format: Annotated[int, Meta(ge=1, le=FORMAT)] | None = None
+    recorded_in_format: Annotated[int, Meta(ge=1, le=FORMAT)] = 0
+
+    @property
+    def is_sharing(self) -> bool:
+        return bool(self.known_as or self.reference_key or self.borrowed_sha256 or self.recorded_in_format)
+
+    @property
+    def sharing(self) -> Sharing:
+        return Sharing(self.known_as, self.reference_key, self.borrowed_sha256, self.test_id, bytes(self.request.body))
 
 
-_Stored = TypeVar("_Stored", bound=_Recording)
-_decode = msgspec.json.Decoder(_Recording).decode
-_decode_sharing = msgspec.json.Decoder(_SharingRecording).decode
+_decode = msgspec.json.Decoder(_Written).decode
+_SURELY_SHALLOW = 2 * limits.BODY_NESTING  # bytes
 _ARRAY = lazy_re.compile(rb"\s*\[")
 
 
@@ -144,29 +152,32 @@ def _parsed(data: bytes) -> object:
 
 
 def _recording(source: Raw, expander: Expander) -> Recording:
-    if stored := _as_we_write_it(source, _decode):
+    stored = _as_we_write_it(source)
+    if stored and not stored.is_sharing:
         return _built(stored, source)
-    if not is_sharing(source):
+    if not stored and not is_sharing(source):
         return _reshaped(_parsed(bytes(source)), source)
-    text = expander.read(source)
-    named = _as_we_write_it(source, _decode_sharing)
-    if named and named.request.body_encoding == "json" and isinstance(text.body.root, Members):
-        named.format = named.recorded_in_format or named.format
-        if named.format > 1:  # so the body is the one that was sent
-            return _built(named, text, text.body)
+    text = SplitText(source, expander.read(stored.sharing if stored else sharing_of(source)))
+    if stored and stored.request.body_encoding == "json" and isinstance(text.body.root, Members):
+        stored.format = stored.recorded_in_format or stored.format
+        if stored.format > 1:  # so the body is the one that was sent
+            return _built(stored, text, text.body)
     whole = _recording(Raw(bytes(text)), expander)
     request, *aliases = (replace(each, json=shared(each.json) or each.json) for each in (whole.request, *whole.aliases))
     return replace(whole, request=request, aliases=tuple(aliases), source=text)
 
 
-def _as_we_write_it(source: Raw, decode: Callable[[Raw], _Stored]) -> _Stored | None:
+def _as_we_write_it(source: Raw) -> _Written | None:
     try:
-        stored = decode(source)
+        stored = _decode(source)
     except (msgspec.DecodeError, RecursionError):
         return None
-    has_extra = stored.extra or stored.request.extra or stored.response.extra
-    is_plain = not has_extra and _is_shallow(stored.request.body) and all(map(_is_plain, stored.response.payloads))
-    return stored if is_plain else None
+    if stored.extra or stored.request.extra or stored.response.extra or not _is_shallow(stored.request.body):
+        return None
+    # A stream has thousands, nearly all of which are short JSON.
+    payloads = stored.response.payloads
+    unusual = [each for each in payloads if each.envelope or each.extra or not 0 < len(each.json) <= _SURELY_SHALLOW]
+    return stored if all(map(_is_plain, unusual)) else None
 
 
 def _is_plain(payload: Payload) -> bool:
@@ -177,7 +188,7 @@ def _is_plain(payload: Payload) -> bool:
 
 
 def _is_shallow(text: Raw) -> bool:
-    return len(text) <= 2 * limits.BODY_NESTING or not json_text.is_deeper(bytes(text), limits.BODY_NESTING)
+    return len(text) <= _SURELY_SHALLOW or not json_text.is_deeper(bytes(text), limits.BODY_NESTING)
 
 
 def _built(stored: _Recording, source: Raw | SplitText, whole_body: SharedJson | None = None) -> Recording:

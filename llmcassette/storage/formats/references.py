@@ -15,7 +15,7 @@ from ...errors import CassetteError
 from ...messages.shared_json import LEVELS, Items, Leaf, Members, Node, SharedJson, leaf_of, quoted, tree_of
 from .borrowed import Borrowed
 from .decoding import TOO_DEEP
-from .split_text import BORROWED, SplitText, sharing_of
+from .split_text import BORROWED, Sharing
 
 USUAL_KEY = "__same_as__"
 ROOT = "body"
@@ -28,7 +28,7 @@ _ITEM_BYTES, _MEMBER_BYTES = 8, 16  # that each takes in the memory of its array
 _COPIES = 4  # of its own text, that a file's references may make in memory beyond the limit
 
 
-class Reference(NamedTuple):
+class Reference(Struct, frozen=True):
     name: str
     path: str
 
@@ -45,7 +45,7 @@ class Expansion(NamedTuple):
     borrowed: list[Node]  # what each reference stands for
 
 
-class _Run(NamedTuple):
+class _Run(Struct, frozen=True):
     """Items that take the place of one."""
 
     items: Items
@@ -81,9 +81,8 @@ class Expander:
     def add(self, name: str, body: SharedJson) -> None:
         self._holders[name] = body.root if self._holders.get(name, body.root) == body.root else None
 
-    def read(self, source: Raw) -> SplitText:
-        """Of a recording that `is_sharing`. Later ones may then refer to it."""
-        sharing = sharing_of(source)
+    def read(self, sharing: Sharing) -> SharedJson:
+        """The whole body of a recording that `is_sharing`. Later ones may then refer to it."""
         if not sharing.body:
             raise CassetteError("request: `body` is missing")
         body, parts = self.expanded(sharing.body, sharing.reference_key)
@@ -96,7 +95,7 @@ class Expander:
                 f"If their answers are meant for that, delete the key `{BORROWED}`."
             )
         self.borrowed.add(sharing.test_id, sharing.name, parts, has_digest=bool(digest))
-        return SplitText(source, body)
+        return body
 
     def allow_for(self, stored: json_text.Text) -> None:
         """For each body that the file holds. Its white space, which a save may change, earns nothing."""

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from itertools import count, repeat
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from ... import json_text
 from ...messages.shared_json import Items, Leaf, Members, Node, leaf_of, quoted, tree_of
@@ -14,7 +15,7 @@ from .writer import block
 _LEAST_FIELD, _LEAST_PART = 60, 256
 
 
-class _Array(NamedTuple):
+class _Array(Struct, frozen=True):
     place: Reference
     leaves: tuple[Leaf, ...]
 

@@ -1,7 +1,5 @@
 """The text of a recording with a large request, whose body is kept apart so that it can be shared."""
 
-from typing import NamedTuple
-
 from msgspec import Raw, Struct
 
 from ... import json_text
@@ -17,7 +15,7 @@ RECORDED_IN = "recorded_in_format"
 _KEYS = (KNOWN_AS, REFERENCE_KEY, BORROWED, RECORDED_IN)
 
 
-class Sharing(NamedTuple):
+class Sharing(Struct, frozen=True):
     """What a recording's text says of its part in references. A string that it lacks is empty."""
 
     name: str

@@ -4,9 +4,8 @@ import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import chain, count
-from typing import NamedTuple
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from ... import json_text
@@ -53,7 +52,7 @@ def _split(recording: Recording) -> SplitText | None:
     return source if isinstance(source, SplitText) and len(source.body) >= LARGE else None
 
 
-class _Stored(NamedTuple):
+class _Stored(Struct, frozen=True):
     text: bytes
     body: bytes
     borrowed: Sequence[Node]

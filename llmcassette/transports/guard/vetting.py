@@ -14,6 +14,7 @@ from types import FrameType
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ...errors import CassetteMiss
 from ...messages.url import address_of, is_loopback
@@ -186,7 +187,7 @@ def check(host: str, port: int | None, library: str | None = None) -> None:
     # Tornado connects for one call within another.
     if any(destination.leads_to(address_of(call.url)) for call in _calls_going_live()):
         return
-    destination = destination._replace(library=library or _calling_library())
+    destination = replace(destination, library=library or _calling_library())
     try:
         if cassettes := open_cassettes.candidates() or list(filter(None, [open_cassettes.outlived()])):
             for cassette in cassettes:
@@ -205,4 +206,4 @@ def _with_doubt(destination: Destination) -> Destination:
     if unpatched is None or not open_cassettes.is_any_open():
         return destination
     library = f"{destination.library}, while a mock that is older than the cassette hides {unpatched.name} from us,"
-    return destination._replace(library=library, is_model_call=True)
+    return replace(destination, library=library, is_model_call=True)

@@ -1,9 +1,9 @@
 """Server-sent events, read as they arrive."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 
-class Event(NamedTuple):
+class Event(Struct, frozen=True):
     name: str
     data: bytes
 

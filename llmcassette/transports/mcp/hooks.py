@@ -2,6 +2,8 @@
 
 import hashlib
 
+from msgspec.structs import replace
+
 from ... import json_text
 from ...core.exchange import Answer, Exchange
 from ...core.interfaces import Following, Layer
@@ -27,5 +29,5 @@ class AsHttp(Layer):
             exchange.request = mcp.from_http(filtered.request, method, params)
             return following(exchange)
 
-        posted = sent._replace(url=mcp.server_url_of(sent.url), content=json_text.dumps(message))
+        posted = replace(sent, url=mcp.server_url_of(sent.url), content=json_text.dumps(message))
         return self._filters.answer(Exchange(posted, exchange.number), as_mcp)

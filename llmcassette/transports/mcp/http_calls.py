@@ -6,7 +6,9 @@ through the client's own transport, with its trust and proxies.
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
+
+from msgspec import Struct
 
 from ...core.exchange import Answer, CallerInput, Head, Received
 from ...errors import CassetteMiss
@@ -22,14 +24,14 @@ _KEEP_ALIVE_SECONDS = 15.0
 STREAM = Head(200, "OK", [("content-type", EVENT_STREAM)])
 
 
-class Outgoing(NamedTuple):
+class Outgoing(Struct, frozen=True):
     method: str
     url: str
     headers: Mapping[str, str]
     content: bytes = b""
 
 
-class Forwarded(NamedTuple):
+class Forwarded(Struct, frozen=True):
     """A live response."""
 
     head: Head
@@ -67,7 +69,7 @@ class HttpCall(Protocol):
     async def send_aside(self, request: Outgoing, *, is_vetted: bool) -> Forwarded: ...
 
 
-class Tap(NamedTuple):
+class Tap(Struct, frozen=True):
     """Takes over a live response that a cassette was about to record as plain HTTP."""
 
     stored: Received  # in place of that

@@ -3,6 +3,8 @@
 from functools import partial
 from urllib.parse import urlsplit
 
+from msgspec.structs import replace
+
 from ...messages import mcp
 from ...messages.mcp import Message
 from . import sessions, sse
@@ -60,7 +62,7 @@ async def _open_stream(http: HttpCall) -> Relayed | None:
     __tracebackhide__ = True
     if (stateless := _without_session.get(_server_url(http))) and "mcp-protocol-version" in http.headers:
         return await stateless.listen(http)
-    http.caller_input = http.caller_input._replace(takes_mcp=True)
+    http.caller_input = replace(http.caller_input, takes_mcp=True)
     http.decide(http.content)
     first = http.first_replayed_event()
     if first and first.name == "endpoint" and first.data.startswith(b"/"):

@@ -9,7 +9,9 @@ import sys
 import threading
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
+
+from msgspec import Struct
 
 from ..clock import clock
 
@@ -127,7 +129,7 @@ def run_now(coroutine: Coroutine[Any, Any, Result]) -> Result:
     raise AssertionError("a coroutine that was given THREADS has suspended")
 
 
-class _Entry(NamedTuple):
+class _Entry(Struct, frozen=True, order=True):
     due: float
     order: int
     item: Item

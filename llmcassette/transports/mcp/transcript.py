@@ -4,6 +4,8 @@ import math
 import threading
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from ...core.exchange import Head, Received
 from ...messages import mcp
 from ...messages.mcp import Message
@@ -57,7 +59,7 @@ class Transcript:
         while self._is_ahead_of_store and self._storing.acquire(blocking=False):
             try:
                 self._is_ahead_of_store = False
-                self._store(self.received()._replace(may_grow=True))
+                self._store(replace(self.received(), may_grow=True))
             finally:
                 self._storing.release()
 

@@ -24,7 +24,7 @@ async def _middleware(client: Any, options: dict[str, Any], request: Any, handle
     call = AiohttpCall(client, request, handler, options.get("timeout", client.timeout))
     is_form = isinstance(options.get("data"), Mapping) and "urlencoded" in getattr(request.body, "content_type", "")
     names = [*map(str, client.headers), *map(str, dict(options.get("headers") or {}))]
-    call.caller_input = CallerInput(names, is_form or options.get("json") is not None)
+    call.caller_input = CallerInput(names, is_form or options.get("json") is not None, library="aiohttp")
     return await call.run_async()
 
 

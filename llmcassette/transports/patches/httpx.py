@@ -1,12 +1,9 @@
 """httpx and httpx2, at their transports. ASGI and WSGI transports run the code under test, so they are left alone."""
 
-import sys
-from collections.abc import AsyncIterator, Iterator
-from functools import cache
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 
-from ...core.exchange import Head
+from ...core.exchange import CallerInput, Head
 from ...messages.recording import Break
 from ...messages.render import header_bytes
 from ..http import header_lines, replay_stream
@@ -19,48 +16,25 @@ from ..mcp.http_calls import Forwarded, Outgoing, Relayed
 from ..mcp.mailbox import TASKS, THREADS
 from ..patching import Function, Target
 from .httpcore import error_of, read_timeout_of
+from .httpx_types import types_for
 
 
-class _Library(NamedTuple):
-    module: Any  # httpx or httpx2
-    stream_class: type
-
-
-@cache
-def _library(request_class: type) -> _Library:
-    names = (base.__module__.partition(".")[0] for base in request_class.__mro__)
-    httpx: Any = sys.modules[next(name for name in names if name in ("httpx", "httpx2"))]
-
-    class Stream(httpx.SyncByteStream, httpx.AsyncByteStream):  # type: ignore[misc]
-        def __init__(self, pieces: Any) -> None:
-            self._pieces: Any = pieces
-
-        def __iter__(self) -> Iterator[bytes]:
-            return iter(self._pieces)  # type: ignore[no-any-return]
-
-        def __aiter__(self) -> AsyncIterator[bytes]:
-            return aiter(self._pieces)  # type: ignore[no-any-return]
-
-        def close(self) -> None:
-            if isinstance(self._pieces, Reader):
-                self._pieces.drain_now()
-            elif isinstance(self._pieces, Relayed):
-                self._pieces.close()
-
-        async def aclose(self) -> None:
-            await self._pieces.aclose()
-
-    return _Library(httpx, Stream)
+def _headers_of(request: Any) -> dict[str, str]:
+    """A copy, since an auth flow changes the headers before it sends the request again."""
+    lines, encoding = request.headers.raw, request.headers.encoding
+    headers = {name.lower().decode(encoding): value.decode(encoding) for name, value in lines}
+    return headers if len(headers) == len(lines) else dict(request.headers.items())  # which joins those of one name
 
 
 class _Call(Call):
     pieces: Any = staticmethod(replay_stream.pieces)
     runner = THREADS
+    caller_input = CallerInput(library="httpx")
 
     def __init__(self, below: Function, transport: Any, request: Any) -> None:
-        # A copy, since an auth flow changes the headers before it sends the request again.
-        super().__init__(request.method, str(request.url), request.headers.copy())
+        super().__init__(request.method, str(request.url), _headers_of(request))
         self._below, self._transport, self._request = below, transport, request
+        self._types = types_for(request.__class__)
         self.library = "" if hasattr(transport, "handler") else type(transport).__module__.partition(".")[0]
 
     def read(self) -> Any:
@@ -70,7 +44,7 @@ class _Call(Call):
         return self._below(self._transport, self._request)
 
     def send_another(self, request: Outgoing) -> Any:
-        httpx, headers = _library(self._request.__class__).module, header_lines.as_bytes([*request.headers.items()])
+        httpx, headers = self._types.module, header_lines.as_bytes([*request.headers.items()])
         given = {"headers": headers, "content": request.content, "extensions": self._request.extensions}
         return self._below(self._transport, httpx.Request(request.method, request.url, **given))
 
@@ -79,15 +53,14 @@ class _Call(Call):
         return forwarded(self.head(response), response)
 
     def relayed(self, response: Relayed) -> Any:
-        httpx, stream_class = _library(self._request.__class__)
         headers = header_lines.as_bytes(response.head.headers)
-        return httpx.Response(response.head.status, headers=headers, stream=stream_class(response))
+        return self._types.module.Response(response.head.status, headers=headers, stream=self._types.stream(response))
 
     def head(self, response: Any) -> Head:
         return Head(response.status_code, response.reason_phrase, header_lines.as_text(response.headers.raw))
 
     def error(self, error: Break) -> BaseException:
-        return error_of(_library(self._request.__class__).module, error)
+        return error_of(self._types.module, error)
 
     def read_timeout(self) -> float | None:
         return read_timeout_of(self._request)
@@ -96,19 +69,21 @@ class _Call(Call):
         return SyncReader(capture, self._transport, iter(stream), stream.close)
 
     def captured(self, response: Any, capture: Capture) -> Any:
-        httpx, stream_class = _library(self._request.__class__)
-        stream, extra = stream_class(self.reader(response.stream, capture)), response.extensions
+        httpx = self._types.module
+        stream, extra = self._types.stream(self.reader(response.stream, capture)), response.extensions
         return httpx.Response(capture.head.status, headers=response.headers, stream=stream, extensions=extra)
 
     def replayed(self, replay: HttpReplay) -> Any:
-        httpx, stream_class = _library(self._request.__class__)
+        httpx = self._types.module
         if isinstance(replay.body, bytes):
             stream = httpx.ByteStream(replay.body)
         else:
-            stream = stream_class(self.pieces(replay, self.error))
+            stream = self._types.stream(self.pieces(replay, self.error))
+        is_plain = replay.is_plain and "content-encoding" not in replay.response.headers
+        response_class = self._types.plain_response if is_plain else httpx.Response
         headers = header_lines.as_bytes(replay.head.headers)
         extensions = {"http_version": b"HTTP/1.1", "reason_phrase": header_bytes(replay.head.reason or "")}
-        return httpx.Response(replay.response.status, headers=headers, stream=stream, extensions=extensions)
+        return response_class(replay.response.status, headers=headers, stream=stream, extensions=extensions)
 
 
 class _AsyncCall(_Call):

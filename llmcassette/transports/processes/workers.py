@@ -12,8 +12,11 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from contextvars import Context
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 from weakref import WeakKeyDictionary, WeakValueDictionary
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from ...core.exchange import Answer, Live, Received, Replay, Sent, Turn
 from ...errors import CassetteError, CassetteMiss
@@ -26,7 +29,7 @@ if TYPE_CHECKING:
     from multiprocessing.connection import Connection
 
 
-class Ticket(NamedTuple):
+class Ticket(Struct, frozen=True):
     """What a worker needs to reach a cassette. It is of use only while something in the parent holds that cassette."""
 
     address: str
@@ -113,7 +116,7 @@ class _Parent:
 
     def answer(self, sent: Sent) -> Answer:
         headers = {name.lower(): value for name, value in sent.headers.items()}
-        answer: Answer = self._ask("answer", sent._replace(headers=headers))
+        answer: Answer = self._ask("answer", replace(sent, headers=headers))
         return answer
 
     def finish(self, number: int, received: Received | None) -> None:

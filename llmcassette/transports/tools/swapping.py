@@ -6,8 +6,6 @@ import threading
 from collections.abc import Callable, Collection
 from types import CodeType, FunctionType
 
-from msgspec import Struct
-
 from .routing import route
 
 _ROUTE = "_llmcassette_route"
@@ -42,9 +40,10 @@ _ASYNC_GENERATOR = """
 """
 
 
-class _Swap(Struct):
-    original: FunctionType  # a copy of the function as it was
-    blocks: int = 0  # that list it, and are open
+class _Swap:
+    def __init__(self, original: FunctionType) -> None:
+        self.original = original  # a copy of the function as it was
+        self.blocks = 0  # that list it, and are open
 
 
 _swaps: dict[FunctionType, _Swap] = {}

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from ...matching.sent_frames import FrameMatcher, Message, as_request, continues, is_alike
 from ...messages.recording import Payload, Recording, Request
 
@@ -55,7 +57,7 @@ class Cursor:
         if at is None:
             return None
         message = self._message(at)
-        return message._replace(audio=message.audio[self._heard :]) if message.audio else message
+        return replace(message, audio=message.audio[self._heard :]) if message.audio else message
 
     def pause(self) -> float:
         """For how long the client was silent here."""

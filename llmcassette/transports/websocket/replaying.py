@@ -238,7 +238,7 @@ class _Conversation:
         if message is None:
             return None
         request = as_request(Payload(json=json_text.raw(message.view)), self._exchange.request.url)
-        return message._replace(view=self._layer.shown(request).body)
+        return replace(message, view=self._layer.shown(request).body)
 
     def _fail(self, why: str) -> NoReturn:
         is_too_late = self._source.may_record or self._has_spoken()

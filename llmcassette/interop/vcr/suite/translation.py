@@ -71,7 +71,7 @@ def request_of(sent: Sent, cassette: Cassette) -> VcrRequest:
 
 
 def _is_httpx(sent: Sent) -> bool:
-    return hasattr(sent.headers, "multi_items")
+    return sent.caller_input.library == "httpx"
 
 
 def _in_callers_case(sent: Sent) -> dict[str, str]:
@@ -80,7 +80,7 @@ def _in_callers_case(sent: Sent) -> dict[str, str]:
 
 
 def _is_aiohttp(sent: Sent) -> bool:
-    return hasattr(sent.headers, "getall")
+    return sent.caller_input.library == "aiohttp"
 
 
 def _unencoded(content: bytes, recorded: Any) -> Any:

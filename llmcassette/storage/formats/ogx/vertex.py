@@ -4,7 +4,7 @@ They are read as requests to `ANYWHERE`, in one spelling. `comparable` gives a l
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from .... import json_paths, json_text, lazy_re
 from ....core.exchange import Exchange
 from ....core.interfaces import Transform
-from ....messages.recording import Request
+from ....messages.groups import one_per_url
+from ....messages.recording import Recording, Request
 
 SCHEME = "vertexai://"
 ANYWHERE = "https://aiplatform.googleapis.com/v1beta1/projects/-/locations/-/"
@@ -67,6 +68,10 @@ def comparable(request: Request) -> Request | None:
 
 
 class VertexAnywhere(Transform):
+    @staticmethod
+    def is_needed_by(recordings: Sequence[Recording]) -> bool:
+        return any(each.request.url.startswith(ANYWHERE) for each in one_per_url(recordings))
+
     def forms(self, request: Request, exchange: Exchange) -> Iterator[Request]:
         yield request
         if anywhere := comparable(request):
