@@ -218,6 +218,8 @@ _TOO_MANY_DIGITS = b"0" * 4301
 
 def may_hold_huge_number(data: bytes) -> bool:
     """Python refuses to read an integer of over 4,300 digits."""
+    if len(data) < len(_TOO_MANY_DIGITS):
+        return False
     sample = data[::100].translate(_DIGITS_AS_ZEROS)
     return _TOO_MANY_DIGITS[:43] in sample and _TOO_MANY_DIGITS in data.translate(_DIGITS_AS_ZEROS)
 
@@ -228,6 +230,8 @@ _BRACES_AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
 
 def is_deeper(data: bytes, limit: int) -> bool:
     """Whether JSON text nests deeper than `limit`, found without recursion."""
+    if len(data) <= limit:
+        return False
     shape = data.translate(_BRACES_AS_BRACKETS, _ALL_BUT_STRUCTURE)
     if shape.count(b"[") <= limit:
         return False

@@ -66,8 +66,7 @@ class Credentials(Transform):
         self._has_news = False  # that may change the roles of the recordings so far
 
     def _server(self, request: Request) -> _Server:
-        address = request.address
-        return self._servers[address.site, address.port]
+        return self._servers[_place_of(request.url)]
 
     def rewind(self) -> None:
         """A notebook's cell may have been given another key."""
@@ -148,6 +147,12 @@ class Credentials(Transform):
         return (
             recording if role == request.credential else changed(recording, request=replace(request, credential=role))
         )
+
+
+@lru_cache(maxsize=256)
+def _place_of(url: str) -> tuple[str, int | None]:
+    address = stored_address_of(url)
+    return address.site, address.port
 
 
 def _role(recording: Recording) -> tuple[str | None]:

@@ -1,6 +1,7 @@
 """Header lines, between a client library's terms and a session's."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 from ...messages.render import HeaderList, header_bytes, header_text
 
@@ -10,7 +11,13 @@ def as_text(lines: Iterable[tuple[object, object]]) -> HeaderList:
 
 
 def as_bytes(lines: HeaderList) -> list[tuple[bytes, bytes]]:
-    return [(header_bytes(name), header_bytes(value)) for name, value in lines]
+    return [*map(_encoded, lines)]
+
+
+@lru_cache(maxsize=256)
+def _encoded(line: tuple[str, str]) -> tuple[bytes, bytes]:
+    name, value = line
+    return header_bytes(name), header_bytes(value)
 
 
 def by_name(lines: Iterable[tuple[object, object]]) -> dict[str, str]:

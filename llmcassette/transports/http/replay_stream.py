@@ -28,11 +28,9 @@ class HttpReplay:
             self.read_timeout = read_timeout()
             if self.body and isinstance(self.body, bytes) and any(answer.response.delays[1:]):
                 self.body = iter([self.body])
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether it comes at once, and ends well."""
-        return not (self.chunk_delay or self.silences or self.response.error)
+        self.is_plain = not (
+            self.chunk_delay or self.silences or self.response.error
+        )  # it comes at once, and ends well
 
 
 def _rendered(replay: Replay, url: str) -> tuple[Head, bytes | Iterator[bytes]]:

@@ -1,5 +1,7 @@
 """httpx and httpx2, at their transports. ASGI and WSGI transports run the code under test, so they are left alone."""
 
+from functools import lru_cache
+from itertools import repeat
 from types import FunctionType
 from typing import Any
 
@@ -21,9 +23,15 @@ from .httpx_types import types_for
 
 def _headers_of(request: Any) -> dict[str, str]:
     """A copy, since an auth flow changes the headers before it sends the request again."""
-    lines, encoding = request.headers.raw, request.headers.encoding
-    headers = {name.lower().decode(encoding): value.decode(encoding) for name, value in lines}
+    lines = request.headers.raw
+    headers = dict(map(_decoded, lines, repeat(request.headers.encoding)))
     return headers if len(headers) == len(lines) else dict(request.headers.items())  # which joins those of one name
+
+
+@lru_cache(maxsize=256)  # nearly all are those of the call before, and the log of calls then holds each once
+def _decoded(line: tuple[bytes, bytes], encoding: str) -> tuple[str, str]:
+    name, value = line
+    return name.lower().decode(encoding), value.decode(encoding)
 
 
 class _Call(Call):
