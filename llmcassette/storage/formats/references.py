@@ -2,6 +2,8 @@
 
 `{"__same_as__": "5f3a9c1e", "at": "body.messages[1-4 of 4]"}` stands for four messages of the earlier recording that
 is `known_as` "5f3a9c1e". It says how long each array on its way is, so that it fails if an item has come or gone.
+
+With `"at": "body.prompt[lines 1-40 of 41]"` and `"then": "..."`, it stands for a text that starts as that one does.
 """
 
 import re
@@ -24,6 +26,7 @@ MOST_STEPS = 16
 _NUMBER = r"[1-9][0-9]{0,8}"
 _ITEMS = rf"\[(?P<first>{_NUMBER})(?:-(?P<last>{_NUMBER}))? of (?P<of>{_NUMBER})\]"
 _STEP = lazy_re.compile(rf"\.(?P<name>{PLAIN_NAME.pattern})|{_ITEMS}")
+_LINES = lazy_re.compile(rf"(?P<path>.*)\[lines 1-(?P<last>{_NUMBER}) of (?P<of>{_NUMBER})\]")
 _ITEM_BYTES, _MEMBER_BYTES = 8, 16  # that each takes in the memory of its array or object
 _COPIES = 4  # of its own text, that a file's references may make in memory beyond the limit
 
@@ -31,9 +34,11 @@ _COPIES = 4  # of its own text, that a file's references may make in memory beyo
 class Reference(Struct, frozen=True):
     name: str
     path: str
+    then: str | None = None  # what follows the lines that it names
 
     def text(self, key: str) -> bytes:
-        return b'{%b: %b, "at": %b}' % (quoted(key), quoted(self.name), json_text.dumps(self.path))
+        then = b"" if self.then is None else b', "then": %b' % json_text.dumps(self.then)
+        return b'{%b: %b, "at": %b%b}' % (quoted(key), quoted(self.name), json_text.dumps(self.path), then)
 
 
 class BrokenReference(CassetteError):
@@ -141,7 +146,7 @@ class Expander:
         if (holder := self._holders[reference.name]) is None:
             raise BrokenReference(f"{start}: several earlier recordings are known as that. Give each its own name.")
         try:
-            found = self._at(reference.path, holder)
+            found = self._at(reference.path, holder) if reference.then is None else self._continued(reference, holder)
         except LookupError as why:
             raise BrokenReference(f"{start}: {why}.") from None
         node = found.items if isinstance(found, _Run) else found
@@ -155,6 +160,19 @@ class Expander:
             self._count_copy(_ITEM_BYTES * len(found.items.leaves))
         reading.borrowed.append(node)
         return found
+
+    def _continued(self, reference: Reference, holder: Node) -> Leaf:
+        if (wanted := _LINES.fullmatch(reference.path[:2000])) is None or int(wanted["last"]) >= int(wanted["of"]):
+            raise LookupError("that is no path to the first lines of a text")
+        node = self._at(wanted["path"], holder)
+        if not isinstance(node, Leaf) or not node.text.startswith(b'"'):
+            raise LookupError(f"there, {wanted['path']} is no text")
+        self._count_copy(node.size)
+        text: str = json_text.loads(node.text)
+        if text.count("\n") + 1 != int(wanted["of"]):
+            raise LookupError(f"there, {wanted['path']} is no text of {wanted['of']} lines")
+        start, *_ = text.rsplit("\n", int(wanted["of"]) - int(wanted["last"]))
+        return leaf_of(json_text.dumps(f"{start}\n{reference.then}"))
 
     def _at(self, path: str, node: Node) -> Node | _Run:
         steps = [*_STEP.finditer(path[:2000])]
@@ -211,7 +229,9 @@ def _reference(members: dict[str, Raw], key: str) -> Reference:
     match {name: json_text.loads(value) for name, value in members.items()}:
         case {"at": str(path), **others} if others.keys() == {key} and isinstance(others[key], str):
             return Reference(others[key], path)
-    raise CassetteError(f"an object with `{key[:40]}` is a reference: it has that and `at`, both strings, and no more")
+        case {"at": str(path), "then": str(then), **others} if others.keys() == {key} and isinstance(others[key], str):
+            return Reference(others[key], path, then)
+    raise CassetteError(f"an object with `{key[:40]}` is a reference: it has only that, `at` and `then`, all strings")
 
 
 def _past(limit: str) -> CassetteError:

@@ -1,18 +1,23 @@
 """Finds the parts of a request that earlier requests hold, and writes references in their place."""
 
+from bisect import bisect_left
+from collections import defaultdict, deque
 from collections.abc import Iterator
-from itertools import count, repeat
+from functools import partial
+from itertools import count, repeat, takewhile
+from operator import eq
 
 from msgspec import Struct
 
 from ... import json_text
-from ...messages.shared_json import Items, Leaf, Members, Node, leaf_of, quoted, tree_of
+from ...messages.shared_json import LARGE, Items, Leaf, Members, Node, leaf_of, quoted, tree_of
 from .references import MOST_STEPS, PLAIN_NAME, ROOT, Reference
 from .writer import block
 
 # The least bytes that are worth a reference. A field of the body, such as a short system prompt, needs fewer, so that
 # an edit to it changes one line.
 _LEAST_FIELD, _LEAST_PART = 60, 256
+_MOST_ALIKE = 16  # of the texts with one start that are remembered, for conversations that take turns
 
 
 class _Array(Struct, frozen=True):
@@ -22,6 +27,11 @@ class _Array(Struct, frozen=True):
     def reference(self, start: int, end: int) -> Reference:
         items = f"{end}" if end == start + 1 else f"{start + 1}-{end}"
         return Reference(self.place.name, f"{self.place.path}[{items} of {len(self.leaves)}]")
+
+
+class _Text(Struct, frozen=True):
+    place: Reference
+    leaf: Leaf
 
 
 class Repeats:
@@ -34,6 +44,7 @@ class Repeats:
     def __init__(self) -> None:
         self._values: dict[Node, Reference] = {}
         self._items: dict[Leaf, tuple[_Array, int]] = {}
+        self._texts: defaultdict[bytes, deque[_Text]] = defaultdict(partial(deque, maxlen=_MOST_ALIKE))  # by start
         self._test_id: object = None
         self._seen_in_test: set[Node] = set()
 
@@ -58,6 +69,8 @@ class Repeats:
             for position, leaf in enumerate(node.leaves):
                 if leaf.size >= _LEAST_PART and leaf not in self._seen_in_test:
                     self._add(array.reference(position, position + 1), leaf, steps + 1)
+        elif _is_long_text(node):
+            self._texts[node.text[:_LEAST_PART]].appendleft(_Text(place, node))
 
     def new_endings(self, root: Node) -> list[Leaf]:
         """The last item of each of the body's arrays, if no earlier request has it: what this turn has added."""
@@ -81,7 +94,22 @@ class Repeats:
             items = [*self._items_from_the_end(node.leaves, key, steps)]
             if any(isinstance(each, bytes) for each in items):
                 return block(b"[]", [each if isinstance(each, bytes) else whole(each) for each in reversed(items)])
+        elif _is_long_text(node) and (place := self._continuation(node)):
+            return place.text(key)
         return None
+
+    def _continuation(self, leaf: Leaf) -> Reference | None:
+        """For a text that starts with many lines of an earlier one, as a history in one string does."""
+        alike = self._texts.get(leaf.text[:_LEAST_PART])
+        if not alike or json_text.dumps(text := json_text.loads(leaf.text)) != leaf.text:  # it would lose its spelling
+            return None
+        earlier = max(alike, key=lambda each: _common_start(leaf.text, each.leaf.text))
+        ours, theirs = text.split("\n"), json_text.loads(earlier.leaf.text).split("\n")
+        same = sum(takewhile(bool, map(eq, ours[:-1], theirs[:-1])))
+        then = "\n".join(ours[same:])
+        if len(text) - len(then) < LARGE:
+            return None
+        return Reference(earlier.place.name, f"{earlier.place.path}[lines 1-{same} of {len(theirs)}]", then)
 
     def _items_from_the_end(self, leaves: tuple[Leaf, ...], key: str, steps: int) -> Iterator[bytes | Leaf]:
         """The last item that is known tells which conversation this is, as the first, a system prompt, does not."""
@@ -99,6 +127,14 @@ class Repeats:
                     continue
             yield self.text(leaf, key, max(steps + 1, 2)) or leaf
             end -= 1
+
+
+def _is_long_text(leaf: Leaf) -> bool:
+    return leaf.size > LARGE and leaf.text.startswith(b'"') and rb"\n" in leaf.text
+
+
+def _common_start(ours: bytes, theirs: bytes) -> int:
+    return bisect_left(range(len(theirs)), True, key=lambda at: not ours.startswith(theirs[: at + 1]))
 
 
 def _common_ending(ours: tuple[Leaf, ...], our_end: int, theirs: tuple[Leaf, ...], their_end: int) -> int:

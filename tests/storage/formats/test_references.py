@@ -62,6 +62,14 @@ def test_a_conversation_is_stored_once_and_replays(path):
 
 
 HISTORY = [said(f"turn {n}") for n in range(12)]
+
+
+def transcript(count, topic="weather"):
+    """As a model's chat template or a ReAct agent writes it. The first three lines are the same for any topic."""
+    lines = (f"{topic if n > 2 else 'règle'} {n} ".ljust(400, ".") for n in range(count))
+    return "".join(f"{line}\r\n" for line in lines) + "Assistant:"
+
+
 SHAPES = {
     "a sliding window": [{"messages": [HISTORY[0], *HISTORY[n : n + 4]]} for n in range(1, 8)],
     "interleaved": [body for pair in zip(turns(4), turns(4, "news"), strict=True) for body in pair],
@@ -71,6 +79,9 @@ SHAPES = {
     "an image whose mark moves": [{"messages": [with_image("a", mark=1)]}, {"messages": [with_image("a"), said("b")]}],
     "an image in unrelated requests": [{"messages": [with_image(text)]} for text in "abc"],
     "a nested history": [{"input": {"state": {"contents": HISTORY[:n]}}} for n in range(3, 9)],
+    "a history in one string": [{"prompt": transcript(n)} for n in range(3, 9)],
+    "a history in one message": [{"messages": [HISTORY[11], said(transcript(n))]} for n in range(3, 9)],
+    "strings that take turns": [{"prompt": transcript(n, topic)} for n in range(4, 8) for topic in ("news", "art")],
     "our own syntax": [{"messages": HISTORY[:n], "x": {"__same_as__": "a", "at": "body"}} for n in range(3, 6)],
     "names that no path has": [{"a.b[": HISTORY[:4], "messages": HISTORY[4:n]} for n in range(5, 6)] * 2,
 }
@@ -79,10 +90,40 @@ SHAPES = {
 @pytest.mark.parametrize("shape", SHAPES)
 def test_each_large_text_is_written_once(path, shape):
     send(path, SHAPES[shape])
-    texts = re.findall(r'"([^"\n]{400,})"', path.read_text())
+    texts = re.findall(r'(?:"|\\n)([^"\n\\]{400,})', path.read_text())
     assert len(texts) == len({*texts}) > 0
     assert bodies_in(path) == SHAPES[shape]
     assert send(path, SHAPES[shape], record_mode="none").all_played
+
+
+def test_a_text_that_grows_is_written_as_its_new_lines(path):
+    send(path, [{"prompt": transcript(n)} for n in (3, 4)])
+    first, second = document = stored(path)
+    then = transcript(4).split("\n", 3)[-1]
+    assert second["request"]["body"] == {
+        "prompt": {"__same_as__": first["known_as"], "at": "body.prompt[lines 1-3 of 4]", "then": then}
+    }
+    jsonschema.validate(document, SCHEMA)
+
+
+@pytest.mark.parametrize(
+    ("edit", "error"),
+    [
+        ({"at": "body.prompt[lines 1-3 of 5]"}, "body.prompt is no text of 5 lines"),
+        ({"at": "body.prompt[lines 1-4 of 4]"}, "no path to the first lines"),
+        ({"at": "body.prompt"}, "no path to the first lines"),
+        ({"at": "body[lines 1-3 of 4]"}, "body is no text"),
+        ({"then": 1}, "is a reference"),
+        ({"then": "other"}, "has changed since"),
+    ],
+)
+def test_a_reference_to_lines_that_are_not_there_is_an_error(path, edit, error):
+    send(path, [{"prompt": transcript(n)} for n in (3, 4)])
+    document = stored(path)
+    document[1]["request"]["body"]["prompt"] |= edit
+    write(path, document)
+    with pytest.raises(CassetteError, match=f"recording 2: .*{error}"):
+        llmcassette.load(path)
 
 
 def test_uploads_are_written_once(path):
@@ -239,6 +280,7 @@ def test_an_edit_does_not_reach_a_later_request_unnoticed(path):
 
 
 parts = st.sampled_from([*HISTORY[:5], with_image("a"), with_image("b"), said("s", size=9), TOOLS, IMAGE, 1]) | values
+parts |= st.builds("{}{}".format, st.integers(2, 6).map(transcript), st.sampled_from(["", "\n", "\\n", "\ud83d\n"]))
 arrays = st.lists(parts, max_size=6) | st.integers(1, 12).map(lambda end: HISTORY[:end])
 nested = st.dictionaries(st.sampled_from(["a", "tools", "__same_as__", "x y"]), arrays | parts, max_size=2)
 bodies = st.fixed_dictionaries({"messages": arrays}, optional={"tools": st.just(TOOLS), "more": nested}) | arrays
@@ -326,6 +368,7 @@ BOMBS = {
     "items": _bomb({"m": [[], []]}, lambda n: {"m": [_of(n, f"body.m[1-{2 << n} of {2 << n}]")] * 2}, 27),
     "members": _bomb({"a": "x"}, lambda n: {"a": _of(n, "body"), "b": _of(n, "body")}, 60),
     "arrays": _bomb(["x" * 99], lambda n: [_of(n, "body")] * 9, 60),
+    "lines": _bomb({"t": "x" * 999_999 + "\n"}, lambda _: {"t": _of(0, "body.t[lines 1-1 of 2]") | {"then": "y"}}, 999),
     "depth": _bomb(["x"], lambda n: [_of(n, "body")], 300),
     "requests": _bomb(
         {"m": ["x" * 9999] * 2},
