@@ -55,6 +55,16 @@ def screenshots() -> list[Call]:
     return [*_turns([[{"type": "image_url", "image_url": {"url": url}}] for url in urls], 100)]
 
 
+def one_prompt() -> list[Call]:
+    """30 turns of 2 KB in one string, as a chat template or a ReAct agent writes them."""
+
+    def flattened(call: Call) -> Call:
+        prompt = "".join(f"{each['role']}: {each['content']}\n" for each in call.body["messages"]) + "assistant:"
+        return call._replace(path="/completions", body={"model": "m", "prompt": prompt})
+
+    return [*map(flattened, agent())]
+
+
 def chat(turns: int, *, with_ids: bool = False) -> list[Call]:
     """Of 1 KB each. `with_ids` puts a UUID in each question, which is another in each run."""
     rng = random.Random(7)
@@ -85,7 +95,11 @@ class Conversations:
 
     def sizes(self) -> None:
         table("File / its last request", "Last request", "llmcassette", *PEERS)
-        for title, calls in ("30 turns with 20 tools", agent()), ("10 turns with a new 300 KB image", screenshots()):
+        for title, calls in (
+            ("30 turns with 20 tools", agent()),
+            ("30 turns in one growing prompt", one_prompt()),
+            ("10 turns with a new 300 KB image", screenshots()),
+        ):
             last = len(json.dumps(calls[-1].body, separators=(",", ":"), ensure_ascii=False).encode())
             sizes = (self.recorded(calls, name).stat().st_size for name in ("llmcassette", *PEERS))
             row(title, f"{last / 1000:,.0f} KB", *(f"{size / last:.2f}x" for size in sizes))
@@ -99,7 +113,7 @@ class Conversations:
         row("An edit to the system prompt", str(sum(line.startswith("+ ") for line in lines)))
 
     def times(self) -> None:
-        turns, rounds = (50, 1) if self.is_quick else (300, 3)
+        turns, rounds = (50, 1) if self.is_quick else (300, 5)
         table(f"{turns} turns of 1 KB, through bare httpx", "Time", "Time / floor's")
         calls, bind = chat(turns), {"bind": [llmcassette.UUID]}
         plain, bound = str(self.recorded(calls)), str(self.recorded(chat(turns, with_ids=True), **bind))

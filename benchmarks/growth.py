@@ -78,11 +78,11 @@ def websockets(folder: str, connections: int) -> float:
     return block("none")
 
 
-def _on_shared_folder(mode: str, *, edits_all: bool = False) -> Callable[[str, int], float]:
+def _on_shared_folder(mode: str, most_edited: int = 0) -> Callable[[str, int], float]:
     def seconds(folder: str, tests: int) -> float:
         suite = suites.SharingSuite(folder, "c/", tests)
         recording = suite.seconds("once")
-        return recording if mode == "once" else suite.seconds(mode, edited=tests if edits_all else 1)
+        return recording if mode == "once" else suite.seconds(mode, edited=most_edited)
 
     return seconds
 
@@ -95,8 +95,9 @@ def main(scratch: str, *, is_quick: bool) -> None:
         ("Recording a gzipped stream with `timing`, chunks", compressed_stream, 800),
         ("Replaying WebSockets to one URL", websockets, 50),
         ("Recording tests that share a folder", _on_shared_folder("once"), 50),
-        ("`changed` on that folder, one test edited", _on_shared_folder("changed"), 50),
-        ("`changed` on that folder, all tests edited", _on_shared_folder("changed", edits_all=True), 50),
+        ("`changed` on that folder, no test edited", _on_shared_folder("changed"), 50),
+        ("`changed` on that folder, one test edited", _on_shared_folder("changed", most_edited=1), 50),
+        ("`changed` on that folder, all tests edited", _on_shared_folder("changed", most_edited=500), 50),
     ):
         size = size // 5 if is_quick else size
         small, large = (seconds(tempfile.mkdtemp(dir=scratch), each) for each in (size, size * 10))

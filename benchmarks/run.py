@@ -81,7 +81,10 @@ class Benchmark:
         growth.main(self.scratch, is_quick=self.is_quick)
 
     def suite(self) -> None:
-        suites.on_vcrpy(self.scratch, tests=50 if self.is_quick else 200, rounds=1 if self.is_quick else 3)
+        tests, rounds = (50, 1) if self.is_quick else (200, 7)
+        suites.on_vcrpy(self.scratch, tests, rounds)
+        if self.release:
+            suites.beside_release(self.scratch, self.release, tests, rounds)
         suites.sharing(self.scratch, tests=50 if self.is_quick else 250, rounds=1 if self.is_quick else 3)
 
     def plugin(self) -> None:

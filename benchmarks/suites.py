@@ -69,17 +69,23 @@ def pytest_runtestloop():
 _WITHOUT_US = ("-p", "no:llmcassette")
 
 
-def _seconds(folder: Path, *arguments: str) -> float:
+def _seconds(folder: Path, *arguments: str, checkout: str = "") -> float:
+    """Without a `checkout`, with the llmcassette that is installed."""
+    environment = os.environ | {"PYTHONPATH": checkout}
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    done = subprocess.run([sys.executable, "-m", *arguments], cwd=folder, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-m", *arguments], cwd=folder, env=environment, capture_output=True, text=True
+    )
     if done.returncode:
         raise SystemExit(done.stdout[-3000:] + done.stderr[-3000:])
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
-def _pytest(folder: Path, *arguments: str) -> float:
-    return _seconds(folder, "pytest", "-q", "-p", "no:cassetter", "-p", "no:cacheprovider", *arguments)
+def _pytest(folder: Path, *arguments: str, checkout: str = "") -> float:
+    return _seconds(
+        folder, "pytest", "-q", "-p", "no:cassetter", "-p", "no:cacheprovider", *arguments, checkout=checkout
+    )
 
 
 class _Server(http.server.BaseHTTPRequestHandler):
@@ -145,6 +151,26 @@ def on_vcrpy(scratch: str, tests: int, rounds: int) -> None:
     table(f"{tests} tests, from start to end", "Time", "Time / pytest-recording's")
     for title, seconds in zip(runs, by_run, strict=True):
         row(title, milliseconds(min(seconds)), f"{median_ratio(seconds, by_run[0]):.2f}x")
+
+
+def beside_release(scratch: str, release: str, tests: int, rounds: int) -> None:
+    folders = {checkout: Path(tempfile.mkdtemp(dir=scratch)) for checkout in ("", release)}
+
+    def run_both(mode: str) -> list[float]:
+        arguments = "-p", "no:recording", f"--llm-record={mode}"
+        return [_pytest(folder, *arguments, checkout=checkout) for checkout, folder in folders.items()]
+
+    with http.server.HTTPServer(("127.0.0.1", 0), _Server) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        for folder in folders.values():
+            (folder / "test_it.py").write_text(
+                _SUITE.format(port=server.server_port, marker="llmcassette", tests=tests)
+            )
+        run_both("once")
+        server.shutdown()
+    ours, theirs = zip(*(run_both("none") for _ in range(rounds)), strict=True)
+    table(f"{tests} tests, from start to end", "Time", "Time / release's")
+    row("With our marker", milliseconds(min(ours)), f"{median_ratio(ours, theirs):.2f}x")
 
 
 def without_us(scratch: str, rounds: int) -> None:

@@ -119,7 +119,7 @@ _PAIRS = _list_of("(placeholder, value) pairs", _is_pair)
 _HOOKS = _list_of("functions", callable)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Options:
     """docs/reference/api.md says what each means, and `GivenOptions` what a caller may pass."""
 

@@ -4,7 +4,7 @@ import threading
 from contextlib import suppress
 
 import pytest
-from helpers import ask, python, texts
+from helpers import ROOT, ask, python, texts
 
 import llmcassette
 from llmcassette import CassetteError, CassetteMiss
@@ -43,3 +43,15 @@ assert "msgspec" not in sys.modules
 with llmcassette.use({str(path)!r}): pass
 print(sorted({{"vcr", "openai", "httpx", "yaml", "aiohttp"}} & set(sys.modules)))"""
     assert python("-c", script).stdout == "[]\n"
+
+
+def test_a_replay_loads_no_feature_that_it_does_not_use():
+    script = f"""
+import json, sys, httpx, llmcassette
+(call,) = json.load(open({str(ROOT / "tests/formats/3.expected")!r}))["single.json"]
+with llmcassette.use({str(ROOT / "tests/formats/3/single.json")!r}, record_mode="none"):
+    httpx.post("http://127.0.0.1:9" + call["target"], **call["send"])
+print(*sys.modules)"""
+    loaded = {name.removeprefix("llmcassette.") for name in python("-c", script).stdout.split()}
+    unused = ("display", "stages.hooks", "stages.verify", "transports.mcp.link", "transports.websocket.replaying")
+    assert "assembly" in loaded and loaded.isdisjoint([*unused, "scrub.archive_digest"])

@@ -23,7 +23,7 @@ class TestName(NamedTuple):
     parameters: str = ""  # with their brackets
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Run:
     """A pytest run, or else the process. Its sets grow as tests become known."""
 

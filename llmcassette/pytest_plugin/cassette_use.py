@@ -35,7 +35,7 @@ class CassetteUse(TypedDict):
     doubts: list[str]  # from `Doubt`
     drops: bool  # its mode or options drop what is not needed
     where: str  # what the summary names: the running test, or else the path
-    named_by_us: bool  # the file has the test's default name
+    is_prunable: bool  # it has unplayed recordings, and the test's default name
     tally: tally.Tally
     discarded: str | None  # the file of the answers that were not kept
     news: list[str]  # of a cassette that it had under its old name
@@ -83,8 +83,6 @@ def use_of(assembly: Assembly, item: pytest.Item | None, told_of: dict[tuple[str
     partly_played = assembly.cassette_source.partly_played if assembly.cassette_source else ()
     begun = {id(loaded[at]) for at in partly_played if at < len(loaded)}
     recordings = [] if assembly.is_withdrawn else list(identities(stored))
-    name = name_of(item) if item and setup.has_default_path else None
-    own_names = default_paths.file_names(name.names, name.parameters) if name else ()
     library = setup.options.cassette_library_dir
     unplayed = [
         IdleRecording(identity=identity, test_id=each.test_id, title=_title(each), is_shared=not setup.speaks_for(each))
@@ -101,7 +99,7 @@ def use_of(assembly: Assembly, item: pytest.Item | None, told_of: dict[tuple[str
         doubts=[] if assembly.is_withdrawn else _doubts(assembly),
         drops=drops,
         where=item.nodeid if item else setup.location.path,
-        named_by_us=os.path.basename(setup.location.path) in own_names,
+        is_prunable=bool(unplayed and item and _has_default_name(setup, item)),
         tally=tally.of(assembly),
         discarded=assembly.discarded,
         news=assembly.takeover.news if assembly.takeover else [],
@@ -110,6 +108,12 @@ def use_of(assembly: Assembly, item: pytest.Item | None, told_of: dict[tuple[str
         begun=[identity for identity, each in recordings if id(each) in begun],
         unplayed=unplayed,
     )
+
+
+def _has_default_name(setup: Setup, item: pytest.Item) -> bool:
+    name = name_of(item)
+    own_names = default_paths.file_names(name.names, name.parameters)
+    return setup.has_default_path and os.path.basename(setup.location.path) in own_names
 
 
 def _doubts(assembly: Assembly) -> list[str]:

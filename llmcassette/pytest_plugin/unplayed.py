@@ -47,7 +47,7 @@ def never_played(uses: list[CassetteUse], outcomes: Outcomes, run: Run, is_whole
             elif use["doubts"]:  # worth telling, since a cache may be hiding the calls
                 unplayed = unplayed._replace(title=f"{title}, which is kept since the test made no call at all")
             elif path not in in_doubt:
-                unplayed = unplayed._replace(prunable=use["named_by_us"], is_to_drop=is_shared and use["drops"])
+                unplayed = unplayed._replace(prunable=use["is_prunable"], is_to_drop=is_shared and use["drops"])
             found[path, identity] = unplayed
     return sorted(found.values(), key=lambda each: each.path)
 

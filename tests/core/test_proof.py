@@ -186,3 +186,13 @@ def test_nothing_is_dropped_if_a_childs_calls_were_not_seen(both):
         get("a")
         assert cassette.env
     assert texts(both) == ["a", "b"]
+
+
+@pytest.mark.parametrize(("replayed", "kept"), [("abc", "abc"), ("b", "ab")])
+def test_what_a_block_in_another_mode_has_played_is_needed(path, replayed, kept):
+    run_program(path, "once", [("abc", "passes")])
+    test = test_context.TestContext(test_context.Run(mode="changed"))
+    for options, prompts in ({"record_mode": "none"}, replayed), ({}, "a"):
+        with Block(Arguments.of(path, options).assembled(test)):
+            get(prompts)
+    assert "".join(texts(path)) == kept

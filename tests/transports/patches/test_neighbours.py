@@ -127,10 +127,13 @@ def test_under_pyfakefs_cassettes_are_real_files(suite, server, pytester):
         def test_decorated(fs): get(2)
         @pytest.mark.llmcassette
         def test_marked(fs): get(3)
+        def test_late_features(fs):
+            with pytest.raises(llmcassette.CassetteMiss, match="recording 1 of 1"):
+                with llmcassette.use("cassettes/block.json", timing=True, max_calls=1, filter_headers=["a"]): get(2)
         """
     )
     for _ in range(2):  # in a new interpreter, since what is imported late must be found too
-        pytester.runpytest_subprocess("-p", "llmcassette", "-p", "pyfakefs.pytest_plugin").assert_outcomes(passed=3)
+        pytester.runpytest_subprocess("-p", "llmcassette", "-p", "pyfakefs.pytest_plugin").assert_outcomes(passed=4)
     assert suite.files() == ["block.json", "test_a/test_decorated.json", "test_a/test_marked.json"]
     assert len(server.seen) == 3
 
