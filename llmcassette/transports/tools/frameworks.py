@@ -2,8 +2,9 @@
 
 import inspect
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
+from ...randomness import is_random
 from .values.objects import attributes_of
 
 # Each is a package, and a class anywhere in it.
@@ -58,7 +59,34 @@ def takes_call_id(named_in_annotation: Iterable[object]) -> bool:
 def data_in(context: object) -> list[object]:
     """What the application has put into it."""
     held = attributes_of(context)
-    return [held[name] for name in ("context", "deps") if held.get(name) is not None]
+    data = [held.get("context"), held.get("deps")]
+    if ("langgraph", "ToolRuntime") in _lineage(type(context)):
+        data += [_of_config(held.get("config")), _of_state(held.get("state"))]
+    return [each for each in data if each is not None]
+
+
+def data_in_annotated(value: object, named_in_annotation: Sequence[object]) -> list[object]:
+    """Likewise, for a parameter that `takes_context`."""
+    if _has_any(named_in_annotation, {("langchain_core", "RunnableConfig")}):
+        return [_of_config(value)]
+    return [_of_state(value)] if _has_any(named_in_annotation, {("langgraph", "InjectedState")}) else []
+
+
+def _of_config(config: object) -> dict[str, object]:
+    """Without what LangGraph adds, and without a thread's id that is new in each run."""
+    given = (config.get("configurable") if isinstance(config, Mapping) else None) or {}
+    own = {name: value for name, value in given.items() if not name.startswith(("__", "checkpoint"))}
+    return {name: value for name, value in own.items() if name != "thread_id" or not is_random(str(value))}
+
+
+def _of_state(state: object) -> object:
+    """Messages count by their content, as their ids are new in each run."""
+    if isinstance(state, list):
+        return [each.content if ("langchain_core", "BaseMessage") in _lineage(type(each)) else each for each in state]
+    fields = state if isinstance(state, Mapping) else attributes_of(state)
+    if "messages" not in fields:
+        return state
+    return {**fields, "messages": _of_state(fields["messages"])}
 
 
 def is_injected(parameter: inspect.Parameter, named_in_annotation: Iterable[object]) -> bool:

@@ -30,7 +30,7 @@ class Tool:
         self._signature = annotations.signature_of(function)
         namespace, parameters = annotations.namespace_of(function), self._signature.parameters
         named = {name: [*annotations.named_in(each.annotation, namespace)] for name, each in parameters.items()}
-        self._contexts = {name for name in parameters if frameworks.takes_context(named[name])}
+        self._contexts = {name: named[name] for name in parameters if frameworks.takes_context(named[name])}
         self._call_ids = {name for name in parameters if frameworks.takes_call_id(named[name])}
         self._injected = {name for name, each in parameters.items() if frameworks.is_injected(each, named[name])}
         returned = annotations.named_in(self._signature.return_annotation, namespace)
@@ -50,7 +50,9 @@ class Tool:
             elif frameworks.is_context(value):
                 given.owners += frameworks.data_in(value)
                 given.call_id = attributes_of(value).get("tool_call_id") or given.call_id
-            elif name not in self._contexts:
+            elif name in self._contexts:
+                given.owners += frameworks.data_in_annotated(value, self._contexts[name])
+            else:
                 given.arguments |= self._argument(bound.signature.parameters[name], value, ignored)
         return given
 

@@ -123,6 +123,47 @@ def test_langgraph(server, path):
     )
 
 
+def by_config(config: RunnableConfig):  # noqa: F821
+    return config["configurable"]["user"]
+
+
+def by_state(state: Annotated[dict, InjectedState]):  # noqa: F821
+    return state["messages"][0].content
+
+
+def by_runtime(runtime: ToolRuntime):  # noqa: F821
+    return runtime.config["configurable"]["user"]
+
+
+def by_chance(config: RunnableConfig, runtime: ToolRuntime):  # noqa: F821
+    return str(uuid.uuid4())
+
+
+@pytest.mark.parametrize("function", [by_config, by_state, by_runtime, by_chance])
+async def test_parallel_graphs_each_get_their_own_users_result(path, function):
+    from langchain_core.messages import AIMessage
+    from langchain_core.tools import tool as langchain_tool
+    from langgraph.graph import MessagesState, StateGraph
+    from langgraph.prebuilt import ToolNode
+
+    node = ToolNode([langchain_tool("whoami", description="Says who asks.")(tool(function))])
+    graph = StateGraph(MessagesState).add_node("tools", node).set_entry_point("tools").compile()
+
+    async def ask(user):
+        call = AIMessage("", tool_calls=[{"name": "whoami", "args": {}, "id": str(uuid.uuid4())}])
+        first = user if function is by_state else "Hello"
+        config = {"configurable": {"user": None if function is by_state else user, "thread_id": str(uuid.uuid4())}}
+        return (await graph.ainvoke({"messages": [first, call]}, config))["messages"][-1].content
+
+    users = ["ann", "ann"] if function is by_chance else ["ann", "bob"]
+    with use(path):
+        live = await asyncio.gather(*map(ask, users))
+    with use(path) as cassette:
+        replayed = [await ask(user) for user in reversed(users)]
+    assert cassette.play_count == 2
+    assert sorted(replayed) == sorted(live) if function is by_chance else replayed == ["bob", "ann"]
+
+
 def test_a_replayed_result_answers_this_runs_call(path):
     from langchain_core.messages import ToolMessage
 
