@@ -327,6 +327,7 @@ PROVIDER = Provider(
             *("paymentToken", "paymentCredential", "authorizationSignature", "partnerCallbackResult"),
             *("apiKeySecret", "walletSecret", "restrictedKey", "authorizationPrivateKey"),
         ),
+        binary_secret_names=("SecretBinary",),
     ),
     fields=Fields(
         tools=("toolConfig",),

@@ -83,6 +83,7 @@ class Credentials(Shared, frozen=True):
     account_headers: tuple[str, ...] = ()  # how its headers begin that name an organization or a project
     secret_fields: tuple[SecretField, ...] = ()
     secret_names: tuple[str, ...] = ()  # of fields and XML elements that hold a secret at any URL
+    binary_secret_names: tuple[str, ...] = ()  # likewise, of fields that hold one in base64, which the SDK decodes
     content_names: tuple[str, ...] = ()  # of fields that hold none, although they or their own fields sound like it
 
 

@@ -35,6 +35,8 @@ _ISSUED_IN_TEXT = lazy_re.compile(
     r"(?P<token>[^&<\s]++)"
 )
 _XML_ELEMENT = lazy_re.compile(r"(?P<tag><(?:[\w.-]++:)?+(?P<name>[\w.-]++)[^<>]*+>)(?P<text>[^<]++)(?=</)")
+_GRAPHQL = lazy_re.compile(r"\s*+(?:(?:query|mutation|subscription)\b[^{]*+)?\{")
+_GRAPHQL_ARGUMENT = lazy_re.compile(r'(?P<start>\b(?P<name>\w++)\s*+:\s*+")(?P<text>(?:[^"\\]|\\.)*+)"')
 _SCHEME = lazy_re.compile(r"^(?:Bearer|Basic|Token|Key|Api-?Key) +", re.IGNORECASE)
 
 
@@ -205,8 +207,15 @@ class Scrubber:
             return _XML_ELEMENT.sub(self._in_element, body) if body.startswith("<") else self._in_json_text(body)
         if request.encoding == "multipart":
             return [part | {"text": self._in_json_text(part["text"])} if "text" in part else part for part in body]
+        for parent, key in json_paths.places(body, "query") + json_paths.places(body, "*.query"):
+            if isinstance(parent[key], str) and _GRAPHQL.match(parent[key]):
+                parent[key] = _GRAPHQL_ARGUMENT.sub(self._in_argument, parent[key])
         self._hide(fields.sent_secrets(body))
         return body
+
+    def _in_argument(self, argument: re.Match[str]) -> str:
+        is_secret = patterns.is_secret_field(argument["name"], argument["text"])
+        return argument["start"] + self._hidden(argument["text"]) + '"' if is_secret else argument[0]
 
     def _in_json_field(self, pair: re.Match[str]) -> str:
         value = unquote_plus(pair[2])
@@ -220,8 +229,19 @@ class Scrubber:
     def _hide(self, places: Iterable[json_paths.Slot]) -> bool:
         count = self._by_name
         for parent, key in places:
-            parent[key] = self._hidden(parent[key], str(key).lower() if "-" in str(key) else "")
+            if key in providers.CREDENTIALS.binary_secret_names:
+                parent[key] = self._hidden_bytes(parent[key])
+            else:
+                parent[key] = self._hidden(parent[key], str(key).lower() if "-" in str(key) else "")
         return self._by_name > count
+
+    def _hidden_bytes(self, in_base64: str) -> str:
+        if patterns.is_masked(in_base64):
+            return in_base64
+        with suppress(ValueError):  # they are no text, so only their base64 can be quoted
+            self.learn([base64.b64decode(in_base64).decode()])
+        self._hidden(in_base64)
+        return patterns.MARKER_IN_BASE64
 
     def _hide_declared(self, body: Any, declared: Iterable[SecretField]) -> None:
         for field in declared:

@@ -1,5 +1,6 @@
 """How a secret is known by the name that it is sent under."""
 
+import base64
 import re
 from functools import lru_cache
 
@@ -7,12 +8,13 @@ from .. import lazy_re, providers
 from ..randomness import is_random
 
 MARKER = "llmcassette-redacted"  # what a scrubbed secret becomes
+MARKER_IN_BASE64 = base64.b64encode(MARKER.encode()).decode()
 PLACEHOLDER_KEY = "llmcassette-placeholder-for-"  # and the name of the variable that has no key
 # Shorter values, such as the key "ollama", are too likely to be ordinary words.
 MIN_CREDENTIAL = 12
 
 _MASK = lazy_re.compile(
-    rf"{MARKER}|<[^<>]*>(?:~as[\w.]*~)?|\[\w+\]|scrubbed|redacted|filtered|dummy|\*+|x+|",
+    rf"{MARKER}|{MARKER_IN_BASE64}|<[^<>]*>(?:~as[\w.]*~)?|\[\w+\]|scrubbed|redacted|filtered|dummy|\*+|x+|",
     re.IGNORECASE,
 )
 _PARTLY_MASKED = lazy_re.compile(
@@ -51,7 +53,10 @@ OF_A_VENDOR = lazy_re.compile(r"[a-z][\w-]{0,30}?(?:api[-_]?key|(?:access|auth|a
 _IN_GRANT = ("code", "assertion", "device_code")
 
 # These are for names as `plain_name` gives them.
-_DECLARED = {name.lower().replace("_", "") for name in providers.CREDENTIALS.secret_names}
+_DECLARED = {
+    name.lower().replace("_", "")
+    for name in (*providers.CREDENTIALS.secret_names, *providers.CREDENTIALS.binary_secret_names)
+}
 DECLARED_CONTENT = {name.lower().replace("_", "") for name in providers.CREDENTIALS.content_names}
 _PASSWORD = lazy_re.compile(r"(?:passw(?:or)?d|passphrase)(?:confirm(?:ation)?|\d|s)?$")
 _CREDENTIAL = lazy_re.compile(

@@ -1,5 +1,6 @@
 """Fields that are named like secrets, or that an SDK calls sensitive."""
 
+import base64
 import json
 import random
 import string
@@ -7,7 +8,7 @@ import string
 import httpx
 import pytest
 from fake import as_json
-from helpers import ask, round_trip
+from helpers import ask, command, round_trip
 
 import llmcassette
 
@@ -103,3 +104,31 @@ def test_what_an_sdk_calls_sensitive_goes_whatever_its_looks(server, path, url_p
         with llmcassette.use(path, record_mode=mode):
             assert httpx.post(server.url + url_path, json=sent).json() == expected
     assert "plain" not in path.read_text()
+
+
+def test_a_binary_secret_replays_as_the_mark_in_bytes(server, path):
+    boto3 = pytest.importorskip("boto3")
+    keys = {"aws_access_key_id": "a", "aws_secret_access_key": "b", "region_name": "us-east-1"}
+    store = boto3.client("secretsmanager", endpoint_url=server.url, **keys)
+    in_base64 = base64.b64encode(OPAQUE.encode()).decode()
+    server.routes["/"] = as_json({"Name": "db", "SecretBinary": in_base64})
+    for mode, expected in ("once", OPAQUE), ("none", MARKER):
+        with llmcassette.use(path, record_mode=mode):
+            store.put_secret_value(SecretId="db", SecretBinary=OPAQUE.encode(), ClientRequestToken="t" * 32)
+            assert store.get_secret_value(SecretId="db")["SecretBinary"] == expected.encode()
+    assert in_base64 not in path.read_text() and command("check", path).returncode == 0
+
+
+@pytest.mark.parametrize("wrap", [dict, lambda operation: [operation]], ids=["alone", "in a batch"])
+def test_a_password_within_a_graphql_document_goes(server, path, wrap):
+    def log_in(name, password):
+        query = f'mutation In {{ login(name: "{name}", password:"{password}", sortKey: "{OPAQUE}") {{ id }} }}'
+        httpx.post(f"{server.url}/graphql", json=wrap({"query": query}))
+
+    server.routes["/graphql"] = as_json({"data": {"login": {"id": 1}}})
+    for mode, password in ("once", r"hunter\"2"), ("none", "another"):
+        with llmcassette.use(path, record_mode=mode):
+            log_in("ann", password)
+    assert "hunter" not in path.read_text() and OPAQUE in path.read_text()
+    with pytest.raises(llmcassette.CassetteMiss, match="bob"), llmcassette.use(path):
+        log_in("bob", "another")
