@@ -15,7 +15,7 @@ import atheris
 import yaml
 
 with atheris.instrument_imports(include=["llmcassette"]):
-    from llmcassette import CassetteError, load
+    from llmcassette import CassetteError, json_text, load
     from llmcassette.display import cassette_diff, html
     from llmcassette.matching.request_key import DEFAULT
     from llmcassette.matching.volatile_fields import Normalizer
@@ -102,7 +102,12 @@ def cassette(data: bytes) -> None:
     if all(each.source for each in recordings):  # so it is in our schema
         for some in (recordings, recordings[1:], recordings[::-1]):
             again = reader.read(whole_file.data_of(some))
-            assert [*map(whole_file.identity_of, again)] == [*map(whole_file.identity_of, some)]
+            assert [*map(value_of, again)] == [*map(value_of, some)]
+
+
+def value_of(recording: Recording) -> bytes:
+    """Not its identity, since laying out JSON that holds a NaN or a lone surrogate may spell it anew."""
+    return json_text.dumps(json_text.loads(writer.text_of(recording)))
 
 
 def mutated_structure(data: bytes, max_size: int, seed: int) -> bytes:

@@ -3,14 +3,16 @@
 `{"__same_as__": "5f3a9c1e", "at": "body.messages[1-4 of 4]"}` stands for four messages of the earlier recording that
 is `known_as` "5f3a9c1e". It says how long each array on its way is, so that it fails if an item has come or gone.
 
-With `"at": "body.prompt[lines 1-40 of 41]"` and `"then": "..."`, it stands for a text that starts as that one does.
+With `"without_last": 10` and `"then": "..."`, it stands for a text that has another end than the one that it names.
 """
 
 import re
+from contextlib import suppress
 from itertools import chain
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
-from msgspec import Raw, Struct, field
+from msgspec import Meta, Raw, Struct, ValidationError, convert, field
+from msgspec.structs import asdict
 
 from ... import json_text, lazy_re, limits
 from ...errors import CassetteError
@@ -26,19 +28,25 @@ MOST_STEPS = 16
 _NUMBER = r"[1-9][0-9]{0,8}"
 _ITEMS = rf"\[(?P<first>{_NUMBER})(?:-(?P<last>{_NUMBER}))? of (?P<of>{_NUMBER})\]"
 _STEP = lazy_re.compile(rf"\.(?P<name>{PLAIN_NAME.pattern})|{_ITEMS}")
-_LINES = lazy_re.compile(rf"(?P<path>.*)\[lines 1-(?P<last>{_NUMBER}) of (?P<of>{_NUMBER})\]")
 _ITEM_BYTES, _MEMBER_BYTES = 8, 16  # that each takes in the memory of its array or object
 _COPIES = 4  # of its own text, that a file's references may make in memory beyond the limit
+
+
+class OtherEnd(Struct, frozen=True, forbid_unknown_fields=True):
+    """Of a text. It counts from the end, so that an edit to the start changes no reference."""
+
+    without_last: Annotated[int, Meta(ge=0)]  # characters
+    then: str
 
 
 class Reference(Struct, frozen=True):
     name: str
     path: str
-    then: str | None = None  # what follows the lines that it names
+    end: OtherEnd | None = None
 
     def text(self, key: str) -> bytes:
-        then = b"" if self.then is None else b', "then": %b' % json_text.dumps(self.then)
-        return b'{%b: %b, "at": %b%b}' % (quoted(key), quoted(self.name), json_text.dumps(self.path), then)
+        members = {key: self.name, "at": self.path} | (asdict(self.end) if self.end else {})
+        return b"{%b}" % b", ".join(b"%b: %b" % (quoted(name), json_text.dumps(each)) for name, each in members.items())
 
 
 class BrokenReference(CassetteError):
@@ -146,7 +154,8 @@ class Expander:
         if (holder := self._holders[reference.name]) is None:
             raise BrokenReference(f"{start}: several earlier recordings are known as that. Give each its own name.")
         try:
-            found = self._at(reference.path, holder) if reference.then is None else self._continued(reference, holder)
+            found = self._at(reference.path, holder)
+            found = self._with_end(found, reference.end) if reference.end else found
         except LookupError as why:
             raise BrokenReference(f"{start}: {why}.") from None
         node = found.items if isinstance(found, _Run) else found
@@ -161,18 +170,14 @@ class Expander:
         reading.borrowed.append(node)
         return found
 
-    def _continued(self, reference: Reference, holder: Node) -> Leaf:
-        if (wanted := _LINES.fullmatch(reference.path[:2000])) is None or int(wanted["last"]) >= int(wanted["of"]):
-            raise LookupError("that is no path to the first lines of a text")
-        node = self._at(wanted["path"], holder)
-        if not isinstance(node, Leaf) or not node.text.startswith(b'"'):
-            raise LookupError(f"there, {wanted['path']} is no text")
-        self._count_copy(node.size)
-        text: str = json_text.loads(node.text)
-        if text.count("\n") + 1 != int(wanted["of"]):
-            raise LookupError(f"there, {wanted['path']} is no text of {wanted['of']} lines")
-        start, *_ = text.rsplit("\n", int(wanted["of"]) - int(wanted["last"]))
-        return leaf_of(json_text.dumps(f"{start}\n{reference.then}"))
+    def _with_end(self, found: Node | _Run, end: OtherEnd) -> Leaf:
+        if not isinstance(found, Leaf) or not found.text.startswith(b'"'):
+            raise LookupError("that is no text")
+        self._count_copy(found.size)
+        text: str = json_text.loads(found.text)
+        if end.without_last > len(text):
+            raise LookupError(f"that text has only {len(text)} characters")
+        return leaf_of(json_text.dumps(text[: len(text) - end.without_last] + end.then))
 
     def _at(self, path: str, node: Node) -> Node | _Run:
         steps = [*_STEP.finditer(path[:2000])]
@@ -226,12 +231,15 @@ class Expander:
 
 
 def _reference(members: dict[str, Raw], key: str) -> Reference:
-    match {name: json_text.loads(value) for name, value in members.items()}:
-        case {"at": str(path), **others} if others.keys() == {key} and isinstance(others[key], str):
-            return Reference(others[key], path)
-        case {"at": str(path), "then": str(then), **others} if others.keys() == {key} and isinstance(others[key], str):
-            return Reference(others[key], path, then)
-    raise CassetteError(f"an object with `{key[:40]}` is a reference: it has only that, `at` and `then`, all strings")
+    rest = {name: json_text.loads(value) for name, value in members.items()}
+    name, path = rest.pop(key), rest.pop("at", None)
+    with suppress(ValidationError, UnicodeError):
+        if isinstance(name, str) and isinstance(path, str):
+            return Reference(name, path, convert(rest, OtherEnd) if rest else None)
+    raise CassetteError(
+        f"an object with `{key[:40]}` is a reference: it has that and `at`, both strings. "
+        "It may also have the number `without_last` with the string `then`, and no more"
+    )
 
 
 def _past(limit: str) -> CassetteError:

@@ -1,23 +1,22 @@
 """Finds the parts of a request that earlier requests hold, and writes references in their place."""
 
-from bisect import bisect_left
-from collections import defaultdict, deque
+from bisect import bisect_left, insort
 from collections.abc import Iterator
-from functools import partial
-from itertools import count, repeat, takewhile
-from operator import eq
+from itertools import count, repeat
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from ... import json_text
+from ... import json_text, lazy_re
 from ...messages.shared_json import LARGE, Items, Leaf, Members, Node, leaf_of, quoted, tree_of
-from .references import MOST_STEPS, PLAIN_NAME, ROOT, Reference
+from .references import MOST_STEPS, PLAIN_NAME, ROOT, OtherEnd, Reference
 from .writer import block
 
 # The least bytes that are worth a reference. A field of the body, such as a short system prompt, needs fewer, so that
 # an edit to it changes one line.
 _LEAST_FIELD, _LEAST_PART = 60, 256
-_MOST_ALIKE = 16  # of the texts with one start that are remembered, for conversations that take turns
+_LONGEST_WORD = 40
+_ENCODED = lazy_re.compile(rb'"[\w+/=:;,.-]{256}')  # as an image in base64 is, which stays in one piece
 
 
 class _Array(Struct, frozen=True):
@@ -27,11 +26,6 @@ class _Array(Struct, frozen=True):
     def reference(self, start: int, end: int) -> Reference:
         items = f"{end}" if end == start + 1 else f"{start + 1}-{end}"
         return Reference(self.place.name, f"{self.place.path}[{items} of {len(self.leaves)}]")
-
-
-class _Text(Struct, frozen=True):
-    place: Reference
-    leaf: Leaf
 
 
 class Repeats:
@@ -44,7 +38,8 @@ class Repeats:
     def __init__(self) -> None:
         self._values: dict[Node, Reference] = {}
         self._items: dict[Leaf, tuple[_Array, int]] = {}
-        self._texts: defaultdict[bytes, deque[_Text]] = defaultdict(partial(deque, maxlen=_MOST_ALIKE))  # by start
+        self._texts: list[bytes] = []  # the long ones in order, so that those with one start are neighbours
+        self._place_of_text: dict[bytes, Reference] = {}
         self._test_id: object = None
         self._seen_in_test: set[Node] = set()
 
@@ -70,7 +65,8 @@ class Repeats:
                 if leaf.size >= _LEAST_PART and leaf not in self._seen_in_test:
                     self._add(array.reference(position, position + 1), leaf, steps + 1)
         elif _is_long_text(node):
-            self._texts[node.text[:_LEAST_PART]].appendleft(_Text(place, node))
+            insort(self._texts, node.text)
+            self._place_of_text[node.text] = place
 
     def new_endings(self, root: Node) -> list[Leaf]:
         """The last item of each of the body's arrays, if no earlier request has it: what this turn has added."""
@@ -99,17 +95,15 @@ class Repeats:
         return None
 
     def _continuation(self, leaf: Leaf) -> Reference | None:
-        """For a text that starts with many lines of an earlier one, as a history in one string does."""
-        alike = self._texts.get(leaf.text[:_LEAST_PART])
-        if not alike or json_text.dumps(text := json_text.loads(leaf.text)) != leaf.text:  # it would lose its spelling
+        """For a text that starts as an earlier one does, as a history in one string does."""
+        ours, at = json_text.loads(leaf.text), bisect_left(self._texts, leaf.text)
+        neighbours = {each: json_text.loads(each) for each in self._texts[max(at - 1, 0) : at + 1]}
+        shared_by = {each: _common_start(ours, theirs) for each, theirs in neighbours.items()}
+        if max(shared_by.values(), default=0) < LARGE or json_text.dumps(ours) != leaf.text:  # it would be respelled
             return None
-        earlier = max(alike, key=lambda each: _common_start(leaf.text, each.leaf.text))
-        ours, theirs = text.split("\n"), json_text.loads(earlier.leaf.text).split("\n")
-        same = sum(takewhile(bool, map(eq, ours[:-1], theirs[:-1])))
-        then = "\n".join(ours[same:])
-        if len(text) - len(then) < LARGE:
-            return None
-        return Reference(earlier.place.name, f"{earlier.place.path}[lines 1-{same} of {len(theirs)}]", then)
+        earlier = max(shared_by, key=shared_by.__getitem__)
+        cut = _start_of_word(ours, shared_by[earlier])
+        return replace(self._place_of_text[earlier], end=OtherEnd(len(neighbours[earlier]) - cut, ours[cut:]))
 
     def _items_from_the_end(self, leaves: tuple[Leaf, ...], key: str, steps: int) -> Iterator[bytes | Leaf]:
         """The last item that is known tells which conversation this is, as the first, a system prompt, does not."""
@@ -130,11 +124,17 @@ class Repeats:
 
 
 def _is_long_text(leaf: Leaf) -> bool:
-    return leaf.size > LARGE and leaf.text.startswith(b'"') and rb"\n" in leaf.text
+    return leaf.size > LARGE and leaf.text.startswith(b'"') and not _ENCODED.match(leaf.text)
 
 
-def _common_start(ours: bytes, theirs: bytes) -> int:
+def _common_start(ours: str, theirs: str) -> int:
     return bisect_left(range(len(theirs)), True, key=lambda at: not ours.startswith(theirs[: at + 1]))
+
+
+def _start_of_word(text: str, position: int) -> int:
+    """The position itself, where there are no words to keep whole."""
+    nearby = range(position, position - _LONGEST_WORD, -1)
+    return next((at for at in nearby if text[at - 1].isspace()), position)
 
 
 def _common_ending(ours: tuple[Leaf, ...], our_end: int, theirs: tuple[Leaf, ...], their_end: int) -> int:

@@ -81,7 +81,7 @@ SHAPES = {
     "a nested history": [{"input": {"state": {"contents": HISTORY[:n]}}} for n in range(3, 9)],
     "a history in one string": [{"prompt": transcript(n)} for n in range(3, 9)],
     "a history in one message": [{"messages": [HISTORY[11], said(transcript(n))]} for n in range(3, 9)],
-    "strings that take turns": [{"prompt": transcript(n, topic)} for n in range(4, 8) for topic in ("news", "art")],
+    "strings that take turns": [{"prompt": transcript(n, f"t{topic}")} for n in range(4, 8) for topic in range(20)],
     "our own syntax": [{"messages": HISTORY[:n], "x": {"__same_as__": "a", "at": "body"}} for n in range(3, 6)],
     "names that no path has": [{"a.b[": HISTORY[:4], "messages": HISTORY[4:n]} for n in range(5, 6)] * 2,
 }
@@ -96,28 +96,27 @@ def test_each_large_text_is_written_once(path, shape):
     assert send(path, SHAPES[shape], record_mode="none").all_played
 
 
-def test_a_text_that_grows_is_written_as_its_new_lines(path):
-    send(path, [{"prompt": transcript(n)} for n in (3, 4)])
+def test_a_text_that_grows_is_written_as_its_new_end(path):
+    start = "<s>[INST] Grüße 👋 " * 100
+    send(path, bodies := [{"prompt": f"{start}Assistant:"}, {"prompt": f"{start}Ask again. Assistant:"}])
     first, second = document = stored(path)
-    then = transcript(4).split("\n", 3)[-1]
-    assert second["request"]["body"] == {
-        "prompt": {"__same_as__": first["known_as"], "at": "body.prompt[lines 1-3 of 4]", "then": then}
-    }
+    end = {"without_last": len("Assistant:"), "then": "Ask again. Assistant:"}
+    assert second["request"]["body"] == {"prompt": {"__same_as__": first["known_as"], "at": "body.prompt", **end}}
+    assert bodies_in(path) == bodies
     jsonschema.validate(document, SCHEMA)
 
 
 @pytest.mark.parametrize(
     ("edit", "error"),
     [
-        ({"at": "body.prompt[lines 1-3 of 5]"}, "body.prompt is no text of 5 lines"),
-        ({"at": "body.prompt[lines 1-4 of 4]"}, "no path to the first lines"),
-        ({"at": "body.prompt"}, "no path to the first lines"),
-        ({"at": "body[lines 1-3 of 4]"}, "body is no text"),
+        ({"without_last": 9999}, "that text has only 1216 characters"),
+        ({"without_last": -1}, "is a reference"),
+        ({"at": "body"}, "that is no text"),
         ({"then": 1}, "is a reference"),
         ({"then": "other"}, "has changed since"),
     ],
 )
-def test_a_reference_to_lines_that_are_not_there_is_an_error(path, edit, error):
+def test_a_reference_to_a_text_that_is_not_there_is_an_error(path, edit, error):
     send(path, [{"prompt": transcript(n)} for n in (3, 4)])
     document = stored(path)
     document[1]["request"]["body"]["prompt"] |= edit
@@ -150,6 +149,16 @@ def test_these_stay_whole(tmp_path, name, bodies):
     documents = [each for file in sorted(tmp_path.rglob("*.json")) for each in stored(file)]
     assert [each["request"]["body"] for each in documents] == bodies
     assert {key for each in documents for key in each} == {"test_id", "format", "request", "response"}
+
+
+@pytest.mark.parametrize("mode", ["all", "changed"])
+def test_an_edit_to_the_start_of_a_growing_text_changes_its_line_and_one_digest(path, mode):
+    def lines(start, **options):
+        send(path, [{"prompt": start + transcript(n)} for n in range(3, 8)], **options)
+        return path.read_text().splitlines()
+
+    pairs = zip(lines("Be terse."), lines("Be kind.\nBe slow.", record_mode=mode), strict=True)
+    assert [new.split('"')[1] for old, new in pairs if old != new] == ["prompt", "borrowed_sha256"]
 
 
 @pytest.mark.parametrize("mode", ["all", "changed"])
@@ -368,7 +377,7 @@ BOMBS = {
     "items": _bomb({"m": [[], []]}, lambda n: {"m": [_of(n, f"body.m[1-{2 << n} of {2 << n}]")] * 2}, 27),
     "members": _bomb({"a": "x"}, lambda n: {"a": _of(n, "body"), "b": _of(n, "body")}, 60),
     "arrays": _bomb(["x" * 99], lambda n: [_of(n, "body")] * 9, 60),
-    "lines": _bomb({"t": "x" * 999_999 + "\n"}, lambda _: {"t": _of(0, "body.t[lines 1-1 of 2]") | {"then": "y"}}, 999),
+    "texts": _bomb({"t": "x" * 999_999}, lambda _: {"t": _of(0, "body.t") | {"without_last": 0, "then": "y"}}, 999),
     "depth": _bomb(["x"], lambda n: [_of(n, "body")], 300),
     "requests": _bomb(
         {"m": ["x" * 9999] * 2},
