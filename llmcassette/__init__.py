@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from . import own_modules
 from .errors import CassetteError, CassetteMiss
 from .real_files import real_files
 
@@ -35,6 +36,7 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
+        own_modules.put_back()
         if name == "steps":
             with real_files():
                 return import_module(".steps", __name__)

@@ -16,6 +16,7 @@ from .errors import CassetteError
 from .messages.model_output import Usage
 from .messages.recording import Recording
 from .option_types import GivenOptions
+from .real_files import real_files
 from .stages.steps.responses import Step, checked_step
 from .storage.location import StrPath
 from .transports import open_cassettes
@@ -90,11 +91,12 @@ class Cassette:
     @property
     def env(self) -> dict[str, str]:
         """The variables that send a child process's calls through this cassette, to add to its environment."""
-        from .transports.processes.proxy import proxy_of
+        with real_files():
+            from .transports.processes.proxy import proxy_of
 
-        for cassette in open_cassettes.all_open():
-            if self._assembly and cassette.session is self._assembly.session:
-                return proxy_of(cassette).env()
+            for cassette in open_cassettes.all_open():
+                if self._assembly and cassette.session is self._assembly.session:
+                    return proxy_of(cassette).env()
         raise CassetteError("cassette.env can be used only while the cassette is open")
 
     @property

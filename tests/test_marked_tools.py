@@ -45,7 +45,8 @@ start, finders = threading.Thread.start.__code__, list(sys.meta_path)
 assert llmcassette.tool(lambda: 7)() == 7
 assert (start, finders) == (threading.Thread.start.__code__, sys.meta_path)
 print(*sorted(name for name in sys.modules if name.startswith(("llmcassette.", "msgspec", "wrapt"))))"""
-    assert python("-c", script).stdout == "llmcassette.errors llmcassette.marked_tools llmcassette.real_files\n"
+    small = ("errors", "marked_tools", "own_modules", "real_files")
+    assert python("-c", script).stdout.split() == [f"llmcassette.{name}" for name in small]
 
 
 @pytest.mark.parametrize("target", [property(plain), functools.cache(plain), dict, "book"])

@@ -14,7 +14,7 @@ from .unfinished_work import UnfinishedWork
 from .watch import Vetting
 
 
-class Terms(Struct, frozen=True, kw_only=True):
+class Terms(Struct, frozen=True):
     """What a transport must know before it has a request to ask the session about. It can be pickled."""
 
     path: str

@@ -87,8 +87,7 @@ class _Call(Call):
             stream = httpx.ByteStream(replay.body)
         else:
             stream = self._types.stream(self.pieces(replay, self.error))
-        is_plain = replay.is_plain and "content-encoding" not in replay.response.headers
-        response_class = self._types.plain_response if is_plain else httpx.Response
+        response_class = self._types.plain_response if replay.is_plain else httpx.Response
         headers = header_lines.as_bytes(replay.head.headers)
         extensions = {"http_version": b"HTTP/1.1", "reason_phrase": header_bytes(replay.head.reason or "")}
         return response_class(replay.response.status, headers=headers, stream=stream, extensions=extensions)

@@ -49,7 +49,7 @@ def _stream_class(httpx: Any) -> type:
 
 def _plain_response_class(httpx: Any) -> type:
     class Response(httpx.Response):  # type: ignore[misc]
-        """For a replay that has no content encoding and cannot fail.
+        """For a replay that cannot fail.
 
         httpx would pass each event through a decoder and two chunkers, which adds 7% to an SDK's time for a stream.
         """
@@ -58,7 +58,8 @@ def _plain_response_class(httpx: Any) -> type:
 
         def iter_bytes(self, chunk_size: int | None = None) -> Iterator[bytes]:
             is_unread = not (self.is_stream_consumed or self.is_closed)
-            if chunk_size is not None or not is_unread or not isinstance(self.stream, httpx.SyncByteStream):
+            is_as_it_comes = chunk_size is None and "content-encoding" not in self.headers
+            if not (is_unread and is_as_it_comes and isinstance(self.stream, httpx.SyncByteStream)):
                 yield from super().iter_bytes(chunk_size)
                 return
             self.is_stream_consumed: bool = True

@@ -18,6 +18,7 @@ USES = {
     "bytes by two": lambda response: [*response.iter_bytes(2)],
     "lines": lambda response: [*response.iter_lines()],
     "raw": lambda response: [*response.iter_raw()],
+    "encode": lambda response: response.headers.update({"content-encoding": "gzip"}),
     "close": lambda response: response.close(),
     "pickle": lambda response: repr(pickle.loads(pickle.dumps(response))),
     "copy": lambda response: type(copy.deepcopy(response)).__name__,
@@ -28,7 +29,7 @@ def outcomes(response, uses):
     for use in uses:
         try:
             result = USES[use](response)
-        except RuntimeError as error:
+        except Exception as error:
             result = type(error)
         yield result, response.is_closed, response.is_stream_consumed, response.num_bytes_downloaded
 

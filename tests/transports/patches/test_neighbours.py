@@ -128,6 +128,8 @@ def test_under_pyfakefs_cassettes_are_real_files(suite, server, pytester):
         @pytest.mark.llmcassette
         def test_marked(fs): get(3)
         def test_late_features(fs):
+            with pytest.warns(match="no child"), llmcassette.use("cassettes/block.json") as cassette:
+                assert get(1) and "HTTPS_PROXY" in cassette.env
             with pytest.raises(llmcassette.CassetteMiss, match="recording 1 of 1"):
                 with llmcassette.use("cassettes/block.json", timing=True, max_calls=1, filter_headers=["a"]): get(2)
         """
@@ -136,6 +138,24 @@ def test_under_pyfakefs_cassettes_are_real_files(suite, server, pytester):
         pytester.runpytest_subprocess("-p", "llmcassette", "-p", "pyfakefs.pytest_plugin").assert_outcomes(passed=4)
     assert suite.files() == ["block.json", "test_a/test_decorated.json", "test_a/test_marked.json"]
     assert len(server.seen) == 3
+
+
+def test_a_first_cassette_within_a_patch_of_sys_modules_leaves_later_ones_whole(server, tmp_path):
+    script = f"""
+import asyncio, sys, aiohttp, llmcassette
+from unittest import mock
+
+async def get():
+    async with aiohttp.ClientSession() as session, session.get("{server.url}/a"): pass
+
+with mock.patch.dict(sys.modules), llmcassette.use("first.json"): pass
+try:
+    with llmcassette.use("second.json", record_mode="none", faults={{1: llmcassette.steps.error(429)}}):
+        asyncio.run(get())
+except llmcassette.CassetteMiss as miss:
+    print(str(miss).splitlines()[0])"""
+    done = python("-c", script, cwd=tmp_path)
+    assert "GET" in done.stdout and (done.stderr, server.seen) == ("", [])
 
 
 @pytest.mark.heavy
