@@ -22,7 +22,7 @@ TOO_SLOW_FOR_QUICK = {("vcrpy", "30 turns"), ("cassetter", "1,000 calls"), ("cas
 class Benchmark:
     def __init__(self, scratch: str, is_quick: bool, release: str | None) -> None:
         self.scratch, self.is_quick, self.release = scratch, is_quick, release
-        self.seconds, self.turns = (0.6, 1) if is_quick else (5, 2)
+        self.seconds, self.turns = (0.6, 1) if is_quick else (12, 2)
         self._recorded: dict[tuple[str, ...], dict[str, str]] = {}
 
     def entry(self, name: str, workload: str, **rest: str) -> dict[str, str]:
@@ -102,7 +102,7 @@ class Benchmark:
         table("Importing us for a first cassette", "Time", "Time / release's")
         for title, client in ("After httpx", "httpx2"), ("After the openai SDK", "openai"):
             checkouts = ["", self.release] if self.release else [""]
-            rounds = range(1 if self.is_quick else 5)
+            rounds = range(1 if self.is_quick else 11)
             times = [[extras.import_seconds(self.scratch, client, each) for each in checkouts] for _ in rounds]
             ours, *release = zip(*times, strict=True)
             row(title, milliseconds(min(ours)), f"{median_ratio(ours, *release):.2f}x" if release else "not run")

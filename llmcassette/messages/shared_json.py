@@ -9,6 +9,7 @@ from __future__ import annotations
 import hashlib
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from functools import lru_cache
 from itertools import chain
@@ -25,6 +26,7 @@ LARGE = 1024  # bytes. Smaller JSON is not worth sharing.
 LEVELS = 4  # of objects within objects, that a tree looks into
 _ARRAYS_OF_LEAVES = (b"[{", b"[[", b'["')  # a vector stays in one piece
 _MOST_REMEMBERED = 32
+_LARGEST_REMEMBERED = 2 * limits.MIB  # of the latest arrays, which outlive their cassette
 _DIGEST, _SIZE, _TEXT = attrgetter("digest"), attrgetter("size"), attrgetter("text")
 
 
@@ -107,6 +109,7 @@ class SharedJson(Struct, frozen=True):
 
 
 _leaves: WeakValueDictionary[bytes, Leaf] = WeakValueDictionary()  # by each spacing in which they have been seen
+_latest_arrays: deque[tuple[bytes, Items]] = deque(maxlen=8)
 _making = threading.RLock()  # reentrant, since the garbage collector may end a call at any point
 
 
@@ -144,8 +147,29 @@ def tree_of(text: json_text.Text, levels: int = LEVELS) -> Node:
     if opening == b'{"' and levels:
         return Members.of({name: tree_of(value, levels - 1) for name, value in json_text.members_of(text).items()})
     if opening in _ARRAYS_OF_LEAVES:
-        return Items.of([_leaves.get(item) or leaf_of(item) for item in map(bytes, json_text.items_of(text))])
+        return _array_of(bytes(text))
     return leaf_of(bytes(text))
+
+
+def _array_of(text: bytes) -> Items:
+    """A turn's array most often starts with all of the one before, and then only its further items are looked at."""
+    for known, items in [*_latest_arrays]:
+        if text == known:
+            return items
+        end = len(known) - 1
+        if text[end : end + 1] == b"," and text.startswith(known[:end]):
+            _, *further = _leaves_in(b"[0" + text[end:])  # the 0 stands for the known ones
+            array = Items.of([*items.leaves, *further])
+            break
+    else:
+        array = Items.of(_leaves_in(text))
+    if LARGE <= len(text) <= _LARGEST_REMEMBERED and text.endswith(b"]"):
+        _latest_arrays.appendleft((text, array))
+    return array
+
+
+def _leaves_in(array: bytes) -> tuple[Leaf, ...]:
+    return tuple(map(leaf_of, map(bytes, json_text.items_of(array))))
 
 
 def shared(text: bytes | Raw | SharedJson) -> SharedJson | None:
