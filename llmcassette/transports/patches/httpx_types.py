@@ -51,7 +51,7 @@ def _plain_response_class(httpx: Any) -> type:
     class Response(httpx.Response):  # type: ignore[misc]
         """For a replay that cannot fail.
 
-        httpx would pass each event through a decoder and two chunkers, which adds 7% to an SDK's time for a stream.
+        httpx would pass each event through a decoder and two chunkers, which adds 5% to an SDK's time for a stream.
         """
 
         __module__, __qualname__ = httpx.Response.__module__, "Response"
