@@ -15,7 +15,7 @@ from functools import lru_cache
 from itertools import chain
 from operator import attrgetter
 from typing import Any, TypeVar
-from weakref import WeakValueDictionary
+from weakref import WeakValueDictionary, ref
 
 from msgspec import Raw, Struct
 
@@ -26,7 +26,7 @@ LARGE = 1024  # bytes. Smaller JSON is not worth sharing.
 LEVELS = 4  # of objects within objects, that a tree looks into
 _ARRAYS_OF_LEAVES = (b"[{", b"[[", b'["')  # a vector stays in one piece
 _MOST_REMEMBERED = 32
-_LARGEST_REMEMBERED = 2 * limits.MIB  # of the latest arrays, which outlive their cassette
+_LARGEST_REMEMBERED = 2 * limits.MIB  # of the latest arrays, whose texts outlive their cassette
 _DIGEST, _SIZE, _TEXT = attrgetter("digest"), attrgetter("size"), attrgetter("text")
 
 
@@ -52,7 +52,7 @@ class Leaf:
         return leaf_of, (self.text,)
 
 
-class Items(Struct, frozen=True, cache_hash=True):
+class Items(Struct, frozen=True, cache_hash=True, weakref=True):
     """An array."""
 
     leaves: tuple[Leaf, ...]
@@ -109,7 +109,7 @@ class SharedJson(Struct, frozen=True):
 
 
 _leaves: WeakValueDictionary[bytes, Leaf] = WeakValueDictionary()  # by each spacing in which they have been seen
-_latest_arrays: deque[tuple[bytes, Items]] = deque(maxlen=8)
+_latest_arrays: deque[tuple[bytes, ref[Items]]] = deque(maxlen=8)
 _making = threading.RLock()  # reentrant, since the garbage collector may end a call at any point
 
 
@@ -153,7 +153,9 @@ def tree_of(text: json_text.Text, levels: int = LEVELS) -> Node:
 
 def _array_of(text: bytes) -> Items:
     """A turn's array most often starts with all of the one before, and then only its further items are looked at."""
-    for known, items in [*_latest_arrays]:
+    for known, remembered in [*_latest_arrays]:
+        if (items := remembered()) is None:
+            continue
         if text == known:
             return items
         end = len(known) - 1
@@ -164,7 +166,7 @@ def _array_of(text: bytes) -> Items:
     else:
         array = Items.of(_leaves_in(text))
     if LARGE <= len(text) <= _LARGEST_REMEMBERED and text.endswith(b"]"):
-        _latest_arrays.appendleft((text, array))
+        _latest_arrays.appendleft((text, ref(array)))
     return array
 
 

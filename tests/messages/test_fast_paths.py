@@ -130,10 +130,10 @@ def test_a_delta_of_one_field_says_what_it_would_among_others(deltas):
 @few
 @given(st.lists(st.tuples(st.lists(values, max_size=3), st.sampled_from([None, 1]), st.text(",] 1", max_size=2))))
 def test_an_array_that_continues_an_earlier_one_has_the_tree_of_its_own_text(turns):
-    items = ["long " * 300, 1]
+    items, trees = ["long " * 300, 1], []
     for more, indent, junk in turns:
         items = items + more
         whole = json_text.dumps(items, indent=indent)
         for text in (whole, whole[:-1] + junk.encode() + b"]", whole + junk.encode(), whole + b",1]"):
-            tree = shared_json.shared(text)
+            trees.append(tree := shared_json.shared(text))  # which is remembered only while it is in use
             assert (tree and bytes(tree)) == (json_text.reformat(text) if json_text.is_document(text) else None)
