@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from .. import lazy_re, providers
 from ..randomness import is_random
+from .blobs import is_blob, is_by_chance
 
 # A prefix that words have too, as in "sk-learn-RandomForestClassifier", counts only before something random.
 _PREFIXED = lazy_re.compile(
@@ -30,20 +31,23 @@ _BOUNDARY = lazy_re.compile(
     r"(?:[^A-Za-z0-9]|\\(?:[a-z]|u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|[0-7]{3})|%(?:25)*(?:[0-9a-fA-F]{2}|5[Cc][a-z])"
     r"|=[0-9A-F]{2}|(?:\[|%5[Bb])(?:[0-9;]|%3[Bb])*[mKGHJ]|\(B)\Z"
 )
-_BLOB = lazy_re.compile(r"(?:data:[^,]{0,100},)?+[A-Za-z0-9+/=_-]{512,}+")
+
+
+def _is_rest_of_key(rest: str) -> bool:
+    return _ONLY_IN_KEYS.match(rest) is not None or is_random(rest)
 
 
 def shaped_like_keys(text: str) -> Iterator[tuple[int, int]]:
     """The start and end of each."""
     if len(text) < 20:
         return
-    is_blob = _BLOB.fullmatch(text)  # in which chance would spell a prefix sooner or later
+    only_at_start = is_blob(text)  # which spares an image the search
     for shape in (_PREFIXED, _EXACT):
-        match = shape.match(text) if is_blob else shape.search(text)
+        match = shape.match(text) if only_at_start else shape.search(text)
         while match:
             start, end = min(match.start(), match.start(match.lastindex or 0)), match.end()
             if start and text[start] != "-" and not _BOUNDARY.search(text, max(0, start - 40), start):
                 end = max(match.start() + 1, end - 400)
-            elif shape is _EXACT or _ONLY_IN_KEYS.match(match["rest"]) or is_random(match["rest"]):
+            elif not is_by_chance(text, start, end) and (shape is _EXACT or _is_rest_of_key(match["rest"])):
                 yield start, end
-            match = None if is_blob else shape.search(text, end)
+            match = None if only_at_start else shape.search(text, end)

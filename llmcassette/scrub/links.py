@@ -6,6 +6,7 @@ from urllib.parse import unquote
 from .. import lazy_re
 from ..randomness import is_random
 from . import secret_patterns as patterns
+from .blobs import is_by_chance
 
 # Each also as JSON, HTML and another link's query spell it.
 _USER_INFO = (
@@ -16,6 +17,7 @@ _USER_INFO = (
         r"://(?<!http://)(?<!https://)([\w.%-]{0,200}+):(?!\d+/)([^\s/@\"<>\\]*+/[^\s@\"<>\\]{0,200})@(?=\w)"
     ),
 )
+# Hosted MCP servers take their key in the path.
 _MCP_PATH = lazy_re.compile(r"/([\w=-]{24,200}+)(?:/v\d)?/(?:mcp|sse)(?![\w.-])")
 _WITHOUT_SCHEME = lazy_re.compile(r":(?<=\w:)(?<!mailto:)([^\s/:@\"<>\\]{8,200}+)@(?!sha\d)[\w-]+[.:]\w")
 _NAME = rf"((?i:{patterns.ALWAYS.pattern}|{'|'.join(patterns.AMBIGUOUS)}|{patterns.OF_A_VENDOR.pattern}))"
@@ -58,5 +60,5 @@ def secrets_in_links(text: str) -> Iterator[tuple[int, int]]:
         if is_random(value := match[1].rstrip(".")):
             yield match.start(1), match.start(1) + len(value)
     for match in _MCP_PATH.finditer(text) if "/mcp" in text or "/sse" in text else ():
-        if patterns.could_be_credential("key", match[1]):  # hosted MCP servers take their key in the path
+        if patterns.could_be_credential("key", match[1]) and not is_by_chance(text, *match.span(1)):
             yield match.span(1)

@@ -37,6 +37,7 @@ _UUID = lazy_re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNOR
 _FILE_NAME = lazy_re.compile(r"\.[a-z][a-z0-9]{1,3}$")
 _NO_WORD = lazy_re.compile(r"(?<=\d)[A-Za-z]{1,2}(?![a-z])|(?<=[a-z])[A-Z](?![a-z]{2})|(?<=[A-Z])\d")
 _OWN_MASK = lazy_re.compile(rf"(?<![\w-])((?:{'|'.join(AMBIGUOUS)})=)((?:<|%3C)[^&<>]{{,78}}?(?:>|%3E))", re.IGNORECASE)
+_IN_A_BLOB = "in a blob"  # says that a recording has a mark there; no token has a space
 _ONLY_FOR = "only_for"  # a key of a form's `extra`
 
 
@@ -155,7 +156,7 @@ class _Marks:
         return marked, frozenset(token for token in tokens if self._scrub(token) != MARKER)
 
     def _spans(self, text: str, *, spares_stored: bool) -> list[Span]:
-        if _BLOB.fullmatch(text):
+        if not self._has(_IN_A_BLOB) and _BLOB.fullmatch(text):
             return []
         spans: list[Span] = []
         text, position, written = f"{text}\n", 0, "\n"  # `written` is what the result has before `position`
@@ -222,6 +223,8 @@ def _places_and_tokens(recording: Recording) -> set[tuple[Reading, _Place | str]
 
     def note(text: str) -> list[Span]:
         found.update(_TOKEN.findall(text))
+        if MARKER in text and _BLOB.fullmatch(text):
+            found.add(_IN_A_BLOB)
         text = f"\n{text}\n"
         for mark in re.finditer(MARKER, text):
             before = text[max(0, mark.start() - _CONTEXT) : mark.start()]

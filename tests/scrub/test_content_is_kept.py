@@ -1,5 +1,6 @@
 """What only resembles a secret stays, and tells requests apart. Cassettes of format 1 replay all the same."""
 
+import base64
 import json
 import random
 import string
@@ -31,6 +32,47 @@ def test_words_that_start_like_a_key_or_a_link_to_a_secret_stay(server, client, 
     ]
     round_trip(server, path, lambda: [ask(client, word, stream=stream) for word in words for stream in (False, True)])
     assert MARKER not in path.read_text()
+
+
+IN_STANDARD = [f"/{OPAQUE}/sse/", f"/{OPAQUE}/mcp+", f"+AIza{OPAQUE}1234567/", "/AKIA0123456789ABCDEF+", "/ABSK"]
+IN_URL_SAFE = [f"-hf_{OPAQUE}", f"_r8_{OPAQUE}", f"-org-A{OPAQUE[1:]}_"]
+
+
+@pytest.mark.parametrize(
+    "around", ["{}", "data:image/png;base64,{}", "![](data:image/png;base64,{})", '{{"raw": "{}"}}']
+)
+@pytest.mark.parametrize(
+    ("encode", "by_chance"),
+    [(encode, each) for encode in (base64.b64encode, base64.encodebytes) for each in IN_STANDARD]
+    + [(base64.urlsafe_b64encode, each) for each in IN_URL_SAFE],
+)
+def test_base64_that_spells_a_key_by_chance_stays_whole(server, path, around, encode, by_chance):
+    noise = random.Random(0).randbytes(57 * 20)
+    spelling = base64.urlsafe_b64decode(by_chance.ljust(60, "A"))
+    images = [around.format(encode(noise[:at] + spelling + noise[at:]).decode()) for at in (3, 57 * 10 + 3, len(noise))]
+    assert all(by_chance in image for image in images)
+    server.routes["/x"] = as_json(images)
+    assert round_trip(server, path, lambda: httpx.post(f"{server.url}/x", json=images).json()) == images
+    assert llmcassette.load(path)[0].request.body == images
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "AWS_BEARER_TOKEN_BEDROCK=bedrock-api-key-{secret}{blob}",
+        "https://host.test/bedrock-api-key-{secret}{blob}",
+        "ABSK{secret}{blob}",
+        "{blob} sk-{secret} {blob}",
+        "{blob}/sk-{secret}",
+        "{blob}\nhttps://host.test/{secret}/mcp\n{blob}",
+        "data:sk-{secret},{blob}",
+    ],
+)
+def test_a_key_beside_base64_is_replaced(server, path, text):
+    blob = base64.b64encode(random.Random(0).randbytes(900)).decode()
+    with llmcassette.use(path):
+        httpx.post(f"{server.url}/x", json=[text.format(secret=OPAQUE, blob=blob)])
+    assert OPAQUE not in path.read_text()
 
 
 def test_random_keys_of_each_prefix_are_never_taken_for_words(client, path):

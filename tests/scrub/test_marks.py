@@ -1,6 +1,8 @@
 """Recordings that other rules have scrubbed replay, and their marks let no other request have their answer."""
 
+import base64
 import json
+import random
 
 import httpx
 import pytest
@@ -67,6 +69,13 @@ def test_a_recording_of_format_1_does_not_loosen_the_others(server, answer_to, c
     assert answer_to([f"use {content}", 1], old, new) == "old"
     assert answer_to([f"use {content}", 2], old, new) is None
     assert answer_to([f"use {KEY}", 2], old, new) == "new"
+
+
+def test_an_image_with_a_mark_in_it_replays_and_no_other_image_does(server, answer_to):
+    noise = base64.b64encode(random.Random(0).randbytes(6000)).decode()
+    old = recording(server, [f"{noise}/{MARKER}/sse/{noise}"], 2)
+    assert answer_to([f"{noise}/{RANDOM}/sse/{noise}"], old) == "old"
+    assert answer_to([f"{noise}/{RANDOM}/sse/{noise[::-1]}"], old) is None
 
 
 def test_a_mark_does_not_hide_a_field_that_was_not_recorded(server, answer_to):

@@ -4,6 +4,7 @@ import base64
 import gzip
 import json
 import os
+import random
 import sys
 import zlib
 
@@ -203,7 +204,7 @@ def test_a_huge_prompt_is_scrubbed_and_its_miss_explained(server, path, filler):
     if filler:
         prompt = filler * (1_000_000 // len(filler))
     else:
-        prompt = "data:image/png;base64," + base64.b64encode(os.urandom(15_000_000)).decode()
+        prompt = "data:image/png;base64," + base64.b64encode(random.Random(0).randbytes(15_000_000)).decode()
     server.say = lambda _: "seen"
     script = f"""
 import json, resource, sys, urllib.request, llmcassette
