@@ -13,7 +13,7 @@ from contextlib import contextmanager
 import httpx2
 import suites
 import workloads
-from race import milliseconds, row, table
+from race import median_ratio, milliseconds, row, table
 from websockets.sync.client import connect
 from websockets.sync.server import ServerConnection, serve
 
@@ -100,5 +100,9 @@ def main(scratch: str, *, is_quick: bool) -> None:
         ("`changed` on that folder, all tests edited", _on_shared_folder("changed", most_edited=500), 50),
     ):
         size = size // 5 if is_quick else size
-        small, large = (seconds(tempfile.mkdtemp(dir=scratch), each) for each in (size, size * 10))
-        row(title, f"{size:,} to {size * 10:,}", milliseconds(large), f"{large / small:.1f}x")
+        turns = [
+            [seconds(tempfile.mkdtemp(dir=scratch), each) for each in (size, size * 10)]
+            for _ in range(1 if is_quick else 5)
+        ]
+        small, large = zip(*turns, strict=True)
+        row(title, f"{size:,} to {size * 10:,}", milliseconds(min(large)), f"{median_ratio(large, small):.1f}x")
