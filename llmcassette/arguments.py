@@ -1,6 +1,5 @@
 """The arguments of `use` or `script`, and the session that they mean for a given test."""
 
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -37,7 +36,7 @@ class Arguments(Struct, frozen=True):
 
     @classmethod
     def of(cls, path: StrPath | None, options: Mapping[str, object], name: TestName | None = None) -> "Arguments":
-        _put_back_our_modules()
+        own_modules.put_back_if_unloaded(__name__)
         try:
             return cls(path, checked(options), name)
         except CassetteError as error:
@@ -45,7 +44,7 @@ class Arguments(Struct, frozen=True):
 
     def assembled(self, test: TestContext, mode: modes.Mode | None = None, *, binds_fixtures: bool = True) -> Assembly:
         """`mode` beats all others. It is for a look at the cassette, with no block."""
-        _put_back_our_modules()
+        own_modules.put_back_if_unloaded(__name__)
         assembly = self._assembled(test, mode)
         # The suite's `bind` is also for cassettes that are no one test's, which have no fixtures.
         if binds_fixtures and mode is None and (test.fixture_value or "bind" in self.options):
@@ -108,11 +107,6 @@ class Arguments(Struct, frozen=True):
         if self.name is None:
             raise CassetteError("use() needs a path, unless it decorates a function or class")
         return default_location(self.name, options.cassette_library_dir, test.run.root, options.filter_sensitive_data)
-
-
-def _put_back_our_modules() -> None:
-    if __name__ not in sys.modules:
-        own_modules.put_back()
 
 
 def _loaded(location: Location, mode: modes.Mode) -> Snapshot:

@@ -10,6 +10,12 @@ from types import ModuleType
 _PACKAGE = sys.modules[__name__.rpartition(".")[0]]
 
 
+def put_back_if_unloaded(name: str) -> None:
+    """For code that runs often. Its own module's name tells whether there is anything to do."""
+    if name not in sys.modules:
+        put_back()
+
+
 def put_back(module: ModuleType = _PACKAGE) -> None:
     """A package still has its modules as attributes."""
     sys.modules.setdefault(module.__name__, module)

@@ -18,6 +18,7 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ... import own_modules
 from ...core.exchange import Answer, Live, Received, Replay, Sent, Turn
 from ...errors import CassetteError, CassetteMiss
 from ...messages.recording import Payload
@@ -162,6 +163,7 @@ def current_cassette() -> OpenCassette | None:
 def ticket_for(cassette: OpenCassette | None) -> Ticket | None:
     """None if there is nothing for a worker to report to."""
     global _listener
+    own_modules.put_back_if_unloaded(__name__)  # pickle finds our functions by name, here and in a forked child
     if cassette and isinstance(cassette.session, _Parent):
         return cassette.session.ticket
     if not (cassette or outside.covers_workers):

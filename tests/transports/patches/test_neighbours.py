@@ -158,6 +158,26 @@ except llmcassette.CassetteMiss as miss:
     assert "GET" in done.stdout and (done.stderr, server.seen) == ("", [])
 
 
+def test_a_worker_that_is_forked_after_such_a_cassette_works_for_later_ones(server, tmp_path):
+    script = f"""
+import multiprocessing, sys, httpx, llmcassette
+from concurrent.futures import ProcessPoolExecutor
+from unittest import mock
+
+def get():
+    return httpx.get("{server.url}/a").text
+
+with mock.patch.dict(sys.modules), llmcassette.use("first.json"): pass
+with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+    pool.submit(abs, 1).result()
+    try:
+        with llmcassette.use("second.json", record_mode="none"):
+            pool.submit(get).result()
+    except llmcassette.CassetteMiss as miss:
+        print(str(miss).splitlines()[0])"""
+    assert "GET" in python("-c", script, cwd=tmp_path).stdout and server.seen == []
+
+
 @pytest.mark.heavy
 def test_pytest_httpx_answers_first(suite, server):
     source = f"""
