@@ -3,13 +3,18 @@
 from .. import lazy_re
 
 _SHORTEST = 512
+_EDGE = 128  # digits at each end, where a link may have joined a real key to a blob
 _STANDARD, _URL_SAFE = "[A-Za-z0-9+/]", "[A-Za-z0-9_-]"
+_DIGIT = rf"(?:{_STANDARD}|\\/)"  # JSON may escape a slash
+_LINE_END = r"(?:\r?\n|(?:\\r)?\\n)"
 _BLOBS = (
-    lazy_re.compile(rf"(?<!{_STANDARD}){_STANDARD}{{{_SHORTEST},}}+"),
+    lazy_re.compile(rf"(?<!{_STANDARD}){_DIGIT}{{{_SHORTEST},}}+"),
     lazy_re.compile(rf"(?<!{_URL_SAFE}){_URL_SAFE}{{{_SHORTEST},}}+"),
-    lazy_re.compile(rf"(?<!{_STANDARD})(?:{_STANDARD}{{64,76}}\r?\n){{8,}}+{_STANDARD}*+"),  # as in an email
+    lazy_re.compile(rf"(?:(?<!{_STANDARD})|(?<=\\n))(?:{_DIGIT}{{64,76}}+{_LINE_END}){{8,}}+{_DIGIT}*+"),  # an email's
 )
-_WHOLE = lazy_re.compile(rf"(?:data:[\w/+.-]{{,100}};base64,)?+(?:{_BLOBS[0].pattern}|{_BLOBS[1].pattern})=*+")
+_WHOLE = lazy_re.compile(
+    rf"(?:data:[\w/+.-]{{,100}};base64,)?+(?:{_STANDARD}{{{_SHORTEST},}}+|{_URL_SAFE}{{{_SHORTEST},}}+)=*+"
+)
 
 
 def is_blob(text: str) -> bool:
@@ -17,10 +22,10 @@ def is_blob(text: str) -> bool:
 
 
 def is_by_chance(text: str, start: int, end: int) -> bool:
-    """Whether what looks like a secret is part of a blob, with only a digit of that blob to mark its start."""
+    """Whether what looks like a secret lies amid a blob, with only a digit of that blob to mark its start."""
     if not text.endswith(("+", "/", "-", "_"), 0, start):
         return False
     offset = max(0, start - 2 * _SHORTEST)
-    around = text[offset : end + 2 * _SHORTEST]
+    around, start, end = text[offset : end + 2 * _SHORTEST], start - offset, end - offset
     spans = (blob.span() for pattern in _BLOBS for blob in pattern.finditer(around))
-    return any(first < start - offset and end - offset <= last for first, last in spans)
+    return any(first + _EDGE <= start <= last - _EDGE and end <= last for first, last in spans)

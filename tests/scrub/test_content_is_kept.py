@@ -39,7 +39,14 @@ IN_URL_SAFE = [f"-hf_{OPAQUE}", f"_r8_{OPAQUE}", f"-org-A{OPAQUE[1:]}_"]
 
 
 @pytest.mark.parametrize(
-    "around", ["{}", "data:image/png;base64,{}", "![](data:image/png;base64,{})", '{{"raw": "{}"}}']
+    "around",
+    [
+        str,
+        "data:image/png;base64,{}".format,
+        "![](data:image/png;base64,{})".format,
+        lambda digits: json.dumps({"raw": digits.replace("\n", "\r\n")}),
+        lambda digits: json.dumps({"raw": digits}).replace("/", "\\/"),
+    ],
 )
 @pytest.mark.parametrize(
     ("encode", "by_chance"),
@@ -49,8 +56,8 @@ IN_URL_SAFE = [f"-hf_{OPAQUE}", f"_r8_{OPAQUE}", f"-org-A{OPAQUE[1:]}_"]
 def test_base64_that_spells_a_key_by_chance_stays_whole(server, path, around, encode, by_chance):
     noise = random.Random(0).randbytes(57 * 20)
     spelling = base64.urlsafe_b64decode(by_chance.ljust(60, "A"))
-    images = [around.format(encode(noise[:at] + spelling + noise[at:]).decode()) for at in (3, 57 * 10 + 3, len(noise))]
-    assert all(by_chance in image for image in images)
+    images = [around(encode(noise[:at] + spelling + noise[at:]).decode()) for at in (117, 573, 1029)]
+    assert all(by_chance in image.replace("\\/", "/") for image in images)
     server.routes["/x"] = as_json(images)
     assert round_trip(server, path, lambda: httpx.post(f"{server.url}/x", json=images).json()) == images
     assert llmcassette.load(path)[0].request.body == images
@@ -64,6 +71,9 @@ def test_base64_that_spells_a_key_by_chance_stays_whole(server, path, around, en
         "ABSK{secret}{blob}",
         "{blob} sk-{secret} {blob}",
         "{blob}/sk-{secret}",
+        "https://host.test/AIza{secret}1234567/{blob}",
+        "https://host.test/{blob}/AIza{secret}1234567",
+        "https://host.test/{secret}/mcp/{blob}",
         "{blob}\nhttps://host.test/{secret}/mcp\n{blob}",
         "data:sk-{secret},{blob}",
     ],
